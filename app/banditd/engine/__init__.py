@@ -1,0 +1,1 @@
+"""One bandit, with no I/O and no clock: decide, join, learn."""

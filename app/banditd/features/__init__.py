@@ -1,0 +1,1 @@
+"""From JSON contexts to the vectors that policies read."""

@@ -1,0 +1,105 @@
+"""The forms in which policies read encoded rows."""
+
+import math
+
+import numpy as np
+
+from banditd.features.encoder import CATEGORY, ELEMENT, NUMBER, Encoder
+from banditd.features.jit import kernel
+from banditd.features.rows import Rows, starts_of
+from banditd.features.scales import INTERVALS
+
+
+class View:
+    """Gives each slot its columns, in order of arrival. Past `max_width`, columns are shared."""
+
+    def __init__(self, encoder: Encoder, max_width: int, columns_per_number: int) -> None:
+        self.encoder = encoder
+        self._max_width = max_width
+        self._columns_per_number = columns_per_number
+        self._first = np.zeros(1, np.int64)
+
+    @property
+    def first_columns(self) -> np.ndarray:  # [slots + 1]
+        kinds = self.encoder.kinds
+        if len(self._first) != len(kinds) + 1:
+            self._first = starts_of(np.where(kinds == NUMBER, self._columns_per_number, 1))
+        return self._first
+
+    @property
+    def width(self) -> int:
+        return min(int(self.first_columns[-1]), self._max_width)
+
+
+class BinnedView(View):
+    """Sparse: a category is one binary column, and a number is one of `bins` equally frequent ones."""
+
+    def __init__(self, encoder: Encoder, max_width: int, bins: int = 5) -> None:
+        super().__init__(encoder, max_width, bins)
+
+    def __call__(self, rows: Rows) -> Rows:
+        encoder, scales = self.encoder, self.encoder.scales
+        return Rows(
+            *_binned(
+                *rows,
+                encoder.kinds,
+                encoder.scale_of,
+                scales.quantiles,
+                scales.centre,
+                scales.spread,
+                self.first_columns,
+                self._columns_per_number,
+                self._max_width,
+            )
+        )
+
+
+@kernel
+def _tamed(standardised: float) -> float:
+    """Unchanged within 3, logarithmic beyond, and never above 10."""
+    size = abs(standardised)
+    return standardised if size <= 3 else math.copysign(min(3 + math.log(size - 2), 10.0), standardised)
+
+
+@kernel
+def _element(value: float, centre: float, spread: float) -> float:
+    """An element of a long vector keeps its zero: it is divided by the vector's root mean square."""
+    return _tamed(value / math.sqrt(centre * centre + spread * spread))
+
+
+@kernel
+def _binned(
+    starts: np.ndarray,
+    slots: np.ndarray,
+    raw: np.ndarray,
+    kinds: np.ndarray,
+    scale_of: np.ndarray,
+    quantiles: np.ndarray,
+    centre: np.ndarray,
+    spread: np.ndarray,
+    first: np.ndarray,
+    bins: int,
+    max_width: int,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    new_starts = np.zeros(len(starts), np.int64)
+    columns = np.empty(len(slots), np.int32)
+    values = np.empty(len(slots), np.float32)
+    count = 0
+    for row in range(len(starts) - 1):
+        for at in range(starts[row], starts[row + 1]):
+            slot = slots[at]
+            if slot < 0:
+                continue
+            column, value, scale = first[slot], 1.0, scale_of[slot]
+            if kinds[slot] == ELEMENT:
+                value = _element(raw[at], centre[scale], spread[scale])
+            elif kinds[slot] != CATEGORY:
+                # The middle of a tied value's ranks, so that both values of a lopsided flag get a bin.
+                twice_rank = 0
+                for level in range(INTERVALS + 1):
+                    twice_rank += (quantiles[scale, level] < raw[at]) + (quantiles[scale, level] <= raw[at])
+                column += twice_rank * bins // (2 * INTERVALS + 3)
+            columns[count], values[count] = column % max_width, value
+            count += 1
+        new_starts[row + 1] = count
+    return new_starts, columns[:count], values[:count]

@@ -1,0 +1,88 @@
+"""The protocol that every policy follows. Calls are batched: n requests, each offering k arms."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+
+import numpy as np
+from pydantic import Field
+
+from banditd.features.encoder import Encoder
+from banditd.features.rows import Ragged, Rows
+from banditd.records.fields import Record
+from banditd.records.state import Stateful
+
+NEW_ARM = 0
+"""The slot of every arm that has no outcome yet. It is scored like any other, and never trained."""
+
+
+class Parameters(Record):
+    tracked_arms: int = Field(256, ge=2, le=100_000)
+    """Arms with a model of their own. Past it, the arm longest without an outcome is forgotten."""
+
+    def memory_bound(self) -> int:
+        """Roughly the most bytes that a policy with these parameters can grow to."""
+        return 0
+
+
+class Encoders(NamedTuple):
+    context: Encoder
+    arm: Encoder
+
+
+class Offers(NamedTuple):
+    context: Rows  # n rows
+    arms: np.ndarray  # int32 [n, k]: slots
+    arm_features: Rows | None  # n * k rows, for a policy that reads them
+
+
+class Assessment(NamedTuple):
+    probabilities: np.ndarray  # float64 [n, k]
+    scores: np.ndarray  # [n, k]: the expected scaled reward, as well as the policy can say
+    workings: Any = None  # What `trace` needs.
+
+
+class Outcomes(NamedTuple):
+    context: Rows  # n rows
+    arm: np.ndarray  # int32 [n]: the slot that was played
+    arm_features: Rows | None  # n rows: those of the played arm
+    offered: Ragged  # int32 slots
+    propensity: np.ndarray  # float64 [n]
+    reward: np.ndarray  # float64 [n]: clipped to the bandit's range
+    scaled_reward: np.ndarray  # float64 [n]: that range mapped to [0, 1]
+    trace: Ragged  # float64
+
+
+P = TypeVar("P", bound=Parameters)
+
+
+class Policy(Stateful, ABC, Generic[P]):
+    parameters_type: ClassVar[type[Parameters]]
+    reads_arm_features: ClassVar[bool] = False
+    scores_raw_rewards: ClassVar[bool] = False
+    """Whether scores are in the reward's own units, not scaled to [0, 1]."""
+
+    def __init__(self, parameters: P, encoders: Encoders, rng: np.random.Generator) -> None:
+        self.parameters = parameters
+        self.rng = rng
+        """For learning only. It is saved with the model."""
+
+    @abstractmethod
+    def assess(self, offers: Offers, rng: np.random.Generator) -> Assessment:
+        """The probability of playing each arm. Changes nothing that was learned."""
+
+    def trace(
+        self, offers: Offers, assessment: Assessment, chosen: np.ndarray, rng: np.random.Generator
+    ) -> list[list[float]]:
+        """What `learn` will need to know about how each arm, an index into the offer, came to be chosen."""
+        return [[]] * len(chosen)
+
+    @abstractmethod
+    def reset_arm(self, slot: int) -> None:
+        """Give the slot an untrained model. It is either in use or the next after the highest so far."""
+
+    @abstractmethod
+    def learn(self, outcomes: Outcomes) -> None: ...
+
+    def committee(self) -> dict[str, float]:
+        """Each member's share of the say, if the policy is a committee."""
+        return {}

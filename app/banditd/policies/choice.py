@@ -1,0 +1,21 @@
+"""From scores to probabilities. Ties are shared, so an arm's place in the offer never matters."""
+
+import numpy as np
+
+
+def win_shares(scores: np.ndarray) -> np.ndarray:
+    """[..., k] scores to [..., k] shares of 1, split evenly among the best."""
+    best = scores == scores.max(axis=-1, keepdims=True)
+    shares: np.ndarray = best / best.sum(axis=-1, keepdims=True)
+    return shares
+
+
+def mixed_with_uniform(probabilities: np.ndarray, share: float) -> np.ndarray:
+    return (1 - share) * probabilities + share / int(probabilities.shape[-1])
+
+
+def draw_index(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """One index for each row of [n, m] weights, in proportion to them."""
+    cumulative = weights.cumsum(axis=-1)
+    threshold = rng.random(len(weights)) * cumulative[:, -1]
+    return np.minimum((cumulative <= threshold[:, None]).sum(axis=-1), weights.shape[-1] - 1)  # type: ignore[no-any-return]

@@ -1,0 +1,43 @@
+"""Policies by name."""
+
+from typing import Any
+
+from banditd.policies.base import Parameters, Policy
+from banditd.policies.neuralbandit1 import NeuralBandit1
+from banditd.policies.neuralbandit2 import NeuralBandit2
+from banditd.policies.neuralbandit3 import NeuralBandit3
+from banditd.policies.uniform import Uniform
+from banditd.records.config import PolicyChoice
+from banditd.records.errors import Invalid, quoted
+
+POLICIES: dict[str, type[Policy[Any]]] = {
+    "neuralbandit1": NeuralBandit1,
+    "neuralbandit2": NeuralBandit2,
+    "neuralbandit3": NeuralBandit3,
+    "uniform": Uniform,
+}
+
+# A serving model travels as one value, and Redis takes none above 512 MiB.
+MAX_MODEL_BYTES = 480 << 20
+
+
+def policy_type(name: str) -> type[Policy[Any]]:
+    if name not in POLICIES:
+        raise Invalid(f"Unknown policy {quoted(name)}. Choose from: {', '.join(POLICIES)}.", "unknown_policy")
+    return POLICIES[name]
+
+
+def parameters_of(choice: PolicyChoice) -> Parameters:
+    parameters = policy_type(choice.name).parameters_type.from_fields(choice.model_extra, within="policy")
+    if (bound := parameters.memory_bound()) > MAX_MODEL_BYTES:
+        raise Invalid(
+            f"With these parameters {choice.name} could grow to {bound >> 20} MiB, and the limit is "
+            f"{MAX_MODEL_BYTES >> 20} MiB. Lower tracked_arms or the model's sizes.",
+            "limit_exceeded",
+        )
+    return parameters
+
+
+def spelled_out(choice: PolicyChoice) -> PolicyChoice:
+    """The choice with every default written in, so that a later change of defaults leaves it alone."""
+    return PolicyChoice(name=choice.name, **parameters_of(choice).model_dump())

@@ -1,0 +1,1 @@
+"""Requests, events, configuration, errors and the format of stored state."""

@@ -1,0 +1,78 @@
+"""A bandit's configuration."""
+
+import math
+from typing import Annotated, Any, Literal
+
+from pydantic import ConfigDict, Field, field_validator
+
+from banditd.records.fields import Arm, Record, one_error
+
+DEFAULT_POLICY = "neuralbandit2"
+_LONGEST_WINDOW_SECONDS = 90 * 86400
+# Squares and sums of rewards must stay finite in float32 models.
+_LARGEST_REWARD = 1e12
+
+
+class PolicyChoice(Record):
+    """A policy's name, with its parameters beside it."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: str = DEFAULT_POLICY
+
+
+class Feedback(Record):
+    on_silence: Annotated[Literal["ignore"] | float, one_error('Expected "ignore" or a finite number')] = (
+        "ignore"
+    )
+    """`"ignore"` if you report every outcome, zeros too. A number if you report only successes:
+    it is the reward of a decision that hears nothing."""
+    window_seconds: float = Field(600, gt=0, le=_LONGEST_WINDOW_SECONDS)
+    """How long after a decision its reward may arrive."""
+    aggregate: Literal["first", "sum", "max"] = "first"
+    """How several rewards for one decision combine."""
+
+    @property
+    def window_ms(self) -> int:
+        return math.ceil(self.window_seconds * 1000)
+
+    @property
+    def waits_for_window(self) -> bool:
+        # Learning successes sooner than silences would make each new arm look perfect.
+        return self.on_silence != "ignore" or self.aggregate != "first"
+
+
+class BanditConfig(Record):
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"arms": ["sale", "new"], "feedback": {"on_silence": 0}}]}
+    )
+
+    arms: list[Arm] = []
+    """The arms of requests that bring none."""
+    policy: PolicyChoice = PolicyChoice()
+    min_exploration: float = Field(0.002, ge=0, le=1)
+    """The share of decisions spread evenly over the offered arms."""
+    reward_range: list[float] = Field([0, 1], min_length=2, max_length=2)
+    """The lowest and highest reward. Rewards outside it are clipped for learning."""
+    feedback: Feedback = Feedback()
+
+    @field_validator("reward_range")
+    @classmethod
+    def _ordered(cls, bounds: list[float]) -> list[float]:
+        if not -_LARGEST_REWARD <= bounds[0] < bounds[1] <= _LARGEST_REWARD:
+            raise ValueError(f"Expected [low, high] with low below high, both within ±{_LARGEST_REWARD:g}")
+        return bounds
+
+    def clips(self, reward: float) -> bool:
+        return not self.reward_range[0] <= reward <= self.reward_range[1]
+
+    def patched(self, changes: dict[str, Any]) -> "BanditConfig":
+        """A copy with only the given fields changed, inside `feedback` and `policy` too."""
+        fields = self.model_dump()
+        merged = fields | changes
+        if isinstance(feedback := changes.get("feedback"), dict):
+            merged["feedback"] = fields["feedback"] | feedback
+        policy = changes.get("policy")
+        if isinstance(policy, dict) and policy.get("name", self.policy.name) == self.policy.name:
+            merged["policy"] = fields["policy"] | policy
+        return BanditConfig.from_fields(merged)

@@ -1,0 +1,77 @@
+"""The errors that reach users. Each message says what is wrong and what to do."""
+
+from pydantic import ValidationError
+
+_SHOWN_PROBLEMS = 5
+
+
+class BanditdError(Exception):
+    code = "error"
+
+    def __init__(self, message: str, code: str | None = None) -> None:
+        super().__init__(message)
+        self.code = code or self.code
+
+
+class Malformed(BanditdError):
+    code = "malformed_json"
+
+
+class Invalid(BanditdError):
+    code = "invalid_request"
+
+
+class TooLarge(BanditdError):
+    code = "body_too_large"
+
+
+class NotFound(BanditdError):
+    code = "not_found"
+
+
+class Conflict(BanditdError):
+    code = "conflict"
+
+
+class WindowClosed(BanditdError):
+    code = "window_closed"
+
+
+class Unavailable(BanditdError):
+    code = "store_unavailable"
+
+
+class Damaged(BanditdError):
+    code = "damaged_data"
+
+
+class NewerFormat(BanditdError):
+    code = "newer_format"
+
+    def __init__(self, what: str, found: object, known: object) -> None:
+        super().__init__(
+            f"{what} has format {found}, and this banditd reads up to format {known}. "
+            "It was left untouched: run the release that wrote it, or a later one."
+        )
+
+
+def quoted(text: object, length: int = 80) -> str:
+    """A user's text for a message: quoted, escaped and short."""
+    shown = repr(text)
+    return shown if len(shown) <= length else f"{shown[: length - 3]}..."
+
+
+def explain(error: ValidationError, within: str = "") -> BanditdError:
+    """Word a validation failure without echoing the values, which may be private."""
+    problems = error.errors(include_input=False, include_url=False)
+    if problems[0]["type"] == "json_invalid":
+        return Malformed(f"The body is not valid JSON: {problems[0]['ctx']['error']}.")
+    sentences = []
+    for problem in problems[:_SHOWN_PROBLEMS]:
+        place = quoted(".".join(str(part) for part in (within, *problem["loc"]) if part != ""))
+        if problem["type"] == "extra_forbidden":
+            sentences.append(f"Unknown field {place}: check its spelling.")
+        else:
+            subject = place if problem["loc"] or within else "The body"
+            sentences.append(f"{subject}: {problem['msg'].removeprefix('Value error, ')}.")
+    return Invalid(" ".join(sentences))

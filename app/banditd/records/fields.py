@@ -1,0 +1,63 @@
+"""Field types that requests and configurations share."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, ConfigDict, Discriminator, GetPydanticSchema, Tag, ValidationError
+from pydantic_core import core_schema
+
+from banditd.records.errors import explain
+
+BANDIT_NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
+DEFAULT_BANDIT = "default"
+
+
+class Record(BaseModel):
+    """A typo or a value of the wrong type is refused, never coerced or ignored."""
+
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+    @classmethod
+    def from_json(cls, body: bytes) -> Self:
+        try:
+            return cls.model_validate_json(body)
+        except ValidationError as error:
+            raise explain(error) from None
+
+    @classmethod
+    def from_fields(cls, fields: object, within: str = "") -> Self:
+        try:
+            return cls.model_validate(fields)
+        except ValidationError as error:
+            raise explain(error, within) from None
+
+
+def one_error(message: str) -> GetPydanticSchema:
+    """Report a failed union as one sentence, not one for each of its branches."""
+    return GetPydanticSchema(
+        lambda source, handler: core_schema.custom_error_schema(
+            handler(source), "wrong_type", custom_error_message=message
+        )
+    )
+
+
+ArmId = Annotated[str | int, one_error("An arm id is a string or an integer")]
+Context = Annotated[dict[str, Any] | list[Any], one_error("Expected an object or a list of numbers")]
+
+
+class DescribedArm(Record):
+    id: ArmId
+    features: Context | None = None
+    """Read like a context. Without them, the arm has the features that the bandit lists for its id."""
+
+
+def _arm_form(arm: object) -> str:
+    return "object" if isinstance(arm, dict | DescribedArm) else "id"
+
+
+Arm = Annotated[
+    Annotated[ArmId, Tag("id")] | Annotated[DescribedArm, Tag("object")], Discriminator(_arm_form)
+]
+
+
+def arm_id(arm: Arm) -> ArmId:
+    return arm.id if isinstance(arm, DescribedArm) else arm
