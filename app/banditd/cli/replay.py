@@ -1,0 +1,109 @@
+"""`banditd replay`."""
+
+import json
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from banditd.records.config import DEFAULT_POLICY, BanditConfig
+from banditd.records.errors import Invalid
+
+_MOST_ROUNDS = 10**12
+_LARGEST_BATCH = 100_000
+
+
+def replay(
+    stream: Annotated[
+        str, Argument(metavar="STREAM", help="The stream to play. covertype-sample needs no download.")
+    ],
+    policies: Annotated[
+        list[str] | None,
+        Option(
+            "--policy", metavar="NAME", help="Repeat it to compare policies.", show_default=DEFAULT_POLICY
+        ),
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="A policy's parameter, or min_exploration. Repeatable."),
+    ] = None,
+    rounds: Annotated[
+        int | None,
+        Option(min=1, max=_MOST_ROUNDS, metavar="N", help="Rounds a run.", show_default="one pass"),
+    ] = None,
+    seed: Annotated[int, Option(min=0, metavar="S", help="The seed of the first run.")] = 0,
+    runs: Annotated[int, Option(min=1, metavar="R", help="Runs to average, with seeds from S up.")] = 1,
+    drift_every: Annotated[
+        int | None, Option(min=1, max=_MOST_ROUNDS, metavar="N", help="Rotate the classes every N rounds.")
+    ] = None,
+    batch: Annotated[
+        int | None,
+        Option(
+            min=1,
+            max=_LARGEST_BATCH,
+            metavar="N",
+            help="Decide N rounds, then learn from them.",
+            show_default="grows from 1 to 64",
+        ),
+    ] = None,
+    url: Annotated[
+        str | None, Option("--url", metavar="URL", help="Play against this server, on a new bandit.")
+    ] = None,
+    plot: Annotated[Path | None, Option(metavar="FILE", help="Draw the curves: .png, .svg or .pdf.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print a JSON line for each policy.")] = False,
+) -> None:
+    """Play a data set as a bandit problem, and report reward, regret and latency."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    from banditd.offline import report
+    from banditd.offline.configs import configs_for
+    from banditd.offline.player import LocalPlayer, Player
+    from banditd.offline.remote import RemotePlayer, connect
+    from banditd.offline.replay import run
+    from banditd.offline.streams.registry import load_stream
+
+    if url is not None and batch:
+        raise Invalid("--batch has no meaning with --url, where the server decides when to learn.")
+    configs = configs_for(policies or [], settings or [])
+    if plot:
+        from banditd.offline import plot as curves
+
+        curves.check_destination(plot)
+    notes = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+    results, summaries = {}, []
+
+    with ExitStack() as stack:
+        client = None if url is None else stack.enter_context(connect(url))
+
+        def make_player(config: BanditConfig, seed: int) -> Player:
+            if client is None:
+                return LocalPlayer(config, seed, batch)
+            player = RemotePlayer(client, config)
+            notes.print(f"Created the bandit {player.bandit}. It stays on the server until you delete it.")
+            return player
+
+        source = load_stream(stream)
+        rounds = rounds or source.length
+        play = partial(run, source, rounds=rounds, drift_every=drift_every, make_player=make_player)
+        for config in configs:
+            name = config.policy.name
+            columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+            with Progress(*columns, console=notes, refresh_per_second=2, redirect_stdout=False) as progress:
+                advance = partial(progress.advance, progress.add_task(name, total=rounds * runs))
+                results[name] = [play(config, seed=seed + at, advance=advance) for at in range(runs)]
+            if unlogged := sum(score.unlogged for score in results[name]):
+                notes.print(f"The server did not log {unlogged:,} decisions, so they got no reward.")
+            summaries.append(report.summarise(name, results[name], remote=client is not None))
+            if as_json:
+                print(json.dumps(summaries[-1]), flush=True)
+
+    title = f"{stream}, {rounds:,} rounds" + (f", mean of {runs} runs" if runs > 1 else "")
+    if not as_json:
+        Console().print(report.results_table(title + (", over HTTP" if url else ""), summaries))
+        if drift_every:
+            Console().print(report.drift_table(summaries))
+    if plot:
+        curves.plot(plot, title, results)

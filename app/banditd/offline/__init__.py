@@ -1,0 +1,1 @@
+"""Data streams, replay and plots."""
