@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from time import perf_counter
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
 from banditd.offline.player import LocalPlayer, Player
 from banditd.offline.score import Score

@@ -11,7 +11,8 @@ from banditd.records.errors import Invalid
 CURVE_POINTS = 2000
 RECOVERED_REWARD = 0.75
 # The mean of fewer rounds would pass the mark of recovery by luck.
-_SHORTEST_BLOCK = 100
+_SHORTEST_RECOVERY = 1000
+_SHORTEST_BLOCK = 50
 _LONGEST_TAIL = 100_000
 
 
@@ -106,10 +107,13 @@ class Score:
 
     @property
     def rounds_to_recover(self) -> list[int | None]:
-        """From each drift to the end of the first good block that lies wholly before the next drift."""
-        good, waits = self.reward_curve >= RECOVERED_REWARD, []
+        """From each drift to the end of the first good stretch of blocks that lies before the next."""
+        span = -(-_SHORTEST_RECOVERY // self._block)
+        starts, ends = np.r_[0, self.block_ends][:-span], self.block_ends[span - 1 :]
+        earned = np.r_[0, self._reward.cumsum()]
+        good = earned[span:] - earned[:-span] >= RECOVERED_REWARD * (ends - starts)
+        waits = []
         for drift in self.drifts:
-            inside = (self._block_starts >= drift) & (self.block_ends <= drift + self.drifts.step)
-            ends = self.block_ends[good & inside]
-            waits.append(int(ends[0]) - drift if len(ends) else None)
+            recovered = ends[good & (starts >= drift) & (ends <= drift + self.drifts.step)]
+            waits.append(int(recovered[0]) - drift if len(recovered) else None)
         return waits
