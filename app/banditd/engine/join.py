@@ -19,9 +19,8 @@ class Settled(NamedTuple):
 
 class Join(Stateful):
     def __init__(self) -> None:
-        self._rules: dict[
-            int, Feedback
-        ] = {}  # Open decisions, oldest first, with the rule they were made under.
+        # Open decisions, oldest first, with the rule they were made under.
+        self._rules: dict[int, Feedback] = {}
         self._rewards: dict[int, float] = {}
         self._deadlines: list[tuple[int, int]] = []  # A heap; it may still hold settled decisions.
 
@@ -62,7 +61,7 @@ class Join(Stateful):
         return None
 
     def close_next(self, now: int) -> Settled | None:
-        """Settle one decision whose deadline is before `now`. At the deadline itself a reward still counts."""
+        """Settle one decision whose deadline is before `now`. At the deadline a reward still counts."""
         while self._deadlines and self._deadlines[0][0] < now:
             _, position = heapq.heappop(self._deadlines)
             if (rule := self._rules.pop(position, None)) is not None:
@@ -74,12 +73,17 @@ class Join(Stateful):
         return [entry for entry in self._deadlines if entry[1] in self._rules]
 
     def state(self, *, full: bool) -> State:
-        rules = {id(rule): rule for rule in self._rules.values()}
-        index_of = {key: index for index, key in enumerate(rules)}
+        # Equal rules are saved once: after a recovery they are separate objects, in a clean run one.
+        objects = {id(rule): rule for rule in self._rules.values()}
+        rules: list[Feedback] = []
+        for rule in objects.values():
+            if rule not in rules:
+                rules.append(rule)
+        index_of = {key: rules.index(rule) for key, rule in objects.items()}
         deadlines = np.array(self._open_deadlines(), np.int64).reshape(-1, 2)
         deadlines = deadlines[np.argsort(deadlines[:, 1])]
         return {
-            "rules": [rule.model_dump() for rule in rules.values()],
+            "rules": [rule.model_dump() for rule in rules],
             "rule_of": np.array([index_of[id(rule)] for rule in self._rules.values()], np.int32),
             "positions": deadlines[:, 1],
             "deadlines": deadlines[:, 0],

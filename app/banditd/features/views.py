@@ -18,11 +18,13 @@ class View:
         self._max_width = max_width
         self._columns_per_number = columns_per_number
         self._first = np.zeros(1, np.int64)
+        self._laid_out_for: np.ndarray | None = None
 
     @property
     def first_columns(self) -> np.ndarray:  # [slots + 1]
         kinds = self.encoder.kinds
-        if len(self._first) != len(kinds) + 1:
+        if kinds is not self._laid_out_for:  # The encoder replaces the array whenever it changes.
+            self._laid_out_for = kinds
             self._first = starts_of(np.where(kinds == NUMBER, self._columns_per_number, 1))
         return self._first
 

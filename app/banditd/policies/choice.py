@@ -11,11 +11,13 @@ def win_shares(scores: np.ndarray) -> np.ndarray:
 
 
 def mixed_with_uniform(probabilities: np.ndarray, share: float) -> np.ndarray:
-    return (1 - share) * probabilities + share / int(probabilities.shape[-1])
+    mixed: np.ndarray = (1 - share) * probabilities + share / probabilities.shape[-1]
+    return mixed
 
 
 def draw_index(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """One index for each row of [n, m] weights, in proportion to them."""
     cumulative = weights.cumsum(axis=-1)
     threshold = rng.random(len(weights)) * cumulative[:, -1]
-    return np.minimum((cumulative <= threshold[:, None]).sum(axis=-1), weights.shape[-1] - 1)  # type: ignore[no-any-return]
+    index: np.ndarray = (cumulative[:, :-1] <= threshold[:, None]).sum(axis=-1)
+    return index

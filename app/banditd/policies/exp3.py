@@ -3,6 +3,7 @@
 import numpy as np
 
 from banditd.features.rows import grown
+from banditd.policies.choice import mixed_with_uniform
 from banditd.records.state import Stateful
 
 
@@ -21,8 +22,7 @@ class Exp3(Stateful):
 
     def probabilities(self) -> np.ndarray:  # [instances, members]
         weights = np.exp(self.log_weights)
-        shares: np.ndarray = weights / weights.sum(axis=1, keepdims=True)
-        return (1 - self.gamma) * shares + self.gamma / int(shares.shape[1])
+        return mixed_with_uniform(weights / weights.sum(axis=1, keepdims=True), self.gamma)
 
     def update(
         self, instance: np.ndarray, member: np.ndarray, chance: np.ndarray, reward: np.ndarray

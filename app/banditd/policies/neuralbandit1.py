@@ -8,7 +8,7 @@ from banditd.policies.sigmoid_networks import HiddenSize, LearningRate, NetworkP
 
 class NeuralBandit1Parameters(NetworkParameters):
     hidden_size: HiddenSize = 25
-    """Hidden units in each arm's network. The paper names no single choice; this is the middle of its grid."""
+    """Hidden units in each arm's network. The paper names no choice; this is the middle of its grid."""
     learning_rate: LearningRate = 0.1
     """Also the middle of the paper's grid."""
 

@@ -62,6 +62,8 @@ class SigmoidNetworks(Stateful):
     def __init__(self, parameters: NetworkParameters, encoder: Encoder, rng: np.random.Generator) -> None:
         sizes, rates = zip(*parameters.members(), strict=True)
         self.names = [f"hidden={size},rate={rate:g}" for size, rate in parameters.members()]
+        if len(set(self.names)) < len(self.names):
+            self.names = [f"{name},member={member}" for member, name in enumerate(self.names)]
         self.view = BinnedView(encoder, parameters.max_inputs)
         self._cap = parameters.max_importance_weight
         self._rng = rng

@@ -1,5 +1,6 @@
 """Learned state as bytes: arrays in safetensors, the rest in JSON, one format version over both."""
 
+import hashlib
 import json
 import zlib
 from typing import Any, ClassVar
@@ -71,19 +72,33 @@ def is_finite(state: State) -> bool:
 
 
 def pack(state: State) -> bytes:
-    """A safetensors file, then its CRC-32. The tensor `json` holds all that is not an array."""
+    """A safetensors file, then its CRC-32.
+
+    The tensor `json` holds all that is not an array. In it, an array is an object whose one key is the
+    text of the tensor `marker`.
+    """
+    marker = "$array"
+    document, tensors = _split(state, marker)
+    # Users' JSON, such as arm features, may hold any key, but not a hash of itself.
+    if document.count(f'"{marker}"') > len(tensors):
+        marker = f"$array{hashlib.sha256(document.encode()).hexdigest()}"
+        document, tensors = _split(state, marker)
+    for name, text in (("json", document), ("marker", marker)):
+        tensors[name] = np.frombuffer(text.encode(), np.uint8)
+    packed = safetensors.numpy.save(tensors)
+    return packed + zlib.crc32(packed).to_bytes(_CHECKSUM_BYTES)
+
+
+def _split(state: State, marker: str) -> tuple[str, dict[str, np.ndarray]]:
     tensors: dict[str, np.ndarray] = {}
 
     def set_aside(array: np.ndarray) -> State:
         name = str(len(tensors))
         # safetensors writes memory as it lies, which would scramble a transposed array.
         tensors[name] = np.require(array, requirements="C")
-        return {"$array": name}
+        return {marker: name}
 
-    document = json.dumps({"format": FORMAT, "state": state}, default=set_aside, allow_nan=False)
-    tensors["json"] = np.frombuffer(document.encode(), np.uint8)
-    packed = safetensors.numpy.save(tensors)
-    return packed + zlib.crc32(packed).to_bytes(_CHECKSUM_BYTES)
+    return json.dumps({"format": FORMAT, "state": state}, default=set_aside, allow_nan=False), tensors
 
 
 def unpack(data: bytes, what: str) -> State:
@@ -91,10 +106,8 @@ def unpack(data: bytes, what: str) -> State:
     if not packed or zlib.crc32(packed) != int.from_bytes(checksum):
         raise Damaged(f"{what} is damaged: its checksum does not match.")
     tensors = safetensors.numpy.load(packed)
-    text = tensors["json"].tobytes()
-    document = json.loads(
-        text, object_hook=lambda node: tensors[node["$array"]] if "$array" in node else node
-    )
+    text, marker = tensors["json"].tobytes(), tensors["marker"].tobytes().decode()
+    document = json.loads(text, object_hook=lambda node: tensors[node[marker]] if marker in node else node)
     if document["format"] > FORMAT:
         raise NewerFormat(what, document["format"], FORMAT)
     state: State = document["state"]
