@@ -16,14 +16,10 @@ _LARGEST_BATCH = 100_000
 
 
 def replay(
-    stream: Annotated[
-        str, Argument(metavar="STREAM", help="The stream to play. covertype-sample needs no download.")
-    ],
+    stream: Annotated[str, Argument(metavar="STREAM", help="The stream to play. covertype-sample needs no download.")],
     policies: Annotated[
         list[str] | None,
-        Option(
-            "--policy", metavar="NAME", help="Repeat it to compare policies.", show_default=DEFAULT_POLICY
-        ),
+        Option("--policy", metavar="NAME", help="Repeat it to compare policies.", show_default=DEFAULT_POLICY),
     ] = None,
     settings: Annotated[
         list[str] | None,

@@ -93,9 +93,7 @@ class Bandit(Stateful):
             try:
                 outcomes.append(_outcome(decisions[position].body, reward))
             except Exception as error:
-                log.error(
-                    "Passed over the unreadable decision at position %d (%s).", position, type(error).__name__
-                )
+                log.error("Passed over the unreadable decision at position %d (%s).", position, type(error).__name__)
         self.skipped += len(self.ready) - len(outcomes)
         self.ready = []
         self.learned += len(outcomes)
@@ -125,6 +123,4 @@ def _outcome(body: bytes, reward: float) -> Outcome:
         raise ValueError("impossible arm or propensity")
     arm_features = flatten(decision.arm_features[slot.arm]) if decision.arm_features else NO_FEATURES
     offered = tuple(map(str, decision.arms))
-    return Outcome(
-        flatten(decision.context), offered, slot.arm, arm_features, slot.propensity, slot.trace, reward
-    )
+    return Outcome(flatten(decision.context), offered, slot.arm, arm_features, slot.propensity, slot.trace, reward)

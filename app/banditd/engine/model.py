@@ -52,9 +52,7 @@ class Model(Stateful):
     ) -> list[Choice]:
         arm_features = None
         if self.policy.reads_arm_features and any(offer.raw_features for offer in offers):
-            arm_features = self.arm_encoder.encode(
-                list(chain.from_iterable(offer.features for offer in offers))
-            )
+            arm_features = self.arm_encoder.encode(list(chain.from_iterable(offer.features for offer in offers)))
         slots = np.array(self._slots_of([offer.ids for offer in offers]), np.int32)
         batch = Offers(self.context_encoder.encode(contexts), slots, arm_features)
         assessment = self.policy.assess(batch, rng)
@@ -106,6 +104,4 @@ def warm_up(config: BanditConfig, *, learning: bool) -> None:
     for sample in (make_offer(["a", "b"]), offer):
         (choice,) = model.decide([context], [sample], 0.0, rng)
         if learning:
-            model.learn(
-                [Outcome(context, sample.ids, choice.arm, sample.features[0], 0.5, choice.trace, 1.0)]
-            )
+            model.learn([Outcome(context, sample.ids, choice.arm, sample.features[0], 0.5, choice.trace, 1.0)])

@@ -39,9 +39,7 @@ class Outcome(NamedTuple):
     reward: float
 
 
-def make_offer(
-    arms: Sequence[Arm], limits: Limits | None = None, listed: dict[str, Any] | None = None
-) -> Offer:
+def make_offer(arms: Sequence[Arm], limits: Limits | None = None, listed: dict[str, Any] | None = None) -> Offer:
     """`listed` holds the features that arms without their own inherit, by id."""
     if limits and len(arms) > limits.max_arms:
         raise Invalid(f"There are {len(arms)} arms; max_arms is {limits.max_arms}.", "limit_exceeded")
@@ -49,9 +47,7 @@ def make_offer(
     ids = tuple(map(str, sent))
     if len(set(ids)) < len(ids):
         repeated = quoted(Counter(ids).most_common(1)[0][0])
-        raise Invalid(
-            f'Arm {repeated} is offered twice. List it once; 7 and "7" are one arm.', "duplicate_arm"
-        )
+        raise Invalid(f'Arm {repeated} is offered twice. List it once; 7 and "7" are one arm.', "duplicate_arm")
     if "" in ids:
         raise Invalid("An arm id is empty. Give each arm a name or a number.")
     if limits and ids:
@@ -66,6 +62,4 @@ def make_offer(
 
 def check_id_length(text: str, what: str, limits: Limits) -> None:
     if len(text) > limits.max_id_length:
-        raise Invalid(
-            f"{what} has {len(text)} characters; max_id_length is {limits.max_id_length}.", "limit_exceeded"
-        )
+        raise Invalid(f"{what} has {len(text)} characters; max_id_length is {limits.max_id_length}.", "limit_exceeded")

@@ -34,18 +34,12 @@ def flatten(context: Any, limits: Limits | None = None, what: str = "context") -
         zeros = add(features, (), context, limits.max_nesting if limits else math.inf)
     except _NotFinite as error:
         place = quoted(".".join(map(str, (what, *error.args))))
-        raise Invalid(
-            f"{place} is NaN or infinite. Send a finite number, or null if it is missing."
-        ) from None
+        raise Invalid(f"{place} is NaN or infinite. Send a finite number, or null if it is missing.") from None
     except _TooDeep:
         assert limits
-        raise Invalid(
-            f"The {what} nests deeper than max_nesting, {limits.max_nesting}.", "limit_exceeded"
-        ) from None
+        raise Invalid(f"The {what} nests deeper than max_nesting, {limits.max_nesting}.", "limit_exceeded") from None
     if limits and (count := len(features.keys) + zeros) > limits.max_features:
-        raise Invalid(
-            f"The {what} has {count} features; max_features is {limits.max_features}.", "limit_exceeded"
-        )
+        raise Invalid(f"The {what} has {count} features; max_features is {limits.max_features}.", "limit_exceeded")
     return features
 
 
@@ -96,10 +90,7 @@ def _add_list(features: Features, path: Key, items: list[Any], levels: float) ->
         places = [place for place, item in enumerate(items) if item]
         features.keys.extend([(*path, place) for place in places])
         features.values.extend(
-            [
-                items[at] if -_LARGEST < items[at] < _LARGEST else _bounded(items[at], (*path, at))
-                for at in places
-            ]
+            [items[at] if -_LARGEST < items[at] < _LARGEST else _bounded(items[at], (*path, at)) for at in places]
         )
         return len(items) - len(places)
     return _add_object(features, path, dict(enumerate(items)), levels)

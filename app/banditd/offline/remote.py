@@ -74,9 +74,7 @@ class RemotePlayer:
             decision, seconds = self._call("POST", "/decide", request, _Decision)
             arm = list(map(arm_id, arms)).index(decision.arm)
             if decision.logged:
-                self._call(
-                    "POST", "/reward", {"decision_id": decision.decision_id, "reward": rewards[arm]}, dict
-                )
+                self._call("POST", "/reward", {"decision_id": decision.decision_id, "reward": rewards[arm]}, dict)
             else:
                 unlogged += 1
             chosen.append(arm)

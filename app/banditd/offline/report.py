@@ -24,8 +24,7 @@ def summarise(policy: str, runs: Sequence[Score], *, remote: bool = False) -> Su
         "regret": fmean(run.regret for run in runs),
         "rounds_per_second": round(fmean(run.rounds / run.seconds for run in runs), 1),
         "latency_ms": {
-            f"p{percent}": round(fmean(run.latencies.percentile_ms(percent) for run in runs), 4)
-            for percent in (50, 99)
+            f"p{percent}": round(fmean(run.latencies.percentile_ms(percent) for run in runs), 4) for percent in (50, 99)
         },
     }
     if runs[0].drift_every:
@@ -39,9 +38,7 @@ def summarise(policy: str, runs: Sequence[Score], *, remote: bool = False) -> Su
 
 
 def results_table(title: str, summaries: Sequence[Summary]) -> Table:
-    table = _table(
-        title, "Accuracy", "Mean\nreward", "Final\nreward", "Regret", "Rounds/s", "p50 ms", "p99 ms"
-    )
+    table = _table(title, "Accuracy", "Mean\nreward", "Final\nreward", "Regret", "Rounds/s", "p50 ms", "p99 ms")
     for summary in summaries:
         table.add_row(
             Text(summary["policy"]),

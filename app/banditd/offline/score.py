@@ -60,9 +60,7 @@ class Score:
         self._final_tail += float(reward[at >= self.rounds - tail_of(self.rounds)].sum())
         if self.drift_every:
             period, within = np.divmod(at, self.drift_every)
-            late = (within >= self.drift_every - tail_of(self.drift_every)) & (
-                period < len(self._period_tails)
-            )
+            late = (within >= self.drift_every - tail_of(self.drift_every)) & (period < len(self._period_tails))
             np.add.at(self._period_tails, period[late], reward[late])
         self.latencies.add(played.seconds)
         self.unlogged += played.unlogged

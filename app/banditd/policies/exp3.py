@@ -24,11 +24,7 @@ class Exp3(Stateful):
         weights = np.exp(self.log_weights)
         return mixed_with_uniform(weights / weights.sum(axis=1, keepdims=True), self.gamma)
 
-    def update(
-        self, instance: np.ndarray, member: np.ndarray, chance: np.ndarray, reward: np.ndarray
-    ) -> None:
+    def update(self, instance: np.ndarray, member: np.ndarray, chance: np.ndarray, reward: np.ndarray) -> None:
         """`chance` is the member's probability when it was drawn, which keeps late rewards unbiased."""
-        np.add.at(
-            self.log_weights, (instance, member), self.gamma * reward / (chance * self.log_weights.shape[1])
-        )
+        np.add.at(self.log_weights, (instance, member), self.gamma * reward / (chance * self.log_weights.shape[1]))
         self.log_weights -= self.log_weights.max(axis=1, keepdims=True)

@@ -25,9 +25,7 @@ class NeuralBandit1(Policy[NeuralBandit1Parameters]):
     parameters_type = NeuralBandit1Parameters
     serving = ("networks",)
 
-    def __init__(
-        self, parameters: NeuralBandit1Parameters, encoders: Encoders, rng: np.random.Generator
-    ) -> None:
+    def __init__(self, parameters: NeuralBandit1Parameters, encoders: Encoders, rng: np.random.Generator) -> None:
         super().__init__(parameters, encoders, rng)
         self.networks = SigmoidNetworks(parameters, encoders.context, rng)
 

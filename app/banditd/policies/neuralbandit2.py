@@ -43,9 +43,7 @@ class NeuralBandit2(Policy[CommitteeParameters]):
         self.networks.learn(outcomes)
         member, chance = outcomes.trace.values.reshape(-1, 2).T
         traced = np.diff(outcomes.trace.starts) > 0
-        self.exp3.update(
-            np.zeros(len(member), int), member.astype(int), chance, outcomes.scaled_reward[traced]
-        )
+        self.exp3.update(np.zeros(len(member), int), member.astype(int), chance, outcomes.scaled_reward[traced])
 
     def committee(self) -> dict[str, float]:
         return dict(zip(self.networks.names, self.exp3.probabilities()[0].tolist(), strict=True))

@@ -183,9 +183,7 @@ def _descend(
         for member in range(len(rates)):
             low, high = bounds[member], bounds[member + 1]
             predicted = 1 / (1 + math.exp(-_dot(units[low:high], own_output[low:high])))
-            steps[low:high] = (
-                rates[member] * weights[row] * (rewards[row] - predicted) * predicted * (1 - predicted)
-            )
+            steps[low:high] = rates[member] * weights[row] * (rewards[row] - predicted) * predicted * (1 - predicted)
         for unit in range(len(units)):
             output_step = steps[unit] * units[unit]
             steps[unit] = output_step * own_output[unit] * (np.float32(1) - units[unit])

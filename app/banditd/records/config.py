@@ -22,9 +22,7 @@ class PolicyChoice(Record):
 
 
 class Feedback(Record):
-    on_silence: Annotated[Literal["ignore"] | float, one_error('Expected "ignore" or a finite number')] = (
-        "ignore"
-    )
+    on_silence: Annotated[Literal["ignore"] | float, one_error('Expected "ignore" or a finite number')] = "ignore"
     """`"ignore"` if you report every outcome, zeros too. A number if you report only successes:
     it is the reward of a decision that hears nothing."""
     window_seconds: float = Field(600, gt=0, le=_LONGEST_WINDOW_SECONDS)

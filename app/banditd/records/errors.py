@@ -3,6 +3,9 @@
 from pydantic import ValidationError
 
 _SHOWN_PROBLEMS = 5
+# pydantic puts the branch of a union into an error's place, where users would take it for a field.
+ID_BRANCH, OBJECT_BRANCH = "<id>", "<object>"
+_UNSHOWN = ("", ID_BRANCH, OBJECT_BRANCH)
 
 
 class BanditdError(Exception):
@@ -68,7 +71,7 @@ def explain(error: ValidationError, within: str = "") -> BanditdError:
         return Malformed(f"The body is not valid JSON: {problems[0]['ctx']['error']}.")
     sentences = []
     for problem in problems[:_SHOWN_PROBLEMS]:
-        place = quoted(".".join(str(part) for part in (within, *problem["loc"]) if part != ""))
+        place = quoted(".".join(str(part) for part in (within, *problem["loc"]) if part not in _UNSHOWN))
         if problem["type"] == "extra_forbidden":
             sentences.append(f"Unknown field {place}: check its spelling.")
         else:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, ConfigDict, Discriminator, GetPydanticSchema, Tag, ValidationError
 from pydantic_core import core_schema
 
-from banditd.records.errors import explain
+from banditd.records.errors import ID_BRANCH, OBJECT_BRANCH, explain
 
 BANDIT_NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
 DEFAULT_BANDIT = "default"
@@ -51,11 +51,11 @@ class DescribedArm(Record):
 
 
 def _arm_form(arm: object) -> str:
-    return "object" if isinstance(arm, dict | DescribedArm) else "id"
+    return OBJECT_BRANCH if isinstance(arm, dict | DescribedArm) else ID_BRANCH
 
 
 Arm = Annotated[
-    Annotated[ArmId, Tag("id")] | Annotated[DescribedArm, Tag("object")], Discriminator(_arm_form)
+    Annotated[ArmId, Tag(ID_BRANCH)] | Annotated[DescribedArm, Tag(OBJECT_BRANCH)], Discriminator(_arm_form)
 ]
 
 

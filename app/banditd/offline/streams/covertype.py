@@ -60,8 +60,7 @@ def parse(content: bytes) -> np.ndarray:
 
 def from_table(table: np.ndarray, *, binned: bool = False) -> LabelledStream:
     columns = {
-        name: _equal_frequency_bins(table[:, at]) if binned else table[:, at].copy()
-        for at, name in enumerate(NUMBERS)
+        name: _equal_frequency_bins(table[:, at]) if binned else table[:, at].copy() for at, name in enumerate(NUMBERS)
     }
     columns["wilderness"] = _categories("area", table[:, _WILDERNESS].argmax(1))
     columns["soil"] = _categories("type", table[:, _SOIL].argmax(1))

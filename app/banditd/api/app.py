@@ -1,0 +1,92 @@
+"""Puts the service behind HTTP."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse, PlainTextResponse
+from fastapi_offline import FastAPIOffline
+from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp
+
+from banditd.api.bandits import bandit_routes
+from banditd.api.errors import INTERNAL_ERROR, error_body, error_headers, http_status
+from banditd.api.metrics import Metrics
+from banditd.api.openapi import document, error_responses
+from banditd.api.traffic import TrafficRoutes
+from banditd.records.errors import BanditdError, Invalid, Unavailable, quoted
+from banditd.service.bandits import Bandits
+from banditd.service.decider import Decider
+from banditd.service.follower import Follower
+from banditd.service.rewarder import Rewarder
+from banditd.service.settings import Settings
+
+
+def create_app(settings: Settings) -> ASGIApp:
+    store = settings.open_store()
+    bandits = Bandits(store, settings)
+    follower = Follower(store, bandits)
+    decider, rewarder = Decider(store, follower, settings), Rewarder(store, follower, settings)
+    metrics = Metrics(store)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        await follower.sync(active_only=False)
+        following = asyncio.create_task(follower.run())
+        yield
+        following.cancel()
+        decider.close()
+        rewarder.close()
+        store.close()
+
+    app: FastAPI = FastAPIOffline(
+        title="banditd",
+        version=version("banditd"),
+        description="Post a context to `/decide` and get an arm. Post the outcome to `/reward`, and it learns.",
+        redoc_url=None,
+        swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},
+        lifespan=lifespan,
+    )
+    app.include_router(bandit_routes(bandits, follower.served, settings))
+
+    @app.get("/healthz", tags=["operations"], summary="Whether the process is alive")
+    async def health() -> dict[str, str]:
+        return {"status": "ok"}
+
+    @app.get("/readyz", tags=["operations"], summary="Whether it can decide", responses=error_responses(503))
+    async def readiness() -> dict[str, str]:
+        """It names the store but does not depend on it: deciders answer from memory through an outage."""
+        if not follower.is_loaded:
+            raise Unavailable("The models are not loaded yet.", "not_ready")
+        return {
+            "status": "ready",
+            "store": store.kind,
+            "store_status": "down" if follower.outage.is_down else "up",
+        }
+
+    @app.get("/metrics", tags=["operations"], summary="Prometheus metrics", response_class=PlainTextResponse)
+    def prometheus_metrics() -> Response:
+        return Response(metrics.render(), media_type=CONTENT_TYPE_LATEST)
+
+    for kind in (BanditdError, RequestValidationError, HTTPException, Exception):
+        app.add_exception_handler(kind, _answer_error)
+    app.openapi_schema = document(app)
+    app.openapi = lambda: app.openapi_schema or {}  # type: ignore[method-assign]
+    return TrafficRoutes(app, decider, rewarder, metrics, settings)
+
+
+async def _answer_error(request: Request, error: Exception) -> Response:
+    if isinstance(error, RequestValidationError):
+        error = Invalid(" ".join(f"{quoted(problem['loc'][-1])}: {problem['msg']}." for problem in error.errors()))
+    if isinstance(error, BanditdError):
+        status = http_status(error)
+        return JSONResponse(error_body(error.code, str(error)), status, error_headers(status))
+    if isinstance(error, HTTPException):
+        code = "method_not_allowed" if error.status_code == 405 else "unknown_route"
+        message = f"There is no route {request.method} {quoted(request.scope['path'])}. See /docs."
+        return JSONResponse(error_body(code, message), error.status_code, error.headers)
+    return JSONResponse(INTERNAL_ERROR, 500)

@@ -1,0 +1,18 @@
+from starlette.types import Receive
+
+from banditd.records.errors import Malformed, TooLarge
+
+
+async def read_body(receive: Receive, limit: int, setting: str = "max_body_bytes") -> bytes:
+    """The body, whatever its Content-Type: `curl -d` and `sendBeacon` label JSON as other things."""
+    parts, size = [], 0
+    while True:
+        message = await receive()
+        if message["type"] != "http.request":
+            raise Malformed("The connection closed before the body was complete.")
+        parts.append(message.get("body", b""))
+        size += len(parts[-1])
+        if size > limit:
+            raise TooLarge(f"The body is larger than {setting}, {limit} bytes.")
+        if not message.get("more_body"):
+            return b"".join(parts).removeprefix(b"\xef\xbb\xbf")

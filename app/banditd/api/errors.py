@@ -1,0 +1,39 @@
+"""The one mapping from the service's errors to HTTP."""
+
+from banditd.records import errors
+from banditd.records.fields import Record
+
+_STATUS: dict[type[errors.BanditdError], int] = {
+    errors.Malformed: 400,
+    errors.NotFound: 404,
+    errors.Conflict: 409,
+    errors.WindowClosed: 410,
+    errors.TooLarge: 413,
+    errors.Invalid: 422,
+    errors.Unavailable: 503,
+}
+
+
+class ErrorDetail(Record):
+    code: str
+    message: str
+    """What is wrong, and what to do."""
+
+
+class ErrorReply(Record):
+    error: ErrorDetail
+
+
+def http_status(error: errors.BanditdError) -> int:
+    return next((status for kind, status in _STATUS.items() if isinstance(error, kind)), 500)
+
+
+def error_headers(status: int) -> dict[str, str]:
+    return {"retry-after": "1"} if status == 503 else {}
+
+
+def error_body(code: str, message: str) -> dict[str, dict[str, str]]:
+    return {"error": {"code": code, "message": message}}
+
+
+INTERNAL_ERROR = error_body("internal_error", "banditd failed on this request. The server's log has the cause.")

@@ -1,0 +1,119 @@
+"""Prometheus metrics. Requests are counted in each worker; the learner's figures are read from the store."""
+
+import os
+from collections.abc import Iterator
+from functools import cache
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.multiprocess import MultiProcessCollector
+from prometheus_client.registry import Collector
+
+from banditd.records.errors import Unavailable
+from banditd.records.requests import DecideReply
+from banditd.service.status import status_of
+from banditd.service.view import describe
+from banditd.store.base import BanditState, Store
+
+MULTIPROCESS_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
+LABELLED_BANDITS = 100
+LABELLED_ARMS = 50
+OTHER = "__other__"
+_LATENCY_BUCKETS = (1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 2.5)
+_REWARD_BUCKETS = (-1, 0, 0.1, 0.5, 1, 10, 100, 1000)
+
+
+class Metrics:
+    def __init__(self, store: Store) -> None:
+        self._registry = CollectorRegistry()
+        shared = MULTIPROCESS_FOLDER in os.environ
+        if shared:
+            MultiProcessCollector(self._registry)  # type: ignore[no-untyped-call]
+        own = None if shared else self._registry
+        self._registry.register(_LearnerCollector(store))
+
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(f"banditd_{name}", meaning, labels, registry=own)
+
+        def histogram(name: str, meaning: str, label: str, buckets: tuple[float, ...]) -> Histogram:
+            return Histogram(f"banditd_{name}", meaning, [label], buckets=buckets, registry=own)
+
+        self._decisions = cache(counter("decisions", "Decisions answered.", "bandit", "arm").labels)
+        self._unlogged = cache(counter("unlogged_decisions", "Decisions answered unlogged.", "bandit").labels)
+        self._rewards = cache(counter("rewards", "Rewards acknowledged.", "bandit", "status").labels)
+        self._errors = cache(counter("errors", "Decisions and rewards refused.", "code").labels)
+        self._values = cache(histogram("reward_value", "Accepted rewards.", "bandit", _REWARD_BUCKETS).labels)
+        self._latency = cache(histogram("request_seconds", "Time to answer.", "route", _LATENCY_BUCKETS).labels)
+        self._arms: dict[str, set[str]] = {}
+
+    def _bandit_label(self, bandit: str) -> str:
+        if bandit not in self._arms and len(self._arms) < LABELLED_BANDITS:
+            self._arms[bandit] = set()
+        return bandit if bandit in self._arms else OTHER
+
+    def decided(self, bandit: str, reply: DecideReply) -> None:
+        bandit, arm = self._bandit_label(bandit), str(reply["arm"])
+        labelled = self._arms.get(bandit)
+        if labelled is not None and len(labelled) < LABELLED_ARMS:
+            labelled.add(arm)
+        self._decisions(bandit, arm if labelled and arm in labelled else OTHER).inc()
+        if not reply["logged"]:
+            self._unlogged(bandit).inc()
+
+    def rewarded(self, bandit: str, status: str, value: float) -> None:
+        bandit = self._bandit_label(bandit)
+        self._rewards(bandit, status).inc()
+        if status == "accepted":
+            self._values(bandit).observe(max(-1e12, min(value, 1e12)))
+
+    def refused(self, code: str) -> None:
+        self._errors(code).inc()
+
+    def answered(self, route: str, seconds: float) -> None:
+        self._latency(route).observe(seconds)
+
+    def render(self) -> bytes:
+        return generate_latest(self._registry)
+
+
+class _LearnerCollector(Collector):
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def collect(self) -> Iterator[Metric]:
+        try:
+            states = self._store.states(self._store.names()).values()
+            busiest = sorted(states, key=lambda state: -state.decisions)[:LABELLED_BANDITS]
+            families = self._families(busiest)
+        except Unavailable:
+            families = []
+        yield GaugeMetricFamily("banditd_store_up", "Whether the store answered this scrape.", bool(families))
+        yield from families
+
+    def _families(self, states: list[BanditState]) -> list[Metric]:
+        def gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
+            return GaugeMetricFamily(f"banditd_{name}", meaning, labels=["bandit", *labels])
+
+        lag = gauge("learner_lag_events", "Events that the learner has yet to read.")
+        lag_seconds = gauge("learner_lag_seconds", "Age of the oldest event that it has yet to read.")
+        stopped = gauge("learner_stopped", "1 where an error has stopped learning.")
+        age = gauge("snapshot_age_seconds", "Time since the serving model was published.")
+        pending = gauge("pending_decisions", "Decisions neither learned nor expired.")
+        weights = gauge("committee_weight", "A member's share of the say.", "member")
+        outcomes = CounterMetricFamily("banditd_outcomes", "Decisions settled.", labels=["bandit", "result"])
+        rollbacks = CounterMetricFamily("banditd_model_rollbacks", "Unsound models undone.", labels=["bandit"])
+        for state in states:
+            name, status = [state.name], status_of(state)
+            unread = self._store.read(state.name, status.position, 1) if status.position < state.position else []
+            lag.add_metric(name, state.position - status.position)
+            lag_seconds.add_metric(name, (state.now - unread[0].time) / 1000 if unread else 0)
+            stopped.add_metric(name, status.error is not None)
+            pending.add_metric(name, describe(state).stats.pending)
+            rollbacks.add_metric(name, status.rollbacks)
+            if status.model_time:
+                age.add_metric(name, (state.now - status.model_time) / 1000)
+            for member, weight in status.committee.items():
+                weights.add_metric([*name, member], weight)
+            for result in ("learned", "expired", "skipped"):
+                outcomes.add_metric([*name, result], getattr(status, result))
+        return [lag, lag_seconds, stopped, age, pending, weights, outcomes, rollbacks]

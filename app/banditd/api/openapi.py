@@ -1,0 +1,58 @@
+"""The OpenAPI document. Routes read their own bodies, so their schemas are supplied here."""
+
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.openapi.utils import get_openapi
+from pydantic import TypeAdapter
+
+from banditd.api.errors import ErrorReply
+from banditd.records.config import BanditConfig
+from banditd.records.requests import DecideReply, DecideRequest, RewardReply, RewardRequest
+
+_SCHEMAS = "#/components/schemas/"
+_ERRORS = {
+    400: "The body is not JSON.",
+    404: "The bandit or the decision is unknown.",
+    409: "The request conflicts with what is stored.",
+    410: "The decision's window has closed.",
+    413: "The body is too large.",
+    422: "A field is unknown, wrong or over a limit.",
+    503: "The store is unavailable; see Retry-After.",
+}
+# Each path's summary, request, reply and errors.
+_TRAFFIC: dict[str, tuple[str, Any, Any, tuple[int, ...]]] = {
+    "/decide": ("Choose an arm", DecideRequest, DecideReply, (400, 404, 409, 413, 422, 503)),
+    "/reward": ("Report an outcome", RewardRequest, RewardReply, (400, 404, 410, 413, 422, 503)),
+}
+
+
+def _json_of(shape: Any) -> dict[str, Any]:
+    return {"application/json": {"schema": {"$ref": _SCHEMAS + shape.__name__}}}
+
+
+def body_of(shape: Any, example: object = None) -> dict[str, Any]:
+    content = _json_of(shape)
+    if example is not None:
+        content["application/json"]["example"] = example
+    return {"requestBody": {"required": True, "content": content}}
+
+
+def error_responses(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    return {str(status): {"description": _ERRORS[status], "content": _json_of(ErrorReply)} for status in statuses}
+
+
+def document(app: FastAPI) -> dict[str, Any]:
+    described = get_openapi(title=app.title, version=app.version, description=app.description, routes=app.routes)
+    shapes: list[Any] = [ErrorReply, BanditConfig]
+    paths = {}
+    for path, (summary, request, reply, errors) in _TRAFFIC.items():
+        shapes += [request, reply]
+        responses = {"200": {"description": "Done.", "content": _json_of(reply)}, **error_responses(*errors)}
+        operation = {"tags": ["traffic"], "summary": summary, "operationId": path[1:].replace("/", "_")}
+        paths[path] = {"post": operation | body_of(request) | {"responses": responses}}
+    adapters: list[Any] = [(shape, "validation", TypeAdapter(shape)) for shape in shapes]
+    _, schemas = TypeAdapter.json_schemas(adapters, ref_template=_SCHEMAS + "{model}")
+    described["paths"] = paths | described["paths"]
+    described["components"]["schemas"] |= schemas["$defs"]
+    return described

@@ -1,0 +1,26 @@
+"""Wires the commands together. Each command imports what it needs when it runs, so `--help` is quick."""
+
+import sys
+
+import typer
+
+from banditd.cli.replay import replay
+from banditd.cli.serve import serve
+from banditd.records.errors import BanditdError
+
+app = typer.Typer(
+    help="A self-hosted contextual-bandit decision service.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(serve)
+app.command()(replay)
+
+
+def main() -> None:
+    try:
+        app(prog_name="banditd")
+    except BanditdError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,1 @@
+"""The decider and the learner: engines run against a store."""

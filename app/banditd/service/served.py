@@ -1,0 +1,93 @@
+"""A decider's copy of the bandits: each one's configuration and latest serving model."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from banditd.engine.model import Model, warm_up
+from banditd.engine.offer import Offer, make_offer
+from banditd.records.config import BanditConfig
+from banditd.records.errors import Unavailable
+from banditd.records.state import unpack
+from banditd.service.status import status_of
+from banditd.store.base import MODEL, BanditState, DecisionRules, Store
+
+log = logging.getLogger(__name__)
+
+
+class Served(NamedTuple):
+    name: str
+    generation: int
+    rules: DecisionRules
+    config: BanditConfig
+    listed: Offer
+    listed_features: dict[str, Any]
+    model: Model
+    model_time: int
+
+
+class ServedBandits:
+    """`refresh` runs off the event loop and swaps whole entries, so a request never sees half a change."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._served: dict[str, Served] = {}
+        self._warm: set[str] = set()
+        self._reported: dict[str, tuple[int, int]] = {}
+        self.get = self._served.get
+
+    def refresh_all(self, *, active_only: bool) -> dict[str, BanditState]:
+        names = self._store.names(active_only=active_only)
+        return self.refresh(names if active_only else list({*names, *self._served.copy()}))
+
+    def refresh(self, names: Sequence[str]) -> dict[str, BanditState]:
+        states = self._store.states(names)
+        for name in names:
+            if name not in states:
+                self._served.pop(name, None)
+                continue
+            try:
+                self._served[name] = self._with_model(self._configured(states[name]), states[name])
+            except Unavailable:
+                raise
+            except Exception as error:
+                self._report(states[name], error)
+        return states
+
+    def _configured(self, state: BanditState) -> Served:
+        present = self._served.get(state.name)
+        if present and (present.generation, present.rules.revision) == (state.generation, state.revision):
+            return present
+        config = BanditConfig.from_json(state.config)
+        if config.policy.name not in self._warm:
+            warm_up(config, learning=False)
+            self._warm.add(config.policy.name)
+        if present and present.generation == state.generation:
+            model, model_time = present.model, present.model_time
+        else:
+            model, model_time = Model(config, state.generation), 0
+        listed = make_offer(config.arms)
+        features = dict(zip(listed.ids, listed.raw_features, strict=True)) if listed.raw_features else {}
+        rules = DecisionRules(state.revision, config.feedback.window_ms, config.feedback.aggregate != "first")
+        return Served(state.name, state.generation, rules, config, listed, features, model, model_time)
+
+    def _with_model(self, served: Served, state: BanditState) -> Served:
+        model_time = status_of(state).model_time
+        if model_time in (0, served.model_time):
+            return served
+        data = self._store.blob(state.name, MODEL)
+        try:
+            saved = unpack(data or b"", f"The serving model of {state.name}")
+            if saved["generation"] != state.generation:
+                return served
+            model = Model(served.config, state.generation)
+            model.restore(saved["model"])
+        except Exception as error:
+            self._report(state, error)
+            return served._replace(model_time=model_time)
+        return served._replace(model=model, model_time=model_time)
+
+    def _report(self, state: BanditState, error: Exception) -> None:
+        if self._reported.get(state.name) != (state.generation, state.revision):
+            log.error("Cannot load the latest of %s, so it is served as it was: %s", state.name, error)
+        self._reported[state.name] = state.generation, state.revision

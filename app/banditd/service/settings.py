@@ -1,0 +1,48 @@
+"""The server's settings. Each is a flag of `banditd serve` and a BANDITD_* variable."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from pydantic import Field, SecretStr, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from banditd.records.limits import Limits
+
+if TYPE_CHECKING:
+    from banditd.store.base import Store
+
+ENV_PREFIX = "BANDITD_"
+_DEFAULT_PORT = 8000
+
+
+class Settings(BaseSettings, Limits):
+    model_config = SettingsConfigDict(env_prefix=ENV_PREFIX, env_ignore_empty=True, allow_inf_nan=False)
+
+    host: str = Field("127.0.0.1", description="Address to listen on.")
+    port: int = Field(_DEFAULT_PORT, ge=0, le=65535, description="Port to listen on.")
+    data_dir: Path = Field(Path("banditd-data"), description="Folder of the SQLite store.")
+    redis_url: SecretStr | None = Field(None, description="Keep everything in this Redis instead.")
+    config: Path | None = Field(None, description="TOML file of bandits to create if they are missing.")
+    workers: int = Field(1, ge=1, le=256, description="Decider processes.")
+    role: Literal["all", "decider", "learner"] = Field("all", description="Which processes to run.")
+    store_timeout_ms: float = Field(
+        80, gt=0, description="How long /decide waits for the store before it answers unlogged."
+    )
+    checkpoint_seconds: float = Field(30, gt=0, description="Time between a busy bandit's checkpoints.")
+    retention_seconds: float = Field(3600, ge=0, description="How long the log keeps what is already learned.")
+    max_backlog: int = Field(2_000_000, ge=1, description="Unread events at which a bandit's log counts as full.")
+
+    @field_validator("port", mode="before")
+    @classmethod
+    def _not_a_service_link(cls, port: object) -> object:
+        # Kubernetes sets BANDITD_PORT=tcp://... in every pod beside a Service named banditd.
+        return _DEFAULT_PORT if str(port).startswith("tcp://") else port
+
+    def open_store(self) -> "Store":
+        if self.redis_url:
+            from banditd.store.redis import RedisStore
+
+            return RedisStore(self.redis_url.get_secret_value(), self.max_backlog)
+        from banditd.store.sqlite import SqliteStore
+
+        return SqliteStore(self.data_dir, self.max_backlog)

@@ -1,0 +1,176 @@
+"""One bandit's engine, run against the store under a lease."""
+
+import logging
+import time
+from bisect import bisect_left
+from collections import OrderedDict
+
+import msgspec
+
+from banditd.engine.bandit import Bandit
+from banditd.engine.model import Model
+from banditd.records import events
+from banditd.records.config import BanditConfig
+from banditd.records.errors import BanditdError, Damaged
+from banditd.records.events import Entry
+from banditd.records.state import is_finite, pack
+from banditd.service.checkpoints import Checkpoints, unrecoverable
+from banditd.service.settings import Settings
+from banditd.service.status import Status, status_of
+from banditd.store.base import BanditState, Lease, Store
+
+log = logging.getLogger(__name__)
+
+_READ = 512
+_TICK_SECONDS = 0.1
+_PUBLISH_SECONDS = 0.2
+# A large model is published less often, so that it takes at most this share of the learner's time.
+_PUBLISH_SHARE = 0.1
+_CACHE_BYTES = 16 << 20
+
+
+class Trainer:
+    def __init__(self, store: Store, lease: Lease, state: BanditState, settings: Settings) -> None:
+        self.lease = lease
+        self._store, self._settings = store, settings
+        self._checkpoints = Checkpoints(store, lease)
+        self._recent: OrderedDict[int, Entry] = OrderedDict()  # Decisions, which a reward often soon follows.
+        self._recent_bytes = 0
+        self.bandit = self._recover(state)
+        self._published = status_of(state)
+        self._published_version = -1 if self._published.model_time else 0
+        self._rollbacks = self._published.rollbacks
+        self._checkpointed = self.bandit.position
+        self._trim_at: int | None = None
+        self._last_tick = 0
+        self._next_tick = self._next_publish = 0.0
+        self._next_checkpoint = time.monotonic() + settings.checkpoint_seconds
+        self.last_event = time.monotonic()
+
+    def _recover(self, state: BanditState) -> Bandit:
+        if checkpoint := self._checkpoints.newest():
+            return Bandit.from_checkpoint(checkpoint, self._fetch)
+        if not (origin := self._store.fetch(state.name, [state.generation])):
+            raise unrecoverable(state.name)
+        return Bandit(state.generation, BanditConfig.from_json(origin[state.generation].body), self._fetch)
+
+    def advance(self, state: BanditState) -> bool:
+        """Do a bounded piece of whatever is due. Says whether more is waiting."""
+        bandit = self.bandit
+        if bandit.position < max(state.position, self._last_tick):
+            self._read()
+        if self._tick_is_due(state.now):
+            self._last_tick = self._store.tick(self.lease)
+            self._next_tick = time.monotonic() + _TICK_SECONDS
+            self._read()
+        if time.monotonic() >= self._next_checkpoint:
+            self._checkpoint(state)
+        if time.monotonic() >= self._next_publish:
+            self._publish(state.now)
+        return bandit.position < max(state.position, self._last_tick)
+
+    def finish(self, state: BanditState) -> None:
+        """Save all, and hand the bandit back."""
+        self._checkpoint(state)
+        self._publish(state.now)
+        self._store.renew(self.lease, release=True)
+
+    def _tick_is_due(self, now: int) -> bool:
+        if self.bandit.position < self._last_tick or time.monotonic() < self._next_tick:
+            return False
+        deadline = self.bandit.join.next_deadline
+        return bool(self.bandit.ready) or (deadline is not None and deadline < now)
+
+    def _read(self) -> None:
+        entries = self._store.read(self.lease.name, self.bandit.position, _READ)
+        if entries and entries[0].position != self.bandit.position + 1:
+            raise Damaged(f"The log of {self.lease.name} has a gap after position {self.bandit.position}.")
+        self.last_event = time.monotonic()
+        for entry in entries:
+            if entry.kind == events.DECISION and entry.position not in self._recent:
+                self._recent[entry.position] = entry
+                self._recent_bytes += len(entry.body)
+        try:
+            self.bandit.apply(entries)
+        except BanditdError:
+            raise
+        except Exception:
+            log.exception("Learning failed for %s.", self.lease.name)
+            self._roll_back()
+        while self._recent_bytes > _CACHE_BYTES:
+            self._recent_bytes -= len(self._recent.popitem(last=False)[1].body)
+
+    def _fetch(self, positions: list[int]) -> dict[int, Entry]:
+        missing = [position for position in positions if position not in self._recent]
+        found = self._store.fetch(self.lease.name, missing) if missing else {}
+        for position in positions:
+            if entry := self._recent.pop(position, None):
+                self._recent_bytes -= len(entry.body)
+                found[position] = entry
+        return found
+
+    def _roll_back(self) -> None:
+        """Go on from the last checkpoint's model. Replaying the log since would only break it again."""
+        log.error("The model of %s is unsound; going back to its last checkpoint's.", self.lease.name)
+        model = Model(self.bandit.config, self.bandit.generation)
+        if checkpoint := self._checkpoints.newest():
+            model.restore(checkpoint["bandit"]["model"])
+        model.version = self.bandit.model.version + 1
+        self.bandit.model = model
+        self._rollbacks += 1
+
+    def _publish(self, now: int) -> None:
+        bandit = self.bandit
+        # While it replays the log after a restart, the learner is behind what it once published.
+        if bandit.position < self._published.position:
+            return
+        started, model = time.monotonic(), None
+        if bandit.model.version != self._published_version:
+            if not is_finite(bandit.model.state(full=False)):
+                self._roll_back()
+            model = pack({"generation": bandit.generation, "model": bandit.model.state(full=False)})
+        wake_times = [bandit.join.next_deadline, self._trim_at, bandit.time if bandit.ready else None]
+        status = Status(
+            position=bandit.position,
+            time=bandit.time,
+            model_version=bandit.model.version,
+            model_time=max(now, self._published.model_time + 1) if model else self._published.model_time,
+            learned=bandit.learned,
+            expired=bandit.expired,
+            skipped=bandit.skipped,
+            reward_sum=bandit.reward_sum,
+            rollbacks=self._rollbacks,
+            committee=bandit.model.policy.committee() if model else self._published.committee,
+            wake_at=min((at for at in wake_times if at is not None), default=None),
+        )
+        if status != self._published:
+            self._store.publish(self.lease, msgspec.json.encode(status), bandit.position, model)
+            self._published, self._published_version = status, bandit.model.version
+            self._next_publish = started + max(_PUBLISH_SECONDS, (time.monotonic() - started) / _PUBLISH_SHARE)
+
+    def _checkpoint(self, state: BanditState) -> None:
+        bandit = self.bandit
+        trim_is_due = self._trim_at is None or self._trim_at <= state.now
+        # A second checkpoint of an unchanged bandit frees the log that the one before still needs.
+        holds_log = trim_is_due and self._checkpoints.oldest_needed < bandit.oldest_needed
+        if bandit.position != self._checkpointed or holds_log:
+            if not is_finite(bandit.model.state(full=True)):
+                self._roll_back()
+            self._checkpoints.write(bandit.checkpoint(), bandit.position, bandit.oldest_needed)
+            self._checkpointed = bandit.position
+        self._trim(state)
+        self._next_checkpoint = time.monotonic() + self._settings.checkpoint_seconds
+
+    def _trim(self, state: BanditState) -> None:
+        retention = int(self._settings.retention_seconds * 1000)
+
+        def time_of(position: int) -> int:
+            entry = self._store.fetch(state.name, [position]).get(position)
+            return entry.time if entry else 0
+
+        unneeded = range(state.first, self._checkpoints.oldest_needed)
+        first = state.first + bisect_left(unneeded, state.now - retention, key=time_of)
+        if first > state.first:
+            self._store.trim(self.lease, first)
+        # An idle bandit is woken once more, when all that it has logged is past retention.
+        self._trim_at = self.bandit.time + retention + 1 if first < self.bandit.oldest_needed else None

@@ -1,0 +1,1 @@
+"""Logs, decision indexes, snapshots and leases, in SQLite or Redis."""

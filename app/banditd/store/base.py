@@ -1,0 +1,140 @@
+"""What the service needs of a store. Every method is atomic, thread-safe, and may raise `Unavailable`."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import NamedTuple, Protocol
+
+from banditd.records.errors import Unavailable
+from banditd.records.events import Entry
+
+FORMAT = 1
+LEASE_MS = 4000
+ACTIVE_MS = 2000
+# A decision stays in the index this long after its deadline, so that a late reward is told why it failed.
+INDEX_GRACE_MS = 60_000
+PATIENCE_SECONDS = 2.0
+MODEL = "model"
+# The receipt of an open decision that was written without one.
+NO_RECEIPT = b"-"
+
+
+class Stale(Exception):
+    """The bandit was changed or deleted since the caller read it. Nothing was written."""
+
+
+class Fenced(Exception):
+    """The lease has passed to another learner, or its bandit is gone. Nothing was written."""
+
+
+class Full(Unavailable):
+    code = "store_full"
+
+
+def backlog_full(limit: int) -> Full:
+    return Full(f"The learner is {limit} events behind, which is max_backlog. Retry when it has caught up.")
+
+
+class BanditState(NamedTuple):
+    name: str
+    generation: int
+    """The position of the entry that created or last reset the bandit."""
+    revision: int
+    """The position of its latest configuration."""
+    config: bytes
+    first: int
+    """The oldest position still in the log."""
+    position: int
+    decisions: int
+    rewards: int
+    clipped: int
+    status: bytes
+    """What the learner last published, or empty."""
+    now: int
+    """The store's clock, in Unix milliseconds."""
+
+
+class DecisionWrite(NamedTuple):
+    id: str
+    body: bytes
+    receipt: bytes
+    """Handed back to a later write under the same id. Empty for an id that cannot repeat."""
+
+
+class DecisionRules(NamedTuple):
+    revision: int
+    window_ms: int
+    many_rewards: bool
+
+
+class RewardWrite(NamedTuple):
+    decision_id: str
+    reward_id: str | None
+    body: bytes
+    clipped: bool
+
+
+class Verdict(IntEnum):
+    ACCEPTED = 0
+    DUPLICATE = 1
+    UNKNOWN = 2
+    CLOSED = 3
+
+
+class Lease(NamedTuple):
+    name: str
+    token: str
+
+
+class Store(Protocol):
+    kind: str
+
+    def names(self, *, active_only: bool = False) -> list[str]:
+        """The active ones include every bandit written to in the last `ACTIVE_MS`."""
+
+    def states(self, names: Sequence[str]) -> dict[str, BanditState]:
+        """Of those that exist."""
+
+    def configure(self, name: str, config: bytes, *, revision: int, reset: bool) -> None:
+        """Log a configuration, if `revision` is still the bandit's (0: it does not exist); else `Stale`.
+
+        A reset starts a generation: counters, lease, status, blobs and open decisions are dropped.
+        """
+
+    def delete(self, name: str) -> bool: ...
+
+    def log_decisions(self, name: str, rules: DecisionRules, writes: Sequence[DecisionWrite]) -> list[bytes | None]:
+        """None for each decision logged, and the first receipt for an id that is still open. May be `Stale`."""
+
+    def log_rewards(self, name: str, writes: Sequence[RewardWrite]) -> list[Verdict]:
+        """`Stale` if there is no such bandit."""
+
+    def read(self, name: str, after: int, limit: int) -> list[Entry]: ...
+
+    def fetch(self, name: str, positions: Sequence[int]) -> dict[int, Entry]: ...
+
+    def blob(self, name: str, key: str) -> bytes | None: ...
+
+    def blob_keys(self, name: str) -> list[str]: ...
+
+    def heartbeat(self, learner: str, *, leaving: bool = False) -> list[str]:
+        """Mark the learner alive for `LEASE_MS`, and list all that are."""
+
+    def acquire(self, name: str, generation: int, learner: str) -> Lease | None:
+        """None while another learner's lease runs. Each method below raises `Fenced` for an old lease."""
+
+    def renew(self, lease: Lease, *, release: bool = False) -> None: ...
+
+    def tick(self, lease: Lease) -> int:
+        """Log a tick, even in a full store, and return its position."""
+
+    def publish(self, lease: Lease, status: bytes, position: int, model: bytes | None) -> None:
+        """`position` is how far the learner has read. The model becomes the blob `MODEL`."""
+
+    def put_blob(self, lease: Lease, key: str, data: bytes) -> None: ...
+
+    def drop_blobs(self, lease: Lease, keys: Sequence[str]) -> None: ...
+
+    def trim(self, lease: Lease, before: int) -> None:
+        """Drop the entries before this position, and their decisions from the index."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,80 @@
+"""A SQLite file shared by threads and processes."""
+
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from banditd.records.errors import Unavailable
+from banditd.store.base import PATIENCE_SECONDS, Full
+
+# SQLite's own busy handler sleeps for up to 100 ms at a time, far longer than any commit here.
+_RETRY_SECONDS = 0.0002
+_ROWS_A_STATEMENT = 128
+
+
+class Database:
+    def __init__(self, path: Path) -> None:
+        self._writer_lock, self._reader_lock = threading.Lock(), threading.Lock()
+        with translated_errors():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._writer, self._reader = _connect(path, 0), _connect(path, PATIENCE_SECONDS)
+
+    def prepare_for_writing(self) -> None:
+        with translated_errors():
+            self._when_free("PRAGMA journal_mode = WAL")
+            self._when_free("PRAGMA synchronous = FULL")
+            self._when_free(f"PRAGMA journal_size_limit = {64 << 20}")
+
+    def query(self, statement: str, values: Sequence[Any] = ()) -> list[Any]:
+        with translated_errors(), self._reader_lock:
+            return self._reader.execute(statement, values).fetchall()
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        with translated_errors(), self._writer_lock:
+            self._when_free("BEGIN IMMEDIATE")
+            with self._writer:
+                yield self._writer
+
+    def _when_free(self, statement: str) -> None:
+        give_up = time.monotonic() + PATIENCE_SECONDS
+        while True:
+            try:
+                self._writer.execute(statement)
+                return
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > give_up:
+                    raise
+                time.sleep(_RETRY_SECONDS)
+
+    def close(self) -> None:
+        with self._writer_lock, self._reader_lock:
+            self._reader.close()
+            self._writer.close()
+
+
+def insert(connection: sqlite3.Connection, table: str, rows: Sequence[tuple[Any, ...]]) -> None:
+    """Many rows a statement: `executemany` gives up the GIL for each row, then queues to get it back."""
+    for start in range(0, len(rows), _ROWS_A_STATEMENT):
+        part = rows[start : start + _ROWS_A_STATEMENT]
+        marks = ",".join([f"({','.join('?' * len(part[0]))})"] * len(part))
+        connection.execute(f"INSERT OR REPLACE INTO {table} VALUES {marks}", list(chain.from_iterable(part)))
+
+
+def _connect(path: Path, timeout: float) -> sqlite3.Connection:
+    return sqlite3.connect(path, timeout, isolation_level=None, check_same_thread=False, cached_statements=1024)
+
+
+@contextmanager
+def translated_errors() -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.DatabaseError, OSError) as error:
+        if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
+            raise Full("The data folder's disk is full. Free some space; nothing else is needed.") from error
+        raise Unavailable(f"The data folder cannot be used: {error}.") from error

@@ -1,0 +1,225 @@
+"""The store for several machines. All keys of a bandit share a hash tag, so its scripts run on a cluster."""
+
+import hashlib
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import msgspec
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from banditd.records.errors import Invalid, NewerFormat, Unavailable
+from banditd.records.events import Entry
+from banditd.store import base
+from banditd.store import redis_scripts as scripts
+from banditd.store.base import BanditState, DecisionRules, DecisionWrite, Lease, RewardWrite, Verdict
+
+_FORMAT_KEY = "banditd:format"
+_BANDITS_KEY = "banditd:bandits"  # Each name, scored by its last write.
+_LEARNERS_KEY = "banditd:learners"  # Each learner, scored by the end of its heartbeat.
+_TOUCH_SECONDS = 0.5
+_COUNTS = ("first", "position", "decisions", "rewards", "clipped")
+
+
+@contextmanager
+def _translated_errors() -> Iterator[None]:
+    try:
+        yield
+    except redis.exceptions.OutOfMemoryError as error:
+        raise base.Full("Redis is out of memory. Raise its maxmemory or shorten retention_seconds.") from error
+    except (redis.RedisError, redis.exceptions.RedisClusterException, OSError) as error:
+        raise Unavailable(f"Redis cannot be used: {str(error).rstrip('.') or type(error).__name__}.") from error
+
+
+@cache
+def _digest(script: str) -> str:
+    return hashlib.sha1(script.encode(), usedforsecurity=False).hexdigest()
+
+
+def _prefix(name: str) -> str:
+    return f"banditd:{{{name}}}:"
+
+
+def _connect(url: str) -> Any:
+    # No retries: a command that timed out may have run, and a second try would log it twice.
+    options: dict[str, Any] = {
+        "socket_timeout": base.PATIENCE_SECONDS,
+        "socket_connect_timeout": base.PATIENCE_SECONDS,
+        "retry": Retry(NoBackoff(), 0),
+        "protocol": 2,
+    }
+    try:
+        client = redis.Redis.from_url(url, **options)
+    except ValueError:
+        raise Invalid("The Redis URL must look like redis://host:6379/0, or rediss://... for TLS.") from None
+    return client
+
+
+class RedisStore:
+    kind = "redis"
+
+    def __init__(self, url: str, max_backlog: int) -> None:
+        self._max_backlog = max_backlog
+        self._touched: dict[str, float] = {}
+        with _translated_errors():
+            self._redis = _connect(url)
+            found = self._redis.get(_FORMAT_KEY)
+            if found is None:
+                self._redis.set(_FORMAT_KEY, base.FORMAT, nx=True)
+        if found is not None and int(found) > base.FORMAT:
+            self.close()
+            raise NewerFormat("The data in Redis", int(found), base.FORMAT)
+
+    def _run(self, script: str, keys: Sequence[str], *values: Any) -> Any:
+        with _translated_errors():
+            try:
+                result = self._redis.evalsha(_digest(script), len(keys), *keys, *values)
+            except redis.exceptions.NoScriptError:
+                result = self._redis.eval(script, len(keys), *keys, *values)
+        if result == b"STALE":
+            raise base.Stale
+        if result == b"FENCED":
+            raise base.Fenced
+        if result == b"FULL":
+            raise base.backlog_full(self._max_backlog)
+        return result
+
+    def _run_on(self, name: str, script: str, *values: Any, keys: Sequence[str] = ()) -> Any:
+        prefix = _prefix(name)
+        return self._run(script, [f"{prefix}state", f"{prefix}log", f"{prefix}blobs", *keys], *values)
+
+    def _touch(self, name: str) -> None:
+        """Comes before the write that it announces, which may lie on another node."""
+        if time.monotonic() - self._touched.get(name, -1) > _TOUCH_SECONDS:
+            self._run(scripts.STAMP, [_BANDITS_KEY], name, int(_TOUCH_SECONDS * 1000))
+            self._touched[name] = time.monotonic()
+
+    def _now(self) -> int:
+        return int(self._run(scripts.NOW, [_BANDITS_KEY]))
+
+    def names(self, *, active_only: bool = False) -> list[str]:
+        since = self._now() - base.ACTIVE_MS if active_only else 0
+        with _translated_errors():
+            return [name.decode() for name in self._redis.zrangebyscore(_BANDITS_KEY, since, "+inf")]
+
+    def states(self, names: Sequence[str]) -> dict[str, BanditState]:
+        if not names:
+            return {}
+        now = self._now()
+        with _translated_errors(), self._redis.pipeline(transaction=False) as pipeline:
+            for name in names:
+                pipeline.hmget(f"{_prefix(name)}state", "generation", "revision", "config", "status", "time", *_COUNTS)
+            rows = pipeline.execute()
+        states = {}
+        for name, (generation, revision, config, status, log_time, *counts) in zip(names, rows, strict=True):
+            if generation:
+                fields = (name, int(generation), int(revision), config, *map(int, counts), status)
+                states[name] = BanditState._make((*fields, max(now, int(log_time))))
+        return states
+
+    def configure(self, name: str, config: bytes, *, revision: int, reset: bool) -> None:
+        self._touched.pop(name, None)
+        self._touch(name)
+        self._run_on(name, scripts.CONFIGURE, config, revision, int(reset))
+
+    def delete(self, name: str) -> bool:
+        existed = self._run_on(name, scripts.DELETE)
+        with _translated_errors():
+            self._redis.zrem(_BANDITS_KEY, name)
+        self._touched.pop(name, None)
+        # Another process may have made it again between the two commands.
+        if self.states([name]):
+            self._touch(name)
+        return bool(existed)
+
+    def log_decisions(self, name: str, rules: DecisionRules, writes: Sequence[DecisionWrite]) -> list[bytes | None]:
+        self._touch(name)
+        index = f"{_prefix(name)}d:"
+        # Redis reads MessagePack's strings but not its binaries.
+        packed = msgspec.msgpack.encode([part.decode() for write in writes for part in (write.body, write.receipt)])
+        values = (
+            rules.revision,
+            rules.window_ms,
+            "m" if rules.many_rewards else "o",
+            self._max_backlog,
+            packed,
+        )
+        results: list[bytes | None] = [None] * len(writes)
+        for at, receipt in self._run_on(
+            name, scripts.LOG_DECISIONS, *values, keys=[index + write.id for write in writes]
+        ):
+            results[at] = receipt or base.NO_RECEIPT
+        return results
+
+    def log_rewards(self, name: str, writes: Sequence[RewardWrite]) -> list[Verdict]:
+        self._touch(name)
+        prefix, keys = _prefix(name), []
+        for write in writes:
+            keys += [
+                f"{prefix}d:{write.decision_id}",
+                f"{prefix}r:{len(write.decision_id)}:{write.decision_id}{write.reward_id}",
+            ]
+        packed = msgspec.msgpack.encode(
+            [(write.body.decode(), bool(write.reward_id), write.clipped) for write in writes]
+        )
+        return list(map(Verdict, self._run_on(name, scripts.LOG_REWARDS, self._max_backlog, packed, keys=keys)))
+
+    def read(self, name: str, after: int, limit: int) -> list[Entry]:
+        with _translated_errors():
+            rows = self._redis.xrange(f"{_prefix(name)}log", after + 1, "+", limit)
+        return [_entry(stream_id, *fields.values()) for stream_id, fields in rows]
+
+    def fetch(self, name: str, positions: Sequence[int]) -> dict[int, Entry]:
+        rows = self._run_on(name, scripts.FETCH, *positions)
+        return {entry.position: entry for entry in (_entry(stream_id, *fields[1::2]) for stream_id, fields in rows)}
+
+    def blob(self, name: str, key: str) -> bytes | None:
+        with _translated_errors():
+            data: bytes | None = self._redis.hget(f"{_prefix(name)}blobs", key)
+        return data
+
+    def blob_keys(self, name: str) -> list[str]:
+        with _translated_errors():
+            return [key.decode() for key in self._redis.hkeys(f"{_prefix(name)}blobs")]
+
+    def heartbeat(self, learner: str, *, leaving: bool = False) -> list[str]:
+        now = self._run(scripts.STAMP, [_LEARNERS_KEY], learner, -1 if leaving else base.LEASE_MS)
+        with _translated_errors():
+            self._redis.zremrangebyscore(_LEARNERS_KEY, 0, now - 1)
+            return [alive.decode() for alive in self._redis.zrange(_LEARNERS_KEY, 0, -1)]
+
+    def acquire(self, name: str, generation: int, learner: str) -> Lease | None:
+        token = self._run_on(name, scripts.ACQUIRE, generation, learner)
+        return Lease(name, token.decode()) if token else None
+
+    def renew(self, lease: Lease, *, release: bool = False) -> None:
+        self._run_on(lease.name, scripts.RELEASE if release else scripts.RENEW, lease.token)
+
+    def tick(self, lease: Lease) -> int:
+        return int(self._run_on(lease.name, scripts.TICK, lease.token))
+
+    def publish(self, lease: Lease, status: bytes, position: int, model: bytes | None) -> None:
+        self._touch(lease.name)
+        self._run_on(lease.name, scripts.PUBLISH, lease.token, status, position, *([model] if model else []))
+
+    def put_blob(self, lease: Lease, key: str, data: bytes) -> None:
+        self._run_on(lease.name, scripts.PUT_BLOB, lease.token, key, data)
+
+    def drop_blobs(self, lease: Lease, keys: Sequence[str]) -> None:
+        self._run_on(lease.name, scripts.DROP_BLOBS, lease.token, *keys)
+
+    def trim(self, lease: Lease, before: int) -> None:
+        while self._run_on(lease.name, scripts.TRIM, lease.token, before) < before:
+            pass
+
+    def close(self) -> None:
+        self._redis.close()
+
+
+def _entry(stream_id: bytes, kind: bytes, link: bytes, body: bytes) -> Entry:
+    position, log_time = stream_id.split(b"-")
+    return Entry(int(position), int(log_time), kind.decode(), int(link), body)

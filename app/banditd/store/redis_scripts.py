@@ -1,0 +1,157 @@
+"""The Lua behind the Redis store. Lua does not roll back, so each script checks before it writes.
+
+KEYS[1] is the bandit's state hash, KEYS[2] its log and KEYS[3] its blobs. A stream id is `position-time`.
+An index value is `<o|d|m><position> <deadline> <receipt>`: open, done, or open to many rewards.
+"""
+
+from banditd.records import events
+from banditd.store import base
+
+_CLOCK = """
+local clock = redis.call('TIME')
+local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+"""
+
+_HEAD = (
+    _CLOCK
+    + """
+local head = redis.call('HMGET', KEYS[1], 'generation', 'revision', 'position', 'time', 'read_up_to', 'token')
+local generation, revision = tonumber(head[1]) or 0, tonumber(head[2]) or 0
+local position, time = tonumber(head[3]) or 0, math.max(tonumber(head[4]) or 0, now)
+local function append(kind, link, body)
+    position = position + 1
+    redis.call('XADD', KEYS[2], string.format('%d-%d', position, time), 'k', kind, 'l', link, 'b', body)
+end
+local function save() redis.call('HSET', KEYS[1], 'position', position, 'time', time) end
+local function is_full(limit) return position - (tonumber(head[5]) or 0) >= tonumber(limit) end
+local function indexed(key)
+    local value = redis.call('GET', key)
+    if not value then return nil end
+    local state, at, deadline, receipt = string.match(value, '^(.)(%d+) (%d+) (.*)$')
+    if tonumber(at) > generation then return state, at, tonumber(deadline), receipt end
+end
+"""
+)
+
+# Redis refuses a script whole when it is out of memory, unless it has this flag. The learner's scripts
+# have it: they are how the log gets trimmed and the memory freed.
+_EVEN_WHEN_FULL = "#!lua flags=allow-oom"
+_FENCED = _EVEN_WHEN_FULL + _HEAD + "if head[6] ~= ARGV[1] then return 'FENCED' end\n"
+
+# KEYS: a sorted set. ARGV: a member, and the milliseconds that it stays ahead of the clock.
+STAMP = _EVEN_WHEN_FULL + _CLOCK + "redis.call('ZADD', KEYS[1], now + ARGV[2], ARGV[1]) return now"
+
+NOW = "#!lua flags=no-writes" + _CLOCK + "return now"
+
+# ARGV: configuration, expected revision, reset.
+CONFIGURE = f"""#!lua{_HEAD}
+if revision ~= tonumber(ARGV[2]) then return 'STALE' end
+if ARGV[3] == '1' or revision == 0 then
+    generation = position + 1
+    redis.call('UNLINK', KEYS[3])
+    redis.call('HDEL', KEYS[1], 'token', 'holder', 'held_until')
+    redis.call('HSETNX', KEYS[1], 'first', 1)
+    redis.call('HSET', KEYS[1], 'generation', generation, 'read_up_to', generation,
+               'decisions', 0, 'rewards', 0, 'clipped', 0, 'status', '')
+end
+append('{events.CONFIGURED}', generation, ARGV[1])
+redis.call('HSET', KEYS[1], 'revision', position, 'config', ARGV[1])
+save()
+"""
+
+DELETE = f"""{_EVEN_WHEN_FULL}{_HEAD}
+if generation == 0 then return 0 end
+redis.call('UNLINK', KEYS[1], KEYS[2], KEYS[3])
+redis.call('HSET', KEYS[1], 'first', position + 1)
+save()
+return 1
+"""
+
+# KEYS: then each decision's index key. ARGV: revision, window, index state, backlog cap, then the
+# bodies and receipts in one MessagePack list, which costs the client far less than an argument each.
+LOG_DECISIONS = f"""#!lua{_HEAD}
+if revision ~= tonumber(ARGV[1]) then return 'STALE' end
+if is_full(ARGV[4]) then return 'FULL' end
+local writes, start, repeats = cmsgpack.unpack(ARGV[5]), position, {{}}
+local deadline = string.format('%d', time + ARGV[2])
+local expiry = string.format('%d', time + ARGV[2] + {base.INDEX_GRACE_MS})
+for i = 1, #KEYS - 3 do
+    local key, receipt = KEYS[i + 3], writes[2 * i]
+    local state, _, open_until, earlier
+    if receipt ~= '' then state, _, open_until, earlier = indexed(key) end
+    if state and open_until >= time then
+        repeats[#repeats + 1] = {{i - 1, earlier}}
+    else
+        append('{events.DECISION}', deadline, writes[2 * i - 1])
+        redis.call('SET', key, string.format('%s%d %s ', ARGV[3], position, deadline) .. receipt, 'PXAT', expiry)
+    end
+end
+redis.call('HINCRBY', KEYS[1], 'decisions', position - start)
+save()
+return repeats
+"""
+
+# KEYS: then each reward's index key and reward-id key. ARGV: backlog cap, then a MessagePack list
+# of each reward's body, whether it has an id, and whether it is clipped.
+LOG_REWARDS = f"""#!lua{_HEAD}
+if generation == 0 then return 'STALE' end
+if is_full(ARGV[1]) then return 'FULL' end
+local start, clipped, verdicts = position, 0, {{}}
+for i, write in ipairs(cmsgpack.unpack(ARGV[2])) do
+    local key, mark = KEYS[2 * i + 2], KEYS[2 * i + 3]
+    local state, at, deadline = indexed(key)
+    local marked = state == 'm' and write[2]
+    if not state then verdicts[i] = {base.Verdict.UNKNOWN:d}
+    elseif deadline < time then verdicts[i] = {base.Verdict.CLOSED:d}
+    elseif state == 'd' or (marked and redis.call('GET', mark) == at) then verdicts[i] = {base.Verdict.DUPLICATE:d}
+    else
+        append('{events.REWARD}', at, write[1])
+        if state == 'o' then redis.call('SETRANGE', key, 0, 'd') end
+        if marked then redis.call('SET', mark, at, 'PXAT', deadline + {base.INDEX_GRACE_MS}) end
+        if write[3] then clipped = clipped + 1 end
+        verdicts[i] = {base.Verdict.ACCEPTED:d}
+    end
+end
+redis.call('HINCRBY', KEYS[1], 'rewards', position - start)
+redis.call('HINCRBY', KEYS[1], 'clipped', clipped)
+save()
+return verdicts
+"""
+
+# ARGV: positions.
+FETCH = """#!lua flags=no-writes
+local entries = {}
+for _, position in ipairs(ARGV) do entries[#entries + 1] = redis.call('XRANGE', KEYS[2], position, position)[1] end
+return entries
+"""
+
+# ARGV: generation, learner.
+ACQUIRE = f"""{_EVEN_WHEN_FULL}{_HEAD}
+local lease = redis.call('HMGET', KEYS[1], 'holder', 'held_until')
+if generation ~= tonumber(ARGV[1]) then return false end
+if lease[1] ~= ARGV[2] and (tonumber(lease[2]) or 0) >= now then return false end
+local token = redis.call('HINCRBY', KEYS[1], 'leases', 1) .. ':' .. ARGV[2]
+redis.call('HSET', KEYS[1], 'holder', ARGV[2], 'token', token, 'held_until', now + {base.LEASE_MS})
+return token
+"""
+
+# In the rest, ARGV[1] is the lease's token.
+RENEW = _FENCED + f"redis.call('HSET', KEYS[1], 'held_until', now + {base.LEASE_MS})"
+RELEASE = _FENCED + "redis.call('HDEL', KEYS[1], 'token', 'holder', 'held_until')"
+TICK = _FENCED + f"append('{events.TICK}', 0, '') save() return position"
+PUT_BLOB = _FENCED + "redis.call('HSET', KEYS[3], ARGV[2], ARGV[3])"
+DROP_BLOBS = _FENCED + "for i = 2, #ARGV do redis.call('HDEL', KEYS[3], ARGV[i]) end"
+
+PUBLISH = f"""{_FENCED}
+if ARGV[4] then redis.call('HSET', KEYS[3], '{base.MODEL}', ARGV[4]) end
+redis.call('HSET', KEYS[1], 'status', ARGV[2], 'read_up_to', ARGV[3])
+"""
+
+# Trims one step, so that Redis is never busy for long, and returns the new first position.
+TRIM = f"""{_FENCED}
+local first = tonumber(redis.call('HGET', KEYS[1], 'first'))
+first = math.max(first, math.min(tonumber(ARGV[2]), first + 5000))
+redis.call('XTRIM', KEYS[2], 'MINID', string.format('%d', first))
+redis.call('HSET', KEYS[1], 'first', first)
+return first
+"""
