@@ -1,0 +1,28 @@
+FROM python:3.11-slim
+
+ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PYTHONUNBUFFERED=1
+
+# The CPU build goes in first, or pip would take the CUDA build of several GB.
+ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
+RUN pip install --index-url "$TORCH_INDEX" torch==2.13.0
+
+RUN --mount=target=/source pip install /source
+
+RUN useradd --uid 10001 --create-home banditd \
+    && install -d -o banditd -g banditd /data /var/cache/banditd
+USER 10001
+WORKDIR /data
+ENV NUMBA_CACHE_DIR=/var/cache/banditd BANDITD_HOST=0.0.0.0 BANDITD_PORT=8000 BANDITD_DATA_DIR=/data
+
+# Compiled here, the kernels need not be compiled at each container's start.
+RUN python -c "from banditd.engine.model import warm_up; \
+from banditd.policies.registry import POLICIES; \
+from banditd.records.config import BanditConfig, PolicyChoice; \
+[warm_up(BanditConfig(policy=PolicyChoice(name=name)), learning=True) for name in POLICIES]"
+
+VOLUME /data
+EXPOSE 8000
+HEALTHCHECK --interval=10s --timeout=5s --start-period=60s CMD ["python", "-c", \
+    "import http.client, os, sys; port = os.environ['BANDITD_PORT']; server = http.client.HTTPConnection('127.0.0.1', int(port), timeout=4); server.request('GET', '/readyz'); sys.exit(server.getresponse().status != 200)"]
+ENTRYPOINT ["banditd"]
+CMD ["serve"]

@@ -1,0 +1,36 @@
+PYTHON ?= python3
+VENV ?= .venv
+# On Linux, PyPI's torch is a CUDA build of several GB. Name an index of CPU builds to take torch from there.
+TORCH_INDEX ?=
+# Passed to `banditd serve` or to pytest.
+ARGS ?=
+
+BIN := $(VENV)/bin
+TORCH := $(shell grep -o 'torch==[0-9.]*' pyproject.toml)
+
+.PHONY: run test lint
+
+run: $(VENV)/.installed
+	$(BIN)/banditd serve $(ARGS)
+
+test: $(VENV)/.installed-dev
+	$(BIN)/pytest -n 2 $(ARGS)
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("banditd needs Python 3.11 or later. Name one: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/pip
+	$(if $(TORCH_INDEX),$(BIN)/pip install --index-url '$(TORCH_INDEX)' '$(TORCH)')
+	$(BIN)/pip install --editable .
+	touch $@
+
+$(VENV)/.installed-dev: $(VENV)/.installed
+	$(BIN)/pip install --editable '.[dev]'
+	touch $@
