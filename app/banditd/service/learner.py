@@ -55,7 +55,7 @@ class Learner:
             while not stop.is_set():
                 if not self.step():
                     stop.wait(_POLL_SECONDS)
-            self._shut_down()
+            self.shut_down()
         finally:
             done.set()
             heart.join()
@@ -152,7 +152,7 @@ class Learner:
         while not done.wait(LEASE_MS / 4000):
             self._beat()
 
-    def _shut_down(self) -> None:
+    def shut_down(self) -> None:
         give_up = time.monotonic() + _DRAIN_SECONDS
         while self.step() and time.monotonic() < give_up:
             pass

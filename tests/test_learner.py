@@ -1,0 +1,126 @@
+"""The learner, stepped by hand against each real store."""
+
+import msgspec
+import numpy as np
+import pytest
+
+from banditd.records.config import BanditConfig
+from banditd.records.events import Decision, Reward, Slot, encode_event
+from banditd.records.state import is_finite, unpack
+from banditd.service.bandits import Bandits
+from banditd.service.learner import Learner
+from banditd.service.settings import Settings
+from banditd.service.status import status_of
+from banditd.store.base import MODEL, DecisionRules, DecisionWrite, RewardWrite
+from support.engines import assert_checkpoint_equals_a_clean_run
+from support.servers import eventually
+
+
+class Rig:
+    def __init__(self, store):
+        self.store, self.count = store, 0
+        config = BanditConfig.from_fields({"policy": {"name": "neuralbandit1"}})
+        Bandits(store, Settings()).create_missing({"b": config, "other": config})
+        self.restart()
+
+    def restart(self, **settings):
+        self.learner = Learner(self.store, Settings(**settings))
+
+    def state(self, name="b"):
+        return self.store.states([name])[name]
+
+    def decide(self, name="b", body=None):
+        self.count += 1
+        event = Decision(str(self.count), {"x": self.count}, ["a", "b"], [0.5, 0.5], [Slot(self.count % 2, 0.5)], 0)
+        write = DecisionWrite(event.id, body or encode_event(event), b"")
+        self.store.log_decisions(name, DecisionRules(1, 600_000, False), [write])
+        return event.id
+
+    def reward(self, decision_id, name="b"):
+        self.store.log_rewards(name, [RewardWrite(decision_id, None, encode_event(Reward(1.0)), False)])
+
+    def step_until(self, holds, name="b"):
+        eventually(lambda: (self.learner.step(), holds(status_of(self.state(name))))[1])
+        return status_of(self.state(name))
+
+    def learn(self, outcomes, name="b"):
+        total = status_of(self.state(name)).learned + outcomes
+        for _ in range(outcomes):
+            self.reward(self.decide(name), name)
+        return self.step_until(lambda status: status.learned == total, name)
+
+    def hand_over(self, **settings):
+        self.learner.shut_down()
+        self.restart(**settings)
+
+    def spoil(self, choose_key, change):
+        lease = self.store.acquire("b", 1, "editor")
+        key = choose_key(sorted(self.store.blob_keys("b")))
+        self.store.put_blob(lease, key, change(self.store.blob("b", key)))
+        self.store.renew(lease, release=True)
+
+
+@pytest.fixture
+def rig(store):
+    return Rig(store)
+
+
+def newest(suffix):
+    return lambda keys: [key for key in keys if key.endswith(suffix)][-1]
+
+
+@pytest.mark.parametrize("part", [".0", ".manifest"])
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(rig, part):
+    for _ in range(3):
+        rig.learn(5)
+        rig.hand_over(retention_seconds=0)
+    assert rig.state().first > 1
+    rig.spoil(newest(part), lambda data: data[:-9])
+    assert rig.learn(5).learned == rig.state().rewards == 20
+
+
+def test_recovery_over_several_restarts_equals_a_clean_run(rig):
+    for outcomes in (3, 300, 7):
+        rig.learn(outcomes)
+        rig.decide()
+        rig.hand_over()
+    assert_checkpoint_equals_a_clean_run(rig.store, "b")
+
+
+def test_a_newer_checkpoint_is_refused_by_name_and_stops_no_other_bandit(rig):
+    rig.learn(1)
+    rig.hand_over()
+    rig.spoil(newest(".manifest"), lambda data: msgspec.json.encode(msgspec.json.decode(data) | {"format": 99}))
+    before = {key: rig.store.blob("b", key) for key in rig.store.blob_keys("b")}
+    rig.reward(rig.decide())
+    assert "format 99" in rig.step_until(lambda status: status.error is not None).error
+    assert rig.learn(1, "other").learned == 1
+    assert {key: rig.store.blob("b", key) for key in rig.store.blob_keys("b")} == before
+
+
+def test_an_unreadable_event_is_passed_over(rig):
+    rig.reward(rig.decide(body=b'{"id": 3}'))
+    assert rig.learn(2).skipped == 1
+
+
+def test_a_non_finite_model_is_never_published(rig):
+    rig.learn(4)
+    rig.hand_over()
+    rig.learn(1)
+    rig.learner._trainers["b"].bandit.model.policy.networks.output[:] = np.nan
+    assert rig.learn(1).rollbacks == 1
+    served = unpack(rig.store.blob("b", MODEL), "the model")
+    assert is_finite(served) and len(served["model"]["arms"]["ids"]) == 2
+
+
+def test_the_log_is_trimmed_but_never_past_an_open_decision(rig):
+    rig.restart(retention_seconds=0, checkpoint_seconds=0.01)
+    rig.learn(5)
+    still_open = rig.decide()
+    position = rig.state().position
+    rig.learn(5)
+    rig.step_until(lambda _: rig.state().first == position)
+    rig.hand_over(retention_seconds=0, checkpoint_seconds=0.01)
+    rig.reward(still_open)
+    rig.step_until(lambda status: status.learned == 11 and rig.state().first > rig.state().position)
+    assert rig.store.read("b", 0, 10) == []

@@ -1,0 +1,163 @@
+"""The store protocol, on SQLite and on a real Redis."""
+
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+import redis
+
+from banditd.records import events
+from banditd.records.errors import NewerFormat
+from banditd.store.base import MODEL, DecisionRules, DecisionWrite, Fenced, Full, RewardWrite, Stale, Verdict
+from support.servers import eventually
+
+
+def state(store, name="b"):
+    return store.states([name])[name]
+
+
+def decide(store, *ids, name="b", window_ms=60_000, many=False, receipt=b""):
+    rules = DecisionRules(state(store, name).revision, window_ms, many)
+    return store.log_decisions(name, rules, [DecisionWrite(id, f'"{id}"'.encode(), receipt) for id in ids])
+
+
+def reward(store, *ids, reward_id=None):
+    return store.log_rewards("b", [RewardWrite(id, reward_id, b"1", clipped=False) for id in ids])
+
+
+@pytest.fixture(autouse=True)
+def created(store):
+    store.configure("b", b"{}", revision=0, reset=True)
+
+
+def test_the_log_holds_typed_events_in_order(store):
+    decide(store, "x", "é{y}")
+    reward(store, "é{y}")
+    entries = store.read("b", 0, 10)
+    assert [(entry.position, entry.kind, entry.body) for entry in entries] == [
+        (1, events.CONFIGURED, b"{}"),
+        (2, events.DECISION, b'"x"'),
+        (3, events.DECISION, '"é{y}"'.encode()),
+        (4, events.REWARD, b"1"),
+    ]
+    assert [entry.link for entry in entries] == [1, entries[1].time + 60_000, entries[1].time + 60_000, 3]
+    assert store.read("b", 1, 2) == entries[1:3]
+    assert store.fetch("b", [4, 2, 99]) == {2: entries[1], 4: entries[3]}
+    assert (state(store).decisions, state(store).rewards) == (2, 1)
+
+
+def test_bandits_do_not_see_each_other(store):
+    store.configure("c", b"{}", revision=0, reset=True)
+    decide(store, "x", name="c")
+    assert reward(store, "x") == [Verdict.UNKNOWN]
+    assert len(store.read("b", 0, 10)) == 1
+    assert sorted(store.names()) == ["b", "c"]
+
+
+def test_a_decision_takes_one_reward_even_within_a_batch(store):
+    decide(store, "x")
+    assert reward(store, "x", "x", "y") == [Verdict.ACCEPTED, Verdict.DUPLICATE, Verdict.UNKNOWN]
+    assert reward(store, "x", reward_id="other") == [Verdict.DUPLICATE]
+
+
+def test_racing_rewards_are_accepted_once(store, open_store):
+    ids = [str(number) for number in range(300)]
+    decide(store, *ids)
+    with ThreadPoolExecutor(4) as pool:
+        verdicts = pool.map(lambda own: [reward(own, id)[0] for id in ids], [open_store() for _ in range(4)])
+        assert sum(own.count(Verdict.ACCEPTED) for own in verdicts) == len(ids) == state(store).rewards
+
+
+def test_summed_rewards_are_told_apart_by_their_ids(store):
+    decide(store, "x", "x1", many=True)
+    assert reward(store, "x", "x") == [Verdict.ACCEPTED] * 2
+    assert reward(store, "x", "x", reward_id="12") == [Verdict.ACCEPTED, Verdict.DUPLICATE]
+    assert reward(store, "x1", reward_id="2") == [Verdict.ACCEPTED]
+
+
+def test_an_open_id_gets_its_first_receipt(store):
+    assert decide(store, "x", "x", receipt=b"first") == [None, b"first"]
+    assert decide(store, "x", receipt=b"second") == [b"first"]
+    assert state(store).decisions == 1
+
+
+def test_after_its_window_a_decision_takes_no_reward_and_its_id_is_free(store):
+    decide(store, "x", window_ms=1, receipt=b"first")
+    eventually(lambda: state(store).now > store.read("b", 1, 1)[0].link)
+    assert reward(store, "x") == [Verdict.CLOSED]
+    assert decide(store, "x", receipt=b"second") == [None]
+    assert reward(store, "x") == [Verdict.ACCEPTED]
+
+
+def test_writes_under_an_outdated_configuration_are_refused(store):
+    store.configure("b", b"{ }", revision=1, reset=False)
+    with pytest.raises(Stale):
+        store.configure("b", b"{}", revision=1, reset=False)
+    with pytest.raises(Stale):
+        store.log_decisions("b", DecisionRules(1, 1000, False), [DecisionWrite("x", b"1", b"")])
+    assert state(store)[1:4] == (1, 2, b"{ }")
+
+
+@pytest.mark.parametrize("how", ["reset", "delete"])
+def test_a_new_generation_keeps_nothing_but_the_count_of_positions(store, how):
+    decide(store, "x")
+    lease = store.acquire("b", 1, "one")
+    store.publish(lease, b"status", 2, b"model")
+    if how == "delete":
+        assert store.delete("b")
+        assert (store.names(), store.states(["b"]), store.read("b", 0, 9), store.delete("b")) == ([], {}, [], False)
+    store.configure("b", b"{}", revision=int(how == "reset"), reset=True)
+    assert (state(store).generation, state(store).decisions, state(store).status) == (3, 0, b"")
+    assert (reward(store, "x"), store.blob("b", MODEL)) == ([Verdict.UNKNOWN], None)
+    with pytest.raises(Fenced):
+        store.tick(lease)
+
+
+def test_a_lease_excludes_others_until_it_runs_out_and_is_then_fenced(store):
+    old = store.acquire("b", 1, "one")
+    store.put_blob(old, "key", b"old")
+    assert store.acquire("b", 1, "two") is None
+    new = eventually(lambda: store.acquire("b", 1, "two"))
+    for write in (
+        lambda: store.put_blob(old, "key", b"late"),
+        lambda: store.drop_blobs(old, ["key"]),
+        lambda: store.publish(old, b"late", 1, b"late"),
+        lambda: store.trim(old, 2),
+        lambda: store.tick(old),
+        lambda: store.renew(old),
+    ):
+        with pytest.raises(Fenced):
+            write()
+    assert (store.blob_keys("b"), store.blob("b", "key"), state(store).position) == (["key"], b"old", 1)
+    store.renew(new, release=True)
+    assert store.acquire("b", 1, "three")
+
+
+def test_trimming_drops_only_what_is_before(store):
+    decide(store, *map(str, range(6000)))
+    store.trim(store.acquire("b", 1, "one"), 5900)
+    assert state(store).first == store.read("b", 0, 1)[0].position == 5900
+    assert reward(store, "5999") == [Verdict.ACCEPTED]
+
+
+def test_a_full_backlog_refuses_traffic_until_the_learner_catches_up(open_store):
+    store = open_store(max_backlog=2)
+    decide(store, "x", "y")
+    for write in (lambda: decide(store, "z"), lambda: reward(store, "x")):
+        with pytest.raises(Full, match="max_backlog"):
+            write()
+    lease = store.acquire("b", 1, "one")
+    store.publish(lease, b"", store.tick(lease), None)
+    assert reward(store, "x") == [Verdict.ACCEPTED]
+
+
+def test_a_newer_store_is_refused_by_name(location, open_store):
+    if "data_dir" in location:
+        with closing(sqlite3.connect(location["data_dir"] / "banditd.sqlite")) as database:
+            database.execute("PRAGMA user_version = 99")
+    else:
+        with redis.Redis.from_url(location["redis_url"]) as client:
+            client.set("banditd:format", 99)
+    with pytest.raises(NewerFormat, match="format 99"):
+        open_store()
