@@ -23,6 +23,8 @@ class DataFile(NamedTuple):
     sha256: str
     """Of the unpacked bytes, since mirrors pack the same content differently."""
     unpack: Callable[[bytes], bytes] = gzip.decompress
+    other_places: tuple[str, ...] = ()
+    """Paths inside a data folder where people also keep it."""
 
 
 def cache_folder() -> Path:
@@ -32,7 +34,8 @@ def cache_folder() -> Path:
 def find(file: DataFile) -> Path | None:
     own = os.environ.get("BANDITD_DATASETS")
     folders = [Path(own).expanduser(), cache_folder()] if own else [cache_folder()]
-    return next((folder / file.name for folder in folders if os.path.isfile(folder / file.name)), None)
+    paths = (folder / place for folder in folders for place in (file.name, *file.other_places))
+    return next(filter(os.path.isfile, paths), None)
 
 
 def read(file: DataFile) -> bytes:

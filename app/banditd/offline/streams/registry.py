@@ -4,12 +4,18 @@ from collections.abc import Callable
 
 from banditd.offline.streams.base import Stream
 from banditd.offline.streams.covertype import covertype, covertype_binary, covertype_sample
+from banditd.offline.streams.mnist import mnist
+from banditd.offline.streams.mushroom import mushroom
+from banditd.offline.streams.statlog import statlog
 from banditd.records.errors import Invalid, quoted
 
 STREAMS: dict[str, Callable[[], Stream]] = {
     "covertype": covertype,
     "covertype-binary": covertype_binary,
     "covertype-sample": covertype_sample,
+    "mushroom": mushroom,
+    "statlog": statlog,
+    "mnist": mnist,
 }
 
 
