@@ -25,8 +25,11 @@ class View:
         kinds = self.encoder.kinds
         if kinds is not self._laid_out_for:  # The encoder replaces the array whenever it changes.
             self._laid_out_for = kinds
-            self._first = starts_of(np.where(kinds == NUMBER, self._columns_per_number, 1))
+            self._first = self._lay_out()
         return self._first
+
+    def _lay_out(self) -> np.ndarray:
+        return starts_of(np.where(self.encoder.kinds == NUMBER, self._columns_per_number, 1))
 
     @property
     def width(self) -> int:
@@ -54,6 +57,38 @@ class BinnedView(View):
                 self._max_width,
             )
         )
+
+
+class DenseView(View):
+    """Bounded and dense: a category is 0 or 1, a number is standardised, and anything absent is 0."""
+
+    def __init__(self, encoder: Encoder, max_width: int) -> None:
+        super().__init__(encoder, max_width, 1)
+
+    def __call__(self, rows: Rows) -> np.ndarray:  # float32 [rows, width]
+        return self._fill(rows, self.first_columns % self._max_width, self.width)
+
+    def _fill(self, rows: Rows, column_of: np.ndarray, width: int) -> np.ndarray:
+        encoder, scales = self.encoder, self.encoder.scales
+        return _dense(*rows, encoder.kinds, encoder.scale_of, scales.centre, scales.spread, column_of, width)
+
+
+class VectorView(DenseView):
+    """The first long vector that the contexts held, intact and on one scale: an image, say."""
+
+    @property
+    def width(self) -> int:
+        return self._max_width
+
+    def __call__(self, rows: Rows) -> np.ndarray:  # float32 [rows, max_width]
+        return self._fill(rows, self.first_columns, self.width)
+
+    def _lay_out(self) -> np.ndarray:
+        """An element's column is its place in the vector. Every other slot has none, -1."""
+        keys = self.encoder.vocabulary.keys
+        path = next((key[:-1] for key in keys if type(key[-1]) is int), None)
+        places = [key[-1] if type(key[-1]) is int and key[:-1] == path else -1 for key in keys]
+        return np.array([*places, -1], np.int64)
 
 
 @kernel
@@ -105,3 +140,30 @@ def _binned(
             count += 1
         new_starts[row + 1] = count
     return new_starts, columns[:count], values[:count]
+
+
+@kernel
+def _dense(
+    starts: np.ndarray,
+    slots: np.ndarray,
+    raw: np.ndarray,
+    kinds: np.ndarray,
+    scale_of: np.ndarray,
+    centre: np.ndarray,
+    spread: np.ndarray,
+    column_of: np.ndarray,
+    width: int,
+) -> np.ndarray:
+    dense = np.zeros((len(starts) - 1, width), np.float32)
+    for row in range(len(dense)):
+        for at in range(starts[row], starts[row + 1]):
+            slot = slots[at]
+            if slot < 0 or not 0 <= column_of[slot] < width:
+                continue
+            value, scale = 1.0, scale_of[slot]
+            if kinds[slot] == ELEMENT:
+                value = _element(raw[at], centre[scale], spread[scale])
+            elif kinds[slot] == NUMBER:
+                value = _tamed((raw[at] - centre[scale]) / spread[scale])
+            dense[row, column_of[slot]] += value
+    return dense
