@@ -10,6 +10,15 @@ def win_shares(scores: np.ndarray) -> np.ndarray:
     return shares
 
 
+def thompson_shares(draws: np.ndarray) -> np.ndarray:
+    """[n, draws, k] rewards drawn from a posterior to [n, k]: the share of the draws that each arm wins.
+
+    Playing an arm by these shares is playing the winner of one draw, so they are true propensities.
+    """
+    shares: np.ndarray = win_shares(draws).mean(axis=1)
+    return shares
+
+
 def mixed_with_uniform(probabilities: np.ndarray, share: float) -> np.ndarray:
     mixed: np.ndarray = (1 - share) * probabilities + share / probabilities.shape[-1]
     return mixed
