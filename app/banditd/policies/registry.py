@@ -2,7 +2,11 @@
 
 from typing import Any
 
+from banditd.policies.banditron import Banditron
 from banditd.policies.base import Parameters, Policy
+from banditd.policies.cts import CTS
+from banditd.policies.linear_ts import LinearTS
+from banditd.policies.linucb import LinUCB
 from banditd.policies.neuralbandit1 import NeuralBandit1
 from banditd.policies.neuralbandit2 import NeuralBandit2
 from banditd.policies.neuralbandit3 import NeuralBandit3
@@ -14,6 +18,10 @@ POLICIES: dict[str, type[Policy[Any]]] = {
     "neuralbandit1": NeuralBandit1,
     "neuralbandit2": NeuralBandit2,
     "neuralbandit3": NeuralBandit3,
+    "banditron": Banditron,
+    "linucb": LinUCB,
+    "cts": CTS,
+    "linear-ts": LinearTS,
     "uniform": Uniform,
 }
 
