@@ -3,6 +3,8 @@
 from collections.abc import Callable
 
 from banditd.offline.streams.base import Stream
+from banditd.offline.streams.catalog import Catalog
+from banditd.offline.streams.clicks import covertype_clicks
 from banditd.offline.streams.covertype import covertype, covertype_binary, covertype_sample
 from banditd.offline.streams.mnist import mnist
 from banditd.offline.streams.mushroom import mushroom
@@ -13,9 +15,11 @@ STREAMS: dict[str, Callable[[], Stream]] = {
     "covertype": covertype,
     "covertype-binary": covertype_binary,
     "covertype-sample": covertype_sample,
+    "covertype-clicks": covertype_clicks,
     "mushroom": mushroom,
     "statlog": statlog,
     "mnist": mnist,
+    "catalog": Catalog,
 }
 
 
