@@ -4,12 +4,17 @@ from typing import Any
 
 from banditd.policies.banditron import Banditron
 from banditd.policies.base import Parameters, Policy
+from banditd.policies.bayes_by_backprop import BayesByBackprop
+from banditd.policies.bootstrap import Bootstrap
 from banditd.policies.cts import CTS
+from banditd.policies.epsilon_greedy import EpsilonGreedy
 from banditd.policies.linear_ts import LinearTS
 from banditd.policies.linucb import LinUCB
+from banditd.policies.neural_linear import NeuralLinear
 from banditd.policies.neuralbandit1 import NeuralBandit1
 from banditd.policies.neuralbandit2 import NeuralBandit2
 from banditd.policies.neuralbandit3 import NeuralBandit3
+from banditd.policies.sghmc import Sghmc
 from banditd.policies.uniform import Uniform
 from banditd.records.config import PolicyChoice
 from banditd.records.errors import Invalid, quoted
@@ -22,6 +27,11 @@ POLICIES: dict[str, type[Policy[Any]]] = {
     "linucb": LinUCB,
     "cts": CTS,
     "linear-ts": LinearTS,
+    "epsilon-greedy": EpsilonGreedy,
+    "neural-linear": NeuralLinear,
+    "bootstrap": Bootstrap,
+    "bayes-by-backprop": BayesByBackprop,
+    "sghmc": Sghmc,
     "uniform": Uniform,
 }
 
