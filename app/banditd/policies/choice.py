@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from banditd.features.jit import kernel
+
 
 def win_shares(scores: np.ndarray) -> np.ndarray:
     """[..., k] scores to [..., k] shares of 1, split evenly among the best."""
@@ -15,8 +17,24 @@ def thompson_shares(draws: np.ndarray) -> np.ndarray:
 
     Playing an arm by these shares is playing the winner of one draw, so they are true propensities.
     """
-    shares: np.ndarray = win_shares(draws).mean(axis=1)
-    return shares
+    return _mean_win_shares(np.ascontiguousarray(draws, np.float64))
+
+
+@kernel
+def _mean_win_shares(draws: np.ndarray) -> np.ndarray:
+    requests, count, arms = draws.shape
+    wins = np.zeros((requests, arms))
+    for request in range(requests):
+        for draw in range(count):
+            best, tied = -np.inf, 0
+            for arm in range(arms):
+                best = max(best, draws[request, draw, arm])
+            for arm in range(arms):
+                tied += draws[request, draw, arm] == best
+            for arm in range(arms):
+                wins[request, arm] += (draws[request, draw, arm] == best) / tied
+    wins /= count
+    return wins
 
 
 def mixed_with_uniform(probabilities: np.ndarray, share: float) -> np.ndarray:

@@ -15,7 +15,7 @@ class CTSParameters(SamplingParameters):
 class CTS(LinearPolicy[CTSParameters]):
     """Contextual Thompson sampling: a Gaussian posterior for each arm, with a noise level fixed in advance.
 
-    Agrawal and Goyal (2013).
+    Agrawal and Goyal (2012).
     """
 
     parameters_type = CTSParameters

@@ -19,7 +19,7 @@ class LinearTSParameters(SamplingParameters):
 class LinearTS(LinearPolicy[LinearTSParameters]):
     """Thompson sampling from the exact posterior of a linear model whose noise level is learned too.
 
-    The linear method of *Deep Multi-Armed Bandit*, section 2.3.
+    The linear method of Nowak and Bertin, *Deep Multi Armed Bandit*, section 2.3.
     """
 
     parameters_type = LinearTSParameters
