@@ -1,22 +1,31 @@
 """`banditd replay`."""
 
 import json
+import os
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
 from banditd.records.config import DEFAULT_POLICY, BanditConfig
-from banditd.records.errors import Invalid
+from banditd.records.errors import Invalid, quoted
+
+if TYPE_CHECKING:
+    from banditd.offline.streams.base import Stream
 
 _MOST_ROUNDS = 10**12
 _LARGEST_BATCH = 100_000
 
 
 def replay(
-    stream: Annotated[str, Argument(metavar="STREAM", help="The stream to play. covertype-sample needs no download.")],
+    stream: Annotated[
+        str,
+        Argument(
+            metavar="STREAM", help="A stream's name, or a table with --label. covertype-sample needs no download."
+        ),
+    ],
     policies: Annotated[
         list[str] | None,
         Option("--policy", metavar="NAME", help="Repeat it to compare policies.", show_default=DEFAULT_POLICY),
@@ -44,6 +53,16 @@ def replay(
             show_default="grows from 1 to 64",
         ),
     ] = None,
+    label: Annotated[
+        str | None, Option(metavar="COLUMN", help="Play a CSV, TSV or Parquet file, with this column as the class.")
+    ] = None,
+    no_shuffle: Annotated[bool, Option("--no-shuffle", help="Play a file's rows in their order.")] = False,
+    categorical: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Read a file's column as categories. Repeatable.")
+    ] = None,
+    decimal: Annotated[
+        Literal[".", ","] | None, Option(help="A file's decimal mark.", show_default="what its numbers show")
+    ] = None,
     url: Annotated[
         str | None, Option("--url", metavar="URL", help="Play against this server, on a new bandit.")
     ] = None,
@@ -59,7 +78,6 @@ def replay(
     from banditd.offline.player import LocalPlayer, Player
     from banditd.offline.remote import RemotePlayer, connect
     from banditd.offline.replay import run
-    from banditd.offline.streams.registry import load_stream
 
     if url is not None and batch:
         raise Invalid("--batch has no meaning with --url, where the server decides when to learn.")
@@ -81,7 +99,15 @@ def replay(
             notes.print(f"Created the bandit {player.bandit}. It stays on the server until you delete it.")
             return player
 
-        source = load_stream(stream)
+        if label is None:
+            source = _named_stream(stream, file_options=bool(no_shuffle or categorical or decimal))
+        else:
+            from banditd.offline.streams.table import TableStream
+
+            source = TableStream(
+                Path(stream), label, shuffle=not no_shuffle, categorical=categorical or (), decimal=decimal
+            )
+            notes.print(source.describe(), emoji=False)
         rounds = rounds or source.length
         play = partial(run, source, rounds=rounds, drift_every=drift_every, make_player=make_player)
         for config in configs:
@@ -103,3 +129,13 @@ def replay(
             Console().print(report.drift_table(summaries))
     if plot:
         curves.plot(plot, title, results)
+
+
+def _named_stream(name: str, *, file_options: bool) -> "Stream":
+    from banditd.offline.streams.registry import STREAMS, load_stream
+
+    if name not in STREAMS and os.path.isfile(name):
+        raise Invalid(f"To play the file {quoted(name)}, name its column of classes with --label COLUMN.")
+    if file_options:
+        raise Invalid("--no-shuffle, --categorical and --decimal are for a file, given with --label COLUMN.")
+    return load_stream(name)

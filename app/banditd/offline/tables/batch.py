@@ -1,0 +1,66 @@
+"""Rows of a table that know where they came from."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from banditd.records.errors import Invalid, quoted
+
+BATCH_ROWS = 16_384
+_SHOWN_NAMES = 20
+
+
+class Batch(NamedTuple):
+    path: Path
+    cells: pa.Table
+    """From a text file, every cell as text. From Parquet, the file's own types."""
+    lines: np.ndarray  # int [n]: where each row starts, from 1; in Parquet, the row's number
+    delimiter: str | None
+    """None for Parquet."""
+
+    def place(self, row: int) -> str:
+        return f"{self.path}, {'line' if self.delimiter else 'row'} {self.lines[row]}"
+
+    def fault(self, row: int, column: str, problem: str) -> Invalid:
+        """`problem` continues a sentence about the cell's value."""
+        value = quoted(self.cells[column][row].as_py())
+        return Invalid(f"{self.place(row)}: {value} in column {quoted(column)} {problem}", "bad_table")
+
+    def column_named(self, name: str) -> str:
+        return find_column(self.path, self.cells.column_names, name)
+
+
+def joined(batches: Sequence[Batch]) -> Batch:
+    cells = pa.concat_tables(batch.cells for batch in batches)
+    return batches[0]._replace(cells=cells, lines=np.concatenate([batch.lines for batch in batches]))
+
+
+def folded(name: str) -> str:
+    """A name without its case, and with spaces, hyphens and underscores made alike."""
+    return " ".join(name.casefold().replace("_", " ").replace("-", " ").split())
+
+
+def find_column(path: Path, names: Sequence[str], wanted: str) -> str:
+    """The file's spelling of a column's name."""
+    matches = [wanted] if wanted in names else [name for name in names if folded(name) == folded(wanted)]
+    if not matches:
+        raise Invalid(f"{path} has no column {quoted(wanted)}. Its columns are {listed(names)}.", "bad_table")
+    if len(matches) > 1:
+        raise Invalid(f"In {path}, {quoted(wanted)} could be any of {listed(matches)}. Spell it exactly.", "bad_table")
+    return matches[0]
+
+
+def check_distinct(place: str, names: Sequence[str]) -> None:
+    seen = set()
+    for name in names:
+        if name in seen:
+            raise Invalid(f"{place}: two columns are named {quoted(name)}. Rename one.", "bad_table")
+        seen.add(name)
+
+
+def listed(names: Sequence[str]) -> str:
+    rest = f" and {len(names) - _SHOWN_NAMES:,} more" if len(names) > _SHOWN_NAMES else ""
+    return ", ".join(quoted(name, 40) for name in names[:_SHOWN_NAMES]) + rest

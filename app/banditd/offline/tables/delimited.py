@@ -1,0 +1,114 @@
+"""CSV and its relatives. The `csv` module splits the rows: unlike Arrow's reader, it knows each one's line."""
+
+import csv
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from banditd.offline.tables.batch import BATCH_ROWS, Batch, check_distinct, find_column, folded, listed
+from banditd.records.errors import Invalid, quoted
+
+_DELIMITERS = ",;\t|"
+_HEAD_LINES = 100
+
+
+class _Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+class _Header(NamedTuple):
+    line: int
+    delimiter: str
+    names: list[str]
+
+    @property
+    def named(self) -> list[str]:
+        return [name for name in self.names if name]
+
+
+def batches(path: Path, text: Iterator[str], column: str) -> Iterator[Batch]:
+    head = list(islice(text, _HEAD_LINES))
+    header = _find_header(path, head, column)
+    check_distinct(f"{path}, line {header.line}", header.named)
+    find_column(path, header.named, column)
+    rows = _rows(path, chain(head[header.line - 1 :], text), header.delimiter, header.line)
+    written = next(rows).cells
+    # Files joined end to end repeat their header.
+    body = (row for row in rows if row.cells != written)
+    while part := list(islice(body, BATCH_ROWS)):
+        yield _batch(path, header, part)
+
+
+def _rows(path: Path, lines: Iterable[str], delimiter: str, first: int = 1, *, strict: bool = True) -> Iterator[_Row]:
+    """The rows that are not blank."""
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+    line = first
+    try:
+        for cells in reader:
+            if any(map(str.strip, cells)):
+                yield _Row(line, cells)
+            line = first + reader.line_num
+    except csv.Error as error:
+        raise Invalid(
+            f"{path}, line {line}: cannot split this row ({error}). "
+            'Close each quote just before the delimiter, and write a quote inside quotes as "".',
+            "bad_table",
+        ) from None
+
+
+def _find_header(path: Path, head: list[str], column: str) -> _Header:
+    readings = []
+    for delimiter in _DELIMITERS:
+        # Under the wrong delimiter, a long line is one cell that is too long.
+        with suppress(Invalid):
+            for line, cells in _rows(path, head, delimiter, strict=False):
+                readings.append(_Header(line, delimiter, [cell.strip() for cell in cells]))
+    if not readings:
+        raise Invalid(f"{path} has no rows.", "bad_table")
+    naming = [reading for reading in readings if folded(column) in map(folded, reading.named)]
+    candidates = sorted(naming or readings, key=lambda reading: (reading.line, -len(reading.named)))
+    # A title may hold the column's name too, but it is much narrower than the table.
+    widest = max(len(reading.named) for reading in candidates)
+    header = next(reading for reading in candidates if 2 * len(reading.named) > widest)
+    if not naming:
+        raise Invalid(
+            f"{path} has no column {quoted(column)}: line {header.line} holds {listed(header.named)}. The file needs "
+            "a row of column names, separated by commas, semicolons, tabs or bars.",
+            "bad_table",
+        )
+    names = header.names
+    while not names[-1]:
+        names.pop()
+    return header
+
+
+def _batch(path: Path, header: _Header, rows: list[_Row]) -> Batch:
+    width = len(header.names)
+    for line, cells in rows:
+        if len(cells) < width or any(map(str.strip, cells[width:])):
+            raise Invalid(
+                f"{path}, line {line}: {quoted(header.delimiter.join(cells))} does not have the {width} cells of the "
+                f"header on line {header.line}, but {len(cells)}. Give each column one cell, quoting any that holds "
+                f"{quoted(header.delimiter)}, or delete the line.",
+                "bad_table",
+            )
+    columns = {}
+    by_column = zip(*(row.cells for row in rows), strict=False)
+    for at, (name, values) in enumerate(zip(header.names, by_column, strict=False)):
+        if name:
+            columns[name] = pc.utf8_trim_whitespace(pa.array(values, pa.large_string()))
+        # pandas and R write their row numbers as a first column without a name.
+        elif at and (filled := next((row for row in rows if row.cells[at].strip()), None)):
+            raise Invalid(
+                f"{path}, line {filled.line}: {quoted(filled.cells[at])} is in column {at + 1}, which has no name. "
+                f"Name it on line {header.line}.",
+                "bad_table",
+            )
+    return Batch(path, pa.table(columns), np.array([row.line for row in rows]), header.delimiter)
