@@ -5,6 +5,7 @@ import sys
 import typer
 
 from banditd.cli.replay import replay
+from banditd.cli.reproduce import reproduce
 from banditd.cli.serve import serve
 from banditd.records.errors import BanditdError
 
@@ -16,6 +17,7 @@ app = typer.Typer(
 )
 app.command()(serve)
 app.command()(replay)
+app.command()(reproduce)
 
 
 def main() -> None:

@@ -38,10 +38,11 @@ def batch_size(done: int) -> int:
 class LocalPlayer:
     """Decides a batch of rounds, then learns from it."""
 
-    def __init__(self, config: BanditConfig, seed: int, batch: int | None = None) -> None:
+    def __init__(self, config: BanditConfig, seed: int, batch: int | None = None, turn: int = _TURN) -> None:
+        """A turn is the fewest whole batches that hold `turn` rounds, so its size never alters the run."""
         warm_up(config, learning=True)
         self.model = Model(config, seed)
-        self._floor, self._batch = config.min_exploration, batch
+        self._floor, self._batch, self._turn = config.min_exploration, batch, turn
         self._rng = np.random.default_rng([seed, _DECISION_DRAWS])
         self._done = 0
         self._arms: Sequence[Arm] = ()
@@ -49,7 +50,7 @@ class LocalPlayer:
 
     def next_turn(self) -> int:
         count = 0
-        while count < _TURN:
+        while count < self._turn:
             count += self._batch or batch_size(self._done + count)
         return count
 
