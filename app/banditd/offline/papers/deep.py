@@ -92,4 +92,4 @@ def _eigenvalue_claims(runs: Sequence[Run]) -> list[Claim]:
             {"start": leave[:, 0], "eat": eat[:, early]},
         ),
     }
-    return [below(statement, _PLOTTED, *sides, form=".3g") for statement, sides in rankings.items()]
+    return [below(statement, _PLOTTED, *sides, form=".4f") for statement, sides in rankings.items()]
