@@ -25,11 +25,17 @@ def gradients(weights: Weights, inputs: np.ndarray, arm: np.ndarray, target: np.
 
 def adam_step(weights: Weights, gradient: Weights, first: Weights, second: Weights, done: int, rate: float) -> None:
     """Updates the weights and both moments in place. `done` counts the steps before this one."""
-    tensors = [[torch.from_numpy(arrays[name]) for name in weights] for arrays in (weights, gradient, first, second)]
+
+    def views(arrays: Weights) -> list[torch.Tensor]:
+        return [torch.from_numpy(arrays[name]) for name in weights]
+
     steps = list(torch.full((len(weights),), float(done)).unbind())
     with _denormals_flushed():
         adam(
-            *tensors,  # type: ignore[arg-type]
+            views(weights),
+            views(gradient),
+            views(first),
+            views(second),
             max_exp_avg_sqs=[],
             state_steps=steps,
             fused=True,

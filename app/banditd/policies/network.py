@@ -103,7 +103,7 @@ def shaped_like(weights: Weights, arrays: Weights, fill: float) -> Weights:
 
 
 def patches(images: np.ndarray, shape: tuple[int, int]) -> np.ndarray:  # [n, places, filter pixels]
-    windows = sliding_window_view(images.reshape(-1, *shape), (FILTER_SIDE, FILTER_SIDE), axis=(1, 2))  # type: ignore[call-overload]
+    windows = sliding_window_view(images.reshape(-1, *shape), (FILTER_SIDE, FILTER_SIDE), axis=(1, 2))
     return np.array(windows[:, ::STRIDE, ::STRIDE]).reshape(len(images), -1, FILTER_SIDE**2)
 
 
