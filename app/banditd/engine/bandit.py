@@ -23,14 +23,25 @@ Fetch = Callable[[list[int]], dict[int, Entry]]
 
 
 class Bandit(Stateful):
-    training = ("position", "time", "learned", "expired", "skipped", "reward_sum", "ready", "join", "model")
+    training = (
+        "position",
+        "time",
+        "learned_at",
+        "learned",
+        "expired",
+        "skipped",
+        "reward_sum",
+        "ready",
+        "join",
+        "model",
+    )
 
     def __init__(self, generation: int, config: BanditConfig, fetch: Fetch) -> None:
         """`generation` is the position of the entry that created or reset the bandit."""
         self.generation = generation
         self.config = config
         self.position = generation - 1
-        self.time = 0
+        self.time = self.learned_at = 0
         self.learned = self.expired = self.skipped = 0
         self.reward_sum = 0.0
         self.ready: list[tuple[int, float]] = []
@@ -100,7 +111,8 @@ class Bandit(Stateful):
         lowest, highest = self.config.reward_range
         self.reward_sum += sum(min(max(outcome.reward, lowest), highest) for outcome in outcomes)
         if outcomes:
-            self.model.learn(outcomes)
+            elapsed, self.learned_at = (self.time - self.learned_at) / 1000, self.time
+            self.model.learn(outcomes, elapsed)
 
     def checkpoint(self) -> State:
         return {

@@ -17,6 +17,8 @@ from banditd.records.config import BanditConfig
 from banditd.records.fields import DescribedArm
 from banditd.records.state import Stateful
 
+_ARMS_A_BATCH = 8192
+
 
 class Model(Stateful):
     serving = ("version", "context_encoder", "arm_encoder", "arms", "policy")
@@ -31,18 +33,19 @@ class Model(Stateful):
         self.arms = ArmTable(parameters.tracked_arms)
         encoders = Encoders(self.context_encoder, self.arm_encoder)
         self.policy = policy_type(config.policy.name)(parameters, encoders, self.rng)
-        self._lowest, self._highest = config.reward_range
+        self.reward_range = self._lowest, self._highest = config.reward_range
 
     def decide(
         self, contexts: Sequence[Features], offers: Sequence[Offer], floor: float, rng: np.random.Generator
     ) -> list[Choice]:
-        rows_by_size: dict[int, list[int]] = {}
+        # A policy scores requests with equally many arms together, in batches of bounded memory.
+        batches: dict[tuple[int, int], list[int]] = {}
         for row, offer in enumerate(offers):
-            rows_by_size.setdefault(len(offer.ids), []).append(row)
-        if len(rows_by_size) == 1:
+            batches.setdefault((len(offer.ids), row * len(offer.ids) // _ARMS_A_BATCH), []).append(row)
+        if len(batches) == 1:
             return self._decide_among_equally_many(contexts, offers, floor, rng)
         choices: dict[int, Choice] = {}
-        for rows in rows_by_size.values():
+        for rows in batches.values():
             alike = [contexts[row] for row in rows], [offers[row] for row in rows]
             choices.update(zip(rows, self._decide_among_equally_many(*alike, floor, rng), strict=True))
         return [choices[row] for row in range(len(offers))]
@@ -65,13 +68,15 @@ class Model(Stateful):
             scores = self._lowest + scores * (self._highest - self._lowest)
         return list(map(Choice, chosen.tolist(), probabilities.tolist(), scores.tolist(), traces))
 
-    def learn(self, outcomes: Sequence[Outcome]) -> None:
+    def learn(self, outcomes: Sequence[Outcome], elapsed: float | None = None) -> None:
+        """`elapsed` is the log's time since the last call, in seconds, which bounds a policy's effort."""
         # With more outcomes than slots, a late arm of the batch could evict an early one.
         for start in range(0, len(outcomes), self.arms.capacity):
-            self._learn(outcomes[start : start + self.arms.capacity])
+            self._learn(outcomes[start : start + self.arms.capacity], elapsed)
+            elapsed = elapsed and 0.0
         self.version += 1
 
-    def _learn(self, outcomes: Sequence[Outcome]) -> None:
+    def _learn(self, outcomes: Sequence[Outcome], elapsed: float | None) -> None:
         contexts, offered, chosen, arm_features, propensities, traces, rewards = zip(*outcomes, strict=True)
         played = tuple(ids[arm] for ids, arm in zip(offered, chosen, strict=True))
         for arm in dict.fromkeys(played):
@@ -88,6 +93,7 @@ class Model(Stateful):
                 reward=clipped,
                 scaled_reward=(clipped - self._lowest) / (self._highest - self._lowest),
                 trace=ragged(traces, np.float64),
+                elapsed=elapsed,
             )
         )
 
@@ -96,12 +102,21 @@ class Model(Stateful):
         return [slots[ids] for ids in offered]
 
 
+def rehearse(model: Model) -> list[Outcome]:
+    """Decide on made-up requests, which loads the model's kernels. Raises if its probabilities are unsound."""
+    context, rng = flatten({"number": 1, "category": "a"}), np.random.default_rng(0)
+    offers = make_offer(["a", "b"]), make_offer([DescribedArm(id="a", features={"number": 1}), "b"])
+    choices = [model.decide([context], [offer], 0.0, rng)[0] for offer in offers]
+    return [
+        Outcome(context, offer.ids, choice.arm, offer.features[0], 0.5, choice.trace, reward)
+        for offer, choice, reward in zip(offers, choices, model.reward_range, strict=True)
+    ]
+
+
 def warm_up(config: BanditConfig, *, learning: bool) -> None:
     """Run a throwaway model, so that its kernels are compiled before a real request waits for them."""
-    model, rng = Model(config, seed=0), np.random.default_rng(0)
-    context = flatten({"number": 1, "category": "a"})
-    offer = make_offer([DescribedArm(id="a", features={"number": 1}), "b"])
-    for sample in (make_offer(["a", "b"]), offer):
-        (choice,) = model.decide([context], [sample], 0.0, rng)
+    model = Model(config, seed=0)
+    for _ in range(3):
+        outcomes = rehearse(model)
         if learning:
-            model.learn([Outcome(context, sample.ids, choice.arm, sample.features[0], 0.5, choice.trace, 1.0)])
+            model.learn(outcomes)

@@ -50,6 +50,7 @@ class Outcomes(NamedTuple):
     reward: np.ndarray  # float64 [n]: clipped to the bandit's range
     scaled_reward: np.ndarray  # float64 [n]: that range mapped to [0, 1]
     trace: Ragged  # float64
+    elapsed: float | None = None  # Seconds of the log's time since the batch before; None in a replay.
 
 
 P = TypeVar("P", bound=Parameters)

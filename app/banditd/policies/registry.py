@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from banditd.policies.auto.policy import Auto
 from banditd.policies.banditron import Banditron
 from banditd.policies.base import Parameters, Policy
 from banditd.policies.bayes_by_backprop import BayesByBackprop
@@ -20,6 +21,7 @@ from banditd.records.config import PolicyChoice
 from banditd.records.errors import Invalid, quoted
 
 POLICIES: dict[str, type[Policy[Any]]] = {
+    "auto": Auto,
     "neuralbandit1": NeuralBandit1,
     "neuralbandit2": NeuralBandit2,
     "neuralbandit3": NeuralBandit3,

@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field, field_validator
 
 from banditd.records.fields import Arm, Record, one_error
 
-DEFAULT_POLICY = "neuralbandit2"
+DEFAULT_POLICY = "auto"
 _LONGEST_WINDOW_SECONDS = 90 * 86400
 # Squares and sums of rewards must stay finite in float32 models.
 _LARGEST_REWARD = 1e12

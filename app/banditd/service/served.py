@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from banditd.engine.model import Model, warm_up
+from banditd.engine.model import Model, rehearse, warm_up
 from banditd.engine.offer import Offer, make_offer
 from banditd.records.config import BanditConfig
 from banditd.records.errors import Unavailable
@@ -82,6 +82,7 @@ class ServedBandits:
                 return served
             model = Model(served.config, state.generation)
             model.restore(saved["model"])
+            rehearse(model)
         except Exception as error:
             self._report(state, error)
             return served._replace(model_time=model_time)

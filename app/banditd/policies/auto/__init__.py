@@ -1,0 +1,1 @@
+"""`auto`, the default policy: networks of several sizes, blended by how well each predicts."""

@@ -1,0 +1,140 @@
+"""One member of `auto`: a ReLU network over the context, whose last layer is assembled for each arm.
+
+With h the last hidden layer (the inputs, in a linear member) and a the arm's features, the log-odds are
+base + [1, h] · (arms[slot] + a @ described). A new arm has no weights of its own, and is ranked by the rest.
+"""
+
+from itertools import pairwise
+
+import numpy as np
+from scipy.special import expit
+
+from banditd.features.rows import grown
+from banditd.policies.auto import kernels
+from banditd.policies.auto.recipe import Member
+from banditd.policies.base import NEW_ARM
+from banditd.records.state import Stateful
+
+Weights = dict[str, np.ndarray]
+
+_LONGEST_AVERAGE = 5000
+# Where features describe the arms, an id must earn its own taste in contexts against a tight prior.
+_DESCRIBED_ARM_PRIOR = 200
+
+
+class Network(Stateful):
+    serving = ("average",)
+    training = ("weights", "momentum", "square", "steps", "age")
+
+    def __init__(self, member: Member, rng: np.random.Generator) -> None:
+        self.member, self._rng = member, rng
+        self._depth = len(member.hidden)
+        self.weights: Weights = {}
+        for layer, (inputs, units) in enumerate(pairwise((0, *member.hidden))):
+            self.weights[f"layer{layer}"] = self._random((inputs, units), (2 / max(inputs, 1)) ** 0.5)
+            self.weights[f"bias{layer}"] = np.zeros((1, units), np.float32)
+        width = 1 + (member.hidden[-1] if member.hidden else 0)
+        self.weights["arms"] = np.zeros((1, width), np.float32)  # The row NEW_ARM holds only the base.
+        self.weights["described"] = np.zeros((0, width), np.float32)
+        self.average = {name: array.copy() for name, array in self.weights.items()}
+        """What decides: a running average of the weights, free of the noise of the last few steps."""
+        self.momentum = {name: np.zeros_like(array) for name, array in self.weights.items()}
+        self.square = {name: np.zeros_like(array) for name, array in self.weights.items()}
+        self.steps = 0
+        self.age = 0
+        """Steps since the output was last restarted."""
+
+    @property
+    def multiplications(self) -> int:
+        """In one forward pass for one arm."""
+        return sum(array[0].size if name == "arms" else array.size for name, array in self.weights.items())
+
+    def _random(self, shape: tuple[int, ...], size: float) -> np.ndarray:
+        return self._rng.standard_normal(shape, np.float32) * np.float32(size)
+
+    def _grow(self, name: str, size: int, axis: int, noise: float = 0.0) -> None:
+        if self.weights[name].shape[axis] < size:
+            known = self.weights[name].shape[axis]
+            for part in (self.weights, self.average, self.momentum, self.square):
+                part[name] = grown(part[name], size, axis)
+            if noise:
+                fresh = self.weights[name][known:]
+                fresh[:] = self.average[name][known:] = self._random(fresh.shape, noise)
+
+    def fit_inputs(self, inputs: int, arm_inputs: int) -> None:
+        self._grow("described", arm_inputs, 0)
+        if self._depth:
+            self._grow("layer0", inputs, 0, noise=0.05)
+        else:
+            self._grow("arms", 1 + inputs, 1)
+            self._grow("described", 1 + inputs, 1)
+
+    def reset_arm(self, slot: int) -> None:
+        self._grow("arms", slot + 1, 0)
+        for part in (self.weights, self.average, self.momentum, self.square):
+            part["arms"][slot] = 0
+
+    def restart_output(self, log_odds: float) -> None:
+        """Forget which arm suits which context, and keep the hidden layers' picture of the contexts."""
+        self.age = 0
+        for part in (self.weights, self.average):
+            part["arms"][:] = part["described"][:] = 0
+            part["arms"][NEW_ARM, 0] = log_odds
+
+    def _layers(self, weights: Weights, inputs: np.ndarray) -> list[np.ndarray]:
+        layers = [inputs]
+        for layer in range(self._depth):
+            layers.append(layers[-1] @ weights[f"layer{layer}"])
+            kernels.activate(layers[-1], weights[f"bias{layer}"])
+        return layers
+
+    def _log_odds(self, weights: Weights, top: np.ndarray, arms: np.ndarray, features: np.ndarray | None) -> np.ndarray:
+        log_odds = kernels.by_arm(top, arms, weights["arms"])
+        if features is not None:
+            worth = top @ weights["described"][:, 1:].T + weights["described"][:, 0]  # [n, arm inputs]
+            log_odds += (features @ worth[:, :, None])[:, :, 0]
+        return log_odds
+
+    def predict(self, inputs: np.ndarray, arms: np.ndarray, features: np.ndarray | None) -> np.ndarray:
+        """Inputs [n, d], arms [n, k] and their features [n, k, e] to rewards [n, k] within 0 and 1."""
+        top = self._layers(self.average, inputs)[-1]
+        predicted: np.ndarray = expit(self._log_odds(self.average, top, arms, features), dtype=np.float64)
+        return predicted
+
+    def gradients(
+        self, inputs: np.ndarray, arms: np.ndarray, features: np.ndarray | None, target: np.ndarray
+    ) -> Weights:
+        """Of the mean log loss, for one arm a row: k is 1."""
+        weights = self.weights
+        layers = self._layers(weights, inputs)
+        top = layers[-1]
+        error = (expit(self._log_odds(weights, top, arms, features)) - target[:, None]) / np.float32(len(target))
+        by_arm, back = kernels.by_arm_backward(top, arms, weights["arms"], error)
+        gradients = {"arms": by_arm}
+        if features is not None:
+            weighted = features[:, 0] * error
+            gradients["described"] = np.column_stack([weighted.sum(axis=0), weighted.T @ top])
+            if self._depth:
+                back += weighted @ weights["described"][:, 1:]
+        for layer in reversed(range(self._depth)):
+            gradients[f"bias{layer}"] = kernels.activate_backward(back, layers[layer + 1])
+            gradients[f"layer{layer}"] = layers[layer].T @ back
+            if layer:
+                back = back @ weights[f"layer{layer}"].T
+        return gradients
+
+    def step(self, gradients: Weights, evidence: int) -> None:
+        """AdamW, then the average. `evidence` is the number of outcomes that the prior is weighed against."""
+        member = self.member
+        self.steps, self.age = self.steps + 1, self.age + 1
+        rate = member.rate / (1 + self.age / member.settling_steps) ** 0.5
+        unbiased_rate = rate * (1 - kernels.SQUARE_MEMORY**self.steps) ** 0.5 / (1 - kernels.MOMENTUM**self.steps)
+        share = 1 / (1 + min(member.averaged_share * self.age, _LONGEST_AVERAGE))
+        own, own_gradient = self.weights["arms"][1:], gradients["arms"][1:]
+        own_gradient += np.float32(member.prior / evidence) * own
+        if "described" in gradients:
+            own_gradient[:, 1:] += np.float32(_DESCRIBED_ARM_PRIOR / evidence) * own[:, 1:]
+        for name, gradient in gradients.items():
+            parts = self.weights[name], self.average[name], self.momentum[name], self.square[name]
+            decay, pull = (0.0, 0.0) if name == "arms" else (rate * member.decay, member.prior / evidence)
+            kernels.adam(gradient, *parts, unbiased_rate, decay, pull, share)

@@ -1,0 +1,148 @@
+from typing import ClassVar
+
+import numpy as np
+from pydantic import Field
+from scipy.special import logit
+
+from banditd.features.rows import Rows
+from banditd.features.smooth_view import SmoothView
+from banditd.policies.auto.blend import Blend
+from banditd.policies.auto.change import ChangeDetector
+from banditd.policies.auto.effort import Effort
+from banditd.policies.auto.exploration import Trials, inverse_gap
+from banditd.policies.auto.network import Network
+from banditd.policies.auto.recipe import Recipe
+from banditd.policies.base import Assessment, Encoders, Offers, Outcomes, Parameters, Policy
+from banditd.policies.memory import Memory, memory_bytes
+
+# Once the ranking means something, a member with no say trains on one minibatch in this many.
+_RANKED_AFTER, _BENCHED_PACE = 2000, 4
+
+
+class AutoParameters(Parameters):
+    tracked_arms: int = Field(1024, ge=2, le=100_000)
+    """Arms with weights of their own. Past it, the arm longest without an outcome keeps only its features."""
+    memory_size: int = Field(400_000, ge=1, le=2_000_000)
+    """The latest outcomes kept for replay."""
+    max_inputs: int = Field(2048, ge=1, le=65_536)
+    """Input columns, for the context and for arm features each: one for a category value, 17 for a number."""
+
+    def memory_bound(self) -> int:
+        weights = 0
+        for member in Auto.recipe.members:
+            sizes = (self.max_inputs, *member.hidden)
+            weights += sum(np.multiply(sizes[:-1], sizes[1:])) + (self.tracked_arms + self.max_inputs) * sizes[-1]
+        return 16 * int(weights) + memory_bytes(self.memory_size, arm_features=True)
+
+
+class Auto(Policy[AutoParameters]):
+    """Members from linear to deep learn the reward from replayed outcomes, and their best blend decides."""
+
+    parameters_type = AutoParameters
+    reads_arm_features = True
+    scores_raw_rewards = True
+    recipe: ClassVar[Recipe] = Recipe()
+    serving = ("networks", "blend", "trials", "age", "lowest", "highest")
+    training = ("memory", "detector", "effort", "steps", "unreplayed", "changes")
+
+    def __init__(self, parameters: AutoParameters, encoders: Encoders, rng: np.random.Generator) -> None:
+        super().__init__(parameters, encoders, rng)
+        self._context_view = SmoothView(encoders.context, parameters.max_inputs, self.recipe.bins)
+        self._arm_view = SmoothView(encoders.arm, parameters.max_inputs, self.recipe.bins)
+        self.networks = [Network(member, rng) for member in self.recipe.members]
+        self.blend, self.trials = Blend(len(self.networks)), Trials()
+        self.memory, self.detector, self.effort = Memory(parameters.memory_size), ChangeDetector(), Effort(self.recipe)
+        self.lowest = self.highest = 0.0
+        """Of the rewards seen. They scale the targets, so a generous `reward_range` costs nothing."""
+        self.age = 0
+        """Outcomes since the start or the last change in the world."""
+        self.steps = self.unreplayed = self.changes = 0
+
+    def assess(self, offers: Offers, rng: np.random.Generator) -> Assessment:
+        count, arms = offers.arms.shape
+        if self.lowest == self.highest:
+            return Assessment(np.full((count, arms), 1 / arms), np.full((count, arms), self.lowest))
+        inputs, features = self._context_view(offers.context), self._arm_inputs(offers.arm_features, count)
+        predicted = np.zeros((count, arms))
+        for say, network in zip(self.blend.say.tolist(), self.networks, strict=True):
+            if say:
+                predicted += say * network.predict(inputs, offers.arms, features)
+        # Gaps count in units of the prediction error, so rare clicks are explored like clean labels.
+        probabilities = inverse_gap(predicted, self.recipe.greed * (arms * self.age) ** 0.5 / (self.blend.noise + 1e-9))
+        if features is None:
+            probabilities = self.trials.mixed_into(probabilities, offers.arms)
+        return Assessment(probabilities, self.lowest + predicted * (self.highest - self.lowest))
+
+    def reset_arm(self, slot: int) -> None:
+        self.memory.forget_arm(slot)
+        self.trials.admit(slot)
+        for network in self.networks:
+            network.reset_arm(slot)
+
+    def learn(self, outcomes: Outcomes) -> None:
+        count, was_flat = len(outcomes.reward), self.lowest == self.highest
+        extremes = [outcomes.reward.min(), outcomes.reward.max(), *([self.lowest, self.highest] if self.age else [])]
+        self.lowest, self.highest = float(min(extremes)), float(max(extremes))
+        self.age += count
+        self.unreplayed += count
+        self.memory.add(outcomes, outcomes.reward)
+        self.trials.observe(outcomes.arm, self.age)
+        for network in self.networks:
+            network.fit_inputs(self._context_view.width, self._arm_view.width)
+        if self.lowest == self.highest:
+            return
+        if was_flat:
+            self._restart()
+        else:
+            self._judge(outcomes)
+        weights = sum(network.multiplications for network in self.networks)
+        for size in self.effort.batches(count, self.age, outcomes.elapsed, weights):
+            self._train(size)
+
+    def committee(self) -> dict[str, float]:
+        return {member.name: say for member, say in zip(self.recipe.members, self.blend.say.tolist(), strict=True)}
+
+    def _arm_inputs(self, rows: Rows | None, count: int) -> np.ndarray | None:  # [count, k, width]
+        if rows is None or not (len(rows.columns) and self._arm_view.width and self.recipe.reads_arm_features):
+            return None
+        return self._arm_view(rows).reshape(count, -1, self._arm_view.width)
+
+    def _scaled(self, reward: np.ndarray) -> np.ndarray:
+        # The memory's float32 can round a reward to just outside the range.
+        scaled: np.ndarray = ((reward.astype(np.float64) - self.lowest) / (self.highest - self.lowest)).clip(0, 1)
+        return scaled.astype(np.float32)
+
+    def _judge(self, outcomes: Outcomes) -> None:
+        """Score every member on outcomes that none has trained on, and look for a change in the world."""
+        inputs, arms = self._context_view(outcomes.context), outcomes.arm[:, None]
+        features, target = self._arm_inputs(outcomes.arm_features, len(arms)), self._scaled(outcomes.reward)
+        predicted = np.array([network.predict(inputs, arms, features)[:, 0] for network in self.networks])
+        since_change = self.detector.observe(self.blend.say @ predicted, target)
+        self.blend.observe(predicted - target, self.age)
+        if since_change and self.recipe.detects_change:
+            self.changes += 1
+            self.age = since_change
+            self.memory.keep_latest(since_change)
+            self._restart()
+
+    def _restart(self) -> None:
+        self.blend = Blend(len(self.networks))
+        mean = (self._scaled(self.memory.target.items).sum() + 0.5) / (self.memory.size + 1)
+        for network in self.networks:
+            network.restart_output(float(logit(mean)))
+
+    def _train(self, size: int) -> None:
+        held = self.memory.size
+        rows = self.rng.integers(held, size=size)
+        # Up to a quarter of a minibatch is outcomes not yet replayed, oldest first.
+        waiting = min(self.unreplayed, held)
+        fresh = min(waiting, size // 4)
+        rows[:fresh] = np.arange(held - waiting, held - waiting + fresh)
+        self.unreplayed, self.steps = min(waiting - fresh, 16 * size), self.steps + 1
+        recalled = self.memory.recall(rows)
+        inputs, features = self._context_view(recalled.context), self._arm_inputs(recalled.arm_features, size)
+        arms, target = recalled.arm[:, None], self._scaled(recalled.target)
+        everyone = self.age < _RANKED_AFTER or self.steps % _BENCHED_PACE == 0
+        for say, network in zip(self.blend.say.tolist(), self.networks, strict=True):
+            if say or everyone:
+                network.step(network.gradients(inputs, arms, features, target), held)

@@ -1,0 +1,37 @@
+"""The constants of `auto`. They are one set for all data and are not settings; only ablations vary them."""
+
+import math
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Member:
+    name: str
+    hidden: tuple[int, ...]
+    rate: float
+    settling_steps: float
+    """The rate falls with the square root of 1 + steps / settling_steps."""
+    averaged_share: float
+    """The weights that decide are averaged over about this share of the steps so far."""
+    prior: float = 0.0
+    """The precision of a Gaussian prior on each weight. Its pull fades as the memory fills."""
+    decay: float = 0.0
+    """Weight decay, which does not fade."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    members: tuple[Member, ...] = (
+        Member("linear", (), rate=0.03, settling_steps=200, averaged_share=0.02, prior=1),
+        Member("cautious-linear", (), rate=0.01, settling_steps=200, averaged_share=0.1, prior=25),
+        Member("small", (32,), rate=0.005, settling_steps=1000, averaged_share=0.1, prior=5),
+        Member("deep", (256, 128), rate=0.004, settling_steps=math.inf, averaged_share=0.03, decay=0.03),
+    )
+    bins: int = 16
+    fewest_replays: float = 8
+    most_replays: float = 32
+    early_replays: float = 3000
+    """Each outcome buys this many replayed ones over the square root of their count, within the bounds above."""
+    greed: float = 16
+    reads_arm_features: bool = True
+    detects_change: bool = True
