@@ -26,7 +26,7 @@ class Case(NamedTuple):
 WHOLE = Recipe()
 COVERTYPE, DRIFT = Case("covertype", 40_000), Case("covertype", 40_000, 20_000)
 CLICKS, CATALOG = Case("covertype-clicks", 100_000), Case("catalog", 30_000)
-MUSHROOM, STATLOG = Case("mushroom", 10_000), Case("statlog", 10_000)
+MUSHROOM = Case("mushroom", 10_000)
 
 
 def without(name: str) -> Recipe:
@@ -34,19 +34,19 @@ def without(name: str) -> Recipe:
 
 
 def every_member(**changes: float) -> Recipe:
-    return replace(WHOLE, members=tuple(replace(member, **changes) for member in WHOLE.members))  # type: ignore[arg-type]
+    return replace(WHOLE, members=tuple(replace(member, **changes) for member in WHOLE.members))
 
 
 PARTS = {
     "small member": (without("small"), CLICKS),
-    "cautious linear member": (without("cautious-linear"), CLICKS),
-    "linear member": (without("linear"), MUSHROOM),
+    "linear member": (without("linear"), CLICKS),
     "deep member": (without("deep"), COVERTYPE),
     "quantile bins": (replace(WHOLE, bins=0), COVERTYPE),
     "replay beyond one": (replace(WHOLE, fewest_replays=1, most_replays=1), COVERTYPE),
     "weight averaging": (every_member(averaged_share=0), COVERTYPE),
     "priors": (every_member(prior=0), CLICKS),
-    "inverse-gap exploration": (replace(WHOLE, greed=1e12), STATLOG),
+    "ceiling on the target": (replace(WHOLE, ceiling=1), MUSHROOM),
+    "inverse-gap exploration": (replace(WHOLE, greed=1e12), CLICKS),
     "change detection": (replace(WHOLE, detects_change=False), DRIFT),
     "arm features": (replace(WHOLE, reads_arm_features=False), CATALOG),
 }

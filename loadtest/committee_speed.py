@@ -59,9 +59,7 @@ class TorchNetworks(SigmoidNetworks):
             predicted = (weighted @ self._membership).sigmoid_()
             slope = torch.addcmul(predicted, predicted, predicted, value=-1)
             steps = self._rate_of_unit @ slope.mul_(reward - predicted)
-            hidden[arm].addr_(
-                inputs, torch.addcmul(weighted, weighted, units, value=-1).mul_(steps), alpha=weight
-            )
+            hidden[arm].addr_(inputs, torch.addcmul(weighted, weighted, units, value=-1).mul_(steps), alpha=weight)
             output[arm].addcmul_(steps, units, value=weight)
 
 
@@ -92,9 +90,7 @@ def main() -> None:
         for name, make_player in players.items():
             score = run(stream, config, rounds=arguments.rounds, seed=seed, make_player=make_player)
             rates[name].append(score.rounds / score.seconds)
-            print(
-                f"seed {seed}  {name:<14}{rates[name][-1]:>9,.0f} rounds/s  accuracy {score.mean_reward:.1%}"
-            )
+            print(f"seed {seed}  {name:<14}{rates[name][-1]:>9,.0f} rounds/s  accuracy {score.mean_reward:.1%}")
     fused, packed = map(median, rates.values())
     print(f"medians: fused {fused:,.0f} rounds/s, torch {packed:,.0f} rounds/s, ratio {fused / packed:.1f}")
 

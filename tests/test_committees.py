@@ -39,9 +39,7 @@ def logits_of(model, context, arms):
 )
 @pytest.mark.parametrize("reward", [0.0, 0.7])
 def test_a_step_is_autograds_gradient_times_the_capped_weight(cap, propensity, weight, reward):
-    model = new_model(
-        "neuralbandit2", hidden_sizes=[1, 5, 19], learning_rates=[0.1, 1.0], max_importance_weight=cap
-    )
+    model = new_model("neuralbandit2", hidden_sizes=[1, 5, 19], learning_rates=[0.1, 1.0], max_importance_weight=cap)
     model.learn([red_outcome(), red_outcome()._replace(arm=1)])
     networks, (slot,) = model.policy.networks, model.arms.find(("red",))
     hidden, output, logits = (
@@ -202,16 +200,12 @@ def test_exp3_cannot_overflow_and_can_still_change_its_mind():
     exp3, count = Exp3(members=2, gamma=0.1), 1_000_000
     for member, updates in ((0, count), (1, count + 100)):
         # Each update multiplies the plain weight by e, the most that it can.
-        exp3.update(
-            np.zeros(updates, int), np.full(updates, member), np.full(updates, 0.05), np.ones(updates)
-        )
+        exp3.update(np.zeros(updates, int), np.full(updates, member), np.full(updates, 0.05), np.ones(updates))
         assert exp3.probabilities()[0, [member, 1 - member]] == pytest.approx([0.95, 0.05])
 
 
 def test_a_batch_trains_the_networks_as_single_outcomes_do():
-    outcomes = [
-        red_outcome(0.4, at % 2)._replace(context=flatten({"a": "b"}), arm=at % 3) for at in range(30)
-    ]
+    outcomes = [red_outcome(0.4, at % 2)._replace(context=flatten({"a": "b"}), arm=at % 3) for at in range(30)]
     together, singly = new_model("neuralbandit2"), new_model("neuralbandit2")
     for model in (together, singly):
         model.learn(outcomes[:3])

@@ -102,9 +102,7 @@ def test_any_json_gives_bounded_inputs_inside_the_width(history, context, width)
     view = BinnedView(learned(history), width)
     assert is_finite(view.encoder.state(full=True))
     for seen in (*history, context):
-        assert all(
-            0 <= column < view.width <= width and abs(value) <= 10 for column, value in inputs(view, seen)
-        )
+        assert all(0 <= column < view.width <= width and abs(value) <= 10 for column, value in inputs(view, seen))
 
 
 @seeded

@@ -1,5 +1,7 @@
 """Feedback rules, and a bandit as a function of its log."""
 
+from types import SimpleNamespace
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -47,11 +49,11 @@ class Log:
         self.now += after
         self.append(events.TICK)
 
-    def fetch(self, positions):
+    def decisions(self, positions):
         return {position: self.entries[position - 1] for position in positions}
 
     def bandit(self, entries=None):
-        bandit = Bandit(1, self.first_config, self.fetch)
+        bandit = Bandit(1, self.first_config, self)
         bandit.apply(self.entries if entries is None else entries)
         return bandit
 
@@ -163,7 +165,7 @@ def test_unreadable_entries_are_passed_over_and_unknown_kinds_are_not():
 def test_any_arm_features_survive_a_checkpoint():
     log = Log({}, arms=[{"id": "a", "features": {"$array": "name"}}])
     checkpoint = unpack(pack(log.bandit().checkpoint()), "The checkpoint")
-    assert Bandit.from_checkpoint(checkpoint, log.fetch).config == log.first_config
+    assert Bandit.from_checkpoint(checkpoint, log).config == log.first_config
 
 
 @seeded
@@ -173,7 +175,7 @@ def test_the_state_is_the_same_however_the_log_is_read_and_checkpointed(log, dat
     chunked, recovered = log.bandit([]), log.bandit([])
     for start, end in zip([0, *cuts], [*cuts, None], strict=True):
         chunked.apply(log.entries[start:end])
-        recovered = Bandit.from_checkpoint(unpack(pack(recovered.checkpoint()), "The checkpoint"), log.fetch)
+        recovered = Bandit.from_checkpoint(unpack(pack(recovered.checkpoint()), "The checkpoint"), log)
         recovered.apply(log.entries[start:end])
     assert pack(chunked.checkpoint()) == pack(recovered.checkpoint()) == pack(log.bandit().checkpoint())
 
@@ -188,9 +190,9 @@ def test_a_failed_fetch_loses_and_repeats_nothing(log):
         calls.append(positions)
         if len(calls) % 2:
             raise Unavailable("The store is away.")
-        return log.fetch(positions)
+        return log.decisions(positions)
 
-    bandit = Bandit(1, log.first_config, flaky)
+    bandit = Bandit(1, log.first_config, SimpleNamespace(decisions=flaky))
     while bandit.position < len(log.entries):
         try:
             bandit.apply(log.entries[bandit.position :])

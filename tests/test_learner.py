@@ -1,8 +1,12 @@
 """The learner, stepped by hand against each real store."""
 
+import sqlite3
+from contextlib import closing, contextmanager
+
 import msgspec
 import numpy as np
 import pytest
+import redis
 
 from banditd.records.config import BanditConfig
 from banditd.records.events import Decision, Reward, Slot, encode_event
@@ -11,7 +15,7 @@ from banditd.service.bandits import Bandits
 from banditd.service.learner import Learner
 from banditd.service.settings import Settings
 from banditd.service.status import status_of
-from banditd.store.base import MODEL, DecisionRules, DecisionWrite, RewardWrite
+from banditd.store.base import MODEL, DecisionRules, DecisionWrite, Full, RewardWrite
 from support.engines import assert_checkpoint_equals_a_clean_run
 from support.servers import eventually
 
@@ -33,7 +37,7 @@ class Rig:
         self.count += 1
         event = Decision(str(self.count), {"x": self.count}, ["a", "b"], [0.5, 0.5], [Slot(self.count % 2, 0.5)], 0)
         write = DecisionWrite(event.id, body or encode_event(event), b"")
-        self.store.log_decisions(name, DecisionRules(1, 600_000, False), [write])
+        self.store.log_decisions(name, DecisionRules(1, 600_000, False), [write], {})
         return event.id
 
     def reward(self, decision_id, name="b"):
@@ -108,7 +112,9 @@ def test_a_non_finite_model_is_never_published(rig):
     rig.hand_over()
     rig.learn(1)
     rig.learner._trainers["b"].bandit.model.policy.networks.output[:] = np.nan
-    assert rig.learn(1).rollbacks == 1
+    rig.reward(rig.decide())
+    status = rig.step_until(lambda status: status.rollbacks == 1)
+    assert (status.learned, status.skipped) == (4, 2)
     served = unpack(rig.store.blob("b", MODEL), "the model")
     assert is_finite(served) and len(served["model"]["arms"]["ids"]) == 2
 
@@ -124,3 +130,56 @@ def test_the_log_is_trimmed_but_never_past_an_open_decision(rig):
     rig.reward(still_open)
     rig.step_until(lambda status: status.learned == 11 and rig.state().first > rig.state().position)
     assert rig.store.read("b", 0, 10) == []
+    rig.hand_over()
+    rig.spoil(newest(".0"), lambda data: data[1:])
+    assert rig.learn(1).learned == 12
+
+
+def test_failing_checkpoints_leave_no_litter_and_stop_no_learning(rig, monkeypatch):
+    put_blob = rig.store.put_blob
+
+    def refuse_manifests(lease, key, data):
+        if key.endswith(".manifest"):
+            raise Full("No room.")
+        put_blob(lease, key, data)
+
+    monkeypatch.setattr(rig.store, "put_blob", refuse_manifests)
+    rig.restart(checkpoint_seconds=0.1)
+    for _ in range(3):
+        rig.learn(2)
+    assert rig.learn(1, "other").learned == 1
+    assert len(rig.store.blob_keys("b")) <= 2
+
+
+def test_a_bandit_that_cannot_be_read_stops_no_other(rig):
+    rig.store.configure("b", b'{"policy": {"name": "from-the-future"}}', revision=1, reset=True)
+    rig.learner.warm_up()
+    assert "from-the-future" in rig.step_until(lambda status: status.error is not None).error
+    assert rig.learn(1, "other").learned == 1
+
+
+def test_rewards_after_the_store_lost_its_last_writes_are_all_learned(rig, location):
+    rig.learn(3)
+    with restoring(location):
+        rig.learn(5)
+    for _ in range(20):
+        rig.reward(rig.decide())
+    assert rig.step_until(lambda status: status.position > 40 and status.learned == 23).skipped == 0
+
+
+@contextmanager
+def restoring(location):
+    """Puts the store back as it was, like a failover to a replica that lagged."""
+    if "data_dir" in location:
+        path = location["data_dir"] / "banditd.sqlite"
+        with closing(sqlite3.connect(path)) as live, closing(sqlite3.connect(":memory:")) as copy:
+            live.backup(copy)
+            yield
+            copy.backup(live)
+    else:
+        with redis.Redis.from_url(location["redis_url"]) as client:
+            dumps = {key: client.dump(key) for key in client.scan_iter()}
+            yield
+            client.flushall()
+            for key, dump in dumps.items():
+                client.restore(key, 0, dump)

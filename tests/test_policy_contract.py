@@ -115,8 +115,7 @@ def test_the_serving_state_decides_as_the_learner_does(policy):
         play(learner, colours, 80, seed)
         restored(decider, saved(learner, full=False))
         expected, served = (
-            decide(model, VISITOR, [*ARMS, "new"], np.random.default_rng(12), 20)
-            for model in (learner, decider)
+            decide(model, VISITOR, [*ARMS, "new"], np.random.default_rng(12), 20) for model in (learner, decider)
         )
         assert served == expected
 

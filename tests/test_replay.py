@@ -78,9 +78,7 @@ def test_drift_is_reported_in_json_and_in_the_table():
 
 
 def test_a_single_round_is_reported_and_plotted(tmp_path):
-    (line,) = lines(
-        "--policy", "uniform", "--rounds", "1", "--drift-every", "5", "--plot", f"{tmp_path}/a.png"
-    )
+    (line,) = lines("--policy", "uniform", "--rounds", "1", "--drift-every", "5", "--plot", f"{tmp_path}/a.png")
     assert line["final_reward"] == line["mean_reward"] == 1 - line["regret"]
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
 
@@ -132,9 +130,7 @@ def test_latency_percentiles_are_within_a_percent():
     seconds, latencies = np.random.default_rng(0).lognormal(-7, 1, 50_000), Latencies()
     latencies.add(np.r_[seconds, 0, 1e9])
     for percent in (50, 99):
-        assert latencies.percentile_ms(percent) == pytest.approx(
-            np.percentile(seconds, percent) * 1e3, rel=0.01
-        )
+        assert latencies.percentile_ms(percent) == pytest.approx(np.percentile(seconds, percent) * 1e3, rel=0.01)
 
 
 def test_a_setting_reaches_each_policy_that_has_it():

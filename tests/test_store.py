@@ -17,9 +17,11 @@ def state(store, name="b"):
     return store.states([name])[name]
 
 
-def decide(store, *ids, name="b", window_ms=60_000, many=False, receipt=b""):
+def decide(store, *ids, name="b", window_ms=60_000, many=False, receipt=b"", features=None):
     rules = DecisionRules(state(store, name).revision, window_ms, many)
-    return store.log_decisions(name, rules, [DecisionWrite(id, f'"{id}"'.encode(), receipt) for id in ids])
+    return store.log_decisions(
+        name, rules, [DecisionWrite(id, f'"{id}"'.encode(), receipt) for id in ids], features or {}
+    )
 
 
 def reward(store, *ids, reward_id=None):
@@ -95,7 +97,7 @@ def test_writes_under_an_outdated_configuration_are_refused(store):
     with pytest.raises(Stale):
         store.configure("b", b"{}", revision=1, reset=False)
     with pytest.raises(Stale):
-        store.log_decisions("b", DecisionRules(1, 1000, False), [DecisionWrite("x", b"1", b"")])
+        store.log_decisions("b", DecisionRules(1, 1000, False), [DecisionWrite("x", b"1", b"")], {})
     assert state(store)[1:4] == (1, 2, b"{ }")
 
 
@@ -106,7 +108,7 @@ def test_a_new_generation_keeps_nothing_but_the_count_of_positions(store, how):
     store.publish(lease, b"status", 2, b"model")
     if how == "delete":
         assert store.delete("b")
-        assert (store.names(), store.states(["b"]), store.read("b", 0, 9), store.delete("b")) == ([], {}, [], False)
+        assert (store.states(["b"]), store.read("b", 0, 9), store.delete("b")) == ({}, [], False)
     store.configure("b", b"{}", revision=int(how == "reset"), reset=True)
     assert (state(store).generation, state(store).decisions, state(store).status) == (3, 0, b"")
     assert (reward(store, "x"), store.blob("b", MODEL)) == ([Verdict.UNKNOWN], None)
@@ -123,7 +125,7 @@ def test_a_lease_excludes_others_until_it_runs_out_and_is_then_fenced(store):
         lambda: store.put_blob(old, "key", b"late"),
         lambda: store.drop_blobs(old, ["key"]),
         lambda: store.publish(old, b"late", 1, b"late"),
-        lambda: store.trim(old, 2),
+        lambda: store.trim(old, 2, 0),
         lambda: store.tick(old),
         lambda: store.renew(old),
     ):
@@ -136,9 +138,26 @@ def test_a_lease_excludes_others_until_it_runs_out_and_is_then_fenced(store):
 
 def test_trimming_drops_only_what_is_before(store):
     decide(store, *map(str, range(6000)))
-    store.trim(store.acquire("b", 1, "one"), 5900)
+    store.trim(store.acquire("b", 1, "one"), 5900, 0)
     assert state(store).first == store.read("b", 0, 1)[0].position == 5900
     assert reward(store, "5999") == [Verdict.ACCEPTED]
+
+
+def test_an_id_outlives_its_trimmed_entry_until_its_window_closes(store):
+    decide(store, "x", receipt=b"first")
+    reward(store, "x")
+    store.trim(store.acquire("b", 1, "one"), 4, 0)
+    store.heartbeat("one")
+    assert (decide(store, "x", receipt=b"second"), reward(store, "x")) == ([b"first"], [Verdict.DUPLICATE])
+
+
+def test_arm_features_are_kept_until_they_go_unused(store):
+    decide(store, "x", features={"old": b"[1]", "both": '["é"]'.encode()})
+    between = eventually(lambda: (now := state(store).now) > store.read("b", 1, 1)[0].time and now)
+    decide(store, "y", features={"both": '["é"]'.encode()})
+    assert store.arm_features("b", ["old", "never"]) == {"old": b"[1]"}
+    store.trim(store.acquire("b", 1, "one"), 3, between)
+    assert store.arm_features("b", ["old", "both"]) == {"both": '["é"]'.encode()}
 
 
 def test_a_full_backlog_refuses_traffic_until_the_learner_catches_up(open_store):

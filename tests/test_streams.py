@@ -75,7 +75,5 @@ def test_bins_are_about_equally_full():
 def test_the_binary_stream_has_the_papers_94_features():
     stream = covertype.covertype_binary()
     reader = stream.open(0)
-    features = {
-        item for _ in range(582) for context in reader.take(1000).contexts for item in context.items()
-    }
+    features = {item for _ in range(582) for context in reader.take(1000).contexts for item in context.items()}
     assert (stream.length, len(features)) == (581_012, 94)

@@ -1,19 +1,18 @@
 """A bandit's state two ways: as a server saved it, and as a clean run over its log gives it."""
 
-from functools import partial
-
 from banditd.engine.bandit import Bandit
 from banditd.records.config import BanditConfig
 from banditd.records.state import pack
 from banditd.service.checkpoints import Checkpoints
+from banditd.service.log_reader import LogReader
 from banditd.store.base import Lease
 
 
 def assert_checkpoint_equals_a_clean_run(store, name):
-    fetch = partial(store.fetch, name)
-    saved = Bandit.from_checkpoint(Checkpoints(store, Lease(name, "reading")).newest(), fetch)
+    log = LogReader(store, name)
+    saved = Bandit.from_checkpoint(Checkpoints(store, Lease(name, "reading")).newest(), log)
     entries = store.read(name, saved.generation - 1, saved.position - saved.generation + 1)
-    clean = Bandit(saved.generation, BanditConfig.from_json(entries[0].body), fetch)
+    clean = Bandit(saved.generation, BanditConfig.from_json(entries[0].body), log)
     clean.apply(entries)
     assert saved.learned > 0
     assert pack(saved.checkpoint()) == pack(clean.checkpoint())

@@ -27,9 +27,7 @@ def decide(model, context, arms, rng, times=1, floor=0.0):
 
 def outcome_of(context, offer, choice, reward):
     propensity = choice.probabilities[choice.arm]
-    return Outcome(
-        context, offer.ids, choice.arm, offer.features[choice.arm], propensity, choice.trace, reward
-    )
+    return Outcome(context, offer.ids, choice.arm, offer.features[choice.arm], propensity, choice.trace, reward)
 
 
 def play(model, problem, rounds, seed, batch=16, floor=0.1):
@@ -40,10 +38,7 @@ def play(model, problem, rounds, seed, batch=16, floor=0.1):
         contexts, arms, paying = zip(*(problem(world) for _ in range(batch)), strict=True)
         contexts, offers = list(map(flatten, contexts)), list(map(make_offer, arms))
         made = model.decide(contexts, offers, floor, rng)
-        earned = [
-            float(offer.ids[choice.arm] == arm)
-            for offer, choice, arm in zip(offers, made, paying, strict=True)
-        ]
+        earned = [float(offer.ids[choice.arm] == arm) for offer, choice, arm in zip(offers, made, paying, strict=True)]
         model.learn(list(map(outcome_of, contexts, offers, made, earned)))
         choices += made
         rewards += earned

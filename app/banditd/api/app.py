@@ -11,6 +11,7 @@ from fastapi.responses import JSONResponse, PlainTextResponse
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
 
 from banditd.api.bandits import bandit_routes
@@ -53,10 +54,12 @@ def create_app(settings: Settings) -> ASGIApp:
     )
     app.include_router(bandit_routes(bandits, follower.served, settings))
 
+    @app.head("/healthz", include_in_schema=False)
     @app.get("/healthz", tags=["operations"], summary="Whether the process is alive")
     async def health() -> dict[str, str]:
         return {"status": "ok"}
 
+    @app.head("/readyz", include_in_schema=False)
     @app.get("/readyz", tags=["operations"], summary="Whether it can decide", responses=error_responses(503))
     async def readiness() -> dict[str, str]:
         """It names the store but does not depend on it: deciders answer from memory through an outage."""
@@ -76,7 +79,11 @@ def create_app(settings: Settings) -> ASGIApp:
         app.add_exception_handler(kind, _answer_error)
     app.openapi_schema = document(app)
     app.openapi = lambda: app.openapi_schema or {}  # type: ignore[method-assign]
-    return TrafficRoutes(app, decider, rewarder, metrics, settings)
+    routes = TrafficRoutes(app, decider, rewarder, metrics, settings)
+    if not settings.cors_origins:
+        return routes
+    origins = [origin.strip().rstrip("/") for origin in settings.cors_origins.split(",")]
+    return CORSMiddleware(routes, origins, allow_methods=["*"], allow_headers=["*"], expose_headers=["retry-after"])
 
 
 async def _answer_error(request: Request, error: Exception) -> Response:

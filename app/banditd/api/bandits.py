@@ -5,13 +5,14 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Path, Query, Request
 from pydantic import ConfigDict
 
+from banditd.api.access import Access, Rank
 from banditd.api.body import read_body
 from banditd.api.openapi import body_of, error_responses
 from banditd.records.config import BanditConfig
 from banditd.records.fields import DEFAULT_BANDIT, Record
-from banditd.records.limits import Limits
 from banditd.service.bandits import Bandits
 from banditd.service.served import ServedBandits
+from banditd.service.settings import Settings
 from banditd.service.view import BanditView, describe
 
 Name = Annotated[str, Path(openapi_examples={"home": {"value": "home"}, DEFAULT_BANDIT: {"value": DEFAULT_BANDIT}})]
@@ -30,12 +31,26 @@ class _Changes(Record):
     model_config = ConfigDict(extra="allow")
 
 
-def bandit_routes(bandits: Bandits, served: ServedBandits, limits: Limits) -> APIRouter:
-    router = APIRouter(prefix="/bandits", tags=["bandits"], responses=error_responses(503))
+def _settable(body: bytes) -> dict[str, Any]:
+    """Without the fields that only GET has, so that its answer can be edited and sent back."""
+    shown_only = BanditView.model_fields.keys() - BanditConfig.model_fields.keys()
+    fields = _Changes.from_json(body).model_extra or {}
+    return {name: value for name, value in fields.items() if name not in shown_only}
+
+
+def bandit_routes(bandits: Bandits, served: ServedBandits, settings: Settings) -> APIRouter:
+    access = Access(settings)
+
+    async def check_key(request: Request) -> None:
+        access.require(request.scope, Rank.CALLER if request.method == "GET" else Rank.ADMIN)
+
+    router = APIRouter(
+        prefix="/bandits", tags=["bandits"], responses=error_responses(401, 403, 503), dependencies=[Depends(check_key)]
+    )
     write_errors = error_responses(400, 404, 409, 413, 422)
 
     async def body(request: Request) -> bytes:
-        return await read_body(request.receive, limits.max_body_bytes) or b"{}"
+        return await read_body(request.receive, settings.max_body_bytes) or b"{}"
 
     def changed(name: str) -> BanditView:
         served.refresh([name])
@@ -52,7 +67,7 @@ def bandit_routes(bandits: Bandits, served: ServedBandits, limits: Limits) -> AP
         openapi_extra=body_of(BanditConfig),
     )
     def put_bandit(name: Name, fields: Annotated[bytes, Depends(body)], reset: Reset = False) -> BanditView:
-        bandits.put(name, BanditConfig.from_json(fields), reset=reset)
+        bandits.put(name, BanditConfig.from_fields(_settable(fields)), reset=reset)
         return changed(name)
 
     @router.get("/{name}", summary="Show a bandit", responses=error_responses(404, 422))
@@ -66,8 +81,7 @@ def bandit_routes(bandits: Bandits, served: ServedBandits, limits: Limits) -> AP
         openapi_extra=body_of(BanditConfig, example={"min_exploration": 0.01}),
     )
     def patch_bandit(name: Name, fields: Annotated[bytes, Depends(body)], reset: Reset = False) -> BanditView:
-        changes: dict[str, Any] = _Changes.from_json(fields).model_extra or {}
-        bandits.patch(name, changes, reset=reset)
+        bandits.patch(name, _settable(fields), reset=reset)
         return changed(name)
 
     @router.delete("/{name}", summary="Delete a bandit and its log", responses=error_responses(404, 422))

@@ -5,6 +5,8 @@ from banditd.records.fields import Record
 
 _STATUS: dict[type[errors.BanditdError], int] = {
     errors.Malformed: 400,
+    errors.Unauthorized: 401,
+    errors.Forbidden: 403,
     errors.NotFound: 404,
     errors.Conflict: 409,
     errors.WindowClosed: 410,
@@ -12,6 +14,7 @@ _STATUS: dict[type[errors.BanditdError], int] = {
     errors.Invalid: 422,
     errors.Unavailable: 503,
 }
+_HEADERS = {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}
 
 
 class ErrorDetail(Record):
@@ -29,7 +32,7 @@ def http_status(error: errors.BanditdError) -> int:
 
 
 def error_headers(status: int) -> dict[str, str]:
-    return {"retry-after": "1"} if status == 503 else {}
+    return _HEADERS.get(status, {})
 
 
 def error_body(code: str, message: str) -> dict[str, dict[str, str]]:

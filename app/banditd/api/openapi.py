@@ -8,11 +8,14 @@ from pydantic import TypeAdapter
 
 from banditd.api.errors import ErrorReply
 from banditd.records.config import BanditConfig
+from banditd.records.fields import Record
 from banditd.records.requests import DecideReply, DecideRequest, RewardReply, RewardRequest
 
 _SCHEMAS = "#/components/schemas/"
 _ERRORS = {
     400: "The body is not JSON.",
+    401: "The key is missing or wrong.",
+    403: "This takes the admin key.",
     404: "The bandit or the decision is unknown.",
     409: "The request conflicts with what is stored.",
     410: "The decision's window has closed.",
@@ -20,10 +23,31 @@ _ERRORS = {
     422: "A field is unknown, wrong or over a limit.",
     503: "The store is unavailable; see Retry-After.",
 }
+
+
+class DecideBatch(Record):
+    requests: list[DecideRequest]
+
+
+class DecideResults(Record):
+    results: list[DecideReply | ErrorReply]
+    """In the order of the requests. A bad request fails alone."""
+
+
+class RewardBatch(Record):
+    requests: list[RewardRequest]
+
+
+class RewardResults(Record):
+    results: list[RewardReply | ErrorReply]
+
+
 # Each path's summary, request, reply and errors.
 _TRAFFIC: dict[str, tuple[str, Any, Any, tuple[int, ...]]] = {
     "/decide": ("Choose an arm", DecideRequest, DecideReply, (400, 404, 409, 413, 422, 503)),
     "/reward": ("Report an outcome", RewardRequest, RewardReply, (400, 404, 410, 413, 422, 503)),
+    "/decide/batch": ("Choose arms for many requests", DecideBatch, DecideResults, (400, 413, 422)),
+    "/reward/batch": ("Report many outcomes", RewardBatch, RewardResults, (400, 413, 422)),
 }
 
 
@@ -48,11 +72,13 @@ def document(app: FastAPI) -> dict[str, Any]:
     paths = {}
     for path, (summary, request, reply, errors) in _TRAFFIC.items():
         shapes += [request, reply]
-        responses = {"200": {"description": "Done.", "content": _json_of(reply)}, **error_responses(*errors)}
+        responses = {"200": {"description": "Done.", "content": _json_of(reply)}, **error_responses(401, *errors)}
         operation = {"tags": ["traffic"], "summary": summary, "operationId": path[1:].replace("/", "_")}
         paths[path] = {"post": operation | body_of(request) | {"responses": responses}}
     adapters: list[Any] = [(shape, "validation", TypeAdapter(shape)) for shape in shapes]
     _, schemas = TypeAdapter.json_schemas(adapters, ref_template=_SCHEMAS + "{model}")
     described["paths"] = paths | described["paths"]
     described["components"]["schemas"] |= schemas["$defs"]
+    described["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    described["security"] = [{"key": []}, {}]
     return described

@@ -3,24 +3,33 @@
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from banditd.api.access import Access, Rank, missing_key
 from banditd.api.body import read_body
 from banditd.api.errors import INTERNAL_ERROR, error_body, error_headers, http_status
 from banditd.api.metrics import Metrics
-from banditd.records.errors import BanditdError
+from banditd.records.errors import BanditdError, Invalid
+from banditd.records.fields import Record
 from banditd.records.requests import DecideReply, DecideRequest, RewardReply, RewardRequest
-from banditd.service.decider import Decider
-from banditd.service.rewarder import Rewarder, bandit_of
+from banditd.service.decider import Decided, Decider
+from banditd.service.rewarder import Rewarded, Rewarder, bandit_of
 from banditd.service.settings import Settings
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 _encode = msgspec.json.Encoder().encode
+R = TypeVar("R", bound=Record)
+
+
+class _Batch(Record):
+    requests: list[Any]
+    """Checked one by one, so that a bad one fails alone."""
 
 
 class TrafficRoutes:
@@ -30,10 +39,12 @@ class TrafficRoutes:
         self, rest: ASGIApp, decider: Decider, rewarder: Rewarder, metrics: Metrics, settings: Settings
     ) -> None:
         self._rest, self._decider, self._rewarder, self._metrics = rest, decider, rewarder, metrics
-        self._settings = settings
-        self._routes: dict[str, Callable[[Receive], Awaitable[Any]]] = {
+        self._settings, self._access = settings, Access(settings)
+        self._routes: dict[str, Callable[[Scope, Receive], Awaitable[Any]]] = {
             "/decide": self._decide,
             "/reward": self._reward,
+            "/decide/batch": partial(self._batch, DecideRequest, self._decide_all),
+            "/reward/batch": partial(self._batch, RewardRequest, self._reward_all),
         }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -45,27 +56,64 @@ class TrafficRoutes:
             return await _respond(send, 405, refusal, {"allow": "POST"})
         started = time.perf_counter()
         try:
-            status, reply = 200, await route(receive)
+            status, reply = 200, await route(scope, receive)
         except BanditdError as error:
-            self._metrics.refused(error.code)
-            status, reply = http_status(error), error_body(error.code, str(error))
+            status, reply = http_status(error), self._refusal(error)
         except Exception:
             log.exception("%s failed.", scope["path"])
             status, reply = 500, INTERNAL_ERROR
         await _respond(send, status, reply, error_headers(status))
         return self._metrics.answered(scope["path"], time.perf_counter() - started)
 
-    async def _decide(self, receive: Receive) -> DecideReply:
+    async def _decide(self, scope: Scope, receive: Receive) -> DecideReply:
+        self._access.require(scope, Rank.CALLER)
         request = DecideRequest.from_json(await read_body(receive, self._settings.max_body_bytes))
-        reply = _only(await self._decider.decide([request]))
-        self._metrics.decided(request.bandit, reply)
-        return reply
+        return _only(await self._decide_all([request]))
 
-    async def _reward(self, receive: Receive) -> RewardReply:
+    async def _reward(self, scope: Scope, receive: Receive) -> RewardReply:
         request = RewardRequest.from_json(await read_body(receive, self._settings.max_body_bytes))
-        reply = _only(await self._rewarder.reward([request]))
-        self._metrics.rewarded(bandit_of(request) or "", reply["status"], request.reward)
-        return reply
+        allowed = request if self._access.rank_of(scope) else self._rewarder.as_public(request)
+        if allowed is None:
+            raise missing_key()
+        return _only(await self._reward_all([allowed]))
+
+    async def _batch(
+        self, shape: type[R], handle: Callable[[list[R]], Awaitable[list[Any]]], scope: Scope, receive: Receive
+    ) -> dict[str, list[Any]]:
+        self._access.require(scope, Rank.CALLER)
+        items = _Batch.from_json(await read_body(receive, self._settings.max_batch_bytes, "max_batch_bytes")).requests
+        if len(items) > (most := self._settings.max_batch_items):
+            raise Invalid(f"The batch has {len(items)} requests; max_batch_items is {most}.", "limit_exceeded")
+        results: list[Any] = []
+        for item in items:
+            try:
+                results.append(shape.from_fields(item))
+            except BanditdError as error:
+                results.append(error)
+        rows = [row for row, result in enumerate(results) if type(result) is shape]
+        for row, result in zip(rows, await handle([results[row] for row in rows]), strict=True):
+            results[row] = result
+        return {
+            "results": [self._refusal(result) if isinstance(result, BanditdError) else result for result in results]
+        }
+
+    def _refusal(self, error: BanditdError) -> object:
+        self._metrics.refused(error.code)
+        return error_body(error.code, str(error))
+
+    async def _decide_all(self, requests: list[DecideRequest]) -> list[Decided]:
+        results = await self._decider.decide(requests)
+        for request, result in zip(requests, results, strict=True):
+            if not isinstance(result, BanditdError):
+                self._metrics.decided(request.bandit, result)
+        return results
+
+    async def _reward_all(self, requests: list[RewardRequest]) -> list[Rewarded]:
+        results = await self._rewarder.reward(requests)
+        for request, result in zip(requests, results, strict=True):
+            if not isinstance(result, BanditdError):
+                self._metrics.rewarded(bandit_of(request) or "", result["status"], request.reward)
+        return results
 
 
 def _only(results: list[T | BanditdError]) -> T:

@@ -1,6 +1,7 @@
 """The processes of a server: uvicorn's workers, and a supervised learner."""
 
 import gc
+import ipaddress
 import logging
 import multiprocessing
 import os
@@ -46,6 +47,8 @@ def run_server(settings: Settings) -> None:
     if settings.role != "learner":
         _check_address(settings)
     with closing(_patiently_open_store(settings)) as store:
+        for caution in store.cautions():
+            log.warning(caution)
         Bandits(store, settings).create_missing(configs)
     if settings.role == "learner":
         return _learn(None)
@@ -59,7 +62,7 @@ def run_server(settings: Settings) -> None:
 
         import banditd.api.app  # noqa: F401 - loaded here while the learner warms up
 
-        log.info("Starting. The first start compiles the policies, which takes some seconds.")
+        log.info("Loading the policies. One that is new to this machine is compiled first, in up to half a minute.")
         if learner:
             learner.is_warm.wait(_WARM_UP_SECONDS)
         return uvicorn.run(
@@ -90,6 +93,12 @@ def worker_app() -> "ASGIApp":
 def _check_address(settings: Settings) -> None:
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:
+        address = ipaddress.ip_address(socket.getaddrinfo(settings.host, None, family)[0][4][0])
+        if not (address.is_loopback or settings.api_key or settings.admin_key or settings.allow_unauthenticated):
+            raise Invalid(
+                f"Anyone who can reach {settings.host} could change or delete the bandits. Set BANDITD_API_KEY and "
+                "BANDITD_ADMIN_KEY, or pass --allow-unauthenticated if the network itself is closed."
+            )
         socket.create_server((settings.host, settings.port), family=family).close()
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"

@@ -17,7 +17,7 @@ from banditd.service.settings import ENV_PREFIX, Settings
 
 log = logging.getLogger(__name__)
 
-_READ_BY_OTHER_COMMANDS = {"DATASETS", "ADMIN_KEY"}
+_READ_BY_OTHER_COMMANDS = {"DATASETS"}
 # What Kubernetes and Docker links set for services named banditd or banditd-something.
 _SERVICE_LINK = re.compile(r"(.*_)?(SERVICE_(HOST|PORT.*)|PORT_\d+_(TCP|UDP).*)")
 _METAVARS: dict[Any, str] = {int: "N", float: "N", Path: "DIR", Path | None: "FILE"}

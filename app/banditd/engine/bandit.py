@@ -1,8 +1,10 @@
 """One generation of a bandit as a function of its log: the same entries always give the same state."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from typing import Protocol
 
+from banditd.engine.descriptions import described
 from banditd.engine.join import Join, Settled
 from banditd.engine.model import Model
 from banditd.engine.offer import Outcome
@@ -19,7 +21,13 @@ log = logging.getLogger(__name__)
 # not by how it was read, so a recovery trains on the very batches that a clean run does.
 _BATCH = 256
 
-Fetch = Callable[[list[int]], dict[int, Entry]]
+
+class Archive(Protocol):
+    """Where a bandit looks up what it knows only by position or digest."""
+
+    def decisions(self, positions: list[int]) -> dict[int, Entry]: ...
+
+    def arm_features(self, digests: list[str]) -> dict[str, bytes]: ...
 
 
 class Bandit(Stateful):
@@ -30,25 +38,26 @@ class Bandit(Stateful):
         "learned",
         "expired",
         "skipped",
+        "rollbacks",
         "reward_sum",
         "ready",
         "join",
         "model",
     )
 
-    def __init__(self, generation: int, config: BanditConfig, fetch: Fetch) -> None:
+    def __init__(self, generation: int, config: BanditConfig, archive: Archive) -> None:
         """`generation` is the position of the entry that created or reset the bandit."""
         self.generation = generation
         self.config = config
         self.position = generation - 1
         self.time = self.learned_at = 0
-        self.learned = self.expired = self.skipped = 0
+        self.learned = self.expired = self.skipped = self.rollbacks = 0
         self.reward_sum = 0.0
         self.ready: list[tuple[int, float]] = []
         """Joined and not yet learned: each decision's position and reward."""
         self.join = Join()
         self.model = Model(config, seed=generation)
-        self._fetch = fetch
+        self._archive = archive
 
     @property
     def oldest_needed(self) -> int:
@@ -56,7 +65,7 @@ class Bandit(Stateful):
         return min([self.join.oldest or self.position + 1, *(position for position, _ in self.ready)])
 
     def apply(self, entries: Iterable[Entry]) -> None:
-        """If `fetch` fails, the state is still sound: apply the entries after `position` again."""
+        """If the archive fails, the state is still sound: apply the entries after `position` again."""
         for entry in entries:
             if entry.kind == events.CONFIGURED and entry.link != self.generation:
                 return
@@ -98,13 +107,19 @@ class Bandit(Stateful):
     def _learn(self) -> None:
         if not self.ready:
             return
-        decisions = self._fetch([position for position, _ in self.ready])
-        outcomes = []
+        entries = self._archive.decisions([position for position, _ in self.ready])
+        joined = []
         for position, reward in self.ready:
             try:
-                outcomes.append(_outcome(decisions[position].body, reward))
+                joined.append(_joined(entries[position].body, reward))
             except Exception as error:
                 log.error("Passed over the unreadable decision at position %d (%s).", position, type(error).__name__)
+        digests = list({digest for _, digest in joined if digest})
+        bodies = self._archive.arm_features(digests) if digests else {}
+        outcomes = [
+            outcome._replace(arm_features=described(bodies[digest]).features) if digest in bodies else outcome
+            for outcome, digest in joined
+        ]
         self.skipped += len(self.ready) - len(outcomes)
         self.ready = []
         self.learned += len(outcomes)
@@ -114,6 +129,15 @@ class Bandit(Stateful):
             elapsed, self.learned_at = (self.time - self.learned_at) / 1000, self.time
             self.model.learn(outcomes, elapsed)
 
+    def roll_back(self, checkpoint: State | None) -> None:
+        """Take the model of a checkpoint, or a blank one. What was learned since then counts as skipped."""
+        model, saved = Model(self.config, self.generation), checkpoint["bandit"] if checkpoint else {}
+        model.restore(saved.get("model", {}))
+        model.version = self.model.version + 1
+        self.skipped += self.learned - saved.get("learned", 0)
+        self.model, self.learned, self.reward_sum = model, saved.get("learned", 0), saved.get("reward_sum", 0.0)
+        self.rollbacks += 1
+
     def checkpoint(self) -> State:
         return {
             "generation": self.generation,
@@ -122,17 +146,18 @@ class Bandit(Stateful):
         }
 
     @classmethod
-    def from_checkpoint(cls, checkpoint: State, fetch: Fetch) -> "Bandit":
-        bandit = cls(checkpoint["generation"], BanditConfig.from_fields(checkpoint["config"]), fetch)
+    def from_checkpoint(cls, checkpoint: State, archive: Archive) -> "Bandit":
+        bandit = cls(checkpoint["generation"], BanditConfig.from_fields(checkpoint["config"]), archive)
         bandit.restore(checkpoint["bandit"])
         return bandit
 
 
-def _outcome(body: bytes, reward: float) -> Outcome:
+def _joined(body: bytes, reward: float) -> tuple[Outcome, str]:
+    """The outcome without its arm's features, and their digest."""
     decision = events.decode_decision(body)
     (slot,) = decision.slots
     if not (0 <= slot.arm < len(decision.arms) and 0 < slot.propensity <= 1):
         raise ValueError("impossible arm or propensity")
-    arm_features = flatten(decision.arm_features[slot.arm]) if decision.arm_features else NO_FEATURES
     offered = tuple(map(str, decision.arms))
-    return Outcome(flatten(decision.context), offered, slot.arm, arm_features, slot.propensity, slot.trace, reward)
+    outcome = Outcome(flatten(decision.context), offered, slot.arm, NO_FEATURES, slot.propensity, slot.trace, reward)
+    return outcome, decision.arm_features[slot.arm] if decision.arm_features else ""

@@ -15,7 +15,7 @@ from banditd.policies.base import Encoders, Offers, Outcomes
 from banditd.policies.registry import parameters_of, policy_type
 from banditd.records.config import BanditConfig
 from banditd.records.fields import DescribedArm
-from banditd.records.state import Stateful
+from banditd.records.state import Stateful, is_finite
 
 _ARMS_A_BATCH = 8192
 
@@ -54,7 +54,7 @@ class Model(Stateful):
         self, contexts: Sequence[Features], offers: Sequence[Offer], floor: float, rng: np.random.Generator
     ) -> list[Choice]:
         arm_features = None
-        if self.policy.reads_arm_features and any(offer.raw_features for offer in offers):
+        if self.policy.reads_arm_features and any(offer.descriptions for offer in offers):
             arm_features = self.arm_encoder.encode(list(chain.from_iterable(offer.features for offer in offers)))
         slots = np.array(self._slots_of([offer.ids for offer in offers]), np.int32)
         batch = Offers(self.context_encoder.encode(contexts), slots, arm_features)
@@ -111,6 +111,17 @@ def rehearse(model: Model) -> list[Outcome]:
         Outcome(context, offer.ids, choice.arm, offer.features[0], 0.5, choice.trace, reward)
         for offer, choice, reward in zip(offers, choices, model.reward_range, strict=True)
     ]
+
+
+def is_sound(model: Model) -> bool:
+    """Whether it is fit to serve: its weights are finite, and so is what they compute."""
+    if not is_finite(model.state(full=False)):
+        return False
+    try:
+        rehearse(model)
+    except ArithmeticError:
+        return False
+    return True
 
 
 def warm_up(config: BanditConfig, *, learning: bool) -> None:

@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from banditd.features.flatten import NO_FEATURES, Features, flatten
+from banditd.engine.descriptions import UNDESCRIBED, Description, describe
+from banditd.features.flatten import Features
 from banditd.records.errors import Invalid, quoted
-from banditd.records.fields import Arm, ArmId, DescribedArm, arm_id
+from banditd.records.fields import Arm, ArmId, DescribedArm
 from banditd.records.limits import Limits
 
 
@@ -16,8 +17,8 @@ class Offer(NamedTuple):
     sent: list[ArmId]
     ids: tuple[str, ...]
     """As text: 7 and "7" are one arm."""
-    raw_features: list[Any] | None
-    """None where no arm has any."""
+    descriptions: list[Description] | None
+    """None where no arm has features."""
     features: list[Features]
 
 
@@ -39,11 +40,13 @@ class Outcome(NamedTuple):
     reward: float
 
 
-def make_offer(arms: Sequence[Arm], limits: Limits | None = None, listed: dict[str, Any] | None = None) -> Offer:
+def make_offer(
+    arms: Sequence[Arm], limits: Limits | None = None, listed: dict[str, Description] | None = None
+) -> Offer:
     """`listed` holds the features that arms without their own inherit, by id."""
     if limits and len(arms) > limits.max_arms:
         raise Invalid(f"There are {len(arms)} arms; max_arms is {limits.max_arms}.", "limit_exceeded")
-    sent = [arm_id(arm) for arm in arms]
+    sent = [arm if isinstance(arm, (str, int)) else arm.id for arm in arms]
     ids = tuple(map(str, sent))
     if len(set(ids)) < len(ids):
         repeated = quoted(Counter(ids).most_common(1)[0][0])
@@ -52,12 +55,15 @@ def make_offer(arms: Sequence[Arm], limits: Limits | None = None, listed: dict[s
         raise Invalid("An arm id is empty. Give each arm a name or a number.")
     if limits and ids:
         check_id_length(max(ids, key=len), "An arm id", limits)
-    raw = [arm.features if type(arm) is DescribedArm else None for arm in arms]
-    if listed:
-        raw = [listed.get(name) if own is None else own for name, own in zip(ids, raw, strict=True)]
-    if not any(raw):
-        return Offer(sent, ids, None, [NO_FEATURES] * len(ids))
-    return Offer(sent, ids, raw, [flatten(features, limits, "arm") for features in raw])
+    inherited = listed or {}
+    descriptions = [
+        describe(arm.features, limits)
+        if type(arm) is DescribedArm and arm.features is not None
+        else inherited.get(name, UNDESCRIBED)
+        for name, arm in zip(ids, arms, strict=True)
+    ]
+    features = [description.features for description in descriptions]
+    return Offer(sent, ids, descriptions if any(each.digest for each in descriptions) else None, features)
 
 
 def check_id_length(text: str, what: str, limits: Limits) -> None:

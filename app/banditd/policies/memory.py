@@ -30,7 +30,8 @@ class _Queue(Stateful):
     """An array that grows at one end and shrinks at the other, each in constant time on average."""
 
     def __init__(self, dtype: type) -> None:
-        self.restore({"items": np.zeros(0, dtype)})
+        self._buffer: np.ndarray = np.zeros(0, dtype)
+        self._first = self._end = 0
 
     @property
     def items(self) -> np.ndarray:

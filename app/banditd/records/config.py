@@ -53,6 +53,15 @@ class BanditConfig(Record):
     reward_range: list[float] = Field([0, 1], min_length=2, max_length=2)
     """The lowest and highest reward. Rewards outside it are clipped for learning."""
     feedback: Feedback = Feedback()
+    public_reward: float | None = None
+    """A reward that anyone who holds one of the service's decision ids may post, once, with no key."""
+
+    @field_validator("policy", mode="before")
+    @classmethod
+    def _not_a_bare_name(cls, policy: object) -> object:
+        if isinstance(policy, str):
+            raise ValueError('Expected an object, such as {"name": "auto"}')
+        return policy
 
     @field_validator("reward_range")
     @classmethod

@@ -28,6 +28,14 @@ class TooLarge(BanditdError):
     code = "body_too_large"
 
 
+class Unauthorized(BanditdError):
+    code = "unauthorized"
+
+
+class Forbidden(BanditdError):
+    code = "forbidden"
+
+
 class NotFound(BanditdError):
     code = "not_found"
 

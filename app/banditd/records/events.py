@@ -39,7 +39,8 @@ class Decision(msgspec.Struct, omit_defaults=True, gc=False):
     probabilities: list[float]
     slots: list[Slot]
     model_version: int
-    arm_features: list[Any] | None = None
+    arm_features: list[str] | None = None
+    """For each arm, the digest under which the store holds its features; empty where it has none."""
 
 
 class Reward(msgspec.Struct, omit_defaults=True, gc=False):

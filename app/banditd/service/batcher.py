@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -55,12 +55,36 @@ def rows_by(names: list[str]) -> dict[str, list[int]]:
     return rows
 
 
-async def within(seconds: float, thread: ThreadPoolExecutor, work: Callable[[], Result]) -> Result | None:
-    """The result, or None if it is late. Late work that has not started never will; the rest may yet commit."""
-    job = thread.submit(work)
-    try:
-        async with asyncio.timeout(seconds):
-            return await asyncio.wrap_future(job)
-    except TimeoutError:
+class Writer:
+    """A thread for store writes, which the event loop waits on for a limited time."""
+
+    def __init__(self, name: str) -> None:
+        self._thread = ThreadPoolExecutor(1, name)
+        self._overdue: asyncio.Future[Any] | None = None
+
+    @property
+    def is_stalled(self) -> bool:
+        return self._overdue is not None and not self._overdue.done()
+
+    async def run(self, work: Callable[[], Result], deadline: float) -> Result | None:
+        """The result, or None at the monotonic deadline. Work that has begun may still commit after that."""
+        # Nothing queues behind a hung write, so nothing piles up.
+        if self._overdue and not await finished(self._overdue, deadline):
+            return None
+        job = self._thread.submit(work)
+        self._overdue = asyncio.wrap_future(job)
         # A busy event loop can see the timer before it sees the result.
-        return job.result() if job.done() and not job.cancelled() else None
+        if await finished(self._overdue, deadline) or job.done():
+            self._overdue = None
+            return job.result()
+        return None
+
+    def close(self) -> None:
+        self._thread.shutdown()
+
+
+async def finished(future: asyncio.Future[Any], deadline: float) -> bool:
+    """Wait until the monotonic deadline at most, without cancelling the future."""
+    if not future.done():
+        await asyncio.wait([future], timeout=deadline - time.monotonic())
+    return future.done()

@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import msgspec
 
@@ -21,8 +21,15 @@ class Manifest(msgspec.Struct):
     format: int
     stem: str
     chunks: int
-    sha256: str
     oldest_needed: int
+    sha256: str
+    """Of `oldest_needed`, which steers trimming, and then the data."""
+
+
+def _digest(oldest_needed: int, data: bytes) -> str:
+    digest = hashlib.sha256(b"%d:" % oldest_needed)
+    digest.update(data)
+    return digest.hexdigest()
 
 
 class Checkpoints:
@@ -34,14 +41,16 @@ class Checkpoints:
         self.oldest_needed = 0
         """The log before this position serves no kept checkpoint."""
 
-    def newest(self) -> State | None:
+    def newest(self, fits: Callable[[State], bool] = lambda _: True) -> State | None:
+        name = self._lease.name
         for manifest in self._manifests():
             keys = [f"{manifest.stem}.{index}" for index in range(manifest.chunks)]
-            data = b"".join(self._store.blob(self._lease.name, key) or b"" for key in keys)
-            if hashlib.sha256(data).hexdigest() == manifest.sha256:
+            data = b"".join(self._store.blob(name, key) or b"" for key in keys)
+            if _digest(manifest.oldest_needed, data) != manifest.sha256:
+                log.error("Checkpoint %s of %s is damaged; trying the one before.", manifest.stem, name)
+            elif fits(state := unpack(data, f"Checkpoint {manifest.stem} of {name}")):
                 self._sound = manifest
-                return unpack(data, f"Checkpoint {manifest.stem} of {self._lease.name}")
-            log.error("Checkpoint %s of %s is damaged; trying the one before.", manifest.stem, self._lease.name)
+                return state
         return None
 
     def _manifests(self) -> Iterator[Manifest]:
@@ -55,22 +64,29 @@ class Checkpoints:
             except (ValueError, KeyError, TypeError):
                 log.error("Manifest %s of %s is damaged; trying the one before.", key, name)
 
-    def write(self, state: State, position: int, oldest_needed: int) -> None:
-        data = pack(state)
-        digest = hashlib.sha256(data).hexdigest()
-        # The digest keeps a second checkpoint at one position from overwriting the first one's chunks.
-        stem = f"{position:015d}-{digest[:8]}"
+    def write(self, state: State, oldest_needed: int) -> None:
+        # First free what failed attempts left behind: they may be what filled the store.
+        whole = {_stem(key) for key in self._store.blob_keys(self._lease.name) if key.endswith(_MANIFEST)}
+        self._keep_only(whole)
+        stem, data = f"{1 + max(map(int, filter(str.isdigit, whole)), default=0):012d}", pack(state)
         starts = range(0, len(data), _CHUNK_BYTES)
         for index, start in enumerate(starts):
             self._store.put_blob(self._lease, f"{stem}.{index}", data[start : start + _CHUNK_BYTES])
-        manifest = Manifest(FORMAT, stem, len(starts), digest, oldest_needed)
+        manifest = Manifest(FORMAT, stem, len(starts), oldest_needed, _digest(oldest_needed, data))
         self._store.put_blob(self._lease, stem + _MANIFEST, msgspec.json.encode(manifest))
         previous, self._sound = self._sound, manifest
-        kept = {MODEL, stem, previous.stem if previous else stem}
-        stale = [key for key in self._store.blob_keys(self._lease.name) if key.partition(".")[0] not in kept]
-        self._store.drop_blobs(self._lease, sorted(stale, key=lambda key: not key.endswith(_MANIFEST)))
+        self._keep_only({stem, previous.stem if previous else stem})
         # With a single checkpoint, the fallback is the whole log.
         self.oldest_needed = previous.oldest_needed if previous else 0
+
+    def _keep_only(self, stems: set[str]) -> None:
+        stale = [key for key in self._store.blob_keys(self._lease.name) if _stem(key) not in {MODEL, *stems}]
+        if stale:
+            self._store.drop_blobs(self._lease, sorted(stale, key=lambda key: not key.endswith(_MANIFEST)))
+
+
+def _stem(key: str) -> str:
+    return key.partition(".")[0]
 
 
 def unrecoverable(name: str) -> Damaged:

@@ -1,102 +1,105 @@
 """Answers decisions from memory, scoring and committing all that are in flight together."""
 
 import time
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 
 from banditd.records.errors import BanditdError, Unavailable
 from banditd.records.requests import DecideReply, DecideRequest
-from banditd.service.batcher import Batcher, rows_by, within
+from banditd.service.bandits import unknown_bandit
+from banditd.service.batcher import Batcher, Writer, rows_by
 from banditd.service.decisions import Draft, draft_decisions
 from banditd.service.follower import Follower
 from banditd.service.served import Served
 from banditd.service.settings import Settings
-from banditd.store.base import Stale, Store
+from banditd.store.base import FEATURES_REFRESH_SECONDS, Stale, Store
 
 _SECONDS_A_WRITE = 0.0001
-_STALE_RETRIES = 3
+_REMEMBERED_FEATURES = 200_000
 
 Decided = DecideReply | BanditdError
+
+
+class _Group(NamedTuple):
+    served: Served
+    rows: list[int]
+    drafts: list[Draft]
 
 
 class Decider:
     def __init__(self, store: Store, follower: Follower, settings: Settings) -> None:
         self._store, self._follower, self._settings = store, follower, settings
+        self._patience = settings.store_timeout_ms / 1000
         self._batcher = Batcher(self._decide_together)
-        self._writer = ThreadPoolExecutor(1, "decisions")
+        self._writer = Writer("decisions")
         self._rng = np.random.default_rng()
-        self._is_stalled = False
 
     def close(self) -> None:
-        self._writer.shutdown(cancel_futures=True)
+        self._writer.close()
 
     async def decide(self, requests: list[DecideRequest]) -> list[Decided]:
-        if unknown := {request.bandit for request in requests if not self._follower.served.get(request.bandit)}:
-            await self._follower.look_for(unknown)
-        results: list[Decided | None] = await self._batcher.submit(requests)
-        for attempt in range(_STALE_RETRIES, -1, -1):
-            if None not in results:
+        missing = await self._follower.missing([request.bandit for request in requests])
+        deadline = time.monotonic() + self._patience
+        results = await self._batcher.submit(requests)
+        # A draft that comes back was made under a configuration that has since changed: decide it again.
+        while stale := [row for row, result in enumerate(results) if type(result) is Draft]:
+            if not await self._follower.look_for({requests[row].bandit for row in stale}, deadline):
                 break
-            stale = [row for row, result in enumerate(results) if result is None]
-            await self._follower.look_for({requests[row].bandit for row in stale})
-            again = [requests[row] for row in stale]
-            for row, result in zip(
-                stale, await self._batcher.submit(again) if attempt else self._unlogged(again), strict=True
-            ):
+            for row, result in zip(stale, await self._batcher.submit([requests[row] for row in stale]), strict=True):
                 results[row] = result
-        return [result for result in results if result is not None]
+        return [
+            result.unlogged()
+            if isinstance(result, Draft)
+            else missing.get(request.bandit, result)
+            if isinstance(result, BanditdError)
+            else result
+            for request, result in zip(requests, results, strict=True)
+        ]
 
-    def _unlogged(self, requests: list[DecideRequest]) -> list[Decided | None]:
-        drafts = [self._draft(request.bandit, [request])[1][0] for request in requests]
-        return [draft.unlogged() if isinstance(draft, Draft) else draft for draft in drafts]
-
-    def _draft(self, name: str, requests: list[DecideRequest]) -> tuple[Served | None, Sequence[Draft | BanditdError]]:
-        if (served := self._follower.served.get(name)) is None:
-            return None, [self._follower.missing(name)] * len(requests)
-        return served, draft_decisions(served, requests, self._settings, self._follower.now(), self._rng)
-
-    async def _decide_together(self, requests: list[DecideRequest], since: float) -> list[Decided | None]:
-        """None for a request whose bandit has changed in the store: it must be decided again."""
-        results: list[Decided | None] = [None] * len(requests)
-        groups: list[tuple[Served, list[tuple[int, Draft]]]] = []
+    async def _decide_together(self, requests: list[DecideRequest], since: float) -> list[Decided | Draft]:
+        results: dict[int, Decided | Draft] = {}
+        groups = []
         for name, rows in rows_by([request.bandit for request in requests]).items():
-            served, drafts = self._draft(name, [requests[row] for row in rows])
-            sound = []
-            for row, draft in zip(rows, drafts, strict=True):
-                if isinstance(draft, Draft):
-                    sound.append((row, draft))
-                else:
-                    results[row] = draft
-            if served and sound:
-                groups.append((served, sound))
-        if not groups:
-            return results
-        # Behind a write that stalled, these requests have already used up some of their time.
-        start = since if self._is_stalled else time.monotonic()
-        allowed = self._settings.store_timeout_ms / 1000 + _SECONDS_A_WRITE * len(requests)
-        commits = await within(start + allowed - time.monotonic(), self._writer, lambda: self._log_decisions(groups))
-        self._is_stalled = commits is None
-        for index, (_, sound) in enumerate(groups):
-            commit = commits[index] if commits else None
-            if isinstance(commit, list):
-                for (row, draft), receipt in zip(sound, commit, strict=True):
-                    results[row] = draft.confirmed(receipt)
-            elif not isinstance(commit, Stale):
-                for row, draft in sound:
-                    results[row] = draft.unlogged()
-        return results
+            if (served := self._follower.served.get(name)) is None:
+                results.update(dict.fromkeys(rows, unknown_bandit(name)))
+                continue
+            own = [requests[row] for row in rows]
+            drafts = draft_decisions(served, own, self._settings, self._follower.now(), self._rng)
+            results.update(zip(rows, drafts, strict=True))
+            if sound := [draft for draft in drafts if isinstance(draft, Draft)]:
+                groups.append(_Group(served, [row for row in rows if type(results[row]) is Draft], sound))
+        if groups:
+            # Behind a write that stalled, these requests have already used up some of their time.
+            start = since if self._writer.is_stalled else time.monotonic()
+            deadline = start + self._patience + _SECONDS_A_WRITE * len(requests)
+            commits = await self._writer.run(lambda: list(map(self._commit, groups)), deadline)
+            for group, commit in zip(groups, commits or [None] * len(groups), strict=True):
+                if isinstance(commit, list):
+                    results.update(zip(group.rows, map(Draft.confirmed, group.drafts, commit), strict=True))
+                elif commit is None:
+                    results.update(zip(group.rows, map(Draft.unlogged, group.drafts), strict=True))
+        return [results[row] for row in range(len(requests))]
 
-    def _log_decisions(
-        self, groups: list[tuple[Served, list[tuple[int, Draft]]]]
-    ) -> list[list[bytes | None] | Exception]:
-        commits: list[list[bytes | None] | Exception] = []
-        for served, sound in groups:
-            try:
-                commits.append(
-                    self._store.log_decisions(served.name, served.rules, [draft.write for _, draft in sound])
-                )
-            except (Stale, Unavailable) as error:
-                commits.append(error)
-        return commits
+    def _commit(self, group: _Group) -> list[bytes | None] | Stale | None:
+        """None if the store is unavailable."""
+        served, now = group.served, time.monotonic()
+        stored, outdated = served.stored_features, now - FEATURES_REFRESH_SECONDS
+        features = {
+            digest: body
+            for draft in group.drafts
+            for _, digest, body in draft.descriptions or ()
+            if digest and stored.get(digest, outdated) <= outdated
+        }
+        writes = [draft.write for draft in group.drafts]
+        try:
+            receipts = self._store.log_decisions(served.name, served.rules, writes, features)
+        except Stale as stale:
+            return stale
+        except Unavailable:
+            stored.clear()  # The store may come back without its last writes.
+            return None
+        if len(stored) > _REMEMBERED_FEATURES:
+            stored.clear()
+        stored.update(dict.fromkeys(features, now))
+        return receipts

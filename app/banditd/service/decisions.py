@@ -7,6 +7,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from banditd.engine.descriptions import Description
 from banditd.engine.model import Model
 from banditd.engine.offer import Choice, Offer, check_id_length, make_offer
 from banditd.features.flatten import Features, flatten
@@ -15,7 +16,7 @@ from banditd.records.errors import BanditdError, Conflict, Invalid, quoted
 from banditd.records.events import Decision, Slot, encode_event
 from banditd.records.limits import Limits
 from banditd.records.requests import DecideReply, DecideRequest
-from banditd.service.ids import new_ids
+from banditd.service.ids import new_ids, parse_id
 from banditd.service.served import Served
 from banditd.store.base import DecisionWrite
 
@@ -29,6 +30,7 @@ class Draft(NamedTuple):
 
     reply: DecideReply
     write: DecisionWrite
+    descriptions: list[Description] | None
 
     def confirmed(self, earlier_receipt: bytes | None) -> DecideReply | BanditdError:
         if earlier_receipt is None:
@@ -70,6 +72,9 @@ def draft_decisions(
 def _checked(served: Served, request: DecideRequest, limits: Limits) -> tuple[Features, Offer]:
     if request.decision_id:
         check_id_length(request.decision_id, "The decision id", limits)
+        # Only an id of the service's making may be rewarded without a key, and its form is the proof.
+        if (parts := parse_id(request.decision_id)) and parts.bandit == served.name:
+            raise Invalid("This decision id has the form of the service's own. Leave it out, or send another.")
     offer = served.listed if request.arms is None else make_offer(request.arms, limits, served.listed_features)
     if not offer.ids:
         raise Invalid(
@@ -102,10 +107,11 @@ def _draft(request: DecideRequest, offer: Offer, choice: Choice, new_id: str, ve
     if request.explain:
         reply["probabilities"] = dict(zip(offer.ids, choice.probabilities, strict=True))
         reply["scores"] = dict(zip(offer.ids, choice.scores, strict=True))
+    digests = [description.digest for description in offer.descriptions] if offer.descriptions else None
     slots = [Slot(choice.arm, propensity, choice.trace)]
-    event = Decision(decision_id, request.context, offer.sent, choice.probabilities, slots, version, offer.raw_features)
+    event = Decision(decision_id, request.context, offer.sent, choice.probabilities, slots, version, digests)
     receipt = _fingerprint(request) + msgspec.json.encode(reply) if request.decision_id else b""
-    return Draft(reply, DecisionWrite(decision_id, encode_event(event), receipt))
+    return Draft(reply, DecisionWrite(decision_id, encode_event(event), receipt), offer.descriptions)
 
 
 def _fingerprint(request: DecideRequest) -> bytes:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from banditd.records.errors import BanditdError, Unavailable, quoted
 from banditd.records.fields import DEFAULT_BANDIT
 from banditd.service.bandits import Bandits, is_bandit_name, unknown_bandit
+from banditd.service.batcher import finished
 from banditd.service.outage import OutageLog
 from banditd.service.served import ServedBandits
 from banditd.store.base import PATIENCE_SECONDS, Store
@@ -22,6 +23,7 @@ class Follower:
         self.is_loaded = False
         self.outage = OutageLog("The decider")
         self._clock_offset = 0
+        self._lookups: dict[str, asyncio.Task[bool]] = {}
 
     async def sync(self, *, active_only: bool) -> None:
         try:
@@ -51,15 +53,37 @@ class Follower:
         """The store's clock, nearly. The store itself judges deadlines."""
         return int(time.time() * 1000) + self._clock_offset
 
-    async def look_for(self, names: Iterable[str]) -> None:
-        """Another process may have just made or changed these bandits."""
-        if (wanted := [name for name in names if is_bandit_name(name)]) and not self.outage.is_down:
-            try:
-                await asyncio.wait_for(asyncio.to_thread(self.served.refresh, wanted), PATIENCE_SECONDS)
-            except (Unavailable, TimeoutError):
-                return
+    async def look_for(self, names: Iterable[str], deadline: float) -> bool:
+        """Another process may have just made or changed these. Says whether the store answered in time."""
+        wanted = set(filter(is_bandit_name, names))
+        if wanted and self.outage.is_down:
+            return False
+        if fresh := wanted - self._lookups.keys():
+            self._lookups.update(dict.fromkeys(fresh, asyncio.create_task(self._look_up(list(fresh)))))
+        for lookup in {self._lookups[name] for name in wanted}:
+            if not (await finished(lookup, deadline) and lookup.result()):
+                return False
+        return True
 
-    def missing(self, name: str) -> BanditdError:
-        if is_bandit_name(name) and (self.outage.is_down or not self.is_loaded):
-            return Unavailable(f"Bandit {quoted(name)} is not loaded, and the store cannot be asked. Retry soon.")
-        return unknown_bandit(name)
+    async def _look_up(self, names: list[str]) -> bool:
+        try:
+            await asyncio.to_thread(self.served.refresh, names)
+        except Unavailable:
+            return False
+        finally:
+            for name in names:
+                del self._lookups[name]
+        return True
+
+    async def missing(self, names: Iterable[str]) -> dict[str, BanditdError]:
+        """Why each of these bandits cannot be served, for those that cannot."""
+        if not (unknown := {name for name in names if not self.served.get(name)}):
+            return {}
+        answered = await self.look_for(unknown, time.monotonic() + PATIENCE_SECONDS)
+        return {
+            name: unknown_bandit(name)
+            if answered or not is_bandit_name(name)
+            else Unavailable(f"Bandit {quoted(name)} is not loaded, and the store has not answered. Retry soon.")
+            for name in unknown
+            if not self.served.get(name)
+        }

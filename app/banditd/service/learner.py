@@ -12,6 +12,7 @@ import msgspec
 from banditd.engine.model import warm_up
 from banditd.records.config import BanditConfig
 from banditd.records.errors import BanditdError, Unavailable
+from banditd.service.log_reader import Rewound
 from banditd.service.outage import OutageLog
 from banditd.service.settings import Settings
 from banditd.service.status import status_of
@@ -37,13 +38,19 @@ class Learner:
         self._retry_at: dict[tuple[str, int], float] = {}
         self._waiting: set[str] = set()  # Ours, but still leased to another learner.
         self._next_sweep = 0.0
+        self._failure: Unavailable | None = None
         self._outage = OutageLog("The learner")
 
     def warm_up(self) -> None:
         """Compile the kernels of every policy in use."""
-        configs = [BanditConfig.from_json(state.config) for state in self._store.states(self._store.names()).values()]
-        for config in {config.policy.name: config for config in configs}.values():
-            warm_up(config, learning=True)
+        warm = set()
+        for state in self._store.states(self._store.names()).values():
+            # A bandit that cannot be read is reported when its turn comes.
+            with suppress(Exception):
+                config = BanditConfig.from_json(state.config)
+                if config.policy.name not in warm:
+                    warm_up(config, learning=True)
+                    warm.add(config.policy.name)
 
     def run(self, stop: threading.Event) -> None:
         done = threading.Event()
@@ -72,28 +79,34 @@ class Learner:
                 self._next_sweep = time.monotonic() + _SWEEP_SECONDS
             for name in names - states.keys():
                 self._forget(name)
-            busy = [self._turn(state) for state in states.values()]
         except Unavailable as error:
             self._outage.failed(error)
             return False
-        self._outage.succeeded()
+        self._failure = None
+        busy = [self._turn(state) for state in states.values()]
+        if self._failure:
+            self._outage.failed(self._failure)
+        else:
+            self._outage.succeeded()
         return any(busy)
 
     def _turn(self, state: BanditState) -> bool:
         try:
             return self._train(state)
-        except Fenced:
+        except (Fenced, Rewound):
             self._forget(state.name)
-        except Unavailable:
-            raise
+            self._waiting.add(state.name)
+        except Unavailable as error:
+            self._failure = error
+            if state.name not in self._trainers:
+                self._leases.pop(state.name, None)
         except Exception as error:
             self._set_aside(state, error)
         return False
 
     def _train(self, state: BanditState) -> bool:
         trainer = self._trainers.get(state.name)
-        # A log shorter than what was read from it means that the store lost its last writes.
-        if trainer and (trainer.bandit.generation != state.generation or trainer.bandit.position > state.position):
+        if trainer and trainer.bandit.generation != state.generation:
             self._forget(state.name)
             trainer = None
         if trainer is None and (trainer := self._take(state)) is None:
@@ -136,7 +149,7 @@ class Learner:
         lease = self._leases.get(state.name)
         self._forget(state.name)
         if lease:
-            with suppress(Fenced):
+            with suppress(Fenced, Unavailable):
                 status = msgspec.structs.replace(status_of(state), error=reason)
                 self._store.publish(lease, msgspec.json.encode(status), status.position, None)
                 self._store.renew(lease, release=True)

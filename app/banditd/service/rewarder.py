@@ -1,6 +1,6 @@
 """Takes rewards, and acknowledges each only once the store has committed it."""
 
-from concurrent.futures import ThreadPoolExecutor
+import time
 from typing import NamedTuple
 
 from banditd.engine.offer import check_id_length
@@ -8,7 +8,7 @@ from banditd.records.errors import BanditdError, NotFound, Unavailable, WindowCl
 from banditd.records.events import Reward, encode_event
 from banditd.records.requests import RewardReply, RewardRequest
 from banditd.service.bandits import unknown_bandit
-from banditd.service.batcher import Batcher, rows_by, within
+from banditd.service.batcher import Batcher, Writer, rows_by
 from banditd.service.follower import Follower
 from banditd.service.ids import parse_id
 from banditd.service.settings import Settings
@@ -26,19 +26,29 @@ class Rewarder:
     def __init__(self, store: Store, follower: Follower, settings: Settings) -> None:
         self._store, self._follower, self._settings = store, follower, settings
         self._batcher = Batcher(self._reward_together)
-        self._writer = ThreadPoolExecutor(1, "rewards")
+        self._writer = Writer("rewards")
 
     def close(self) -> None:
-        self._writer.shutdown(cancel_futures=True)
+        self._writer.close()
 
     async def reward(self, requests: list[RewardRequest]) -> list[Rewarded]:
         names = [bandit_of(request) for request in requests]
-        if unknown := {name for name in names if name is not None and not self._follower.served.get(name)}:
-            await self._follower.look_for(unknown)
-        claims = [self._claim(name, request) for name, request in zip(names, requests, strict=True)]
+        missing = await self._follower.missing([name for name in names if name is not None])
+        claims = [
+            missing.get(name or "") or self._claim(name, request) for name, request in zip(names, requests, strict=True)
+        ]
         sound = [claim for claim in claims if isinstance(claim, _Claim)]
         verdicts = iter(await self._batcher.submit(sound) if sound else ())
         return [next(verdicts) if isinstance(claim, _Claim) else claim for claim in claims]
+
+    def as_public(self, request: RewardRequest) -> RewardRequest | None:
+        """The request as a caller with no key may make it, or None if such a caller may not."""
+        parts = parse_id(request.decision_id)
+        served = self._follower.served.get(parts.bandit) if parts else None
+        if served is None or request.bandit not in (None, served.name) or request.reward != served.config.public_reward:
+            return None
+        # One fixed id makes it count once, also where rewards are summed.
+        return request.model_copy(update={"reward_id": "\0"})
 
     def _claim(self, name: str | None, request: RewardRequest) -> _Claim | BanditdError:
         try:
@@ -54,7 +64,7 @@ class Rewarder:
                 "unknown_decision",
             )
         if (served := self._follower.served.get(name)) is None:
-            return self._follower.missing(name)
+            return unknown_bandit(name)
         body = encode_event(Reward(request.reward, request.reward_id))
         return _Claim(
             name,
@@ -62,7 +72,7 @@ class Rewarder:
         )
 
     async def _reward_together(self, claims: list[_Claim], since: float) -> list[Rewarded]:
-        results = await within(PATIENCE_SECONDS, self._writer, lambda: self._log_rewards(claims))
+        results = await self._writer.run(lambda: self._log_rewards(claims), time.monotonic() + PATIENCE_SECONDS)
         return results or [Unavailable("The store did not answer in time. Send the reward again.")] * len(claims)
 
     def _log_rewards(self, claims: list[_Claim]) -> list[Rewarded]:

@@ -2,8 +2,9 @@
 
 import logging
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from banditd.engine.descriptions import Description
 from banditd.engine.model import Model, rehearse, warm_up
 from banditd.engine.offer import Offer, make_offer
 from banditd.records.config import BanditConfig
@@ -21,9 +22,11 @@ class Served(NamedTuple):
     rules: DecisionRules
     config: BanditConfig
     listed: Offer
-    listed_features: dict[str, Any]
+    listed_features: dict[str, Description]
     model: Model
     model_time: int
+    stored_features: dict[str, float]
+    """When this process last wrote each digest's features to the store."""
 
 
 class ServedBandits:
@@ -67,9 +70,9 @@ class ServedBandits:
         else:
             model, model_time = Model(config, state.generation), 0
         listed = make_offer(config.arms)
-        features = dict(zip(listed.ids, listed.raw_features, strict=True)) if listed.raw_features else {}
+        features = dict(zip(listed.ids, listed.descriptions, strict=True)) if listed.descriptions else {}
         rules = DecisionRules(state.revision, config.feedback.window_ms, config.feedback.aggregate != "first")
-        return Served(state.name, state.generation, rules, config, listed, features, model, model_time)
+        return Served(state.name, state.generation, rules, config, listed, features, model, model_time, {})
 
     def _with_model(self, served: Served, state: BanditState) -> Served:
         model_time = status_of(state).model_time

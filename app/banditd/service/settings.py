@@ -25,6 +25,11 @@ class Settings(BaseSettings, Limits):
     config: Path | None = Field(None, description="TOML file of bandits to create if they are missing.")
     workers: int = Field(1, ge=1, le=256, description="Decider processes.")
     role: Literal["all", "decider", "learner"] = Field("all", description="Which processes to run.")
+    api_key: SecretStr | None = Field(None, description="Bearer key for deciding, rewarding and reading.")
+    admin_key: SecretStr | None = Field(None, description="Bearer key for everything.")
+    allow_unauthenticated: bool = Field(False, description="Listen beyond loopback although no key is set.")
+    cors_origins: str | None = Field(None, description="Origins whose pages may call it, with commas between.")
+    redis_replicas: int = Field(0, ge=0, description="Redis replicas that must confirm a write before it counts.")
     store_timeout_ms: float = Field(
         80, gt=0, description="How long /decide waits for the store before it answers unlogged."
     )
@@ -42,7 +47,7 @@ class Settings(BaseSettings, Limits):
         if self.redis_url:
             from banditd.store.redis import RedisStore
 
-            return RedisStore(self.redis_url.get_secret_value(), self.max_backlog)
+            return RedisStore(self.redis_url.get_secret_value(), self.max_backlog, self.redis_replicas)
         from banditd.store.sqlite import SqliteStore
 
         return SqliteStore(self.data_dir, self.max_backlog)

@@ -29,4 +29,5 @@ _decode = msgspec.json.Decoder(Status).decode
 
 
 def status_of(state: BanditState) -> Status:
+    # Fields are only ever added, so a status from a later release still reads.
     return _decode(state.status) if state.status else Status(position=state.generation - 1)

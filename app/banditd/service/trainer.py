@@ -3,30 +3,26 @@
 import logging
 import time
 from bisect import bisect_left
-from collections import OrderedDict
 
 import msgspec
 
 from banditd.engine.bandit import Bandit
-from banditd.engine.model import Model
-from banditd.records import events
+from banditd.engine.model import is_sound
 from banditd.records.config import BanditConfig
-from banditd.records.errors import BanditdError, Damaged
-from banditd.records.events import Entry
-from banditd.records.state import is_finite, pack
+from banditd.records.errors import BanditdError
+from banditd.records.state import State, is_finite, pack
 from banditd.service.checkpoints import Checkpoints, unrecoverable
+from banditd.service.log_reader import LogReader, Rewound
 from banditd.service.settings import Settings
 from banditd.service.status import Status, status_of
-from banditd.store.base import BanditState, Lease, Store
+from banditd.store.base import FEATURES_MARGIN_MS, BanditState, Lease, Store
 
 log = logging.getLogger(__name__)
 
-_READ = 512
 _TICK_SECONDS = 0.1
 _PUBLISH_SECONDS = 0.2
 # A large model is published less often, so that it takes at most this share of the learner's time.
 _PUBLISH_SHARE = 0.1
-_CACHE_BYTES = 16 << 20
 
 
 class Trainer:
@@ -34,12 +30,10 @@ class Trainer:
         self.lease = lease
         self._store, self._settings = store, settings
         self._checkpoints = Checkpoints(store, lease)
-        self._recent: OrderedDict[int, Entry] = OrderedDict()  # Decisions, which a reward often soon follows.
-        self._recent_bytes = 0
+        self._log = LogReader(store, state.name)
         self.bandit = self._recover(state)
         self._published = status_of(state)
         self._published_version = -1 if self._published.model_time else 0
-        self._rollbacks = self._published.rollbacks
         self._checkpointed = self.bandit.position
         self._trim_at: int | None = None
         self._last_tick = 0
@@ -48,16 +42,22 @@ class Trainer:
         self.last_event = time.monotonic()
 
     def _recover(self, state: BanditState) -> Bandit:
-        if checkpoint := self._checkpoints.newest():
-            return Bandit.from_checkpoint(checkpoint, self._fetch)
+        def fits_the_log(checkpoint: State) -> bool:
+            position, logged_at = int(checkpoint["bandit"]["position"]), int(checkpoint["bandit"]["time"])
+            return position < max(state.first, state.generation) or self._log.time_of(position) == logged_at
+
+        if checkpoint := self._checkpoints.newest(fits_the_log):
+            return Bandit.from_checkpoint(checkpoint, self._log)
         if not (origin := self._store.fetch(state.name, [state.generation])):
             raise unrecoverable(state.name)
-        return Bandit(state.generation, BanditConfig.from_json(origin[state.generation].body), self._fetch)
+        return Bandit(state.generation, BanditConfig.from_json(origin[state.generation].body), self._log)
 
     def advance(self, state: BanditState) -> bool:
         """Do a bounded piece of whatever is due. Says whether more is waiting."""
         bandit = self.bandit
-        if bandit.position < max(state.position, self._last_tick):
+        if state.position < max(bandit.position, self._last_tick):
+            raise Rewound
+        if bandit.position < state.position:
             self._read()
         if self._tick_is_due(state.now):
             self._last_tick = self._store.tick(self.lease)
@@ -82,14 +82,8 @@ class Trainer:
         return bool(self.bandit.ready) or (deadline is not None and deadline < now)
 
     def _read(self) -> None:
-        entries = self._store.read(self.lease.name, self.bandit.position, _READ)
-        if entries and entries[0].position != self.bandit.position + 1:
-            raise Damaged(f"The log of {self.lease.name} has a gap after position {self.bandit.position}.")
+        entries = self._log.after(self.bandit.position, self.bandit.time)
         self.last_event = time.monotonic()
-        for entry in entries:
-            if entry.kind == events.DECISION and entry.position not in self._recent:
-                self._recent[entry.position] = entry
-                self._recent_bytes += len(entry.body)
         try:
             self.bandit.apply(entries)
         except BanditdError:
@@ -97,27 +91,11 @@ class Trainer:
         except Exception:
             log.exception("Learning failed for %s.", self.lease.name)
             self._roll_back()
-        while self._recent_bytes > _CACHE_BYTES:
-            self._recent_bytes -= len(self._recent.popitem(last=False)[1].body)
-
-    def _fetch(self, positions: list[int]) -> dict[int, Entry]:
-        missing = [position for position in positions if position not in self._recent]
-        found = self._store.fetch(self.lease.name, missing) if missing else {}
-        for position in positions:
-            if entry := self._recent.pop(position, None):
-                self._recent_bytes -= len(entry.body)
-                found[position] = entry
-        return found
 
     def _roll_back(self) -> None:
-        """Go on from the last checkpoint's model. Replaying the log since would only break it again."""
+        """Replaying the log since the checkpoint would only break the model again."""
         log.error("The model of %s is unsound; going back to its last checkpoint's.", self.lease.name)
-        model = Model(self.bandit.config, self.bandit.generation)
-        if checkpoint := self._checkpoints.newest():
-            model.restore(checkpoint["bandit"]["model"])
-        model.version = self.bandit.model.version + 1
-        self.bandit.model = model
-        self._rollbacks += 1
+        self.bandit.roll_back(self._checkpoints.newest())
 
     def _publish(self, now: int) -> None:
         bandit = self.bandit
@@ -126,7 +104,7 @@ class Trainer:
             return
         started, model = time.monotonic(), None
         if bandit.model.version != self._published_version:
-            if not is_finite(bandit.model.state(full=False)):
+            if not is_sound(bandit.model):
                 self._roll_back()
             model = pack({"generation": bandit.generation, "model": bandit.model.state(full=False)})
         wake_times = [bandit.join.next_deadline, self._trim_at, bandit.time if bandit.ready else None]
@@ -139,7 +117,7 @@ class Trainer:
             expired=bandit.expired,
             skipped=bandit.skipped,
             reward_sum=bandit.reward_sum,
-            rollbacks=self._rollbacks,
+            rollbacks=bandit.rollbacks,
             committee=bandit.model.policy.committee() if model else self._published.committee,
             wake_at=min((at for at in wake_times if at is not None), default=None),
         )
@@ -150,27 +128,24 @@ class Trainer:
 
     def _checkpoint(self, state: BanditState) -> None:
         bandit = self.bandit
+        self._next_checkpoint = time.monotonic() + self._settings.checkpoint_seconds
         trim_is_due = self._trim_at is None or self._trim_at <= state.now
         # A second checkpoint of an unchanged bandit frees the log that the one before still needs.
         holds_log = trim_is_due and self._checkpoints.oldest_needed < bandit.oldest_needed
-        if bandit.position != self._checkpointed or holds_log:
-            if not is_finite(bandit.model.state(full=True)):
-                self._roll_back()
-            self._checkpoints.write(bandit.checkpoint(), bandit.position, bandit.oldest_needed)
-            self._checkpointed = bandit.position
-        self._trim(state)
-        self._next_checkpoint = time.monotonic() + self._settings.checkpoint_seconds
+        try:
+            if bandit.position != self._checkpointed or holds_log:
+                if not is_finite(bandit.model.state(full=True)):
+                    self._roll_back()
+                self._checkpoints.write(bandit.checkpoint(), bandit.oldest_needed)
+                self._checkpointed = bandit.position
+        finally:
+            self._trim(state)
 
     def _trim(self, state: BanditState) -> None:
         retention = int(self._settings.retention_seconds * 1000)
-
-        def time_of(position: int) -> int:
-            entry = self._store.fetch(state.name, [position]).get(position)
-            return entry.time if entry else 0
-
-        unneeded = range(state.first, self._checkpoints.oldest_needed)
-        first = state.first + bisect_left(unneeded, state.now - retention, key=time_of)
+        unneeded = range(state.first, min(self._checkpoints.oldest_needed, self.bandit.oldest_needed))
+        first = state.first + bisect_left(unneeded, state.now - retention, key=self._log.time_of)
         if first > state.first:
-            self._store.trim(self.lease, first)
+            self._store.trim(self.lease, first, (self._log.time_of(first) or state.now) - FEATURES_MARGIN_MS)
         # An idle bandit is woken once more, when all that it has logged is past retention.
         self._trim_at = self.bandit.time + retention + 1 if first < self.bandit.oldest_needed else None

@@ -19,7 +19,7 @@ class Stats(Record):
     clipped: int
     """Rewards that were outside `reward_range`."""
     skipped: int
-    """Outcomes passed over because their log entry was unreadable."""
+    """Outcomes that are not in the model: their log entry was unreadable, or an unsound model was undone."""
     mean_reward: float | None
     """Over the learned outcomes, after clipping."""
 

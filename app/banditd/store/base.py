@@ -1,6 +1,6 @@
 """What the service needs of a store. Every method is atomic, thread-safe, and may raise `Unavailable`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from typing import NamedTuple, Protocol
 
@@ -13,6 +13,9 @@ ACTIVE_MS = 2000
 # A decision stays in the index this long after its deadline, so that a late reward is told why it failed.
 INDEX_GRACE_MS = 60_000
 PATIENCE_SECONDS = 2.0
+# A decider rewrites arm features that it still uses this often, and the store keeps them well past that.
+FEATURES_REFRESH_SECONDS = 60
+FEATURES_MARGIN_MS = 600_000
 MODEL = "model"
 # The receipt of an open decision that was written without one.
 NO_RECEIPT = b"-"
@@ -88,8 +91,11 @@ class Lease(NamedTuple):
 class Store(Protocol):
     kind: str
 
+    def cautions(self) -> list[str]:
+        """What in the store's own set-up could lose data."""
+
     def names(self, *, active_only: bool = False) -> list[str]:
-        """The active ones include every bandit written to in the last `ACTIVE_MS`."""
+        """It may name some that are gone. The active ones include every bandit written to in the last `ACTIVE_MS`."""
 
     def states(self, names: Sequence[str]) -> dict[str, BanditState]:
         """Of those that exist."""
@@ -102,7 +108,9 @@ class Store(Protocol):
 
     def delete(self, name: str) -> bool: ...
 
-    def log_decisions(self, name: str, rules: DecisionRules, writes: Sequence[DecisionWrite]) -> list[bytes | None]:
+    def log_decisions(
+        self, name: str, rules: DecisionRules, writes: Sequence[DecisionWrite], features: Mapping[str, bytes]
+    ) -> list[bytes | None]:
         """None for each decision logged, and the first receipt for an id that is still open. May be `Stale`."""
 
     def log_rewards(self, name: str, writes: Sequence[RewardWrite]) -> list[Verdict]:
@@ -111,6 +119,8 @@ class Store(Protocol):
     def read(self, name: str, after: int, limit: int) -> list[Entry]: ...
 
     def fetch(self, name: str, positions: Sequence[int]) -> dict[int, Entry]: ...
+
+    def arm_features(self, name: str, digests: Sequence[str]) -> dict[str, bytes]: ...
 
     def blob(self, name: str, key: str) -> bytes | None: ...
 
@@ -134,7 +144,7 @@ class Store(Protocol):
 
     def drop_blobs(self, lease: Lease, keys: Sequence[str]) -> None: ...
 
-    def trim(self, lease: Lease, before: int) -> None:
-        """Drop the entries before this position, and their decisions from the index."""
+    def trim(self, lease: Lease, before: int, features_before: int) -> None:
+        """Drop the entries before a position, and the arm features last written before a time."""
 
     def close(self) -> None: ...

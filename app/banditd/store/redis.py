@@ -1,72 +1,40 @@
 """The store for several machines. All keys of a bandit share a hash tag, so its scripts run on a cluster."""
 
-import hashlib
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
-import redis
-from redis.backoff import NoBackoff
-from redis.retry import Retry
 
-from banditd.records.errors import Invalid, NewerFormat, Unavailable
+from banditd.records.errors import NewerFormat
 from banditd.records.events import Entry
 from banditd.store import base
 from banditd.store import redis_scripts as scripts
 from banditd.store.base import BanditState, DecisionRules, DecisionWrite, Lease, RewardWrite, Verdict
+from banditd.store.redis_connection import Connection, translated_errors
 
 _FORMAT_KEY = "banditd:format"
 _BANDITS_KEY = "banditd:bandits"  # Each name, scored by its last write.
 _LEARNERS_KEY = "banditd:learners"  # Each learner, scored by the end of its heartbeat.
 _TOUCH_SECONDS = 0.5
+_OWN_KEYS = ("state", "log", "blobs", "features", "features-written")
+_ACKNOWLEDGED = {scripts.CONFIGURE, scripts.DELETE, scripts.LOG_DECISIONS, scripts.LOG_REWARDS}
 _COUNTS = ("first", "position", "decisions", "rewards", "clipped")
-
-
-@contextmanager
-def _translated_errors() -> Iterator[None]:
-    try:
-        yield
-    except redis.exceptions.OutOfMemoryError as error:
-        raise base.Full("Redis is out of memory. Raise its maxmemory or shorten retention_seconds.") from error
-    except (redis.RedisError, redis.exceptions.RedisClusterException, OSError) as error:
-        raise Unavailable(f"Redis cannot be used: {str(error).rstrip('.') or type(error).__name__}.") from error
-
-
-@cache
-def _digest(script: str) -> str:
-    return hashlib.sha1(script.encode(), usedforsecurity=False).hexdigest()
 
 
 def _prefix(name: str) -> str:
     return f"banditd:{{{name}}}:"
 
 
-def _connect(url: str) -> Any:
-    # No retries: a command that timed out may have run, and a second try would log it twice.
-    options: dict[str, Any] = {
-        "socket_timeout": base.PATIENCE_SECONDS,
-        "socket_connect_timeout": base.PATIENCE_SECONDS,
-        "retry": Retry(NoBackoff(), 0),
-        "protocol": 2,
-    }
-    try:
-        client = redis.Redis.from_url(url, **options)
-    except ValueError:
-        raise Invalid("The Redis URL must look like redis://host:6379/0, or rediss://... for TLS.") from None
-    return client
-
-
 class RedisStore:
     kind = "redis"
 
-    def __init__(self, url: str, max_backlog: int) -> None:
-        self._max_backlog = max_backlog
+    def __init__(self, url: str, max_backlog: int, replicas: int = 0) -> None:
+        self._max_backlog, self._replicas = max_backlog, replicas
         self._touched: dict[str, float] = {}
-        with _translated_errors():
-            self._redis = _connect(url)
+        self._connection = Connection(url)
+        self._redis = self._connection.client
+        with translated_errors():
             found = self._redis.get(_FORMAT_KEY)
             if found is None:
                 self._redis.set(_FORMAT_KEY, base.FORMAT, nx=True)
@@ -74,12 +42,11 @@ class RedisStore:
             self.close()
             raise NewerFormat("The data in Redis", int(found), base.FORMAT)
 
+    def cautions(self) -> list[str]:
+        return self._connection.cautions()
+
     def _run(self, script: str, keys: Sequence[str], *values: Any) -> Any:
-        with _translated_errors():
-            try:
-                result = self._redis.evalsha(_digest(script), len(keys), *keys, *values)
-            except redis.exceptions.NoScriptError:
-                result = self._redis.eval(script, len(keys), *keys, *values)
+        result = self._connection.run(script, keys, values, self._replicas if script in _ACKNOWLEDGED else 0)
         if result == b"STALE":
             raise base.Stale
         if result == b"FENCED":
@@ -90,7 +57,7 @@ class RedisStore:
 
     def _run_on(self, name: str, script: str, *values: Any, keys: Sequence[str] = ()) -> Any:
         prefix = _prefix(name)
-        return self._run(script, [f"{prefix}state", f"{prefix}log", f"{prefix}blobs", *keys], *values)
+        return self._run(script, [*(prefix + key for key in _OWN_KEYS), *keys], *values)
 
     def _touch(self, name: str) -> None:
         """Comes before the write that it announces, which may lie on another node."""
@@ -103,14 +70,14 @@ class RedisStore:
 
     def names(self, *, active_only: bool = False) -> list[str]:
         since = self._now() - base.ACTIVE_MS if active_only else 0
-        with _translated_errors():
+        with translated_errors():
             return [name.decode() for name in self._redis.zrangebyscore(_BANDITS_KEY, since, "+inf")]
 
     def states(self, names: Sequence[str]) -> dict[str, BanditState]:
         if not names:
             return {}
         now = self._now()
-        with _translated_errors(), self._redis.pipeline(transaction=False) as pipeline:
+        with translated_errors(), self._redis.pipeline(transaction=False) as pipeline:
             for name in names:
                 pipeline.hmget(f"{_prefix(name)}state", "generation", "revision", "config", "status", "time", *_COUNTS)
             rows = pipeline.execute()
@@ -119,6 +86,8 @@ class RedisStore:
             if generation:
                 fields = (name, int(generation), int(revision), config, *map(int, counts), status)
                 states[name] = BanditState._make((*fields, max(now, int(log_time))))
+        if gone := [name for name in names if name not in states]:
+            self._run(scripts.PRUNE, [_BANDITS_KEY], *gone)
         return states
 
     def configure(self, name: str, config: bytes, *, revision: int, reset: bool) -> None:
@@ -127,16 +96,14 @@ class RedisStore:
         self._run_on(name, scripts.CONFIGURE, config, revision, int(reset))
 
     def delete(self, name: str) -> bool:
-        existed = self._run_on(name, scripts.DELETE)
-        with _translated_errors():
-            self._redis.zrem(_BANDITS_KEY, name)
+        """The name stays listed for a while, so that every decider sees it go. `states` then prunes it."""
         self._touched.pop(name, None)
-        # Another process may have made it again between the two commands.
-        if self.states([name]):
-            self._touch(name)
-        return bool(existed)
+        self._touch(name)
+        return bool(self._run_on(name, scripts.DELETE))
 
-    def log_decisions(self, name: str, rules: DecisionRules, writes: Sequence[DecisionWrite]) -> list[bytes | None]:
+    def log_decisions(
+        self, name: str, rules: DecisionRules, writes: Sequence[DecisionWrite], features: Mapping[str, bytes]
+    ) -> list[bytes | None]:
         self._touch(name)
         index = f"{_prefix(name)}d:"
         # Redis reads MessagePack's strings but not its binaries.
@@ -148,9 +115,10 @@ class RedisStore:
             self._max_backlog,
             packed,
         )
+        described = msgspec.msgpack.encode({digest: body.decode() for digest, body in features.items()})
         results: list[bytes | None] = [None] * len(writes)
         for at, receipt in self._run_on(
-            name, scripts.LOG_DECISIONS, *values, keys=[index + write.id for write in writes]
+            name, scripts.LOG_DECISIONS, *values, described, keys=[index + write.id for write in writes]
         ):
             results[at] = receipt or base.NO_RECEIPT
         return results
@@ -169,7 +137,7 @@ class RedisStore:
         return list(map(Verdict, self._run_on(name, scripts.LOG_REWARDS, self._max_backlog, packed, keys=keys)))
 
     def read(self, name: str, after: int, limit: int) -> list[Entry]:
-        with _translated_errors():
+        with translated_errors():
             rows = self._redis.xrange(f"{_prefix(name)}log", after + 1, "+", limit)
         return [_entry(stream_id, *fields.values()) for stream_id, fields in rows]
 
@@ -177,18 +145,23 @@ class RedisStore:
         rows = self._run_on(name, scripts.FETCH, *positions)
         return {entry.position: entry for entry in (_entry(stream_id, *fields[1::2]) for stream_id, fields in rows)}
 
+    def arm_features(self, name: str, digests: Sequence[str]) -> dict[str, bytes]:
+        with translated_errors():
+            bodies = self._redis.hmget(f"{_prefix(name)}features", digests)
+        return {digest: body for digest, body in zip(digests, bodies, strict=True) if body}
+
     def blob(self, name: str, key: str) -> bytes | None:
-        with _translated_errors():
+        with translated_errors():
             data: bytes | None = self._redis.hget(f"{_prefix(name)}blobs", key)
         return data
 
     def blob_keys(self, name: str) -> list[str]:
-        with _translated_errors():
+        with translated_errors():
             return [key.decode() for key in self._redis.hkeys(f"{_prefix(name)}blobs")]
 
     def heartbeat(self, learner: str, *, leaving: bool = False) -> list[str]:
         now = self._run(scripts.STAMP, [_LEARNERS_KEY], learner, -1 if leaving else base.LEASE_MS)
-        with _translated_errors():
+        with translated_errors():
             self._redis.zremrangebyscore(_LEARNERS_KEY, 0, now - 1)
             return [alive.decode() for alive in self._redis.zrange(_LEARNERS_KEY, 0, -1)]
 
@@ -212,8 +185,8 @@ class RedisStore:
     def drop_blobs(self, lease: Lease, keys: Sequence[str]) -> None:
         self._run_on(lease.name, scripts.DROP_BLOBS, lease.token, *keys)
 
-    def trim(self, lease: Lease, before: int) -> None:
-        while self._run_on(lease.name, scripts.TRIM, lease.token, before) < before:
+    def trim(self, lease: Lease, before: int, features_before: int) -> None:
+        while not self._run_on(lease.name, scripts.TRIM, lease.token, before, features_before):
             pass
 
     def close(self) -> None:

@@ -1,6 +1,7 @@
 """The Lua behind the Redis store. Lua does not roll back, so each script checks before it writes.
 
-KEYS[1] is the bandit's state hash, KEYS[2] its log and KEYS[3] its blobs. A stream id is `position-time`.
+KEYS[1] is the bandit's state hash, KEYS[2] its log, KEYS[3] its blobs, KEYS[4] its arm features by
+digest and KEYS[5] when each was written. A stream id is `position-time`.
 An index value is `<o|d|m><position> <deadline> <receipt>`: open, done, or open to many rewards.
 """
 
@@ -41,6 +42,13 @@ _FENCED = _EVEN_WHEN_FULL + _HEAD + "if head[6] ~= ARGV[1] then return 'FENCED' 
 # KEYS: a sorted set. ARGV: a member, and the milliseconds that it stays ahead of the clock.
 STAMP = _EVEN_WHEN_FULL + _CLOCK + "redis.call('ZADD', KEYS[1], now + ARGV[2], ARGV[1]) return now"
 
+# KEYS: the set of bandits. ARGV: names that have no state. One stamped lately may be in the making.
+PRUNE = f"""{_EVEN_WHEN_FULL}{_CLOCK}
+for _, name in ipairs(ARGV) do
+    if (tonumber(redis.call('ZSCORE', KEYS[1], name)) or now) < now - 30000 then redis.call('ZREM', KEYS[1], name) end
+end
+"""
+
 NOW = "#!lua flags=no-writes" + _CLOCK + "return now"
 
 # ARGV: configuration, expected revision, reset.
@@ -61,22 +69,27 @@ save()
 
 DELETE = f"""{_EVEN_WHEN_FULL}{_HEAD}
 if generation == 0 then return 0 end
-redis.call('UNLINK', KEYS[1], KEYS[2], KEYS[3])
+redis.call('UNLINK', KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5])
 redis.call('HSET', KEYS[1], 'first', position + 1)
 save()
 return 1
 """
 
 # KEYS: then each decision's index key. ARGV: revision, window, index state, backlog cap, then the
-# bodies and receipts in one MessagePack list, which costs the client far less than an argument each.
+# bodies and receipts in one MessagePack list, which costs the client far less than an argument each,
+# then a MessagePack map of arm features.
 LOG_DECISIONS = f"""#!lua{_HEAD}
 if revision ~= tonumber(ARGV[1]) then return 'STALE' end
 if is_full(ARGV[4]) then return 'FULL' end
+for digest, body in pairs(cmsgpack.unpack(ARGV[6])) do
+    redis.call('HSET', KEYS[4], digest, body)
+    redis.call('ZADD', KEYS[5], time, digest)
+end
 local writes, start, repeats = cmsgpack.unpack(ARGV[5]), position, {{}}
 local deadline = string.format('%d', time + ARGV[2])
 local expiry = string.format('%d', time + ARGV[2] + {base.INDEX_GRACE_MS})
-for i = 1, #KEYS - 3 do
-    local key, receipt = KEYS[i + 3], writes[2 * i]
+for i = 1, #KEYS - 5 do
+    local key, receipt = KEYS[i + 5], writes[2 * i]
     local state, _, open_until, earlier
     if receipt ~= '' then state, _, open_until, earlier = indexed(key) end
     if state and open_until >= time then
@@ -98,7 +111,7 @@ if generation == 0 then return 'STALE' end
 if is_full(ARGV[1]) then return 'FULL' end
 local start, clipped, verdicts = position, 0, {{}}
 for i, write in ipairs(cmsgpack.unpack(ARGV[2])) do
-    local key, mark = KEYS[2 * i + 2], KEYS[2 * i + 3]
+    local key, mark = KEYS[2 * i + 4], KEYS[2 * i + 5]
     local state, at, deadline = indexed(key)
     local marked = state == 'm' and write[2]
     if not state then verdicts[i] = {base.Verdict.UNKNOWN:d}
@@ -147,11 +160,14 @@ if ARGV[4] then redis.call('HSET', KEYS[3], '{base.MODEL}', ARGV[4]) end
 redis.call('HSET', KEYS[1], 'status', ARGV[2], 'read_up_to', ARGV[3])
 """
 
-# Trims one step, so that Redis is never busy for long, and returns the new first position.
+# Trims one step, so that Redis is never busy for long. Returns 1 once nothing is left to trim.
 TRIM = f"""{_FENCED}
 local first = tonumber(redis.call('HGET', KEYS[1], 'first'))
 first = math.max(first, math.min(tonumber(ARGV[2]), first + 5000))
 redis.call('XTRIM', KEYS[2], 'MINID', string.format('%d', first))
 redis.call('HSET', KEYS[1], 'first', first)
-return first
+local unused = redis.call('ZRANGE', KEYS[5], '-inf', '(' .. ARGV[3], 'BYSCORE', 'LIMIT', 0, 1000)
+if #unused == 0 then return first >= tonumber(ARGV[2]) end
+redis.call('HDEL', KEYS[4], unpack(unused))
+redis.call('ZREM', KEYS[5], unpack(unused))
 """

@@ -4,7 +4,7 @@ import os
 import shutil
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -26,11 +26,14 @@ CREATE TABLE IF NOT EXISTS bandits (
     decisions INT, rewards INT, clipped INT, status BLOB, read_up_to INT DEFAULT 0,
     leases INT DEFAULT 0, holder TEXT, token TEXT, held_until INT);
 CREATE INDEX IF NOT EXISTS living ON bandits (generation) WHERE generation > 0;
-CREATE TABLE IF NOT EXISTS entries (key INTEGER PRIMARY KEY, time INT, kind TEXT, link INT, body BLOB, id TEXT);
+CREATE TABLE IF NOT EXISTS entries (key INTEGER PRIMARY KEY, time INT, kind TEXT, link INT, body BLOB);
 CREATE TABLE IF NOT EXISTS decisions (
     log INT, id TEXT, position INT, deadline INT, many_rewards INT, receipt BLOB, PRIMARY KEY (log, id)
 ) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS rewarded (decision INT, id TEXT, PRIMARY KEY (decision, id)) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS closing ON decisions (deadline);
+CREATE TABLE IF NOT EXISTS rewarded (
+    deadline INT, decision INT, id TEXT, PRIMARY KEY (deadline, decision, id)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS features (log INT, digest TEXT, written INT, body BLOB, UNIQUE (log, digest));
 CREATE TABLE IF NOT EXISTS learners (id TEXT PRIMARY KEY, alive_until INT)
 """
 # An entry's key is its log's number above its position, which keeps each log in one run of the table.
@@ -38,6 +41,9 @@ _POSITION_BITS = 42
 _ENTRY = f"key & {(1 << _POSITION_BITS) - 1}, time, kind, link, body"
 _ORIGIN = f"(SELECT log << {_POSITION_BITS} FROM bandits WHERE name = ?1)"
 _TRIM_STEP = 500
+_EXPIRY_SECONDS = 1.0
+# Between two steps of a long deletion, so that a waiting decision gets the write lock.
+_YIELD_SECONDS = 0.001
 
 
 class _Head(NamedTuple):
@@ -79,6 +85,9 @@ class SqliteStore:
                 for statement in (*_SCHEMA.split(";"), f"PRAGMA user_version = {base.FORMAT}"):
                     db.execute(statement)
 
+    def cautions(self) -> list[str]:
+        return []
+
     def names(self, *, active_only: bool = False) -> list[str]:
         since = _now() - base.ACTIVE_MS if active_only else 0
         rows = self._database.query("SELECT name FROM bandits WHERE generation > 0 AND touched >= ?", [since])
@@ -100,7 +109,7 @@ class SqliteStore:
                 raise base.Stale
             position = head.position + 1
             generation = position if reset or not revision else head.generation
-            _append(db, head, [(events.CONFIGURED, generation, config, None)])
+            _append(db, head, [(events.CONFIGURED, generation, config)])
             db.execute("UPDATE bandits SET revision = ?, config = ? WHERE log = ?", [position, config, head.log])
             if generation != head.generation:
                 db.execute(
@@ -117,11 +126,14 @@ class SqliteStore:
             if not head.generation:
                 return False
             db.execute("UPDATE bandits SET generation = 0, revision = 0, token = NULL WHERE log = ?", [head.log])
+            db.execute("DELETE FROM features WHERE log = ?", [head.log])
         shutil.rmtree(self._blob_folder(head.log, head.generation), ignore_errors=True)
         self._trim(name, head.position + 1)
         return True
 
-    def log_decisions(self, name: str, rules: DecisionRules, writes: Sequence[DecisionWrite]) -> list[bytes | None]:
+    def log_decisions(
+        self, name: str, rules: DecisionRules, writes: Sequence[DecisionWrite], features: Mapping[str, bytes]
+    ) -> list[bytes | None]:
         with self._database.transaction() as db:
             head = _head(db, name)
             if head.revision != rules.revision:
@@ -137,10 +149,11 @@ class SqliteStore:
                         continue
                     receipts[write.id] = write.receipt
                 results.append(None)
-                entries.append((events.DECISION, deadline, write.body, write.id))
+                entries.append((events.DECISION, deadline, write.body))
                 position = head.position + len(entries)
                 index.append((head.log, write.id, position, deadline, rules.many_rewards, write.receipt))
             self._check_backlog(head)
+            insert(db, "features", [(head.log, digest, head.time, body) for digest, body in features.items()])
             insert(db, "decisions", index)
             _append(db, head, entries, decisions=len(entries))
             return results
@@ -156,7 +169,7 @@ class SqliteStore:
                 verdict, position = _judge(db, head, write)
                 verdicts.append(verdict)
                 if verdict == Verdict.ACCEPTED:
-                    entries.append((events.REWARD, position, write.body, None))
+                    entries.append((events.REWARD, position, write.body))
                     clipped += write.clipped
             _append(db, head, entries, rewards=len(entries), clipped=clipped)
             return verdicts
@@ -173,7 +186,25 @@ class SqliteStore:
         statement = f"SELECT {_ENTRY} FROM entries WHERE key IN (SELECT {_ORIGIN} + value FROM json_each(?2))"
         return {row[0]: Entry(*row) for row in self._database.query(statement, [name, _json(positions)])}
 
+    def arm_features(self, name: str, digests: Sequence[str]) -> dict[str, bytes]:
+        statement = (
+            "SELECT digest, body FROM features WHERE log = (SELECT log FROM bandits WHERE name = ?)"
+            " AND digest IN (SELECT value FROM json_each(?))"
+        )
+        return dict(self._database.query(statement, [name, _json(digests)]))
+
+    def _expire_index(self) -> None:
+        """What Redis does by itself. It takes a bounded time, so that the heartbeat stays regular."""
+        closed, stop = _now() - base.INDEX_GRACE_MS, time.monotonic() + _EXPIRY_SECONDS
+        for table, key in (("rewarded", "deadline, decision, id"), ("decisions", "log, id")):
+            old = f"SELECT {key} FROM {table} WHERE deadline < ? LIMIT"
+            while time.monotonic() < stop and self._database.query(f"{old} 1", [closed]):
+                with self._database.transaction() as db:
+                    db.execute(f"DELETE FROM {table} WHERE ({key}) IN ({old} {_TRIM_STEP})", [closed])
+                time.sleep(_YIELD_SECONDS)
+
     def heartbeat(self, learner: str, *, leaving: bool = False) -> list[str]:
+        self._expire_index()
         with self._database.transaction() as db:
             insert(db, "learners", [(learner, 0 if leaving else _now() + base.LEASE_MS)])
             db.execute("DELETE FROM learners WHERE alive_until < ?", [_now()])
@@ -203,7 +234,7 @@ class SqliteStore:
 
     def tick(self, lease: Lease) -> int:
         with self._fenced(lease) as (db, head):
-            _append(db, head, [(events.TICK, 0, b"", None)])
+            _append(db, head, [(events.TICK, 0, b"")])
             return head.position + 1
 
     def publish(self, lease: Lease, status: bytes, position: int, model: bytes | None) -> None:
@@ -215,9 +246,9 @@ class SqliteStore:
                 [status, position, _now(), head.log],
             )
 
-    def trim(self, lease: Lease, before: int) -> None:
-        with self._fenced(lease):
-            pass
+    def trim(self, lease: Lease, before: int, features_before: int) -> None:
+        with self._fenced(lease) as (db, head):
+            db.execute("DELETE FROM features WHERE log = ? AND written < ?", [head.log, features_before])
         self._trim(lease.name, before)
 
     def _trim(self, name: str, before: int) -> None:
@@ -228,15 +259,9 @@ class SqliteStore:
                     return
                 first = min(before, head.first + _TRIM_STEP)
                 span = [head.key(head.first), head.key(first) - 1]
-                db.execute(
-                    "DELETE FROM decisions WHERE log = ?3 AND position < ?4"
-                    " AND id IN (SELECT id FROM entries WHERE key BETWEEN ?1 AND ?2)",
-                    [*span, head.log, first],
-                )
-                db.execute("DELETE FROM rewarded WHERE decision BETWEEN ? AND ?", span)
                 db.execute("DELETE FROM entries WHERE key BETWEEN ? AND ?", span)
                 db.execute("UPDATE bandits SET first = ? WHERE log = ?", [first, head.log])
-            time.sleep(0.001)  # Lets a waiting decision have the write lock.
+            time.sleep(_YIELD_SECONDS)
 
     def _blob_folder(self, log: int, generation: int) -> Path:
         return self._folder / "snapshots" / f"{log}-{generation}"
@@ -246,11 +271,11 @@ class SqliteStore:
         return self._blob_folder(*(rows[0] if rows else (0, 0)))
 
     def blob(self, name: str, key: str) -> bytes | None:
-        with translated_errors():
-            try:
-                return (self._blob_folder_of(name) / key).read_bytes()
-            except FileNotFoundError:
-                return None
+        path = self._blob_folder_of(name) / key
+        try:
+            return path.read_bytes()
+        except OSError:  # An unreadable file is a damaged snapshot, not an outage: an older one may do.
+            return None
 
     def blob_keys(self, name: str) -> list[str]:
         with translated_errors():
@@ -295,12 +320,12 @@ def _head(db: sqlite3.Connection, name: str) -> _Head:
 def _append(
     db: sqlite3.Connection,
     head: _Head,
-    entries: Sequence[tuple[str, int, bytes, str | None]],
+    entries: Sequence[tuple[str, int, bytes]],
     decisions: int = 0,
     rewards: int = 0,
     clipped: int = 0,
 ) -> None:
-    """An entry is its kind, link, body and, for a decision, id."""
+    """An entry is its kind, link and body."""
     if entries:
         insert(
             db,
@@ -334,8 +359,8 @@ def _judge(db: sqlite3.Connection, head: _Head, write: RewardWrite) -> tuple[Ver
         return Verdict.CLOSED, position
     if many_rewards and write.reward_id is None:
         return Verdict.ACCEPTED, position
-    mark = [head.key(position), write.reward_id if many_rewards else ""]
-    is_new = db.execute("INSERT OR IGNORE INTO rewarded VALUES (?, ?)", mark).rowcount
+    mark = [deadline, head.key(position), write.reward_id if many_rewards else ""]
+    is_new = db.execute("INSERT OR IGNORE INTO rewarded VALUES (?, ?, ?)", mark).rowcount
     return Verdict.ACCEPTED if is_new else Verdict.DUPLICATE, position
 
 

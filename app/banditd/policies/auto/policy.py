@@ -71,7 +71,8 @@ class Auto(Policy[AutoParameters]):
         probabilities = inverse_gap(predicted, self.recipe.greed * (arms * self.age) ** 0.5 / (self.blend.noise + 1e-9))
         if features is None:
             probabilities = self.trials.mixed_into(probabilities, offers.arms)
-        return Assessment(probabilities, self.lowest + predicted * (self.highest - self.lowest))
+        scaled = np.minimum(predicted / self.recipe.ceiling, 1)
+        return Assessment(probabilities, self.lowest + scaled * (self.highest - self.lowest))
 
     def reset_arm(self, slot: int) -> None:
         self.memory.forget_arm(slot)
@@ -110,7 +111,7 @@ class Auto(Policy[AutoParameters]):
     def _scaled(self, reward: np.ndarray) -> np.ndarray:
         # The memory's float32 can round a reward to just outside the range.
         scaled: np.ndarray = ((reward.astype(np.float64) - self.lowest) / (self.highest - self.lowest)).clip(0, 1)
-        return scaled.astype(np.float32)
+        return (self.recipe.ceiling * scaled).astype(np.float32)
 
     def _judge(self, outcomes: Outcomes) -> None:
         """Score every member on outcomes that none has trained on, and look for a change in the world."""

@@ -22,8 +22,7 @@ class Member:
 @dataclass(frozen=True)
 class Recipe:
     members: tuple[Member, ...] = (
-        Member("linear", (), rate=0.03, settling_steps=200, averaged_share=0.02, prior=1),
-        Member("cautious-linear", (), rate=0.01, settling_steps=200, averaged_share=0.1, prior=25),
+        Member("linear", (), rate=0.01, settling_steps=200, averaged_share=0.1, prior=25),
         Member("small", (32,), rate=0.005, settling_steps=1000, averaged_share=0.1, prior=5),
         Member("deep", (256, 128), rate=0.004, settling_steps=math.inf, averaged_share=0.03, decay=0.03),
     )
@@ -32,6 +31,8 @@ class Recipe:
     most_replays: float = 32
     early_replays: float = 3000
     """Each outcome buys this many replayed ones over the square root of their count, within the bounds above."""
+    ceiling: float = 0.97
+    """The target for the best reward. At 1 its log-odds would grow without end, and be slow to undo."""
     greed: float = 16
     reads_arm_features: bool = True
     detects_change: bool = True

@@ -1,0 +1,43 @@
+"""Bearer keys in two scopes. With neither key set, everyone may do everything."""
+
+from enum import IntEnum
+from hmac import compare_digest
+
+from starlette.types import Scope
+
+from banditd.records.errors import Forbidden, Unauthorized
+from banditd.service.settings import Settings
+
+
+class Rank(IntEnum):
+    NOBODY = 0
+    CALLER = 1
+    ADMIN = 2
+
+
+class Access:
+    def __init__(self, settings: Settings) -> None:
+        keys = {Rank.ADMIN: settings.admin_key, Rank.CALLER: settings.api_key}
+        self._keys = {rank: key.get_secret_value().strip().encode() for rank, key in keys.items() if key}
+
+    def rank_of(self, scope: Scope) -> Rank:
+        if not self._keys:
+            return Rank.ADMIN
+        header = next((value for name, value in scope["headers"] if name == b"authorization"), b"")
+        scheme, _, offered = header.partition(b" ")
+        if scheme.lower() == b"bearer" and offered.strip():
+            for rank, key in self._keys.items():
+                if compare_digest(offered.strip(), key):
+                    return rank
+        return Rank.NOBODY
+
+    def require(self, scope: Scope, needed: Rank) -> None:
+        rank = self.rank_of(scope)
+        if rank == Rank.NOBODY:
+            raise missing_key()
+        if rank < needed:
+            raise Forbidden("Changing a bandit takes the admin key, which the server reads from BANDITD_ADMIN_KEY.")
+
+
+def missing_key() -> Unauthorized:
+    return Unauthorized("The key is missing or wrong. Send it in a header: Authorization: Bearer KEY.")

@@ -1,0 +1,54 @@
+"""A learner's view of one bandit's log."""
+
+from collections import OrderedDict
+
+from banditd.records import events
+from banditd.records.errors import Damaged
+from banditd.records.events import Entry
+from banditd.store.base import Store
+
+_READ = 512
+_CACHE_BYTES = 16 << 20
+
+
+class Rewound(Exception):
+    """The store has lost entries that were already read, as after a failover. Start over from what it has."""
+
+
+class LogReader:
+    def __init__(self, store: Store, name: str) -> None:
+        self._store, self._name = store, name
+        self._recent: OrderedDict[int, Entry] = OrderedDict()  # Decisions, which a reward often soon follows.
+        self._recent_bytes = 0
+
+    def after(self, position: int, time: int) -> list[Entry]:
+        """The next entries. `time` is that of the entry at `position`, or 0 if none has been read."""
+        entries = self._store.read(self._name, max(position - 1, 0), _READ)
+        if entries and entries[0].position == position and time not in (entries.pop(0).time, 0):
+            raise Rewound
+        if entries and entries[0].position != position + 1:
+            raise Damaged(f"The log of {self._name} has a gap after position {position}.")
+        while self._recent_bytes > _CACHE_BYTES:
+            self._recent_bytes -= len(self._recent.popitem(last=False)[1].body)
+        for entry in entries:
+            if entry.kind == events.DECISION and entry.position not in self._recent:
+                self._recent[entry.position] = entry
+                self._recent_bytes += len(entry.body)
+        return entries
+
+    def time_of(self, position: int) -> int:
+        """0 where the log has no such entry."""
+        entry = self._store.fetch(self._name, [position]).get(position)
+        return entry.time if entry else 0
+
+    def decisions(self, positions: list[int]) -> dict[int, Entry]:
+        missing = [position for position in positions if position not in self._recent]
+        found = self._store.fetch(self._name, missing) if missing else {}
+        for position in positions:
+            if entry := self._recent.pop(position, None):
+                self._recent_bytes -= len(entry.body)
+                found[position] = entry
+        return found
+
+    def arm_features(self, digests: list[str]) -> dict[str, bytes]:
+        return self._store.arm_features(self._name, digests)
