@@ -45,8 +45,7 @@ PARTS = {
     "replay beyond one": (replace(WHOLE, fewest_replays=1, most_replays=1), COVERTYPE),
     "weight averaging": (every_member(averaged_share=0), COVERTYPE),
     "priors": (every_member(prior=0), CLICKS),
-    "ceiling on the target": (replace(WHOLE, ceiling=1), MUSHROOM),
-    "inverse-gap exploration": (replace(WHOLE, greed=1e12), CLICKS),
+    "inverse-gap exploration": (replace(WHOLE, greed=1e12), MUSHROOM),
     "change detection": (replace(WHOLE, detects_change=False), DRIFT),
     "arm features": (replace(WHOLE, reads_arm_features=False), CATALOG),
 }

@@ -112,7 +112,7 @@ def test_with_late_clicks_a_new_arm_takes_the_traffic_only_if_it_is_better(rate,
     pay = shop.clicks({"a": 0.05, "b": 0.02, "new": rate})
     shop.play(8000, ["a", "b"], pay)
     served = shop.play(10_000, ["a", "b", "new"], pay)
-    assert share(served[:1000], "new") < 0.25
+    assert share(served[:1000], "new") < 1 / 3
     assert low <= share(served[-4000:], "new") <= high
 
 
@@ -156,3 +156,11 @@ def test_effort_falls_as_traffic_rises_but_every_outcome_is_replayed():
     assert replays_each(100) == pytest.approx(30, abs=0.1)
     assert 2 < replays_each(5000) < 5
     assert replays_each(50_000) == pytest.approx(1, abs=0.05)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_safe_arm_does_not_end_exploration_after_early_bad_luck(seed):
+    shop = Shop(seed, reward_range=[-35, 5])
+    shop.play(BATCH, ["nothing", "offer"], lambda arm, _: 0 if arm == "nothing" else -35 * (shop.rng.random() < 0.3))
+    served = shop.play(2000, ["nothing", "offer"], lambda arm, _: 0 if arm == "nothing" else 5)
+    assert share(served[-500:], "offer") > 0.8

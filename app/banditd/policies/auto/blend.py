@@ -12,13 +12,11 @@ _LEAST_SAY = 0.02
 class Blend(Stateful):
     """The mix of members that has lately predicted best, judged on outcomes before they were trained on."""
 
-    serving = ("say", "noise")
+    serving = ("say",)
     training = ("products", "weight")
 
     def __init__(self, members: int) -> None:
         self.say = np.full(members, 1 / members)
-        self.noise = 0.5
-        """The root mean square of the mix's errors."""
         self.products = np.zeros((members, members))  # Of the members' errors, summed with fading.
         self.weight = 0.0
 
@@ -36,4 +34,3 @@ class Blend(Stateful):
         say, _ = nnls(np.vstack([root, np.ones(len(mean))]), np.eye(len(mean) + 1)[-1])
         say[say < _LEAST_SAY * say.sum()] = 0
         self.say = say / say.sum()
-        self.noise = float(self.say @ mean @ self.say) ** 0.5

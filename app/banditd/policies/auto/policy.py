@@ -9,7 +9,7 @@ from banditd.features.smooth_view import SmoothView
 from banditd.policies.auto.blend import Blend
 from banditd.policies.auto.change import ChangeDetector
 from banditd.policies.auto.effort import Effort
-from banditd.policies.auto.exploration import Trials, inverse_gap
+from banditd.policies.auto.exploration import TrackRecord, inverse_gap
 from banditd.policies.auto.network import Network
 from banditd.policies.auto.recipe import Recipe
 from banditd.policies.base import Assessment, Encoders, Offers, Outcomes, Parameters, Policy
@@ -42,15 +42,15 @@ class Auto(Policy[AutoParameters]):
     reads_arm_features = True
     scores_raw_rewards = True
     recipe: ClassVar[Recipe] = Recipe()
-    serving = ("networks", "blend", "trials", "age", "lowest", "highest")
-    training = ("memory", "detector", "effort", "steps", "unreplayed", "changes")
+    serving = ("networks", "blend", "record", "lowest", "highest")
+    training = ("memory", "detector", "effort", "age", "steps", "unreplayed", "changes")
 
     def __init__(self, parameters: AutoParameters, encoders: Encoders, rng: np.random.Generator) -> None:
         super().__init__(parameters, encoders, rng)
         self._context_view = SmoothView(encoders.context, parameters.max_inputs, self.recipe.bins)
         self._arm_view = SmoothView(encoders.arm, parameters.max_inputs, self.recipe.bins)
         self.networks = [Network(member, rng) for member in self.recipe.members]
-        self.blend, self.trials = Blend(len(self.networks)), Trials()
+        self.blend, self.record = Blend(len(self.networks)), TrackRecord()
         self.memory, self.detector, self.effort = Memory(parameters.memory_size), ChangeDetector(), Effort(self.recipe)
         self.lowest = self.highest = 0.0
         """Of the rewards seen. They scale the targets, so a generous `reward_range` costs nothing."""
@@ -67,16 +67,14 @@ class Auto(Policy[AutoParameters]):
         for say, network in zip(self.blend.say.tolist(), self.networks, strict=True):
             if say:
                 predicted += say * network.predict(inputs, offers.arms, features)
-        # Gaps count in units of the prediction error, so rare clicks are explored like clean labels.
-        probabilities = inverse_gap(predicted, self.recipe.greed * (arms * self.age) ** 0.5 / (self.blend.noise + 1e-9))
-        if features is None:
-            probabilities = self.trials.mixed_into(probabilities, offers.arms)
-        scaled = np.minimum(predicted / self.recipe.ceiling, 1)
-        return Assessment(probabilities, self.lowest + scaled * (self.highest - self.lowest))
+        # Gaps count in standard errors, so rare clicks are explored as well as clean labels are.
+        certainty = self.record.certainty(offers.arms, pooled=features is not None)
+        probabilities = inverse_gap(predicted, self.recipe.greed * certainty)
+        return Assessment(probabilities, self.lowest + predicted * (self.highest - self.lowest))
 
     def reset_arm(self, slot: int) -> None:
         self.memory.forget_arm(slot)
-        self.trials.admit(slot)
+        self.record.reset(slot)
         for network in self.networks:
             network.reset_arm(slot)
 
@@ -87,7 +85,6 @@ class Auto(Policy[AutoParameters]):
         self.age += count
         self.unreplayed += count
         self.memory.add(outcomes, outcomes.reward)
-        self.trials.observe(outcomes.arm, self.age)
         for network in self.networks:
             network.fit_inputs(self._context_view.width, self._arm_view.width)
         if self.lowest == self.highest:
@@ -111,14 +108,16 @@ class Auto(Policy[AutoParameters]):
     def _scaled(self, reward: np.ndarray) -> np.ndarray:
         # The memory's float32 can round a reward to just outside the range.
         scaled: np.ndarray = ((reward.astype(np.float64) - self.lowest) / (self.highest - self.lowest)).clip(0, 1)
-        return (self.recipe.ceiling * scaled).astype(np.float32)
+        return scaled.astype(np.float32)
 
     def _judge(self, outcomes: Outcomes) -> None:
         """Score every member on outcomes that none has trained on, and look for a change in the world."""
         inputs, arms = self._context_view(outcomes.context), outcomes.arm[:, None]
         features, target = self._arm_inputs(outcomes.arm_features, len(arms)), self._scaled(outcomes.reward)
         predicted = np.array([network.predict(inputs, arms, features)[:, 0] for network in self.networks])
-        since_change = self.detector.observe(self.blend.say @ predicted, target)
+        blended = self.blend.say @ predicted
+        since_change = self.detector.observe(blended, target)
+        self.record.observe(outcomes.arm, blended - target)
         self.blend.observe(predicted - target, self.age)
         if since_change and self.recipe.detects_change:
             self.changes += 1
@@ -128,6 +127,7 @@ class Auto(Policy[AutoParameters]):
 
     def _restart(self) -> None:
         self.blend = Blend(len(self.networks))
+        self.record.restart()
         mean = (self._scaled(self.memory.target.items).sum() + 0.5) / (self.memory.size + 1)
         for network in self.networks:
             network.restart_output(float(logit(mean)))

@@ -31,8 +31,6 @@ class Recipe:
     most_replays: float = 32
     early_replays: float = 3000
     """Each outcome buys this many replayed ones over the square root of their count, within the bounds above."""
-    ceiling: float = 0.97
-    """The target for the best reward. At 1 its log-odds would grow without end, and be slow to undo."""
-    greed: float = 16
+    greed: float = 10
     reads_arm_features: bool = True
     detects_change: bool = True
