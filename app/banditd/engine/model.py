@@ -77,7 +77,7 @@ class Model(Stateful):
         self.version += 1
 
     def _learn(self, outcomes: Sequence[Outcome], elapsed: float | None) -> None:
-        contexts, offered, chosen, arm_features, propensities, traces, rewards = zip(*outcomes, strict=True)
+        contexts, offered, chosen, arm_features, propensities, traces, rewards, places = zip(*outcomes, strict=True)
         played = tuple(ids[arm] for ids, arm in zip(offered, chosen, strict=True))
         for arm in dict.fromkeys(played):
             if (slot := self.arms.touch(arm)) is not None:
@@ -94,6 +94,7 @@ class Model(Stateful):
                 scaled_reward=(clipped - self._lowest) / (self._highest - self._lowest),
                 trace=ragged(traces, np.float64),
                 elapsed=elapsed,
+                position=np.array(places, np.int64) if any(places) else None,
             )
         )
 

@@ -38,6 +38,8 @@ class Outcome(NamedTuple):
     propensity: float
     trace: list[float]
     reward: float
+    position: int = 0
+    """The place on the page."""
 
 
 def make_offer(

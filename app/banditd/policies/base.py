@@ -51,6 +51,7 @@ class Outcomes(NamedTuple):
     scaled_reward: np.ndarray  # float64 [n]: that range mapped to [0, 1]
     trace: Ragged  # float64
     elapsed: float | None = None  # Seconds of the log's time since the batch before; None in a replay.
+    position: np.ndarray | None = None  # int64 [n]: the place on the page, from 0. None where all are 0.
 
 
 P = TypeVar("P", bound=Parameters)
