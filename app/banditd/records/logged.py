@@ -1,0 +1,36 @@
+"""A decision joined with its reward: what export writes, and what evaluation and import read."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+import msgspec
+
+FORMAT = 1
+
+
+class LoggedArm(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
+    id: str | int
+    features: dict[str, Any] | list[Any] | None = None
+
+
+class LoggedOutcome(msgspec.Struct, omit_defaults=True, kw_only=True):
+    """One slot of one decision. A log from elsewhere may lack every field that has a default."""
+
+    format: int
+    id: str | None = None
+    """The decision's. The slots of a slate share it."""
+    time: datetime | None = None
+    context: dict[str, Any] | list[Any] | None = None
+    arms: list[str | int | LoggedArm]
+    """Those that could have filled this slot, given the slots before it."""
+    arm: str | int
+    propensity: float | None = None
+    """Given the slots before this one."""
+    reward: float
+    """Before any clipping."""
+    slot: int = 0
+    model_version: int | None = None
+    probabilities: list[float] | None = None
+    """Of each of `arms`."""
+    source: Literal["policy", "baseline"] | None = None
+    baseline: str | int | None = None
