@@ -59,6 +59,7 @@ def test_gradients_agree_with_autograd(member):
     network = Network(member, rng)
     network.fit_inputs(5, 3)
     network.reset_arm(2)
+    network.fit_positions(4)
     for array in network.weights.values():
         array += rng.normal(0, 0.1, array.shape).astype(np.float32)
     inputs, features = rng.standard_normal((9, 5), np.float32), rng.standard_normal((9, 1, 3), np.float32)
@@ -69,8 +70,10 @@ def test_gradients_agree_with_autograd(member):
         top = (top @ weights[f"layer{layer}"] + weights[f"bias{layer}"]).relu()
     own = weights["arms"][arms[:, 0]] * torch.tensor(arms != 0) + torch.tensor(features[:, 0]) @ weights["described"]
     log_odds = weights["arms"][0, 0] + own[:, 0] + (own[:, 1:] * top).sum(1)
+    positions = np.arange(9) % 4
+    log_odds = log_odds + torch.cat([torch.zeros(1), weights["positions"][0]])[positions]
     torch.nn.functional.binary_cross_entropy_with_logits(log_odds, torch.tensor(target)).backward()
-    gradients = network.gradients(inputs, arms, features, target)
+    gradients = network.gradients(inputs, arms, features, target, positions)
     for name, tensor in weights.items():
         np.testing.assert_allclose(gradients[name], tensor.grad, atol=1e-5)
 
@@ -146,6 +149,25 @@ def test_arms_that_live_for_one_batch_are_ranked_by_their_features_in_bounded_me
     size = len(pack(shop.model.state(full=True)))
     shop.play(5000, fresh_arms, suits)
     assert len(pack(shop.model.state(full=True))) < 1.01 * size
+
+
+@pytest.mark.parametrize("told", [True, False])
+def test_a_better_arm_mostly_shown_low_on_the_page_is_ranked_first_if_positions_are_told(told):
+    model, rng = Shop().model, np.random.default_rng(0)
+    offer, worth, seen = make_offer(["better", "worse"]), [0.45, 0.3], {0: 1.0, 31: 0.2}
+    contexts = [flatten({"kind": str(kind)}) for kind in range(4)]
+
+    def page(context):
+        for arm, position in zip([0, 1] if rng.random() < 0.1 else [1, 0], seen, strict=True):
+            click = float(rng.random() < worth[arm] * seen[position])
+            yield Outcome(context, offer.ids, arm, offer.features[arm], 0.5, [], click, position * told)
+
+    for _ in range(200):
+        model.learn([outcome for context in contexts * 6 for outcome in page(context)])
+    scores = np.array([choice.scores for choice in model.decide(contexts, [offer] * 4, 0.0, rng)])
+    assert scores.argmax(axis=1).tolist() == [0 if told else 1] * 4
+    if told:
+        assert scores.mean(axis=0) == pytest.approx(worth, abs=0.05)
 
 
 def test_effort_falls_as_traffic_rises_but_every_outcome_is_replayed():

@@ -2,6 +2,7 @@
 
 With h the last hidden layer (the inputs, in a linear member) and a the arm's features, the log-odds are
 base + [1, h] · (arms[slot] + a @ described). A new arm has no weights of its own, and is ranked by the rest.
+A place on the page after the first adds its own offset, the same for every arm and context.
 """
 
 from itertools import pairwise
@@ -36,6 +37,7 @@ class Network(Stateful):
         width = 1 + (member.hidden[-1] if member.hidden else 0)
         self.weights["arms"] = np.zeros((1, width), np.float32)  # The row NEW_ARM holds only the base.
         self.weights["described"] = np.zeros((0, width), np.float32)
+        self.weights["positions"] = np.zeros((1, 0), np.float32)  # From position 1: the first has no offset.
         self.average = {name: array.copy() for name, array in self.weights.items()}
         """What decides: a running average of the weights, free of the noise of the last few steps."""
         self.momentum = {name: np.zeros_like(array) for name, array in self.weights.items()}
@@ -69,13 +71,16 @@ class Network(Stateful):
             self._grow("arms", 1 + inputs, 1)
             self._grow("described", 1 + inputs, 1)
 
+    def fit_positions(self, last: int) -> None:
+        self._grow("positions", last, 1)
+
     def reset_arm(self, slot: int) -> None:
         self._grow("arms", slot + 1, 0)
         for part in (self.weights, self.average, self.momentum, self.square):
             part["arms"][slot] = 0
 
     def restart_output(self, log_odds: float) -> None:
-        """Forget which arm suits which context, and keep the hidden layers' picture of the contexts."""
+        """Forget which arm suits which context, and keep the picture of the contexts and of the page."""
         self.age = 0
         for part in (self.weights, self.average):
             part["arms"][:] = part["described"][:] = 0
@@ -88,29 +93,49 @@ class Network(Stateful):
             kernels.activate(layers[-1], weights[f"bias{layer}"])
         return layers
 
-    def _log_odds(self, weights: Weights, top: np.ndarray, arms: np.ndarray, features: np.ndarray | None) -> np.ndarray:
+    def _log_odds(
+        self,
+        weights: Weights,
+        top: np.ndarray,
+        arms: np.ndarray,
+        features: np.ndarray | None,
+        positions: np.ndarray | None,
+    ) -> np.ndarray:
         log_odds = kernels.by_arm(top, arms, weights["arms"])
         if features is not None:
             worth = top @ weights["described"][:, 1:].T + weights["described"][:, 0]  # [n, arm inputs]
             log_odds += (features @ worth[:, :, None])[:, :, 0]
+        if positions is not None:
+            log_odds += np.append(np.float32(0), weights["positions"])[positions, None]
         return log_odds
 
-    def predict(self, inputs: np.ndarray, arms: np.ndarray, features: np.ndarray | None) -> np.ndarray:
-        """Inputs [n, d], arms [n, k] and their features [n, k, e] to rewards [n, k] within 0 and 1."""
+    def predict(
+        self, inputs: np.ndarray, arms: np.ndarray, features: np.ndarray | None, positions: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Inputs [n, d], arms [n, k], their features [n, k, e] and positions [n] to rewards [n, k] within 0 and 1."""
         top = self._layers(self.average, inputs)[-1]
-        predicted: np.ndarray = expit(self._log_odds(self.average, top, arms, features), dtype=np.float64)
+        predicted: np.ndarray = expit(self._log_odds(self.average, top, arms, features, positions), dtype=np.float64)
         return predicted
 
     def gradients(
-        self, inputs: np.ndarray, arms: np.ndarray, features: np.ndarray | None, target: np.ndarray
+        self,
+        inputs: np.ndarray,
+        arms: np.ndarray,
+        features: np.ndarray | None,
+        target: np.ndarray,
+        positions: np.ndarray | None,
     ) -> Weights:
         """Of the mean log loss, for one arm a row: k is 1."""
         weights = self.weights
         layers = self._layers(weights, inputs)
         top = layers[-1]
-        error = (expit(self._log_odds(weights, top, arms, features)) - target[:, None]) / np.float32(len(target))
+        predicted = expit(self._log_odds(weights, top, arms, features, positions))
+        error = (predicted - target[:, None]) / np.float32(len(target))
         by_arm, back = kernels.by_arm_backward(top, arms, weights["arms"], error)
         gradients = {"arms": by_arm}
+        if positions is not None:
+            by_position = np.bincount(positions, error[:, 0], 1 + weights["positions"].size)
+            gradients["positions"] = by_position[None, 1:].astype(np.float32)
         if features is not None:
             weighted = features[:, 0] * error
             gradients["described"] = np.column_stack([weighted.sum(axis=0), weighted.T @ top])
@@ -136,5 +161,8 @@ class Network(Stateful):
             own_gradient[:, 1:] += np.float32(_DESCRIBED_ARM_PRIOR / evidence) * own[:, 1:]
         for name, gradient in gradients.items():
             parts = self.weights[name], self.average[name], self.momentum[name], self.square[name]
-            decay, pull = (0.0, 0.0) if name == "arms" else (rate * member.decay, member.prior / evidence)
+            # A shrunken offset would leave the rest of a position's effect on the arms shown there.
+            decay, pull = (
+                (0.0, 0.0) if name in ("arms", "positions") else (rate * member.decay, member.prior / evidence)
+            )
             kernels.adam(gradient, *parts, unbiased_rate, decay, pull, share)

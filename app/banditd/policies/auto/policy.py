@@ -84,9 +84,11 @@ class Auto(Policy[AutoParameters]):
         self.lowest, self.highest = float(min(extremes)), float(max(extremes))
         self.age += count
         self.unreplayed += count
-        self.memory.add(outcomes, outcomes.reward)
+        self.memory.add(outcomes, outcomes.reward, tag=outcomes.position)
         for network in self.networks:
             network.fit_inputs(self._context_view.width, self._arm_view.width)
+            if outcomes.position is not None:
+                network.fit_positions(int(outcomes.position.max()))
         if self.lowest == self.highest:
             return
         if was_flat:
@@ -114,7 +116,9 @@ class Auto(Policy[AutoParameters]):
         """Score every member on outcomes that none has trained on, and look for a change in the world."""
         inputs, arms = self._context_view(outcomes.context), outcomes.arm[:, None]
         features, target = self._arm_inputs(outcomes.arm_features, len(arms)), self._scaled(outcomes.reward)
-        predicted = np.array([network.predict(inputs, arms, features)[:, 0] for network in self.networks])
+        predicted = np.array(
+            [network.predict(inputs, arms, features, outcomes.position)[:, 0] for network in self.networks]
+        )
         blended = self.blend.say @ predicted
         since_change = self.detector.observe(blended, target)
         self.record.observe(outcomes.arm, blended - target)
@@ -143,7 +147,8 @@ class Auto(Policy[AutoParameters]):
         recalled = self.memory.recall(rows)
         inputs, features = self._context_view(recalled.context), self._arm_inputs(recalled.arm_features, size)
         arms, target = recalled.arm[:, None], self._scaled(recalled.target)
+        positions = recalled.tag if recalled.tag.any() else None
         everyone = self.age < _RANKED_AFTER or self.steps % _BENCHED_PACE == 0
         for say, network in zip(self.blend.say.tolist(), self.networks, strict=True):
             if say or everyone:
-                network.step(network.gradients(inputs, arms, features, target), held)
+                network.step(network.gradients(inputs, arms, features, target, positions), held)
