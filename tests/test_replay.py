@@ -153,7 +153,6 @@ def test_a_setting_reaches_each_policy_that_has_it():
         ("--plot curves.txt", r"\.png"),
         ("--plot no/such/folder/curves.png", "not a folder"),
         ("--url nonsense", "--url takes"),
-        ("--url nonsense --batch 2", "--batch"),
     ],
 )
 def test_bad_input_names_its_cause(flags, cause):

@@ -1,6 +1,7 @@
 """What `--url` sends, and how it takes a server's faults."""
 
 import json
+import re
 import socket
 
 import pytest
@@ -12,6 +13,7 @@ from banditd.records.config import BanditConfig
 from banditd.records.errors import BanditdError
 from banditd.records.requests import DecideRequest, RewardRequest
 from support.canned_server import canned_server
+from support.servers import Server, eventually
 
 
 @pytest.fixture(autouse=True)
@@ -85,3 +87,36 @@ def test_an_unreachable_server_is_named_without_its_password():
         address = f"127.0.0.1:{not_listening.getsockname()[1]}"
         with pytest.raises(BanditdError, match=f"No answer from http://{address} "):
             replay(f"http://user:secret@{address}")
+
+
+@pytest.mark.parametrize(
+    ("results", "message"),
+    [
+        ([{"error": {"code": "unknown_bandit", "message": "Gone."}}], "item of POST /decide/batch.*bandit: Gone"),
+        ([{"decision_id": "a", "arm": "aspen", "logged": True}], "not one of banditd's"),
+        ([{}, {}], "not one of banditd's"),
+    ],
+)
+def test_a_refused_missing_or_foreign_item_of_a_batch_stops_the_replay(results, message):
+    with (
+        canned_server(lambda *_: (200, json.dumps({"results": results}).encode())) as url,
+        pytest.raises(BanditdError, match=message),
+    ):
+        replay(url, "--batch", "2")
+
+
+def test_a_real_server_learns_every_round_singly_and_in_batches(tmp_path):
+    with Server(["--max-batch-items", "25"], tmp_path, {"BANDITD_ADMIN_KEY": "test-key"}) as server:
+        server.http.headers["Authorization"] = "Bearer test-key"
+        for flags in ([], ["--batch", "25"]):
+            result = replay(server.url, *flags)
+            path = "/bandits/" + re.search(r"replay-\w+", result.stderr)[0]
+            eventually(lambda path=path: server.http.get(path).json()["stats"]["learned"] == 60)
+            stats = server.http.get(path).json()["stats"]
+            assert (stats["decisions"], stats["rewards"]) == (60, 60)
+            assert stats["mean_reward"] == pytest.approx(json.loads(result.stdout)["mean_reward"])
+        metrics = server.http.get("/metrics").text
+        for route, calls in {"/decide": 60, "/decide/batch": 3, "/reward/batch": 3}.items():
+            assert f'banditd_request_seconds_count{{route="{route}"}} {calls}.0' in metrics
+        with pytest.raises(BanditdError, match=r"max_batch_items is 25\. Lower --batch"):
+            replay(server.url, "--batch", "26")

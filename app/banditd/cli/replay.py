@@ -49,7 +49,7 @@ def replay(
             min=1,
             max=_LARGEST_BATCH,
             metavar="N",
-            help="Decide N rounds, then learn from them.",
+            help="Decide N rounds, then learn from them. With --url, call the batch routes.",
             show_default="grows from 1 to 64",
         ),
     ] = None,
@@ -79,8 +79,6 @@ def replay(
     from banditd.offline.remote import RemotePlayer, connect
     from banditd.offline.replay import run
 
-    if url is not None and batch:
-        raise Invalid("--batch has no meaning with --url, where the server decides when to learn.")
     configs = configs_for(policies or [], settings or [])
     if plot:
         from banditd.offline import plot as curves
@@ -95,7 +93,7 @@ def replay(
         def make_player(config: BanditConfig, seed: int) -> Player:
             if client is None:
                 return LocalPlayer(config, seed, batch)
-            player = RemotePlayer(client, config)
+            player = RemotePlayer(client, config, batch)
             notes.print(f"Created the bandit {player.bandit}. It stays on the server until you delete it.")
             return player
 

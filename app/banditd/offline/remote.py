@@ -2,6 +2,7 @@
 
 import os
 import secrets
+from contextlib import suppress
 from time import perf_counter
 from typing import Any, TypeVar
 
@@ -39,6 +40,13 @@ class _Refusal(msgspec.Struct):
     error: _Problem
 
 
+class _Batch(msgspec.Struct):
+    results: list[dict[str, Any]]
+
+
+_UNEXPECTED = _Problem("unexpected_reply", "The reply is not one of banditd's. Check --url.")
+
+
 def connect(url: str) -> httpx.Client:
     headers = {b"Content-Type": b"application/json"}
     if key := os.environ.get("BANDITD_ADMIN_KEY", "").strip():
@@ -56,30 +64,51 @@ def connect(url: str) -> httpx.Client:
 
 
 class RemotePlayer:
-    """Creates a bandit of its own, then calls /decide and /reward for one round after another."""
+    """Creates a bandit of its own, then calls /decide and /reward for one round after another, or for a batch."""
 
-    def __init__(self, client: httpx.Client, config: BanditConfig) -> None:
-        self._client = client
+    def __init__(self, client: httpx.Client, config: BanditConfig, batch: int | None = None) -> None:
+        self._client, self._batch = client, batch
         self.bandit = f"replay-{secrets.token_hex(4)}"
         fields = config.model_dump(include={"policy", "min_exploration", "reward_range"})
         self._call("PUT", f"/bandits/{self.bandit}", fields, dict)
 
     def next_turn(self) -> int:
-        return _TURN
+        return self._batch or _TURN
 
     def play(self, rounds: Rounds) -> Played:
-        chosen, durations, unlogged = [], [], 0
-        for context, arms, rewards in zip(rounds.contexts, rounds.arms, rounds.rewards.tolist(), strict=True):
-            request = {"bandit": self.bandit, "context": context, "arms": arms}
-            decision, seconds = self._call("POST", "/decide", request, _Decision)
-            arm = list(map(arm_id, arms)).index(decision.arm)
-            if decision.logged:
-                self._call("POST", "/reward", {"decision_id": decision.decision_id, "reward": rewards[arm]}, dict)
-            else:
-                unlogged += 1
-            chosen.append(arm)
-            durations.append(seconds)
+        chosen, durations, unlogged, size = [], [], 0, self._batch or 1
+        for start in range(0, len(rounds.contexts), size):
+            part = rounds.part(start, start + size)
+            requests = [
+                {"bandit": self.bandit, "context": context, "arms": arms}
+                for context, arms in zip(part.contexts, part.arms, strict=True)
+            ]
+            decisions, seconds = self._post_all("/decide", requests, _Decision)
+            rewards = []
+            for decision, arms, paid in zip(decisions, part.arms, part.rewards.tolist(), strict=True):
+                chosen.append(arm := list(map(arm_id, arms)).index(decision.arm))
+                if decision.logged:
+                    rewards.append({"decision_id": decision.decision_id, "reward": paid[arm]})
+            if rewards:
+                self._post_all("/reward", rewards, dict)
+            durations += [seconds] * len(decisions)
+            unlogged += len(decisions) - len(rewards)
         return Played(np.array(chosen), np.array(durations), unlogged)
+
+    def _post_all(self, path: str, requests: list[dict[str, Any]], reply_type: type[T]) -> tuple[list[T], float]:
+        if not self._batch:
+            (request,) = requests
+            reply, seconds = self._call("POST", path, request, reply_type)
+            return [reply], seconds
+        path += "/batch"
+        batch, seconds = self._call("POST", path, {"requests": requests}, _Batch)
+        problem = _UNEXPECTED
+        with suppress(msgspec.ValidationError):
+            if refused := next((result for result in batch.results if "error" in result), None):
+                problem = msgspec.convert(refused, _Refusal).error
+            elif len(batch.results) == len(requests):
+                return [msgspec.convert(result, reply_type) for result in batch.results], seconds
+        raise self._refusal(f"an item of POST {path} with", problem)
 
     def _call(self, method: str, path: str, body: Any, reply_type: type[T]) -> tuple[T, float]:
         """The reply, and the seconds from sending the request to having read it."""
@@ -99,13 +128,15 @@ class RemotePlayer:
                 return msgspec.json.decode(reply.content, type=reply_type), seconds
             problem = msgspec.json.decode(reply.content, type=_Refusal).error
         except (msgspec.DecodeError, UnicodeError):
-            problem = _Problem("unexpected_reply", "The reply is not one of banditd's. Check --url.")
+            problem = _UNEXPECTED
         hint = " Set BANDITD_ADMIN_KEY to the server's admin key." if reply.status_code in (401, 403) else ""
-        raise BanditdError(
-            f"{self._server} answered {method} {path} with {reply.status_code} {problem.code}: "
-            f"{' '.join(problem.message.split())}{hint}",
-            problem.code,
-        )
+        if self._batch and "max_batch_" in problem.message:
+            hint = " Lower --batch."
+        raise self._refusal(f"{method} {path} with {reply.status_code}", problem, hint)
+
+    def _refusal(self, what: str, problem: _Problem, hint: str = "") -> BanditdError:
+        message = " ".join(problem.message.split())
+        return BanditdError(f"{self._server} answered {what} {problem.code}: {message}{hint}", problem.code)
 
     @property
     def _server(self) -> str:
