@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from banditd.cli.evaluate import evaluate
 from banditd.cli.replay import replay
 from banditd.cli.reproduce import reproduce
 from banditd.cli.serve import serve
@@ -18,6 +19,7 @@ app = typer.Typer(
 app.command()(serve)
 app.command()(replay)
 app.command()(reproduce)
+app.command()(evaluate)
 
 
 def main() -> None:

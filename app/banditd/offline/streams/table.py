@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from banditd.offline.streams.labelled import LabelledStream
 from banditd.offline.tables.batch import Batch, joined, listed
 from banditd.offline.tables.reader import read_batches
-from banditd.offline.tables.values import first_true, texts, typed
+from banditd.offline.tables.values import ColumnTypes, first_true, identifiers, texts
 from banditd.records.errors import Invalid, quoted
 from banditd.records.limits import Limits
 
@@ -32,7 +32,7 @@ class TableStream(LabelledStream):
         if table.cells.num_columns == 1:
             raise Invalid(f"{path} has no column but {quoted(label)}. Add columns to use as the context.", "bad_table")
         context = table._replace(cells=table.cells.drop_columns(label))
-        self._features = typed(context, categorical=categorical, decimal=decimal).combine_chunks()
+        self._features = ColumnTypes(categorical=categorical, decimal=decimal).typed(context).combine_chunks()
         self._start = table.place(0)
         super().__init__(self._contexts, *_classes(table, label), shuffle=shuffle)
 
@@ -53,8 +53,7 @@ def _classes(table: Batch, label: str) -> tuple[np.ndarray, list[str]]:
     cells = texts(table, label)
     if (row := first_true(pc.is_null(cells))) is not None:
         raise table.fault(row, label, "means a missing label. Write the row's class there, or delete the row.")
-    # Programs write the class 1 as 1.0 once a column has had a gap.
-    encoded = pc.replace_substring_regex(cells, r"^(-?\d+)[.,]00?$", r"\1").combine_chunks().dictionary_encode()
+    encoded = identifiers(cells).combine_chunks().dictionary_encode()
     labels, classes = encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
     most = Limits().max_arms
     if not 2 <= len(classes) <= most:

@@ -30,22 +30,69 @@ def texts(batch: Batch, name: str) -> pa.ChunkedArray:
     return _without(pc.if_else(pc.is_in(lower, pa.array(_BOOLEANS, cells.type)), lower, cells), _MISSING)
 
 
-def typed(batch: Batch, *, categorical: Collection[str] = (), decimal: str | None = None) -> pa.Table:
-    """Each column as float64 if half or more of its values are numbers, else as text. Null is missing."""
-    columns = {name: texts(batch, name) for name in batch.cells.column_names}
-    marks = {}
-    for name, cells in columns.items():
-        if name in categorical or pa.types.is_dictionary(batch.cells[name].type):
-            continue
-        numerals = pc.replace_substring(_without(cells, _MISSING_NUMBER), "\N{MINUS SIGN}", "-")
-        if _mostly_numbers(numerals):
-            columns[name] = numerals
-            marks[name] = _possible_marks(batch, name, numerals, decimal)
-    shown = {possible for name, possible in marks.items() if len(possible) == 1 and _is_text(batch, name)}
-    for name, possible in marks.items():
-        mark = possible if len(possible) == 1 else _settle_mark(batch, name, columns[name], shown)
-        columns[name] = _numbers(batch, name, columns[name], mark)
-    return pa.table(columns)
+class ColumnTypes:
+    """Types the batches of one table alike: the first batch with values in a column settles its kind."""
+
+    def __init__(
+        self, *, categorical: Collection[str] = (), numeric: Collection[str] = (), decimal: str | None = None
+    ) -> None:
+        self._required, self._decimal = numeric, decimal
+        self.is_numeric = dict.fromkeys(categorical, False) | dict.fromkeys(numeric, True)
+        self._marks: dict[str, str] = {}
+        """The decimal mark of each column of text that has shown one."""
+
+    def typed(self, batch: Batch) -> pa.Table:
+        """Each column as float64 if half or more of its values are numbers, else as text. Null is missing."""
+        columns, marks = {}, {}
+        for name in batch.cells.column_names:
+            if (plain := self._plain_numbers(batch, name)) is not None:
+                columns[name] = plain
+                continue
+            columns[name] = cells = texts(batch, name)
+            if not self.is_numeric.get(name, not pa.types.is_dictionary(batch.cells[name].type)):
+                continue
+            numerals = pc.replace_substring(_without(cells, _MISSING_NUMBER), "\N{MINUS SIGN}", "-")
+            if name not in self.is_numeric and numerals.null_count < len(numerals):
+                self.is_numeric[name] = _mostly_numbers(numerals)
+            if self.is_numeric.get(name):
+                columns[name], marks[name] = numerals, self._possible_marks(batch, name, numerals)
+        self._marks |= {name: mark for name, mark in marks.items() if len(mark) == 1 and _is_text(batch, name)}
+        shown = set(self._marks.values())
+        for name, possible in marks.items():
+            mark = possible if len(possible) == 1 else _settle_mark(batch, name, columns[name], shown)
+            columns[name] = _numbers(batch, name, columns[name], mark)
+        return pa.table(columns)
+
+    def _plain_numbers(self, batch: Batch, name: str) -> pa.ChunkedArray | None:
+        """A short cut, many times faster, for a known column of numbers that are written as programs write them."""
+        cells = batch.cells[name]
+        if not self.is_numeric.get(name) or pa.types.is_float32(cells.type):
+            return None
+        try:
+            numbers = cells.cast(pa.float64())
+            doubtful = _is_text(batch, name) and self._marks.get(name) != "."
+            if doubtful and pc.any(pc.match_substring(cells, ".")).as_py():
+                return None
+        except pa.ArrowException:
+            return None
+        return numbers if pc.all(pc.is_finite(numbers)).as_py() else None
+
+    def _possible_marks(self, batch: Batch, name: str, cells: pa.ChunkedArray) -> str:
+        """The decimal marks under which every cell is a number."""
+        allowed = self._marks.get(name, self._decimal or ".,") if _is_text(batch, name) else "."
+        fits = {mark: _is_number(cells, mark) for mark in allowed}
+        if possible := "".join(mark for mark in allowed if pc.all(fits[mark], min_count=0).as_py()):
+            return possible
+        likeliest = max(allowed, key=lambda mark: pc.sum(fits[mark]).as_py())
+        row = pc.index(fits[likeliest], False).as_py()
+        advice = f"Correct or empty the cell, or pass --categorical {quoted(name)} if the values are categories."
+        problem = f"is not a plain number such as 1234{likeliest}5, and this is a column of numbers."
+        raise batch.fault(row, name, f"{problem} {'Correct the cell.' if name in self._required else advice}")
+
+
+def identifiers(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Programs write the class or arm 1 as 1.0 once a column has had a gap."""
+    return pc.replace_substring_regex(cells, r"^(-?\d+)[.,]00?$", r"\1")
 
 
 def first_true(flags: pa.ChunkedArray) -> int | None:
@@ -71,23 +118,7 @@ def _mostly_numbers(cells: pa.ChunkedArray) -> bool:
     """Amounts such as $5 and 5% count, so that they are reported instead of becoming categories."""
     bare = pc.replace_substring_regex(cells, _DECORATION, "")
     share = pc.mean(pc.or_(_is_number(bare, "."), _is_number(bare, ","))).as_py()
-    return share is not None and share >= 0.5
-
-
-def _possible_marks(batch: Batch, name: str, cells: pa.ChunkedArray, decimal: str | None) -> str:
-    """The decimal marks under which every cell is a number."""
-    allowed = (decimal or ".,") if _is_text(batch, name) else "."
-    fits = {mark: _is_number(cells, mark) for mark in allowed}
-    if possible := "".join(mark for mark in allowed if pc.all(fits[mark]).as_py()):
-        return possible
-    likeliest = max(allowed, key=lambda mark: pc.sum(fits[mark]).as_py())
-    row = pc.index(fits[likeliest], False).as_py()
-    raise batch.fault(
-        row,
-        name,
-        f"is not a plain number such as 1234{likeliest}5, and this is a column of numbers. Correct or empty the cell, "
-        f"or pass --categorical {quoted(name)} if the values are categories.",
-    )
+    return bool(share >= 0.5)
 
 
 def _settle_mark(batch: Batch, name: str, cells: pa.ChunkedArray, shown: set[str]) -> str:

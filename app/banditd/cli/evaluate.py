@@ -1,0 +1,60 @@
+"""`banditd evaluate`."""
+
+import json
+from typing import Annotated
+
+from typer import Option
+
+from banditd.cli import log_options as options
+
+
+def evaluate(
+    path: options.LogFile,
+    policies: Annotated[
+        list[str] | None,
+        Option(
+            "--policy",
+            metavar="NAME",
+            help="A policy, or arm:ID for one arm always. Repeatable.",
+            show_default="auto and uniform",
+        ),
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="A policy's parameter, or min_exploration. Repeatable."),
+    ] = None,
+    seed: Annotated[int, Option(min=0, metavar="S", help="The seed of the models.")] = 0,
+    as_json: Annotated[bool, Option("--json", help="Print a JSON line for each policy.")] = False,
+    arm: options.ArmColumn = "arm",
+    reward: options.RewardColumn = "reward",
+    propensity: options.PropensityColumn = None,
+    position: options.PositionColumn = None,
+    arms: options.ArmsColumn = None,
+    ignore: options.Ignored = None,
+    categorical: options.Categorical = None,
+    decimal: options.Decimal = None,
+) -> None:
+    """Estimate from a log what other policies would have earned."""
+    from rich.console import Console
+
+    from banditd.cli.progress import notes_console, progress_bar
+    from banditd.offline.evaluation import report, run
+    from banditd.offline.evaluation.candidates import candidates_for
+    from banditd.offline.logs.columns import Columns
+    from banditd.offline.logs.reader import open_log
+    from banditd.offline.logs.survey import survey
+
+    candidates, notes = candidates_for(policies or [], settings or [], seed), notes_console()
+    with notes.status("Checking the log"):
+        log = open_log(path, Columns(arm, reward, propensity, position, arms, ignore or (), categorical or (), decimal))
+        found = survey(log)
+    notes.print(f"Read {found.rows:,} rows.", *log.notes(), sep="\n")
+    run.require_propensities(log, found)
+    with progress_bar(notes, "Evaluating", found.rows) as advance:
+        results = run.evaluate(log, found, candidates, seed, advance)
+    summaries = [report.summarise(result, found) for result in results]
+    if as_json:
+        print(*map(json.dumps, summaries), sep="\n")
+    else:
+        for part in report.as_text(summaries):
+            Console().print(part)

@@ -1,0 +1,30 @@
+"""The arguments that `evaluate` and `import` share."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+_PANEL = "If the log is a table"
+
+
+def _column(help: str, **more: Any) -> Any:
+    return Option(metavar="COLUMN", help=help, rich_help_panel=_PANEL, **more)
+
+
+LogFile = Annotated[
+    Path, Argument(metavar="LOG", help="An export, DSJSON, or a CSV, TSV or Parquet table. It may be gzipped.")
+]
+ArmColumn = Annotated[str, _column("The arm that was shown.")]
+RewardColumn = Annotated[str, _column("What it earned.")]
+PropensityColumn = Annotated[str | None, _column("The chance that it had of being shown.", show_default="propensity")]
+PositionColumn = Annotated[str | None, _column("Its place on the page, from 0 or 1.")]
+ArmsColumn = Annotated[
+    str | None, _column("The arms on offer, as in a|b|c; or, for all rows, a,b,c.", show_default="all that were shown")
+]
+Ignored = Annotated[list[str] | None, _column("Leave it out of the context. Repeatable, and * matches any text.")]
+Categorical = Annotated[list[str] | None, _column("Read it as categories. Repeatable.")]
+Decimal = Annotated[
+    Literal[".", ","] | None,
+    Option(help="The decimal mark.", show_default="what its numbers show", rich_help_panel=_PANEL),
+]

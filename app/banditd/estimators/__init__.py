@@ -1,0 +1,1 @@
+"""Estimates of what a policy earns, kept as running sums."""

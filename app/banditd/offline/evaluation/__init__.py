@@ -1,0 +1,1 @@
+"""Answers, from a log, what other policies would have earned."""

@@ -1,0 +1,1 @@
+"""Logs of joined outcomes as files: JSON lines, Parquet, DSJSON and tables."""

@@ -1,0 +1,61 @@
+"""Which column of a table is what."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from typing import NamedTuple, Self
+
+from banditd.offline.tables.batch import Batch, folded
+from banditd.records.errors import Invalid, quoted
+
+
+class Columns(NamedTuple):
+    """The flags that describe a table."""
+
+    arm: str = "arm"
+    reward: str = "reward"
+    propensity: str | None = None
+    """None for the column of that name, if there is one."""
+    position: str | None = None
+    arms: str | None = None
+    ignore: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    decimal: str | None = None
+
+    def spelled_as_in(self, batch: Batch) -> Self:
+        propensity = self.propensity or ("propensity" if _has(batch, "propensity") else None)
+        found = self._replace(
+            arm=batch.column_named(self.arm),
+            reward=batch.column_named(self.reward),
+            propensity=propensity and batch.column_named(propensity),
+            position=self.position and batch.column_named(self.position),
+            arms=self.arms and batch.column_named(self.arms),
+            ignore=_matching(batch, self.ignore),
+            categorical=_matching(batch, self.categorical),
+        )
+        if twice := next((name for name in found.roles if found.roles.count(name) > 1), None):
+            raise Invalid(f"Two flags name the column {quoted(twice)}. Give each a column of its own.")
+        return found
+
+    @property
+    def roles(self) -> list[str]:
+        return [name for name in (self.arm, self.reward, self.propensity, self.position, self.arms) if name]
+
+    def listed_arms(self, batch: Batch) -> list[str]:
+        """The arms of every row, where `arms` lists them instead of naming a column."""
+        if not self.arms or "," not in self.arms or _has(batch, self.arms):
+            return []
+        return [arm.strip() for arm in self.arms.split(",")]
+
+
+def _has(batch: Batch, name: str) -> bool:
+    return folded(name) in map(folded, batch.cells.column_names)
+
+
+def _matching(batch: Batch, wanted: Sequence[str]) -> list[str]:
+    """Each of `wanted` is a name, a pattern such as `user_*`, or several of these with commas between."""
+    names = []
+    for text in wanted:
+        for part in [text] if _has(batch, text) else map(str.strip, text.split(",")):
+            matches = [name for name in batch.cells.column_names if "*" in part and fnmatchcase(name, part)]
+            names += matches or [batch.column_named(part)]
+    return names

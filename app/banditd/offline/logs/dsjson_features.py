@@ -1,0 +1,85 @@
+"""Contexts and arms to and from the features of DSJSON, where an object is a namespace and `_name` is no feature."""
+
+from typing import Any
+
+from banditd.offline.logs.base import id_of
+from banditd.records.logged import LoggedArm
+
+# Personalizer logs a call's `contextFeatures` and an action's `features` under these names.
+_CONTEXT_LIST, _ACTION_LIST = "FromUrl", "j"
+_IDENTITY = "i"
+
+
+def context_of(shared: dict[str, Any]) -> dict[str, Any] | None:
+    return _unwrapped(shared, _CONTEXT_LIST) or None
+
+
+def given_id(action: dict[str, Any]) -> str | int | None:
+    identity = action.get(_IDENTITY)
+    names = action.get("_tag"), identity.get("id") if isinstance(identity, dict) else None, action.get("_id")
+    return next((name for name in (*names, action.get("id")) if type(name) in (str, int) and name != ""), None)
+
+
+def arms_of(actions: list[dict[str, Any]]) -> list[str | int | LoggedArm]:
+    """An action without an id is known by its number, from 1."""
+    arms: list[str | int | LoggedArm] = []
+    for number, action in enumerate(actions, 1):
+        name = given_id(action)
+        features = _unwrapped(action, _ACTION_LIST)
+        if isinstance(identity := features.get(_IDENTITY), dict) and identity.keys() <= {"id", "constant"}:
+            del features[_IDENTITY]
+        name = number if name is None else name
+        arms.append(LoggedArm(name, features) if features else name)
+    return arms
+
+
+def _unwrapped(members: dict[str, Any], wrapper: str) -> dict[str, Any]:
+    features: dict[str, Any] = _read(members)
+    if isinstance(members.get(wrapper), list) and isinstance(features[wrapper], dict):
+        return _merged([features.pop(wrapper), features])
+    return features
+
+
+def _read(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _read(each) for name, each in value.items() if name == "_text" or not name.startswith("_")}
+    if isinstance(value, list) and all(isinstance(each, dict) for each in value):
+        return _merged(list(map(_read, value)))
+    return value
+
+
+def _merged(objects: list[dict[str, Any]]) -> dict[str, Any]:
+    merged: dict[str, Any] = {}
+    for members in objects:
+        for name, value in members.items():
+            both = isinstance(value, dict) and isinstance(merged.get(name), dict)
+            merged[name] = _merged([merged[name], value]) if both else value
+    return merged
+
+
+def action_for(arm: str | int | LoggedArm) -> dict[str, Any]:
+    name = str(id_of(arm))
+    action: dict[str, Any] = {"_tag": name, _IDENTITY: {"id": name}}
+    if isinstance(arm, LoggedArm) and arm.features:
+        action[_ACTION_LIST] = [namespace_for(arm.features)]
+    return action
+
+
+def namespace_for(features: dict[str, Any] | list[Any] | None) -> dict[str, Any]:
+    """In the forms that Vowpal Wabbit parses."""
+    members = {"values": features} if isinstance(features, list) else features or {}
+    return {
+        f"f{name}" if name.startswith("_") or not name else name: _written(value)
+        for name, value in members.items()
+        if value is not None
+    }
+
+
+def _written(value: Any) -> Any:
+    if isinstance(value, dict):
+        return namespace_for(value)
+    if not isinstance(value, list) or all(type(each) in (int, float) for each in value):
+        return value
+    if all(each is None or isinstance(each, str) for each in value):
+        return namespace_for({each: 1 for each in value if each is not None})
+    return namespace_for({str(at): each for at, each in enumerate(value)})
