@@ -1,12 +1,15 @@
 """Rounds a second of neuralbandit2 on covertype-binary: the fused kernels against packed torch tensors.
 
-Both sides run the same replay, with the same encoder, EXP3, draw, batches and initial weights, on one
-thread. Only the networks' arithmetic differs. Both score a batch at once, and both take one gradient step
-for each outcome, as the algorithm requires.
+All sides run the same replay, with the same encoder, EXP3, draw and initial weights, on one thread, and take
+one gradient step for each outcome, as the algorithm requires. Each kind of arithmetic runs twice: scoring
+batches of up to 64 rounds, as `banditd replay` does, and scoring and updating one round at a time. The
+second pays the engine's overhead in every round, so the time spent in the networks alone is shown too.
 """
 
-import argparse
+from collections.abc import Callable
 from statistics import median
+from time import perf_counter
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,10 +17,12 @@ import torch
 from banditd.features.rows import Rows, grown
 from banditd.offline.player import LocalPlayer
 from banditd.offline.replay import run
+from banditd.offline.score import Score
 from banditd.offline.streams.registry import load_stream
 from banditd.policies.base import Offers, Outcomes
 from banditd.policies.sigmoid_networks import SigmoidNetworks
 from banditd.records.config import BanditConfig
+from script import Row, bounded, new_parser, print_table, run_script
 
 
 class TorchNetworks(SigmoidNetworks):
@@ -63,37 +68,65 @@ class TorchNetworks(SigmoidNetworks):
             output[arm].addcmul_(steps, units, value=weight)
 
 
-def torch_player(config: BanditConfig, seed: int) -> LocalPlayer:
-    player = LocalPlayer(config, seed)
-    committee = vars(player.model.policy)
-    committee["networks"] = TorchNetworks(committee["networks"])
-    return player
+class Side:
+    def __init__(self, *, in_torch: bool, batch: int | None) -> None:
+        self.in_torch, self.batch = in_torch, batch
+        self.scores: list[Score] = []
+        self.network_seconds: list[float] = []
 
+    def make_player(self, config: BanditConfig, seed: int) -> LocalPlayer:
+        player = LocalPlayer(config, seed, self.batch)
+        committee = vars(player.model.policy)
+        if self.in_torch:
+            committee["networks"] = TorchNetworks(committee["networks"])
+        networks = committee["networks"]
+        networks.logits, networks.learn = self._timed(networks.logits), self._timed(networks.learn)
+        self.network_seconds.append(0.0)
+        return player
 
-def positive(text: str) -> int:
-    if (number := int(text)) < 1:
-        raise argparse.ArgumentTypeError("expected 1 or more")
-    return number
+    @property
+    def rate(self) -> float:
+        return median(score.rounds / score.seconds for score in self.scores)
+
+    def row(self, fused: "Side") -> Row:
+        rounds = self.scores[0].rounds
+        return {
+            "Networks": "packed torch tensors" if self.in_torch else "fused kernels",
+            "Scoring": "one round at a time" if self.batch else "in batches",
+            "Rounds": rounds,
+            "Rounds a second": self.rate,
+            "µs a round": 1e6 / self.rate,
+            "Of which in the networks": 1e6 * median(self.network_seconds) / rounds,
+            "Fused in batches is faster by": fused.rate / self.rate,
+            "Accuracy": f"{median(score.mean_reward for score in self.scores):.1%}",
+        }
+
+    def _timed(self, method: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        def timed(argument: Any) -> Any:
+            began = perf_counter()
+            result = method(argument)
+            self.network_seconds[-1] += perf_counter() - began
+            return result
+
+        return timed
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=positive, default=200_000, help="rounds in each run")
+    parser, positive = new_parser(__doc__), bounded(int, 1)
+    parser.add_argument("--rounds", type=positive, default=200_000, help="rounds in a run that scores in batches")
+    parser.add_argument("--single-rounds", type=positive, default=20_000, help="rounds in one that scores singly")
     parser.add_argument("--runs", type=positive, default=3, help="runs of each side, taken in turns")
-    arguments = parser.parse_args()
+    options = parser.parse_args()
     torch.set_num_threads(1)
     stream = load_stream("covertype-binary")
     config = BanditConfig.from_fields({"policy": {"name": "neuralbandit2"}})
-    players = {"fused kernels": LocalPlayer, "packed torch": torch_player}
-    rates: dict[str, list[float]] = {name: [] for name in players}
-    for seed in range(arguments.runs):
-        for name, make_player in players.items():
-            score = run(stream, config, rounds=arguments.rounds, seed=seed, make_player=make_player)
-            rates[name].append(score.rounds / score.seconds)
-            print(f"seed {seed}  {name:<14}{rates[name][-1]:>9,.0f} rounds/s  accuracy {score.mean_reward:.1%}")
-    fused, packed = map(median, rates.values())
-    print(f"medians: fused {fused:,.0f} rounds/s, torch {packed:,.0f} rounds/s, ratio {fused / packed:.1f}")
+    sides = [Side(in_torch=in_torch, batch=batch) for batch in (None, 1) for in_torch in (False, True)]
+    for seed in range(options.runs):
+        for side in sides:
+            rounds = options.single_rounds if side.batch else options.rounds
+            side.scores.append(run(stream, config, rounds=rounds, seed=seed, make_player=side.make_player))
+    print_table(f"neuralbandit2 on covertype-binary, medians of {options.runs}", [side.row(sides[0]) for side in sides])
 
 
 if __name__ == "__main__":
-    main()
+    run_script(main)
