@@ -40,7 +40,7 @@ def cost(options: argparse.Namespace) -> None:
             driver = Driver(server.http, covertype_sample())
             driver.train(options.train)
             steady = OpenLoop(driver, Load(options.rate, seconds, reward_delay=0.01, unrewarded=0))
-            traffic = {
+            traffic: dict[str, Callable[[], object]] = {
                 "single, flat out, no rewards": partial(wrk, f"{server.url}/decide", driver.bodies(5000), seconds, 32),
                 "batches of 100, flat out, no rewards": partial(
                     wrk, f"{server.url}/decide/batch", driver.batch_bodies(50, 100), seconds, 4
@@ -85,7 +85,7 @@ def retention(options: argparse.Namespace) -> None:
     with ExitStack() as stack:
         settings = {"retention_seconds": _RETENTION_SECONDS, "checkpoint_seconds": 2}
         servers = {store: stack.enter_context(deployment(store, **settings)) for store in options.store}
-        drivers = {store: Driver(server.http, covertype_sample(), **config) for store, server in servers.items()}
+        drivers = {store: Driver(server.http, covertype_sample(), 0, **config) for store, server in servers.items()}
         rows, began, sent = [], time.perf_counter(), 0
         for sample in range(1, _SAMPLES + 1):
             while sent < _RETENTION_RATE * options.retention_run * sample / _SAMPLES:

@@ -4,6 +4,7 @@ import argparse
 import signal
 import threading
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 
 from banditd.offline.streams.covertype import covertype_sample
@@ -70,7 +71,7 @@ def outage(options: argparse.Namespace) -> None:
             return bool(call(server.http, "POST", "/decide", {"bandit": driver.name})["logged"])
 
         signal_redis = store.process.send_signal
-        faults = {
+        faults: dict[str, tuple[Callable[[], None], Callable[[], None]]] = {
             "up": (lambda: None, lambda: None),
             "hung": (lambda: signal_redis(signal.SIGSTOP), lambda: signal_redis(signal.SIGCONT)),
             "down": (store.kill, store.restart),

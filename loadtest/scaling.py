@@ -86,7 +86,8 @@ def features(options: argparse.Namespace) -> None:
 
 
 def bandits(options: argparse.Namespace) -> None:
-    rows, drivers, stream = [], [], covertype_sample()
+    rows, stream = [], covertype_sample()
+    drivers: list[Driver] = []
     with deployment(options.store, **_NO_CHECKPOINTS) as server:
         empty, fewest = server.resident_mb(), scaled(10, options)
         for count in (fewest, 10 * fewest):
@@ -107,7 +108,8 @@ def open_decisions(options: argparse.Namespace) -> None:
         driver.train(scaled(2000, options))
         fewest = scaled(100_000, options)
         size = min(fewest, 500)
-        batches, sent, oldest = driver.batch_bodies(20, size), 0, []
+        batches, sent = driver.batch_bodies(20, size), 0
+        oldest: list[str] = []
         for count in (fewest, 10 * fewest):
             began, already, unlogged = perf_counter(), sent, 0
             while sent < count:

@@ -128,8 +128,9 @@ def compare(options: argparse.Namespace, stack: ExitStack) -> dict[str, Target]:
     bodies = [encode({"bandit": "load-00000000", "context": context}) for context in contexts]
     for name, title in _PEERS.items():
         if name in options.only:
-            server = stack.enter_context(peer(name, options))
-            targets[name] = Target(title, server, "/decide", bodies, options.connections)
+            targets[name] = Target(
+                title, stack.enter_context(peer(name, options)), "/decide", bodies, options.connections
+            )
     targets = {name: targets[name] for name in options.only}
     servers = list(dict.fromkeys(target.server for target in targets.values()))
     for target in targets.values():
