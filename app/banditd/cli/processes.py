@@ -60,7 +60,8 @@ def run_server(settings: Settings) -> None:
             os.environ["PROMETHEUS_MULTIPROC_DIR"] = stack.enter_context(tempfile.TemporaryDirectory(prefix="banditd-"))
         import uvicorn
 
-        import banditd.api.app  # noqa: F401 - loaded here while the learner warms up
+        if settings.workers == 1:
+            import banditd.api.app  # noqa: F401 - loaded here while the learner warms up
 
         log.info("Loading the policies. One that is new to this machine is compiled first, in up to half a minute.")
         if learner:
@@ -71,6 +72,7 @@ def run_server(settings: Settings) -> None:
             host=settings.host,
             port=settings.port,
             workers=settings.workers,
+            log_config=None,
             access_log=False,
             server_header=False,
             proxy_headers=False,
@@ -82,12 +84,21 @@ def run_server(settings: Settings) -> None:
 
 def worker_app() -> "ASGIApp":
     prepare_process()
+    if multiprocessing.parent_process():
+        threading.Thread(target=_drain_when_orphaned, daemon=True).start()
     from banditd.api.app import create_app
 
     app = create_app(Settings())
     # A full collection would walk every object of numba and the framework, stalling requests meanwhile.
     gc.freeze()
     return app
+
+
+def _drain_when_orphaned() -> None:
+    """A worker that outlived a killed server would hold the port against the next one."""
+    if server := multiprocessing.parent_process():
+        server.join()
+        os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _check_address(settings: Settings) -> None:

@@ -28,7 +28,7 @@ class Follower:
     async def sync(self, *, active_only: bool) -> None:
         try:
             await asyncio.to_thread(self._sync, active_only)
-        except Unavailable as error:
+        except Exception as error:  # Any that ended this task would leave the decider on old models for good.
             self.outage.failed(error)
         else:
             self.outage.succeeded()

@@ -77,6 +77,7 @@ class Learner:
             states = self._store.states(list(names))
             if sweep:
                 self._next_sweep = time.monotonic() + _SWEEP_SECONDS
+                self._retry_at = {key: at for key, at in self._retry_at.items() if at > time.monotonic()}
             for name in names - states.keys():
                 self._forget(name)
         except Unavailable as error:
@@ -94,15 +95,31 @@ class Learner:
         try:
             return self._train(state)
         except (Fenced, Rewound):
-            self._forget(state.name)
-            self._waiting.add(state.name)
+            self._start_over(state.name)
         except Unavailable as error:
             self._failure = error
             if state.name not in self._trainers:
                 self._leases.pop(state.name, None)
         except Exception as error:
-            self._set_aside(state, error)
+            # Under a lost lease an error means nothing: the new holder may have trimmed what this one was reading.
+            if self._has_lost_lease(state.name):
+                self._start_over(state.name)
+            else:
+                self._set_aside(state, error)
         return False
+
+    def _has_lost_lease(self, name: str) -> bool:
+        try:
+            with suppress(Unavailable):
+                if lease := self._leases.get(name):
+                    self._store.renew(lease)
+        except Fenced:
+            return True
+        return False
+
+    def _start_over(self, name: str) -> None:
+        self._forget(name)
+        self._waiting.add(name)
 
     def _train(self, state: BanditState) -> bool:
         trainer = self._trainers.get(state.name)
@@ -128,6 +145,7 @@ class Learner:
             return None
         self._leases[state.name] = lease
         trainer = self._trainers[state.name] = Trainer(self._store, lease, state, self._settings)
+        log.info("Learning %s from position %d.", state.name, trainer.bandit.position)
         warm_up(trainer.bandit.config, learning=True)
         return trainer
 
@@ -136,7 +154,8 @@ class Learner:
         return self._id == max(self._peers, key=lambda peer: hashlib.sha256(f"{peer}/{name}".encode()).digest())
 
     def _forget(self, name: str) -> None:
-        self._trainers.pop(name, None)
+        if self._trainers.pop(name, None):
+            log.info("No longer learning %s.", name)
         self._leases.pop(name, None)
         self._waiting.discard(name)
 
@@ -163,7 +182,10 @@ class Learner:
 
     def _beat_until(self, done: threading.Event) -> None:
         while not done.wait(LEASE_MS / 4000):
-            self._beat()
+            try:
+                self._beat()
+            except Exception:  # Without this thread, the learner would hold no lease for long again.
+                log.exception("A heartbeat failed.")
 
     def shut_down(self) -> None:
         give_up = time.monotonic() + _DRAIN_SECONDS

@@ -1,5 +1,7 @@
 import logging
 
+from banditd.records.errors import BanditdError
+
 log = logging.getLogger(__name__)
 
 
@@ -12,7 +14,8 @@ class OutageLog:
 
     def failed(self, error: Exception) -> None:
         if not self.is_down:
-            log.warning("%s cannot use the store, and will keep trying. %s", self._who, error)
+            unexpected = None if isinstance(error, BanditdError) else error
+            log.warning("%s cannot use the store, and will keep trying. %s", self._who, error, exc_info=unexpected)
         self.is_down = True
 
     def succeeded(self) -> None:

@@ -48,6 +48,7 @@ class ServedBandits:
         for name in names:
             if name not in states:
                 self._served.pop(name, None)
+                self._reported.pop(name, None)
                 continue
             try:
                 self._served[name] = self._with_model(self._configured(states[name]), states[name])

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
+from urllib.parse import urlsplit
 
 import redis
 from redis.backoff import NoBackoff
@@ -23,14 +24,20 @@ def translated_errors() -> Iterator[None]:
     except redis.exceptions.OutOfMemoryError as error:
         raise Full("Redis is out of memory. Raise its maxmemory or shorten retention_seconds.") from error
     except (redis.RedisError, redis.exceptions.RedisClusterException, OSError) as error:
-        # After these words, the client quotes the command, with its users' data.
-        cause = str(error).rpartition("caused error: ")[2].rstrip(".") or type(error).__name__
-        raise Unavailable(f"Redis cannot be used: {cause}.") from error
+        # Before the first words the client quotes the command, with its users' data; after the second, Redis does.
+        cause = str(error).rpartition("caused error: ")[2].partition(", with args beginning")[0].rstrip(".")
+        raise Unavailable(f"Redis cannot be used: {cause or type(error).__name__}.") from None
 
 
 @cache
 def _digest(script: str) -> str:
     return hashlib.sha1(script.encode(), usedforsecurity=False).hexdigest()
+
+
+def _check_credentials(url: str) -> None:
+    """A raw / ? or # in a password ends the address early, and errors would then show part of it as the port."""
+    if url.count("@") > urlsplit(url).netloc.count("@"):
+        raise Invalid("The Redis URL has an @ after its address: percent-encode the password, as in %2F for /.")
 
 
 class Connection:
@@ -44,6 +51,7 @@ class Connection:
         }
         with translated_errors():
             try:
+                _check_credentials(url)
                 self.client: Any = redis.Redis.from_url(url, **options)
                 self._info = self.client.info()
             except (ValueError, TypeError):
@@ -64,19 +72,25 @@ class Connection:
     def run(self, script: str, keys: Sequence[str], values: Sequence[Any], replicas: int) -> Any:
         """The script's result, once this many replicas have its writes."""
         with translated_errors():
-            if replicas:
-                return self._run_replicated(script, keys, values, replicas)
             try:
-                return self.client.evalsha(_digest(script), len(keys), *keys, *values)
+                return self._call("evalsha", _digest(script), keys, values, replicas)
             except redis.exceptions.NoScriptError:
-                return self.client.eval(script, len(keys), *keys, *values)
+                return self._call("eval", script, keys, values, replicas)
+            except redis.exceptions.ReadOnlyError:
+                # After a failover the address leads to the new primary, but open connections stay with the old.
+                if not self._is_cluster:
+                    self.client.connection_pool.disconnect(inuse_connections=False)
+                raise
 
-    def _run_replicated(self, script: str, keys: Sequence[str], values: Sequence[Any], replicas: int) -> Any:
+    def _call(self, command: str, script: str, keys: Sequence[str], values: Sequence[Any], replicas: int) -> Any:
+        arguments = (script, len(keys), *keys, *values)
+        if not replicas:
+            return getattr(self.client, command)(*arguments)
         # WAIT covers only the writes of its own connection, so both go down one pipeline to one node.
         client = self.client
         node = client.get_redis_connection(client.get_node_from_key(keys[0])) if self._is_cluster else client
         with node.pipeline(transaction=False) as pipeline:
-            result, copies = pipeline.eval(script, len(keys), *keys, *values).wait(replicas, _REPLICA_WAIT_MS).execute()
+            result, copies = getattr(pipeline, command)(*arguments).wait(replicas, _REPLICA_WAIT_MS).execute()
         if copies < replicas:
             raise Unavailable(f"{copies} of the {replicas} replicas in redis_replicas confirmed the write. Retry.")
         return result
