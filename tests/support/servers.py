@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import httpx
 import redis
@@ -33,9 +33,22 @@ def clean_environment(extra=None):
     return {name: value for name, value in os.environ.items() if not name.startswith("BANDITD_")} | (extra or {})
 
 
+@contextmanager
+def paused(*servers):
+    """Their sockets stay open, and nothing answers."""
+    for server in servers:
+        server.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, server.process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+    try:
+        yield
+    finally:
+        for server in servers:
+            server.process.send_signal(signal.SIGCONT)
+
+
 class RedisServer:
     def __init__(self, folder, *options, program="redis-server"):
-        self.program = require(program, "apt-get install redis-server, or brew install redis")
+        self.program = require(program, "take it from your system's packages, or from conda-forge")
         self.folder, self.options, self.port = folder, options, free_port()
         self.url = f"redis://127.0.0.1:{self.port}/0"
         self.client = redis.Redis.from_url(self.url)
@@ -43,7 +56,7 @@ class RedisServer:
 
     def start(self):
         command = [self.program, "--port", str(self.port), "--bind", "127.0.0.1", "--dir", str(self.folder)]
-        command += ["--appendonly", "yes", "--save", "", "--logfile", "redis.log", *self.options]
+        command += ["--appendonly", "yes", "--save", "", "--logfile", "redis.log", *map(str, self.options)]
         self.process = subprocess.Popen(command)
         eventually(self._answers)
         return self
@@ -80,6 +93,9 @@ class Server:
         self.log_path = folder / f"server-{self.port}.log"
 
     def start(self):
+        return self.launch().wait_until_ready()
+
+    def launch(self):
         command = [sys.executable, "-m", "banditd", "serve", "--port", str(self.port), *self.arguments]
         self._log_start = len(self.log) if self.log_path.exists() else 0
         with self.log_path.open("a") as log:
@@ -87,6 +103,9 @@ class Server:
                 command, cwd=self.folder, env=self.env, stdout=log, stderr=log, start_new_session=True
             )
         self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
+        return self
+
+    def wait_until_ready(self):
         try:
             eventually(self._is_ready, seconds=180)
         except BaseException:
@@ -97,7 +116,7 @@ class Server:
     def _is_ready(self):
         assert self.process.poll() is None, self.log
         if "learner" in self.arguments:
-            return "The learner is running" in self.log[self._log_start :]
+            return "The learner is running" in self.log_since_start
         try:
             return self.http.get("/readyz").is_success
         except httpx.TransportError:
@@ -106,6 +125,10 @@ class Server:
     @property
     def log(self):
         return self.log_path.read_text()
+
+    @property
+    def log_since_start(self):
+        return self.log[self._log_start :]
 
     @property
     def learner_pid(self):
