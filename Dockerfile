@@ -22,7 +22,10 @@ from banditd.records.config import BanditConfig, PolicyChoice; \
 
 VOLUME /data
 EXPOSE 8000
-HEALTHCHECK --interval=10s --timeout=5s --start-period=60s CMD ["python", "-c", \
-    "import http.client, os, sys; port = os.environ['BANDITD_PORT']; server = http.client.HTTPConnection('127.0.0.1', int(port), timeout=4); server.request('GET', '/readyz'); sys.exit(server.getresponse().status != 200)"]
+# A learner has no port to ask. Its container ends if it dies, and the deciders' metrics show if it lags.
+HEALTHCHECK --interval=10s --timeout=5s --start-period=60s CMD \
+    [ "$BANDITD_ROLE" = learner ] || grep -qzxE '(--role=)?learner' /proc/1/cmdline || python -c "import http.client, os, sys; \
+server = http.client.HTTPConnection('127.0.0.1', int(os.environ['BANDITD_PORT']), timeout=4); \
+server.request('GET', '/readyz'); sys.exit(server.getresponse().status != 200)"
 ENTRYPOINT ["banditd"]
 CMD ["serve"]
