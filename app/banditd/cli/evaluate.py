@@ -1,5 +1,6 @@
 """`banditd evaluate`."""
 
+import gc
 import json
 from typing import Annotated
 
@@ -45,6 +46,8 @@ def evaluate(
     from banditd.offline.logs.survey import survey
 
     candidates, notes = candidates_for(policies or [], settings or [], seed), notes_console()
+    # The collector would otherwise walk all that the imports made, again and again as rows come and go.
+    gc.freeze()
     with notes.status("Checking the log"):
         log = open_log(path, Columns(arm, reward, propensity, position, arms, ignore or (), categorical or (), decimal))
         found = survey(log)

@@ -1,4 +1,4 @@
-"""The arguments that `evaluate` and `import` share."""
+"""The arguments that `export`, `evaluate` and `import` share."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -12,6 +12,8 @@ def _column(help: str, **more: Any) -> Any:
     return Option(metavar="COLUMN", help=help, rich_help_panel=_PANEL, **more)
 
 
+BanditName = Annotated[str, Argument(metavar="NAME", help="The bandit.")]
+ServerUrl = Annotated[str, Option("--url", metavar="URL", help="The server. Its key is read from BANDITD_ADMIN_KEY.")]
 LogFile = Annotated[
     Path, Argument(metavar="LOG", help="An export, DSJSON, or a CSV, TSV or Parquet table. It may be gzipped.")
 ]

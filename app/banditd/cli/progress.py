@@ -13,8 +13,12 @@ def notes_console() -> Console:
 
 
 @contextmanager
-def progress_bar(console: Console, title: str, total: int | None) -> Iterator[Callable[[int], None]]:
+def progress_bar(
+    console: Console, title: str, total: int | None, *, transient: bool = False
+) -> Iterator[Callable[[int], None]]:
     """Yields the function that advances it."""
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=console, refresh_per_second=2, redirect_stdout=False) as progress:
+    with Progress(
+        *columns, console=console, refresh_per_second=2, redirect_stdout=False, transient=transient
+    ) as progress:
         yield partial(progress.advance, progress.add_task(title, total=total))

@@ -50,7 +50,7 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
 def explained(error: Exception) -> str:
     if isinstance(error, msgspec.ValidationError):
         return str(error)
-    return f"not one whole JSON object ({error}). Write each record on a line of its own"
+    return f"not one whole JSON object ({error}). Write each record on a line of its own, with null for NaN"
 
 
 class JsonLinesLog(Log):

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from io import TextIOWrapper
+from itertools import islice
 from pathlib import Path
 
 import msgspec
@@ -13,6 +14,9 @@ from banditd.offline.logs.jsonl import UNREADABLE, JsonLinesLog
 from banditd.offline.logs.table import TableLog
 from banditd.offline.tables.reader import opened
 from banditd.records.errors import Invalid
+
+# A first line that is damaged must not make JSON lines look like a table.
+_HEAD_LINES = 3
 
 
 def open_log(path: Path, columns: Columns | None = None) -> Log:
@@ -32,14 +36,14 @@ def _kind(path: Path) -> type[Log] | None:
     with opened(path) as content:
         if not isinstance(content, TextIOWrapper):
             return parquet.ParquetLog if parquet.is_export(path, content.schema_arrow) else None
-        first = next(filter(None, map(str.strip, content)), "")
+        head = list(islice(filter(None, map(str.strip, content)), _HEAD_LINES))
+    first = head[0] if head else ""
     if first.startswith(dsjson.CHECKPOINT):
         return dsjson.DsjsonLog
     if first == "[" or first.startswith("[{"):
         raise Invalid(f"{path} is one JSON list. Write each record on a line of its own, as `jq -c '.[]'` does.")
-    if not first.startswith("{"):
-        return None
-    with suppress(*UNREADABLE):
-        if dsjson.KEYS & (keys := msgspec.json.decode(first).keys()) and "format" not in keys:
-            return dsjson.DsjsonLog
-    return JsonLinesLog
+    for line in head:
+        with suppress(*UNREADABLE):
+            keys = msgspec.json.decode(line, type=dict).keys()
+            return dsjson.DsjsonLog if dsjson.KEYS & keys and "format" not in keys else JsonLinesLog
+    return JsonLinesLog if first.startswith("{") else None
