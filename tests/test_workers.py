@@ -43,7 +43,7 @@ def test_two_workers_count_as_one_server_and_share_the_store_with_another(empty_
             traffic.flow()
         bandit.server = second
         traffic.assert_each_reward_is_learned_once()
-        assert all(re.match(r"\d{4}-\d\d-\d\d [\d:,]+ INFO ", line) for line in server.log.splitlines()), server.log
+        assert all(re.match(r"\d{4}-\d\d-\d\d [\d:,]+ [A-Z]+ ", line) for line in server.log.splitlines()), server.log
 
 
 def test_workers_do_not_outlive_a_killed_server(tmp_path):

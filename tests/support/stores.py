@@ -134,7 +134,8 @@ class RedisNode(_Store):
         self._client.hset(_key(name, "blobs"), key, data)
 
     def log_unreadable_reward(self, name):
-        script = """local id = redis.call('HINCRBY', KEYS[1], 'position', 1) .. '-' .. redis.call('HGET', KEYS[1], 'time')
+        script = """
+            local id = redis.call('HINCRBY', KEYS[1], 'position', 1) .. '-' .. redis.call('HGET', KEYS[1], 'time')
             redis.call('XADD', KEYS[2], id, 'k', ARGV[1], 'l', 1, 'b', ARGV[2])"""
         self._client.eval(script, 2, _key(name, "state"), _key(name, "log"), REWARD, _GARBAGE)
 
