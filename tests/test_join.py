@@ -9,52 +9,67 @@ from hypothesis import strategies as st
 from banditd.engine.bandit import Bandit
 from banditd.engine.join import Join, Settled
 from banditd.records import events
-from banditd.records.config import BanditConfig, Feedback
+from banditd.records.config import BanditConfig
 from banditd.records.errors import NewerFormat, Unavailable
 from banditd.records.state import pack, unpack
 from support.problems import restored, saved
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=60)
 POLICY = {"name": "neuralbandit2", "hidden_sizes": [2], "learning_rates": [0.1, 1.0]}
-RULES = [{}, {"on_silence": 0}, {"aggregate": "sum"}, {"aggregate": "max", "on_silence": 0.25}]
+RULES = [
+    {},
+    {"on_silence": 0},
+    {"aggregate": "sum"},
+    {"aggregate": "max", "on_silence": 0.25},
+    {"reward_activates": False},
+]
 
 
 class Log:
     """Entries as a store would write them, with windows of one second."""
 
     def __init__(self, feedback, **fields):
-        self.entries, self.now, self.fields = [], 1000, fields
+        self.written, self.now, self.fields = [], 1000, fields
         self.first_config = self.configure(feedback)
 
     def append(self, kind, link=0, body=b""):
-        self.entries.append(events.Entry(len(self.entries) + 1, self.now, kind, link, body))
-        return len(self.entries)
+        self.written.append(events.Entry(len(self.written) + 1, self.now, kind, link, body))
+        return len(self.written)
 
     def configure(self, feedback, generation=1):
         fields = {"policy": POLICY, "feedback": {"window_seconds": 1, **feedback}, **self.fields}
         config = BanditConfig.from_fields(fields)
+        self.rule = config.feedback.rule
         self.append(events.CONFIGURED, generation, config.model_dump_json().encode())
         return config
 
-    def decide(self):
-        serial = len(self.entries)
-        slot = events.Slot(serial % 2, 0.5, [serial // 2 % 2, 0.5])
-        decision = events.Decision(str(serial), {"x": serial % 7}, ["a", 7], [0.5, 0.5], [slot], 0)
+    def decide(self, slots=1, deferred=False):
+        serial = len(self.written)
+        filled = [events.Slot((serial + slot) % 3, 0.5, [serial // 2 % 2, 0.5]) for slot in range(slots)]
+        decision = events.Decision(
+            str(serial), {"x": serial % 7}, ["a", 7, "c"], [1 / 3] * 3, filled, 0, rule=self.rule, deferred=deferred
+        )
         return self.append(events.DECISION, self.now + 1000, events.encode_event(decision))
 
-    def reward(self, decision, value):
-        self.append(events.REWARD, decision, events.encode_event(events.Reward(value)))
+    def reward(self, decision, value, slot=0):
+        self.append(events.REWARD, decision, events.encode_event(events.Reward(value, slot=slot)))
+
+    def activate(self, decision, slots=None):
+        self.append(events.ACTIVATION, decision, events.encode_event(events.Activation(slots)))
+
+    def void(self, decision):
+        self.append(events.VOID, decision)
 
     def tick(self, after=0):
         self.now += after
         self.append(events.TICK)
 
-    def decisions(self, positions):
-        return {position: self.entries[position - 1] for position in positions}
+    def entries(self, positions):
+        return {position: self.written[position - 1] for position in positions}
 
     def bandit(self, entries=None):
         bandit = Bandit(1, self.first_config, self)
-        bandit.apply(self.entries if entries is None else entries)
+        bandit.apply(self.written if entries is None else entries)
         return bandit
 
 
@@ -62,11 +77,17 @@ class Log:
 def logs(draw):
     log = Log(draw(st.sampled_from(RULES)))
     decisions = [log.decide()]
-    for step in draw(st.lists(st.sampled_from("dddrrrwtcb"), min_size=5, max_size=30)):
+    for step in draw(st.lists(st.sampled_from("ddsrrrwtcbav"), min_size=5, max_size=30)):
         if step == "d":
             decisions.append(log.decide())
         elif step == "r":
-            log.reward(draw(st.sampled_from(decisions[-5:])), draw(st.floats(-2, 2)))
+            log.reward(draw(st.sampled_from(decisions[-5:])), draw(st.floats(-2, 2)), draw(st.integers(0, 2)))
+        elif step == "s":
+            decisions.append(log.decide(draw(st.integers(1, 3)), draw(st.booleans())))
+        elif step == "a":
+            log.activate(draw(st.sampled_from(decisions[-5:])), draw(st.sampled_from([None, [], [0], [1, 2]])))
+        elif step == "v":
+            log.void(draw(st.sampled_from(decisions[-5:])))
         elif step == "w":
             log.now += draw(st.sampled_from([1, 400, 1000]))
         elif step == "t":
@@ -129,6 +150,32 @@ def test_a_decision_keeps_the_rule_that_it_was_made_under():
     assert (bandit.learned, bandit.expired, bandit.reward_sum) == (1, 1, 0.5)
 
 
+@pytest.mark.parametrize(
+    ("feedback", "steps", "learned", "reward_sum"),
+    [
+        ({}, [], 0, 0),
+        ({}, [("activate",)], 3, 0),
+        ({}, [("activate", [0]), ("activate", [1])], 2, 0),
+        ({}, [("reward", 1, 2)], 3, 1),
+        ({}, [("reward", 1, 2), ("activate", [0])], 2, 1),
+        ({}, [("activate", [0]), ("reward", 1, 2)], 2, 1),
+        ({}, [("activate",), ("void",)], 0, 0),
+        ({}, [("reward", 1, 2), ("void",)], 1, 1),
+        ({"reward_activates": False}, [("reward", 1, 2)], 0, 0),
+        ({"reward_activates": False}, [("reward", 1, 2), ("activate",)], 3, 1),
+        ({"reward_activates": False, "on_silence": "ignore"}, [("reward", 1, 2), ("activate",)], 1, 1),
+    ],
+)
+def test_a_deferred_slate_teaches_only_what_was_seen(feedback, steps, learned, reward_sum):
+    log = Log({"on_silence": 0} | feedback)
+    decision = log.decide(slots=3, deferred=True)
+    for step, *arguments in steps:
+        getattr(log, step)(decision, *arguments)
+    log.tick(after=2000)
+    bandit = log.bandit()
+    assert (bandit.learned, bandit.reward_sum, bandit.model.version) == (learned, reward_sum, min(learned, 1))
+
+
 def test_a_bandit_stops_at_the_next_generation():
     log = Log({})
     decision = log.decide()
@@ -146,7 +193,7 @@ def test_the_log_is_needed_from_the_oldest_unlearned_decision():
     log.tick()
     assert log.bandit().oldest_needed == second
     log.tick(after=2000)
-    assert log.bandit().oldest_needed == len(log.entries) + 1
+    assert log.bandit().oldest_needed == len(log.written) + 1
 
 
 def test_unreadable_entries_are_passed_over_and_unknown_kinds_are_not():
@@ -171,12 +218,12 @@ def test_any_arm_features_survive_a_checkpoint():
 @seeded
 @given(logs(), st.data())
 def test_the_state_is_the_same_however_the_log_is_read_and_checkpointed(log, data):
-    cuts = sorted(data.draw(st.lists(st.integers(0, len(log.entries)), min_size=1, max_size=4)))
+    cuts = sorted(data.draw(st.lists(st.integers(0, len(log.written)), min_size=1, max_size=4)))
     chunked, recovered = log.bandit([]), log.bandit([])
     for start, end in zip([0, *cuts], [*cuts, None], strict=True):
-        chunked.apply(log.entries[start:end])
+        chunked.apply(log.written[start:end])
         recovered = Bandit.from_checkpoint(unpack(pack(recovered.checkpoint()), "The checkpoint"), log)
-        recovered.apply(log.entries[start:end])
+        recovered.apply(log.written[start:end])
     assert pack(chunked.checkpoint()) == pack(recovered.checkpoint()) == pack(log.bandit().checkpoint())
 
 
@@ -190,12 +237,12 @@ def test_a_failed_fetch_loses_and_repeats_nothing(log):
         calls.append(positions)
         if len(calls) % 2:
             raise Unavailable("The store is away.")
-        return log.decisions(positions)
+        return log.entries(positions)
 
-    bandit = Bandit(1, log.first_config, SimpleNamespace(decisions=flaky))
-    while bandit.position < len(log.entries):
+    bandit = Bandit(1, log.first_config, SimpleNamespace(entries=flaky))
+    while bandit.position < len(log.written):
         try:
-            bandit.apply(log.entries[bandit.position :])
+            bandit.apply(log.written[bandit.position :])
         except Unavailable:
             continue
     assert saved(bandit) == saved(log.bandit())
@@ -203,20 +250,22 @@ def test_a_failed_fetch_loses_and_repeats_nothing(log):
 
 @seeded
 @given(logs())
-def test_every_decision_ends_learned_or_expired_once(log):
+def test_every_slot_ends_learned_expired_or_unseen_once(log):
     log.tick(after=2000)
     bandit = log.bandit()
-    assert bandit.learned + bandit.expired == sum(entry.kind == events.DECISION for entry in log.entries)
+    decisions = [events.decode_decision(entry.body) for entry in log.written if entry.kind == events.DECISION]
+    slots = sum(len(decision.slots) for decision in decisions)
+    assert bandit.learned + bandit.expired + bandit.unseen == slots == len(decisions) + bandit.join.further_slots
     assert len(bandit.join) == bandit.skipped == 0
 
 
 def test_windows_close_by_deadline_not_by_position():
     join = Join()
-    join.open(1, 900, Feedback(on_silence=0.5))
+    join.open(1, 900, events.Rule(on_silence=0.5))
     for position in range(2, 5000):
-        join.open(position, 950, Feedback())
-        assert join.reward(position, 1.0) == Settled(position, 1.0)
-    join.open(5000, 100, Feedback())
+        join.open(position, 950, events.Rule())
+        assert join.reward(position, 0, 1.0) == [Settled(position, 0, 1.0)]
+    join.open(5000, 100, events.Rule())
     for each in (restored(Join(), saved(join)), join):
         assert (each.oldest, each.next_deadline) == (1, 100)
-        assert [each.close_next(1000) for _ in range(3)] == [Settled(5000, None), Settled(1, 0.5), None]
+        assert [each.close_next(1000) for _ in range(3)] == [Settled(5000, 0, None), Settled(1, 0, 0.5), None]

@@ -36,7 +36,7 @@ class Access:
         if rank == Rank.NOBODY:
             raise missing_key()
         if rank < needed:
-            raise Forbidden("Changing a bandit takes the admin key, which the server reads from BANDITD_ADMIN_KEY.")
+            raise Forbidden("This takes the admin key, which the server reads from BANDITD_ADMIN_KEY.")
 
 
 def missing_key() -> Unauthorized:

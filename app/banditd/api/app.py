@@ -19,11 +19,12 @@ from banditd.api.errors import INTERNAL_ERROR, error_body, error_headers, http_s
 from banditd.api.metrics import Metrics
 from banditd.api.openapi import document, error_responses
 from banditd.api.traffic import TrafficRoutes
+from banditd.api.transfers import transfer_routes
 from banditd.records.errors import BanditdError, Invalid, Unavailable, quoted
 from banditd.service.bandits import Bandits
 from banditd.service.decider import Decider
 from banditd.service.follower import Follower
-from banditd.service.rewarder import Rewarder
+from banditd.service.reporter import Reporter
 from banditd.service.settings import Settings
 
 
@@ -31,7 +32,7 @@ def create_app(settings: Settings) -> ASGIApp:
     store = settings.open_store()
     bandits = Bandits(store, settings)
     follower = Follower(store, bandits)
-    decider, rewarder = Decider(store, follower, settings), Rewarder(store, follower, settings)
+    decider, reporter = Decider(store, follower, settings), Reporter(store, follower, settings)
     metrics = Metrics(store)
 
     @asynccontextmanager
@@ -41,7 +42,7 @@ def create_app(settings: Settings) -> ASGIApp:
         yield
         following.cancel()
         decider.close()
-        rewarder.close()
+        reporter.close()
         store.close()
 
     app: FastAPI = FastAPIOffline(
@@ -53,6 +54,7 @@ def create_app(settings: Settings) -> ASGIApp:
         lifespan=lifespan,
     )
     app.include_router(bandit_routes(bandits, follower.served, settings))
+    app.include_router(transfer_routes(store, bandits, follower.served, settings))
 
     @app.head("/healthz", include_in_schema=False)
     @app.get("/healthz", tags=["operations"], summary="Whether the process is alive")
@@ -79,7 +81,7 @@ def create_app(settings: Settings) -> ASGIApp:
         app.add_exception_handler(kind, _answer_error)
     app.openapi_schema = document(app)
     app.openapi = lambda: app.openapi_schema or {}  # type: ignore[method-assign]
-    routes = TrafficRoutes(app, decider, rewarder, metrics, settings)
+    routes = TrafficRoutes(app, decider, reporter, metrics, settings)
     if not settings.cors_origins:
         return routes
     origins = [origin.strip().rstrip("/") for origin in settings.cors_origins.split(",")]

@@ -115,6 +115,6 @@ class _LearnerCollector(Collector):
                 age.add_metric(name, (state.now - status.model_time) / 1000)
             for member, weight in status.committee.items():
                 weights.add_metric([*name, member], weight)
-            for result in ("learned", "expired", "skipped"):
+            for result in ("learned", "expired", "unseen", "skipped"):
                 outcomes.add_metric([*name, result], getattr(status, result))
         return [lag, lag_seconds, stopped, age, pending, weights, outcomes, rollbacks]

@@ -2,14 +2,23 @@
 
 from typing import Any
 
+import msgspec
 from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
-from pydantic import TypeAdapter
+from pydantic import ConfigDict, TypeAdapter
 
 from banditd.api.errors import ErrorReply
 from banditd.records.config import BanditConfig
 from banditd.records.fields import Record
-from banditd.records.requests import DecideReply, DecideRequest, RewardReply, RewardRequest
+from banditd.records.requests import (
+    ActivateRequest,
+    DecideReply,
+    DecideRequest,
+    ReportReply,
+    RewardRequest,
+    VoidRequest,
+)
+from banditd.service.history import History
 
 _SCHEMAS = "#/components/schemas/"
 _ERRORS = {
@@ -39,13 +48,27 @@ class RewardBatch(Record):
 
 
 class RewardResults(Record):
-    results: list[RewardReply | ErrorReply]
+    results: list[ReportReply | ErrorReply]
+
+
+class Rollback(Record):
+    model_config = ConfigDict(json_schema_extra={"examples": [{}]})
+
+    model_version: int | None = None
+    """One of the saved models. The newest, if absent."""
 
 
 # Each path's summary, request, reply and errors.
 _TRAFFIC: dict[str, tuple[str, Any, Any, tuple[int, ...]]] = {
     "/decide": ("Choose an arm", DecideRequest, DecideReply, (400, 404, 409, 413, 422, 503)),
-    "/reward": ("Report an outcome", RewardRequest, RewardReply, (400, 404, 410, 413, 422, 503)),
+    "/reward": ("Report an outcome", RewardRequest, ReportReply, (400, 404, 410, 413, 422, 503)),
+    "/activate": (
+        "Say that a deferred decision was shown",
+        ActivateRequest,
+        ReportReply,
+        (400, 404, 410, 413, 422, 503),
+    ),
+    "/void": ("Say that a decision was never shown", VoidRequest, ReportReply, (400, 404, 410, 413, 422, 503)),
     "/decide/batch": ("Choose arms for many requests", DecideBatch, DecideResults, (400, 413, 422)),
     "/reward/batch": ("Report many outcomes", RewardBatch, RewardResults, (400, 413, 422)),
 }
@@ -68,7 +91,7 @@ def error_responses(*statuses: int) -> dict[int | str, dict[str, Any]]:
 
 def document(app: FastAPI) -> dict[str, Any]:
     described = get_openapi(title=app.title, version=app.version, description=app.description, routes=app.routes)
-    shapes: list[Any] = [ErrorReply, BanditConfig]
+    shapes: list[Any] = [ErrorReply, BanditConfig, Rollback]
     paths = {}
     for path, (summary, request, reply, errors) in _TRAFFIC.items():
         shapes += [request, reply]
@@ -79,6 +102,7 @@ def document(app: FastAPI) -> dict[str, Any]:
     _, schemas = TypeAdapter.json_schemas(adapters, ref_template=_SCHEMAS + "{model}")
     described["paths"] = paths | described["paths"]
     described["components"]["schemas"] |= schemas["$defs"]
+    described["components"]["schemas"] |= msgspec.json.schema_components([History], ref_template=_SCHEMAS + "{name}")[1]
     described["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
     described["security"] = [{"key": []}, {}]
     return described

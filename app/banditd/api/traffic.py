@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
@@ -15,9 +15,17 @@ from banditd.api.errors import INTERNAL_ERROR, error_body, error_headers, http_s
 from banditd.api.metrics import Metrics
 from banditd.records.errors import BanditdError, Invalid
 from banditd.records.fields import Record
-from banditd.records.requests import DecideReply, DecideRequest, RewardReply, RewardRequest
+from banditd.records.requests import (
+    ActivateRequest,
+    DecideReply,
+    DecideRequest,
+    Report,
+    ReportReply,
+    RewardRequest,
+    VoidRequest,
+)
 from banditd.service.decider import Decided, Decider
-from banditd.service.rewarder import Rewarded, Rewarder, bandit_of
+from banditd.service.reporter import Reported, Reporter, bandit_of
 from banditd.service.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -36,15 +44,17 @@ class TrafficRoutes:
     """Answers its own paths, and passes every other request to `rest`."""
 
     def __init__(
-        self, rest: ASGIApp, decider: Decider, rewarder: Rewarder, metrics: Metrics, settings: Settings
+        self, rest: ASGIApp, decider: Decider, reporter: Reporter, metrics: Metrics, settings: Settings
     ) -> None:
-        self._rest, self._decider, self._rewarder, self._metrics = rest, decider, rewarder, metrics
+        self._rest, self._decider, self._reporter, self._metrics = rest, decider, reporter, metrics
         self._settings, self._access = settings, Access(settings)
         self._routes: dict[str, Callable[[Scope, Receive], Awaitable[Any]]] = {
             "/decide": self._decide,
-            "/reward": self._reward,
+            "/reward": partial(self._report, RewardRequest),
+            "/activate": partial(self._report, ActivateRequest),
+            "/void": partial(self._report, VoidRequest),
             "/decide/batch": partial(self._batch, DecideRequest, self._decide_all),
-            "/reward/batch": partial(self._batch, RewardRequest, self._reward_all),
+            "/reward/batch": partial(self._batch, RewardRequest, self._report_all),
         }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -70,12 +80,12 @@ class TrafficRoutes:
         request = DecideRequest.from_json(await read_body(receive, self._settings.max_body_bytes))
         return _only(await self._decide_all([request]))
 
-    async def _reward(self, scope: Scope, receive: Receive) -> RewardReply:
-        request = RewardRequest.from_json(await read_body(receive, self._settings.max_body_bytes))
-        allowed = request if self._access.rank_of(scope) else self._rewarder.as_public(request)
+    async def _report(self, shape: type[Report], scope: Scope, receive: Receive) -> ReportReply:
+        request = shape.from_json(await read_body(receive, self._settings.max_body_bytes))
+        allowed = request if self._access.rank_of(scope) else self._reporter.as_public(request)
         if allowed is None:
             raise missing_key()
-        return _only(await self._reward_all([allowed]))
+        return _only(await self._report_all([allowed]))
 
     async def _batch(
         self, shape: type[R], handle: Callable[[list[R]], Awaitable[list[Any]]], scope: Scope, receive: Receive
@@ -108,10 +118,10 @@ class TrafficRoutes:
                 self._metrics.decided(request.bandit, result)
         return results
 
-    async def _reward_all(self, requests: list[RewardRequest]) -> list[Rewarded]:
-        results = await self._rewarder.reward(requests)
+    async def _report_all(self, requests: Sequence[Report]) -> list[Reported]:
+        results = await self._reporter.report(requests)
         for request, result in zip(requests, results, strict=True):
-            if not isinstance(result, BanditdError):
+            if isinstance(request, RewardRequest) and not isinstance(result, BanditdError):
                 self._metrics.rewarded(bandit_of(request) or "", result["status"], request.reward)
         return results
 

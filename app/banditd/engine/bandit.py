@@ -1,17 +1,16 @@
 """One generation of a bandit as a function of its log: the same entries always give the same state."""
 
 import logging
-from collections.abc import Iterable
-from typing import Protocol
+from collections.abc import Callable, Iterable
 
-from banditd.engine.descriptions import described
 from banditd.engine.join import Join, Settled
+from banditd.engine.joined import Archive, imported_outcomes, look_up, outcomes_of
 from banditd.engine.model import Model
+from banditd.engine.model_file import read_model
 from banditd.engine.offer import Outcome
-from banditd.features.flatten import NO_FEATURES, flatten
 from banditd.records import events
 from banditd.records.config import BanditConfig
-from banditd.records.errors import NewerFormat
+from banditd.records.errors import Conflict, Invalid, NewerFormat
 from banditd.records.events import Entry
 from banditd.records.state import State, Stateful
 
@@ -20,14 +19,7 @@ log = logging.getLogger(__name__)
 # Outcomes are learned at each tick, or sooner once this many wait. Both points are fixed by the log,
 # not by how it was read, so a recovery trains on the very batches that a clean run does.
 _BATCH = 256
-
-
-class Archive(Protocol):
-    """Where a bandit looks up what it knows only by position or digest."""
-
-    def decisions(self, positions: list[int]) -> dict[int, Entry]: ...
-
-    def arm_features(self, digests: list[str]) -> dict[str, bytes]: ...
+_LONGEST_UPLOAD_MS = 600_000
 
 
 class Bandit(Stateful):
@@ -36,11 +28,15 @@ class Bandit(Stateful):
         "time",
         "learned_at",
         "learned",
+        "imported",
         "expired",
+        "unseen",
         "skipped",
         "rollbacks",
         "reward_sum",
         "ready",
+        "imports",
+        "model_parts",
         "join",
         "model",
     )
@@ -51,21 +47,33 @@ class Bandit(Stateful):
         self.config = config
         self.position = generation - 1
         self.time = self.learned_at = 0
-        self.learned = self.expired = self.skipped = self.rollbacks = 0
+        self.learned = self.imported = self.expired = self.unseen = self.skipped = self.rollbacks = 0
         self.reward_sum = 0.0
-        self.ready: list[tuple[int, float]] = []
-        """Joined and not yet learned: each decision's position and reward."""
+        self.ready: list[tuple[int, int, float]] = []
+        """Joined and not yet learned: each one's decision, slot and reward."""
+        self.imports: list[int] = []
+        """The positions of imported rows not yet learned."""
+        self.model_parts: list[tuple[int, int]] = []
+        """The position and time of each piece of a model that is still arriving."""
         self.join = Join()
         self.model = Model(config, seed=generation)
         self._archive = archive
 
     @property
+    def has_unlearned(self) -> bool:
+        return bool(self.ready or self.imports)
+
+    @property
     def oldest_needed(self) -> int:
         """The log must keep this position and all after it for this state to go on."""
-        return min([self.join.oldest or self.position + 1, *(position for position, _ in self.ready)])
+        waiting = [slot[0] for slot in self.ready] + [part[0] for part in self.model_parts]
+        return min([self.join.oldest or self.position + 1, *waiting, *self.imports])
 
-    def apply(self, entries: Iterable[Entry]) -> None:
-        """If the archive fails, the state is still sound: apply the entries after `position` again."""
+    def apply(self, entries: Iterable[Entry], save_model: Callable[[Entry, str], None] = lambda *_: None) -> None:
+        """If the archive fails, the state is still sound: apply the entries after `position` again.
+
+        `save_model` is called, with the reason, at an entry that asks for the present model to be kept.
+        """
         for entry in entries:
             if entry.kind == events.CONFIGURED and entry.link != self.generation:
                 return
@@ -73,61 +81,77 @@ class Bandit(Stateful):
             while settled := self.join.close_next(entry.time):
                 self._settle(settled)
                 self._learn_full_batch()
-            if entry.kind == events.DECISION:
-                self.join.open(entry.position, entry.link, self.config.feedback)
-            elif entry.kind == events.REWARD:
-                self._reward(entry)
-            elif entry.kind == events.TICK:
-                self._learn()
-            elif entry.kind == events.CONFIGURED:
-                self.config = BanditConfig.from_json(entry.body)
+            if entry.kind in Join.KINDS:
+                for settled in self.join.take(entry):
+                    self._settle(settled)
             else:
-                raise NewerFormat(f"Log entry {entry.position}", entry.kind, 1)
+                self._obey(entry, save_model)
             self.position, self.time = entry.position, entry.time
 
-    def _reward(self, entry: Entry) -> None:
-        try:
-            value = events.decode_reward(entry.body).value
-        except ValueError:
-            log.error("Passed over the unreadable reward at position %d.", entry.position)
-            return
-        if settled := self.join.reward(entry.link, value):
-            self._settle(settled)
+    def _obey(self, entry: Entry, save_model: Callable[[Entry, str], None]) -> None:
+        if entry.kind == events.TICK:
+            self._learn()
+            self.model_parts = [part for part in self.model_parts if entry.time - part[1] < _LONGEST_UPLOAD_MS]
+        elif entry.kind == events.CONFIGURED:
+            self.config = BanditConfig.from_json(entry.body)
+        elif entry.kind == events.IMPORTED:
+            self.imports.append(entry.position)
+        elif entry.kind == events.SAVE:
+            self._learn()
+            save_model(entry, "download")
+        elif entry.kind == events.MODEL_PART:
+            self.model_parts.append((entry.position, entry.time))
+        elif entry.kind == events.MODEL:
+            self._learn()
+            self._replace_model(entry, save_model)
+        else:
+            raise NewerFormat(f"Log entry {entry.position}", entry.kind, 1)
 
     def _settle(self, settled: Settled) -> None:
-        if settled.reward is None:
+        if not settled.seen:
+            self.unseen += 1
+        elif settled.reward is None:
             self.expired += 1
         else:
-            self.ready.append((settled.position, settled.reward))
+            self.ready.append((settled.position, settled.slot, settled.reward))
 
     def _learn_full_batch(self) -> None:
-        if len(self.ready) >= _BATCH:
+        if len(self.ready) + len(self.imports) >= _BATCH:
             self._learn()
 
     def _learn(self) -> None:
-        if not self.ready:
-            return
-        entries = self._archive.decisions([position for position, _ in self.ready])
-        joined = []
-        for position, reward in self.ready:
-            try:
-                joined.append(_joined(entries[position].body, reward))
-            except Exception as error:
-                log.error("Passed over the unreadable decision at position %d (%s).", position, type(error).__name__)
-        digests = list({digest for _, digest in joined if digest})
-        bodies = self._archive.arm_features(digests) if digests else {}
-        outcomes = [
-            outcome._replace(arm_features=described(bodies[digest]).features) if digest in bodies else outcome
-            for outcome, digest in joined
-        ]
-        self.skipped += len(self.ready) - len(outcomes)
-        self.ready = []
+        if self.imports:
+            outcomes = imported_outcomes(self.imports, self._archive)
+            count, self.imports = len(self.imports), []
+            self.imported += count
+            # History comes far faster than it happened, so the log's time is no measure of the effort to spend.
+            self._train(outcomes, count, None)
+        if self.ready:
+            outcomes = outcomes_of(look_up(self.ready, self._archive), self._archive)
+            count, self.ready = len(self.ready), []
+            elapsed, self.learned_at = (self.time - self.learned_at) / 1000, self.time
+            self._train(outcomes, count, elapsed)
+
+    def _train(self, outcomes: list[Outcome], wanted: int, elapsed: float | None) -> None:
+        self.skipped += wanted - len(outcomes)
         self.learned += len(outcomes)
         lowest, highest = self.config.reward_range
         self.reward_sum += sum(min(max(outcome.reward, lowest), highest) for outcome in outcomes)
         if outcomes:
-            elapsed, self.learned_at = (self.time - self.learned_at) / 1000, self.time
             self.model.learn(outcomes, elapsed)
+
+    def _replace_model(self, entry: Entry, save_model: Callable[[Entry, str], None]) -> None:
+        try:
+            change = events.decode_model_change(entry.body)
+            parts = self._archive.entries(change.parts)
+            model = read_model(b"".join(parts[position].body for position in change.parts), self.config)
+        except (ValueError, KeyError, Invalid, Conflict):
+            log.error("Passed over the unreadable model at position %d.", entry.position)
+            return
+        if change.reason == "upload":
+            save_model(entry, "before upload")
+        model.version = self.model.version + 1
+        self.model, self.model_parts = model, [part for part in self.model_parts if part[0] not in parts]
 
     def roll_back(self, checkpoint: State | None) -> None:
         """Take the model of a checkpoint, or a blank one. What was learned since then counts as skipped."""
@@ -150,14 +174,3 @@ class Bandit(Stateful):
         bandit = cls(checkpoint["generation"], BanditConfig.from_fields(checkpoint["config"]), archive)
         bandit.restore(checkpoint["bandit"])
         return bandit
-
-
-def _joined(body: bytes, reward: float) -> tuple[Outcome, str]:
-    """The outcome without its arm's features, and their digest."""
-    decision = events.decode_decision(body)
-    (slot,) = decision.slots
-    if not (0 <= slot.arm < len(decision.arms) and 0 < slot.propensity <= 1):
-        raise ValueError("impossible arm or propensity")
-    offered = tuple(map(str, decision.arms))
-    outcome = Outcome(flatten(decision.context), offered, slot.arm, NO_FEATURES, slot.propensity, slot.trace, reward)
-    return outcome, decision.arm_features[slot.arm] if decision.arm_features else ""

@@ -1,35 +1,69 @@
-"""Matches rewards to decisions. It knows decisions by log position alone, and time from the log alone."""
+"""Matches rewards to the slots of decisions. It knows decisions by log position, and time from the log alone."""
 
 import heapq
+import logging
+from enum import IntEnum
+from functools import lru_cache
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
-from banditd.records.config import Feedback
+from banditd.records import events
+from banditd.records.events import MAX_SLOTS, Entry, Rule
 from banditd.records.state import State, Stateful
+
+log = logging.getLogger(__name__)
 
 _LARGEST_SUM = 1e300
 
 
 class Settled(NamedTuple):
     position: int
+    slot: int
     reward: float | None
-    """None for a decision that expired unrewarded."""
+    """None where there is nothing to learn: the slot expired unrewarded, or was not seen."""
+    seen: bool = True
+
+
+class _Doubt(IntEnum):
+    """What is known of a deferred slot that nothing has yet shown to be seen."""
+
+    NOTHING = 0
+    # If a click activated its own slot alone, clicks would be learned and their neighbours' silences not.
+    NEIGHBOUR_REWARDED = 1
+    LEFT_OUT_OF_ACTIVATION = 2
+
+
+@lru_cache(256)
+def _shared(rule: Rule) -> Rule:
+    """One object for equal rules, where a million open decisions would each hold their own."""
+    return rule
+
+
+def _keys(position: int) -> range:
+    return range(position * MAX_SLOTS, (position + 1) * MAX_SLOTS)
 
 
 class Join(Stateful):
+    """A slot's key is its decision's position times `MAX_SLOTS`, plus its place."""
+
+    KINDS = frozenset({events.DECISION, events.REWARD, events.ACTIVATION, events.VOID})
+
     def __init__(self) -> None:
-        # Open decisions, oldest first, with the rule they were made under.
-        self._rules: dict[int, Feedback] = {}
+        self._rules: dict[int, Rule] = {}  # The open slots, oldest first.
         self._rewards: dict[int, float] = {}
-        self._deadlines: list[tuple[int, int]] = []  # A heap; it may still hold settled decisions.
+        self._doubts: dict[int, int] = {}
+        self._deadlines: list[tuple[int, int]] = []  # A heap; it may still hold settled slots.
+        self.further_slots = 0
+        """How many it has opened besides each decision's first."""
 
     def __len__(self) -> int:
         return len(self._rules)
 
     @property
     def oldest(self) -> int | None:
-        return next(iter(self._rules), None)
+        return next(iter(self._rules)) // MAX_SLOTS if self._rules else None
 
     @property
     def next_deadline(self) -> int | None:
@@ -37,63 +71,109 @@ class Join(Stateful):
             heapq.heappop(self._deadlines)
         return self._deadlines[0][0] if self._deadlines else None
 
-    def open(self, position: int, deadline: int, rule: Feedback) -> None:
-        self._rules[position] = rule
-        heapq.heappush(self._deadlines, (deadline, position))
+    def take(self, entry: Entry) -> list[Settled]:
+        """Take in an entry of one of `KINDS`, after `close_next` has closed all that its time closes."""
+        try:
+            if entry.kind == events.DECISION:
+                head = events.decode_decision_head(entry.body)
+                self.open(entry.position, entry.link, head.rule, len(head.slots), head.deferred)
+            elif entry.kind == events.REWARD:
+                reward = events.decode_reward(entry.body)
+                return self.reward(entry.link, reward.slot, reward.value)
+            elif entry.kind == events.ACTIVATION:
+                self._activate(entry.link, events.decode_activation(entry.body).slots)
+            else:
+                return self._void(entry.link)
+        except ValueError:
+            log.error("Passed over the unreadable entry at position %d.", entry.position)
+            if entry.kind == events.DECISION:  # It is still counted, as expired or as skipped.
+                self.open(entry.position, entry.link, Rule())
+        return []
+
+    def open(self, position: int, deadline: int, rule: Rule, slots: int = 1, deferred: bool = False) -> None:
+        keys, rule = _keys(position)[: max(slots, 1)], _shared(rule)
+        self.further_slots += len(keys) - 1
+        for key in keys:
+            self._rules[key] = rule
+            heapq.heappush(self._deadlines, (deadline, key))
+            if deferred:
+                self._doubts[key] = _Doubt.NOTHING
         # Behind one silent decision, those settled early would pile up for a whole window.
         if len(self._deadlines) > 2 * len(self._rules) + 1024:
             self._deadlines = sorted(self._open_deadlines())
 
-    def reward(self, position: int, value: float) -> Settled | None:
-        rule = self._rules.get(position)
+    def reward(self, position: int, slot: int, value: float) -> list[Settled]:
+        key = position * MAX_SLOTS + slot
+        rule = self._rules.get(key) if 0 <= slot < MAX_SLOTS else None
         if rule is None:
-            return None
-        if not rule.waits_for_window:
-            del self._rules[position]
-            return Settled(position, value)
-        earlier = self._rewards.get(position)
+            return []
+        if key in self._doubts and rule.reward_activates:
+            del self._doubts[key]
+            for neighbour in _keys(position):
+                if self._doubts.get(neighbour) == _Doubt.NOTHING:
+                    self._doubts[neighbour] = _Doubt.NEIGHBOUR_REWARDED
+        if not (rule.waits_for_window or key in self._doubts):
+            del self._rules[key]
+            return [Settled(position, slot, self._rewards.pop(key, value))]
+        earlier = self._rewards.get(key)
         if earlier is None:
-            self._rewards[position] = value
+            self._rewards[key] = value
         elif rule.aggregate == "sum":
-            self._rewards[position] = max(-_LARGEST_SUM, min(earlier + value, _LARGEST_SUM))
+            self._rewards[key] = max(-_LARGEST_SUM, min(earlier + value, _LARGEST_SUM))
         elif rule.aggregate == "max":
-            self._rewards[position] = max(earlier, value)
-        return None
+            self._rewards[key] = max(earlier, value)
+        return []
+
+    def _activate(self, position: int, slots: list[int] | None) -> None:
+        for slot, key in enumerate(_keys(position)):
+            if slots is None or slot in slots:
+                self._doubts.pop(key, None)
+            elif key in self._doubts:
+                self._doubts[key] = _Doubt.LEFT_OUT_OF_ACTIVATION
+
+    def _void(self, position: int) -> list[Settled]:
+        """A slot that has been rewarded was evidently shown, and stays."""
+        settled = []
+        for slot, key in enumerate(_keys(position)):
+            if key in self._rules and key not in self._rewards:
+                del self._rules[key]
+                self._doubts.pop(key, None)
+                settled.append(Settled(position, slot, None, seen=False))
+        return settled
 
     def close_next(self, now: int) -> Settled | None:
-        """Settle one decision whose deadline is before `now`. At the deadline a reward still counts."""
+        """Settle one slot whose deadline is before `now`. At the deadline a reward still counts."""
         while self._deadlines and self._deadlines[0][0] < now:
-            _, position = heapq.heappop(self._deadlines)
-            if (rule := self._rules.pop(position, None)) is not None:
-                silence = None if rule.on_silence == "ignore" else rule.on_silence
-                return Settled(position, self._rewards.pop(position, silence))
+            _, key = heapq.heappop(self._deadlines)
+            if (rule := self._rules.pop(key, None)) is not None:
+                reward, doubt = self._rewards.pop(key, rule.on_silence), self._doubts.pop(key, None)
+                seen = doubt is None or doubt == _Doubt.NEIGHBOUR_REWARDED
+                return Settled(key // MAX_SLOTS, key % MAX_SLOTS, reward if seen else None, seen)
         return None
 
     def _open_deadlines(self) -> list[tuple[int, int]]:
         return [entry for entry in self._deadlines if entry[1] in self._rules]
 
     def state(self, *, full: bool) -> State:
-        # Equal rules are saved once: after a recovery they are separate objects, in a clean run one.
-        objects = {id(rule): rule for rule in self._rules.values()}
-        rules: list[Feedback] = []
-        for rule in objects.values():
-            if rule not in rules:
-                rules.append(rule)
-        index_of = {key: rules.index(rule) for key, rule in objects.items()}
+        index_of = {rule: index for index, rule in enumerate(dict.fromkeys(self._rules.values()))}
         deadlines = np.array(self._open_deadlines(), np.int64).reshape(-1, 2)
         deadlines = deadlines[np.argsort(deadlines[:, 1])]
         return {
-            "rules": [rule.model_dump() for rule in rules],
-            "rule_of": np.array([index_of[id(rule)] for rule in self._rules.values()], np.int32),
-            "positions": deadlines[:, 1],
+            "further_slots": self.further_slots,
+            "rules": msgspec.to_builtins(list(index_of)),
+            "rule_of": np.array(list(map(index_of.__getitem__, self._rules.values())), np.int32),
+            "keys": deadlines[:, 1],
             "deadlines": deadlines[:, 0],
             "rewarded": np.array(list(self._rewards), np.int64),
             "rewards": np.array(list(self._rewards.values()), np.float64),
+            "doubted": np.array(list(self._doubts), np.int64),
+            "doubts": np.array(list(self._doubts.values()), np.int8),
         }
 
     def restore(self, state: State) -> None:
-        rules = [Feedback.from_fields(rule) for rule in state["rules"]]
-        positions = state["positions"].tolist()
-        self._rules = dict(zip(positions, map(rules.__getitem__, state["rule_of"].tolist()), strict=True))
+        rules, keys = msgspec.convert(state["rules"], list[Rule]), state["keys"].tolist()
+        self.further_slots = state["further_slots"]
+        self._rules = dict(zip(keys, map(rules.__getitem__, state["rule_of"].tolist()), strict=True))
         self._rewards = dict(zip(state["rewarded"].tolist(), state["rewards"].tolist(), strict=True))
-        self._deadlines = sorted(zip(state["deadlines"].tolist(), positions, strict=True))
+        self._doubts = dict(zip(state["doubted"].tolist(), state["doubts"].tolist(), strict=True))
+        self._deadlines = sorted(zip(state["deadlines"].tolist(), keys, strict=True))

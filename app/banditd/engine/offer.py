@@ -21,6 +21,13 @@ class Offer(NamedTuple):
     """None where no arm has features."""
     features: list[Features]
 
+    def among(self, arms: list[int]) -> "Offer":
+        if len(arms) == len(self.ids):
+            return self
+        descriptions = [self.descriptions[arm] for arm in arms] if self.descriptions else None
+        sent, features = [self.sent[arm] for arm in arms], [self.features[arm] for arm in arms]
+        return Offer(sent, tuple(self.ids[arm] for arm in arms), descriptions, features)
+
 
 class Choice(NamedTuple):
     arm: int

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, field_validator
 
+from banditd.records.events import Rule
 from banditd.records.fields import Arm, Record, one_error
 
 DEFAULT_POLICY = "auto"
@@ -29,15 +30,16 @@ class Feedback(Record):
     """How long after a decision its reward may arrive."""
     aggregate: Literal["first", "sum", "max"] = "first"
     """How several rewards for one decision combine."""
+    reward_activates: bool = True
+    """Whether a reward makes a deferred decision count, as /activate does."""
 
     @property
     def window_ms(self) -> int:
         return math.ceil(self.window_seconds * 1000)
 
     @property
-    def waits_for_window(self) -> bool:
-        # Learning successes sooner than silences would make each new arm look perfect.
-        return self.on_silence != "ignore" or self.aggregate != "first"
+    def rule(self) -> Rule:
+        return Rule(None if self.on_silence == "ignore" else self.on_silence, self.aggregate, self.reward_activates)
 
 
 class BanditConfig(Record):
@@ -53,8 +55,11 @@ class BanditConfig(Record):
     reward_range: list[float] = Field([0, 1], min_length=2, max_length=2)
     """The lowest and highest reward. Rewards outside it are clipped for learning."""
     feedback: Feedback = Feedback()
+    rollout: float = Field(1, ge=0, le=1)
+    """The share of requests that the policy decides. The rest get their `baseline`, and it learns from all."""
     public_reward: float | None = None
-    """A reward that anyone who holds one of the service's decision ids may post, once, with no key."""
+    """A reward that anyone who holds one of the service's decision ids may post, once, with no key.
+    They may activate the decision too."""
 
     @field_validator("policy", mode="before")
     @classmethod

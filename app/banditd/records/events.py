@@ -1,14 +1,23 @@
 """The events of a bandit's log. A kind names an event's type and the version of its JSON body."""
 
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, Literal, NamedTuple
 
 import msgspec
 
 CONFIGURED: Final = "configured.1"
 DECISION: Final = "decision.1"
 REWARD: Final = "reward.1"
-# A tick has no body. It moves the log's time on, and marks where the learner trains.
+ACTIVATION: Final = "activation.1"
+IMPORTED: Final = "imported.1"
+MODEL: Final = "model.1"
+# The body is a piece of a model file, not JSON.
+MODEL_PART: Final = "model-part.1"
+# These have no body. A tick moves the log's time on, and marks where the learner trains.
 TICK: Final = "tick.1"
+VOID: Final = "void.1"
+SAVE: Final = "save.1"
+
+MAX_SLOTS: Final = 32
 
 
 class Entry(NamedTuple):
@@ -18,16 +27,30 @@ class Entry(NamedTuple):
     """Unix milliseconds on the store's clock. It never goes back."""
     kind: str
     link: int
-    """A decision's deadline, a reward's decision, or a configuration's generation; else 0."""
+    """A decision's deadline, a configuration's generation, or the decision that an event is about; else 0."""
     body: bytes
+
+
+class Rule(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """The feedback settings that a decision was made under. It carries them, since the log is trimmed."""
+
+    on_silence: float | None = None
+    aggregate: Literal["first", "sum", "max"] = "first"
+    reward_activates: bool = True
+
+    @property
+    def waits_for_window(self) -> bool:
+        # Learning successes sooner than silences would make each new arm look perfect.
+        return self.on_silence is not None or self.aggregate != "first"
 
 
 class Slot(msgspec.Struct, omit_defaults=True, gc=False):
     arm: int
     """An index into the offered arms."""
     propensity: float
+    """Given the slots before it."""
     trace: list[float] = []
-    """What the policy must know at learning time about how it chose. Empty where the floor chose."""
+    """What the policy must know at learning time about how it chose. Empty where the floor or a baseline chose."""
 
 
 class Decision(msgspec.Struct, omit_defaults=True, gc=False):
@@ -37,18 +60,71 @@ class Decision(msgspec.Struct, omit_defaults=True, gc=False):
     context: Any
     arms: list[str | int]
     probabilities: list[float]
+    """For the first slot."""
     slots: list[Slot]
     model_version: int
     arm_features: list[str] | None = None
     """For each arm, the digest under which the store holds its features; empty where it has none."""
+    rule: Rule = Rule()
+    deferred: bool = False
+    excluded: list[list[int]] = []
+    slot_names: list[str] = []
+    baseline: list[int] = []
+    rollout: float = 1.0
+    by_baseline: bool = False
+
+    def candidates(self, slot: int) -> list[int]:
+        """The arms that could have filled this slot."""
+        return candidates(len(self.arms), self.slots[:slot], self.excluded)
+
+
+def candidates(arms: int, filled: list[Slot], excluded: list[list[int]]) -> list[int]:
+    barred = {slot.arm for slot in filled}.union(*excluded[len(filled) : len(filled) + 1])
+    return [arm for arm in range(arms) if arm not in barred]
+
+
+class DecisionHead(msgspec.Struct, gc=False):
+    """What the join reads of a decision."""
+
+    slots: list[msgspec.Raw]
+    rule: Rule = Rule()
+    deferred: bool = False
 
 
 class Reward(msgspec.Struct, omit_defaults=True, gc=False):
     value: float
     """As sent, before any clipping."""
     id: str | None = None
+    slot: int = 0
+
+
+class Activation(msgspec.Struct, omit_defaults=True, gc=False):
+    slots: list[int] | None = None
+    """Those that were seen; None for all."""
+
+
+class Imported(msgspec.Struct, omit_defaults=True, gc=False):
+    """An outcome from another log."""
+
+    context: Any
+    arms: list[str]
+    arm: int
+    arm_features: Any
+    propensity: float | None
+    reward: float
+    slot: int = 0
+
+
+class ModelChange(msgspec.Struct):
+    parts: list[int]
+    """The positions of the model file's pieces."""
+    reason: Literal["upload", "rollback"]
 
 
 encode_event = msgspec.json.Encoder().encode
 decode_decision = msgspec.json.Decoder(Decision).decode
+decode_decision_head = msgspec.json.Decoder(DecisionHead).decode
 decode_reward = msgspec.json.Decoder(Reward).decode
+decode_activation = msgspec.json.Decoder(Activation).decode
+decode_imported = msgspec.json.Decoder(Imported).decode
+decode_model_change = msgspec.json.Decoder(ModelChange).decode

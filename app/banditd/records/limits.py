@@ -7,6 +7,7 @@ class Limits(BaseModel):
     max_body_bytes: int = Field(1 << 20, ge=1, description="Largest request body.")
     max_batch_items: int = Field(1000, ge=1, description="Most requests in a batch.")
     max_batch_bytes: int = Field(16 << 20, ge=1, description="Largest body of a batch.")
+    max_model_bytes: int = Field(512 << 20, ge=1, description="Largest uploaded model.")
     max_features: int = Field(4096, ge=1, description="Most features in a context or an arm.")
     max_nesting: int = Field(8, ge=1, le=100, description="Deepest nesting in a context or an arm.")
     max_arms: int = Field(1000, ge=1, description="Most arms in a request.")

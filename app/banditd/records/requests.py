@@ -1,11 +1,11 @@
-"""The bodies of /decide and /reward, and their answers."""
+"""The bodies of /decide, /reward, /activate and /void, and their answers."""
 
-from typing import Literal, NotRequired
+from typing import Annotated, Literal, NotRequired
 
 from pydantic import ConfigDict, Field
 from typing_extensions import TypedDict
 
-from banditd.records.fields import DEFAULT_BANDIT, Arm, Context, Record
+from banditd.records.fields import DEFAULT_BANDIT, Arm, ArmId, Context, Record, one_error
 
 
 class DecideRequest(Record):
@@ -22,6 +22,23 @@ class DecideRequest(Record):
     """An id of your own. A retry under it gets the first answer."""
     explain: bool = False
     """Add each arm's probability and score to the answer."""
+    slots: int | None = Field(None, ge=1)
+    """How many places to fill with different arms. The answer then has a `slate`."""
+    exclude: list[list[ArmId]] | None = None
+    """For each slot, the arms that may not fill it."""
+    slot_names: list[str] | None = None
+    """Names by which a reward may refer to the slots."""
+    deferred: bool = False
+    """It may never be shown, so it counts only after /activate or a reward."""
+    baseline: Annotated[ArmId | list[ArmId], one_error("Expected an arm id, or a list of them")] | None = None
+    """What your present logic would show. Required while the bandit's `rollout` is below 1."""
+    rollout_key: Annotated[str | int, one_error("Expected a string or an integer")] | None = None
+    """Such as a user's id. Requests with the same key fall on the same side of a rollout."""
+
+
+class Placed(TypedDict):
+    arm: str | int
+    propensity: float
 
 
 class DecideReply(TypedDict):
@@ -30,23 +47,45 @@ class DecideReply(TypedDict):
     propensity: float
     model_version: int
     logged: bool
+    source: Literal["policy", "baseline"]
+    slate: NotRequired[list[Placed]]
     probabilities: NotRequired[dict[str, float]]
     scores: NotRequired[dict[str, float]]
 
 
-class RewardRequest(Record):
+class Report(Record):
+    """Something that became of a decision."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"decision_id": "paste the id from /decide"}]})
+
+    decision_id: str = Field(min_length=1)
+    bandit: str | None = None
+    """Needed only, and always, with a decision id of your own."""
+
+
+class RewardRequest(Report):
     model_config = ConfigDict(
         json_schema_extra={"examples": [{"decision_id": "paste the id from /decide", "reward": 1}]}
     )
 
-    decision_id: str = Field(min_length=1)
     reward: float
-    bandit: str | None = None
-    """Needed only, and always, with a decision id of your own."""
     reward_id: str | None = Field(None, min_length=1)
     """Makes a retry safe when rewards are summed."""
+    slot: Annotated[int | str, one_error("Expected a slot's number or name")] | None = None
+    """The slot that earned it: its number, from 0, or its name. A slate needs this or `arm`."""
+    arm: ArmId | None = None
+    """The arm that earned it."""
 
 
-class RewardReply(TypedDict):
+class ActivateRequest(Report):
+    slots: list[int] | None = None
+    """The slots that were seen, from 0. All, if absent."""
+
+
+class VoidRequest(Report):
+    pass
+
+
+class ReportReply(TypedDict):
     status: Literal["accepted", "duplicate"]
     clipped: NotRequired[bool]

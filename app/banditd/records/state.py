@@ -101,11 +101,15 @@ def _split(state: State, marker: str) -> tuple[str, dict[str, np.ndarray]]:
     return json.dumps({"format": FORMAT, "state": state}, default=set_aside, allow_nan=False), tensors
 
 
+def is_whole(data: bytes) -> bool:
+    packed, checksum = memoryview(data)[:-_CHECKSUM_BYTES], data[-_CHECKSUM_BYTES:]
+    return bool(packed) and zlib.crc32(packed) == int.from_bytes(checksum)
+
+
 def unpack(data: bytes, what: str) -> State:
-    packed, checksum = data[:-_CHECKSUM_BYTES], data[-_CHECKSUM_BYTES:]
-    if not packed or zlib.crc32(packed) != int.from_bytes(checksum):
+    if not is_whole(data):
         raise Damaged(f"{what} is damaged: its checksum does not match.")
-    tensors = safetensors.numpy.load(packed)
+    tensors = safetensors.numpy.load(data[:-_CHECKSUM_BYTES])
     text, marker = tensors["json"].tobytes(), tensors["marker"].tobytes().decode()
     document = json.loads(text, object_hook=lambda node: tensors[node[marker]] if marker in node else node)
     if document["format"] > FORMAT:

@@ -11,6 +11,7 @@ from banditd.records.config import BanditConfig
 from banditd.records.errors import Conflict, Invalid, NotFound, quoted
 from banditd.records.fields import BANDIT_NAME, DEFAULT_BANDIT
 from banditd.records.limits import Limits
+from banditd.service.status import status_of
 from banditd.store.base import BanditState, Stale, Store
 
 log = logging.getLogger(__name__)
@@ -93,7 +94,7 @@ class Bandits:
             present = BanditConfig.from_json(state.config) if state else None
             config = self.checked(name, change(present))
             reshaped = _differences(present, config, _SHAPES_THE_MODEL) if present else []
-            if state and state.decisions and reshaped and not reset:
+            if state and reshaped and not reset and (state.decisions or status_of(state).model_version):
                 raise Conflict(
                     f"Changing {' and '.join(reshaped)} discards what {name} has learned. Add ?reset=true to do "
                     "that, or use PATCH to change other fields alone.",

@@ -8,12 +8,12 @@ import msgspec
 
 from banditd.records.errors import Damaged, NewerFormat
 from banditd.records.state import FORMAT, State, pack, unpack
+from banditd.service.chunks import read_chunks, stem_of, write_chunks
+from banditd.service.saved_models import SAVED
 from banditd.store.base import MODEL, Lease, Store
 
 log = logging.getLogger(__name__)
 
-# Small enough that writing one holds up no decision for long.
-_CHUNK_BYTES = 512 << 10
 _MANIFEST = ".manifest"
 
 
@@ -44,8 +44,7 @@ class Checkpoints:
     def newest(self, fits: Callable[[State], bool] = lambda _: True) -> State | None:
         name = self._lease.name
         for manifest in self._manifests():
-            keys = [f"{manifest.stem}.{index}" for index in range(manifest.chunks)]
-            data = b"".join(self._store.blob(name, key) or b"" for key in keys)
+            data = read_chunks(self._store, name, manifest.stem, manifest.chunks)
             if _digest(manifest.oldest_needed, data) != manifest.sha256:
                 log.error("Checkpoint %s of %s is damaged; trying the one before.", manifest.stem, name)
             elif fits(state := unpack(data, f"Checkpoint {manifest.stem} of {name}")):
@@ -66,13 +65,11 @@ class Checkpoints:
 
     def write(self, state: State, oldest_needed: int) -> None:
         # First free what failed attempts left behind: they may be what filled the store.
-        whole = {_stem(key) for key in self._store.blob_keys(self._lease.name) if key.endswith(_MANIFEST)}
+        whole = {stem_of(key) for key in self._store.blob_keys(self._lease.name) if key.endswith(_MANIFEST)}
         self._keep_only(whole)
         stem, data = f"{1 + max(map(int, filter(str.isdigit, whole)), default=0):012d}", pack(state)
-        starts = range(0, len(data), _CHUNK_BYTES)
-        for index, start in enumerate(starts):
-            self._store.put_blob(self._lease, f"{stem}.{index}", data[start : start + _CHUNK_BYTES])
-        manifest = Manifest(FORMAT, stem, len(starts), oldest_needed, _digest(oldest_needed, data))
+        chunks = write_chunks(self._store, self._lease, stem, data)
+        manifest = Manifest(FORMAT, stem, chunks, oldest_needed, _digest(oldest_needed, data))
         self._store.put_blob(self._lease, stem + _MANIFEST, msgspec.json.encode(manifest))
         previous, self._sound = self._sound, manifest
         self._keep_only({stem, previous.stem if previous else stem})
@@ -80,13 +77,10 @@ class Checkpoints:
         self.oldest_needed = previous.oldest_needed if previous else 0
 
     def _keep_only(self, stems: set[str]) -> None:
-        stale = [key for key in self._store.blob_keys(self._lease.name) if _stem(key) not in {MODEL, *stems}]
+        keys = self._store.blob_keys(self._lease.name)
+        stale = [key for key in keys if stem_of(key) not in {MODEL, *stems} and not key.startswith(SAVED)]
         if stale:
             self._store.drop_blobs(self._lease, sorted(stale, key=lambda key: not key.endswith(_MANIFEST)))
-
-
-def _stem(key: str) -> str:
-    return key.partition(".")[0]
 
 
 def unrecoverable(name: str) -> Damaged:

@@ -9,14 +9,16 @@ import numpy as np
 
 from banditd.engine.descriptions import Description
 from banditd.engine.model import Model
-from banditd.engine.offer import Choice, Offer, check_id_length, make_offer
+from banditd.engine.offer import Offer, check_id_length, make_offer
+from banditd.engine.slate import ONE_SLOT, Layout, Slate, fill
 from banditd.features.flatten import Features, flatten
 from banditd.records.config import PolicyChoice
 from banditd.records.errors import BanditdError, Conflict, Invalid, quoted
-from banditd.records.events import Decision, Slot, encode_event
+from banditd.records.events import Decision, Rule, encode_event
 from banditd.records.limits import Limits
 from banditd.records.requests import DecideReply, DecideRequest
 from banditd.service.ids import new_ids, parse_id
+from banditd.service.layouts import layout_of
 from banditd.service.served import Served
 from banditd.store.base import DecisionWrite
 
@@ -52,20 +54,22 @@ def draft_decisions(
 ) -> list[Draft | BanditdError]:
     """A bad request fails alone."""
     drafts: dict[int, Draft | BanditdError] = {}
-    rows, contexts, offers = [], [], []
+    rows, contexts, offers, layouts = [], [], [], []
     for row, request in enumerate(requests):
         try:
             context, offer = _checked(served, request, limits)
+            layouts.append(layout_of(request, offer, served.config.rollout, limits, rng))
         except BanditdError as error:
             drafts[row] = error
         else:
             rows.append(row)
             contexts.append(context)
             offers.append(offer)
-    choices = _choose(served, contexts, offers, rng) if rows else []
+    slates = _fill(served, contexts, offers, layouts, rng) if rows else []
     ids = new_ids(served.name, now + served.rules.window_ms, len(rows))
-    for row, offer, choice, new_id in zip(rows, offers, choices, ids, strict=True):
-        drafts[row] = _draft(requests[row], offer, choice, new_id, served.model.version)
+    version, rule = served.model.version, served.config.feedback.rule
+    for row, offer, layout, slate, new_id in zip(rows, offers, layouts, slates, ids, strict=True):
+        drafts[row] = _draft(requests[row], offer, layout, slate, new_id, version, rule)
     return [drafts[row] for row in range(len(requests))]
 
 
@@ -85,33 +89,44 @@ def _checked(served: Served, request: DecideRequest, limits: Limits) -> tuple[Fe
     return flatten(request.context, limits), offer
 
 
-def _choose(served: Served, contexts: list[Features], offers: list[Offer], rng: np.random.Generator) -> list[Choice]:
+def _fill(
+    served: Served, contexts: list[Features], offers: list[Offer], layouts: list[Layout], rng: np.random.Generator
+) -> list[Slate]:
     try:
-        return served.model.decide(contexts, offers, served.config.min_exploration, rng)
+        return fill(served.model, contexts, offers, layouts, served.config.min_exploration, rng)
     except Exception:
         # A page needs an arm, and a uniform one still has a true propensity.
         log.exception("The policy of %s failed, so these decisions are uniform.", served.name)
         uniform = Model(served.config.model_copy(update={"policy": PolicyChoice(name="uniform")}), seed=0)
-        return uniform.decide(contexts, offers, 0.0, rng)
+        return fill(uniform, contexts, offers, layouts, 0.0, rng)
 
 
-def _draft(request: DecideRequest, offer: Offer, choice: Choice, new_id: str, version: int) -> Draft:
-    decision_id, propensity = request.decision_id or new_id, choice.probabilities[choice.arm]
+def _draft(
+    request: DecideRequest, offer: Offer, layout: Layout, slate: Slate, new_id: str, version: int, rule: Rule
+) -> Draft:
+    decision_id, (slots, probabilities, scores) = request.decision_id or new_id, slate
     reply: DecideReply = {
         "decision_id": decision_id,
-        "arm": offer.sent[choice.arm],
-        "propensity": propensity,
+        "arm": offer.sent[slots[0].arm],
+        "propensity": slots[0].propensity,
         "model_version": version,
         "logged": True,
+        "source": "baseline" if layout.by_baseline else "policy",
     }
+    if request.slots:
+        reply["slate"] = [{"arm": offer.sent[slot.arm], "propensity": slot.propensity} for slot in slots]
     if request.explain:
-        reply["probabilities"] = dict(zip(offer.ids, choice.probabilities, strict=True))
-        reply["scores"] = dict(zip(offer.ids, choice.scores, strict=True))
+        reply["probabilities"] = dict(zip(offer.ids, probabilities, strict=True))
+        reply["scores"] = {arm: score for arm, score in zip(offer.ids, scores, strict=True) if score is not None}
     digests = [description.digest for description in offer.descriptions] if offer.descriptions else None
-    slots = [Slot(choice.arm, propensity, choice.trace)]
-    event = Decision(decision_id, request.context, offer.sent, choice.probabilities, slots, version, digests)
+    event = Decision(
+        decision_id, request.context, offer.sent, probabilities, slots, version, digests, rule, request.deferred
+    )
+    if layout is not ONE_SLOT:
+        event.slot_names = request.slot_names or []
+        _, event.excluded, event.baseline, event.rollout, event.by_baseline = layout
     receipt = _fingerprint(request) + msgspec.json.encode(reply) if request.decision_id else b""
-    return Draft(reply, DecisionWrite(decision_id, encode_event(event), receipt), offer.descriptions)
+    return Draft(reply, DecisionWrite(decision_id, encode_event(event), receipt, len(slots) > 1), offer.descriptions)
 
 
 def _fingerprint(request: DecideRequest) -> bytes:

@@ -1,4 +1,4 @@
-"""A learner's view of one bandit's log."""
+"""A reader's view of one bandit's log."""
 
 from collections import OrderedDict
 
@@ -23,11 +23,15 @@ class LogReader:
 
     def after(self, position: int, time: int) -> list[Entry]:
         """The next entries. `time` is that of the entry at `position`, or 0 if none has been read."""
-        entries = self._store.read(self._name, max(position - 1, 0), _READ)
+        entries = self.read(max(position - 1, 0), _READ)
         if entries and entries[0].position == position and time not in (entries.pop(0).time, 0):
             raise Rewound
         if entries and entries[0].position != position + 1:
             raise Damaged(f"The log of {self._name} has a gap after position {position}.")
+        return entries
+
+    def read(self, after: int, limit: int) -> list[Entry]:
+        entries = self._store.read(self._name, after, limit)
         while self._recent_bytes > _CACHE_BYTES:
             self._recent_bytes -= len(self._recent.popitem(last=False)[1].body)
         for entry in entries:
@@ -41,7 +45,7 @@ class LogReader:
         entry = self._store.fetch(self._name, [position]).get(position)
         return entry.time if entry else 0
 
-    def decisions(self, positions: list[int]) -> dict[int, Entry]:
+    def entries(self, positions: list[int]) -> dict[int, Entry]:
         missing = [position for position in positions if position not in self._recent]
         found = self._store.fetch(self._name, missing) if missing else {}
         for position in positions:

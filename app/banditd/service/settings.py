@@ -34,7 +34,9 @@ class Settings(BaseSettings, Limits):
         80, gt=0, description="How long /decide waits for the store before it answers unlogged."
     )
     checkpoint_seconds: float = Field(30, gt=0, description="Time between a busy bandit's checkpoints.")
-    retention_seconds: float = Field(3600, ge=0, description="How long the log keeps what is already learned.")
+    retention_seconds: float = Field(86_400, ge=0, description="How long the log keeps outcomes, for export.")
+    saved_models: int = Field(3, ge=1, description="Earlier models that a bandit keeps, to roll back to.")
+    save_model_seconds: float = Field(21_600, gt=0, description="Time between the models that it saves unasked.")
     max_backlog: int = Field(2_000_000, ge=1, description="Unread events at which a bandit's log counts as full.")
 
     @field_validator("port", mode="before")

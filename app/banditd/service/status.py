@@ -14,7 +14,10 @@ class Status(msgspec.Struct):
     model_time: int = 0
     """When the serving model was published; 0 if none has been."""
     learned: int = 0
+    imported: int = 0
+    further_slots: int = 0
     expired: int = 0
+    unseen: int = 0
     skipped: int = 0
     reward_sum: float = 0.0
     rollbacks: int = 0

@@ -8,14 +8,16 @@ import msgspec
 
 from banditd.engine.bandit import Bandit
 from banditd.engine.model import is_sound
+from banditd.engine.model_file import write_model
 from banditd.records.config import BanditConfig
 from banditd.records.errors import BanditdError
 from banditd.records.state import State, is_finite, pack
 from banditd.service.checkpoints import Checkpoints, unrecoverable
 from banditd.service.log_reader import LogReader, Rewound
+from banditd.service.saved_models import SavedModel, saved_models, write_saved
 from banditd.service.settings import Settings
 from banditd.service.status import Status, status_of
-from banditd.store.base import FEATURES_MARGIN_MS, BanditState, Lease, Store
+from banditd.store.base import FEATURES_MARGIN_MS, BanditState, Fenced, Lease, Store
 
 log = logging.getLogger(__name__)
 
@@ -79,18 +81,29 @@ class Trainer:
         if self.bandit.position < self._last_tick or time.monotonic() < self._next_tick:
             return False
         deadline = self.bandit.join.next_deadline
-        return bool(self.bandit.ready) or (deadline is not None and deadline < now)
+        return self.bandit.has_unlearned or (deadline is not None and deadline < now)
 
     def _read(self) -> None:
         entries = self._log.after(self.bandit.position, self.bandit.time)
         self.last_event = time.monotonic()
         try:
-            self.bandit.apply(entries)
-        except BanditdError:
+            self.bandit.apply(entries, lambda entry, reason: self._save(entry.position, entry.time, reason))
+        except (BanditdError, Fenced):
             raise
         except Exception:
             log.exception("Learning failed for %s.", self.lease.name)
             self._roll_back()
+
+    def _save(self, position: int, at: int, reason: str) -> None:
+        model = self.bandit.model
+        saved, data = SavedModel(position, at, model.version, reason), write_model(model, self.bandit.config)
+        write_saved(self._store, self.lease, saved, data, self._settings.saved_models)
+
+    def _save_if_due(self) -> None:
+        bandit, saved = self.bandit, saved_models(self._store, self.lease.name)
+        last_time, last_version = (saved[0].time, saved[0].model_version) if saved else (0, 0)
+        if bandit.model.version > last_version and bandit.time - last_time >= 1000 * self._settings.save_model_seconds:
+            self._save(bandit.position, bandit.time, "schedule")
 
     def _roll_back(self) -> None:
         """Replaying the log since the checkpoint would only break the model again."""
@@ -107,14 +120,17 @@ class Trainer:
             if not is_sound(bandit.model):
                 self._roll_back()
             model = pack({"generation": bandit.generation, "model": bandit.model.state(full=False)})
-        wake_times = [bandit.join.next_deadline, self._trim_at, bandit.time if bandit.ready else None]
+        wake_times = [bandit.join.next_deadline, self._trim_at, bandit.time if bandit.has_unlearned else None]
         status = Status(
             position=bandit.position,
             time=bandit.time,
             model_version=bandit.model.version,
             model_time=max(now, self._published.model_time + 1) if model else self._published.model_time,
             learned=bandit.learned,
+            imported=bandit.imported,
+            further_slots=bandit.join.further_slots,
             expired=bandit.expired,
+            unseen=bandit.unseen,
             skipped=bandit.skipped,
             reward_sum=bandit.reward_sum,
             rollbacks=bandit.rollbacks,
@@ -138,6 +154,7 @@ class Trainer:
                     self._roll_back()
                 self._checkpoints.write(bandit.checkpoint(), bandit.oldest_needed)
                 self._checkpointed = bandit.position
+                self._save_if_due()
         finally:
             self._trim(state)
 

@@ -11,11 +11,16 @@ class Stats(Record):
     rewards: int
     """Accepted; duplicates do not count."""
     learned: int
-    """Outcomes that the model has trained on."""
+    """Outcomes that the model has trained on: one for each slot, and each imported row."""
+    imported: int
     pending: int
     """Decisions that wait for a reward, for their window to close, or for the learner."""
     expired: int
     """Decisions whose window closed in a silence that is ignored."""
+    unseen: int
+    """Decisions that were voided, or deferred and never activated."""
+    late: int
+    """Rewards refused because their window had closed."""
     clipped: int
     """Rewards that were outside `reward_range`."""
     skipped: int
@@ -36,12 +41,16 @@ class BanditView(BanditConfig):
 
 def describe(state: BanditState) -> BanditView:
     status = status_of(state)
+    arrived = state.decisions + status.further_slots + status.imported
     stats = Stats(
         decisions=state.decisions,
         rewards=state.rewards,
         learned=status.learned,
-        pending=state.decisions - status.learned - status.expired - status.skipped,
+        imported=status.imported,
+        pending=arrived - status.learned - status.expired - status.unseen - status.skipped,
         expired=status.expired,
+        unseen=status.unseen,
+        late=state.late,
         clipped=state.clipped,
         skipped=status.skipped,
         mean_reward=status.reward_sum / status.learned if status.learned else None,

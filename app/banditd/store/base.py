@@ -5,7 +5,7 @@ from enum import IntEnum
 from typing import NamedTuple, Protocol
 
 from banditd.records.errors import Unavailable
-from banditd.records.events import Entry
+from banditd.records.events import REWARD, Entry
 
 FORMAT = 1
 LEASE_MS = 4000
@@ -50,6 +50,10 @@ class BanditState(NamedTuple):
     decisions: int
     rewards: int
     clipped: int
+    late: int
+    """Rewards refused because their window had closed."""
+    last_late: int
+    """When the latest of them came."""
     status: bytes
     """What the learner last published, or empty."""
     now: int
@@ -61,6 +65,7 @@ class DecisionWrite(NamedTuple):
     body: bytes
     receipt: bytes
     """Handed back to a later write under the same id. Empty for an id that cannot repeat."""
+    several_slots: bool = False
 
 
 class DecisionRules(NamedTuple):
@@ -69,11 +74,26 @@ class DecisionRules(NamedTuple):
     many_rewards: bool
 
 
-class RewardWrite(NamedTuple):
+class ReportWrite(NamedTuple):
+    """A reward, an activation or a void."""
+
     decision_id: str
     reward_id: str | None
+    """Where a decision takes many rewards, this tells duplicates apart, and None is never one."""
     body: bytes
-    clipped: bool
+    clipped: bool = False
+    overdue: bool = False
+    """Its id shows that it is late, should the store have forgotten the decision."""
+    kind: str = REWARD
+    part: str = ""
+    """What of the decision it is about. Each part has duplicates of its own, and a slate has no empty part."""
+
+
+class EventWrite(NamedTuple):
+    kind: str
+    body: bytes
+    key: bytes = b""
+    """If given, a generation logs only the first event that has it."""
 
 
 class Verdict(IntEnum):
@@ -81,6 +101,8 @@ class Verdict(IntEnum):
     DUPLICATE = 1
     UNKNOWN = 2
     CLOSED = 3
+    VOIDED = 4
+    NEEDS_SLOT = 5
 
 
 class Lease(NamedTuple):
@@ -103,7 +125,7 @@ class Store(Protocol):
     def configure(self, name: str, config: bytes, *, revision: int, reset: bool) -> None:
         """Log a configuration, if `revision` is still the bandit's (0: it does not exist); else `Stale`.
 
-        A reset starts a generation: counters, lease, status, blobs and open decisions are dropped.
+        A reset starts a generation: counters, lease, status, blobs, event keys and open decisions are dropped.
         """
 
     def delete(self, name: str) -> bool: ...
@@ -113,8 +135,14 @@ class Store(Protocol):
     ) -> list[bytes | None]:
         """None for each decision logged, and the first receipt for an id that is still open. May be `Stale`."""
 
-    def log_rewards(self, name: str, writes: Sequence[RewardWrite]) -> list[Verdict]:
+    def open_decisions(self, name: str, ids: Sequence[str]) -> dict[str, bytes]:
+        """The logged body of each that is open. It may also have some that have just closed."""
+
+    def log_reports(self, name: str, writes: Sequence[ReportWrite]) -> list[Verdict]:
         """`Stale` if there is no such bandit."""
+
+    def log_events(self, name: str, generation: int, writes: Sequence[EventWrite]) -> list[int]:
+        """Each one's position, or 0 for a duplicate. `Stale` in another generation."""
 
     def read(self, name: str, after: int, limit: int) -> list[Entry]: ...
 

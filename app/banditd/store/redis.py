@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -10,16 +11,16 @@ from banditd.records.errors import NewerFormat
 from banditd.records.events import Entry
 from banditd.store import base
 from banditd.store import redis_scripts as scripts
-from banditd.store.base import BanditState, DecisionRules, DecisionWrite, Lease, RewardWrite, Verdict
+from banditd.store.base import BanditState, DecisionRules, DecisionWrite, EventWrite, Lease, ReportWrite, Verdict
 from banditd.store.redis_connection import Connection, translated_errors
 
 _FORMAT_KEY = "banditd:format"
 _BANDITS_KEY = "banditd:bandits"  # Each name, scored by its last write.
 _LEARNERS_KEY = "banditd:learners"  # Each learner, scored by the end of its heartbeat.
 _TOUCH_SECONDS = 0.5
-_OWN_KEYS = ("state", "log", "blobs", "features", "features-written")
-_ACKNOWLEDGED = {scripts.CONFIGURE, scripts.DELETE, scripts.LOG_DECISIONS, scripts.LOG_REWARDS}
-_COUNTS = ("first", "position", "decisions", "rewards", "clipped")
+_OWN_KEYS = ("state", "log", "blobs", "features", "features-written", "event-keys")
+_ACKNOWLEDGED = {scripts.CONFIGURE, scripts.DELETE, scripts.LOG_DECISIONS, scripts.LOG_REPORTS, scripts.LOG_EVENTS}
+_COUNTS = ("first", "position", "decisions", "rewards", "clipped", "late", "last_late")
 
 
 def _prefix(name: str) -> str:
@@ -107,14 +108,10 @@ class RedisStore:
         self._touch(name)
         index = f"{_prefix(name)}d:"
         # Redis reads MessagePack's strings but not its binaries.
-        packed = msgspec.msgpack.encode([part.decode() for write in writes for part in (write.body, write.receipt)])
-        values = (
-            rules.revision,
-            rules.window_ms,
-            "m" if rules.many_rewards else "o",
-            self._max_backlog,
-            packed,
-        )
+        states, fields = "mM" if rules.many_rewards else "oO", []
+        for write in writes:
+            fields += [write.body.decode(), write.receipt.decode(), states[write.several_slots]]
+        values = rules.revision, rules.window_ms, self._max_backlog, msgspec.msgpack.encode(fields)
         described = msgspec.msgpack.encode({digest: body.decode() for digest, body in features.items()})
         results: list[bytes | None] = [None] * len(writes)
         for at, receipt in self._run_on(
@@ -123,18 +120,25 @@ class RedisStore:
             results[at] = receipt or base.NO_RECEIPT
         return results
 
-    def log_rewards(self, name: str, writes: Sequence[RewardWrite]) -> list[Verdict]:
+    def open_decisions(self, name: str, ids: Sequence[str]) -> dict[str, bytes]:
+        bodies = self._run_on(name, scripts.OPEN_DECISIONS, keys=[f"{_prefix(name)}d:{id}" for id in ids])
+        return {id: body for id, body in zip(ids, bodies, strict=True) if body}
+
+    def log_reports(self, name: str, writes: Sequence[ReportWrite]) -> list[Verdict]:
         self._touch(name)
-        prefix, keys = _prefix(name), []
-        for write in writes:
-            keys += [
-                f"{prefix}d:{write.decision_id}",
-                f"{prefix}r:{len(write.decision_id)}:{write.decision_id}{write.reward_id}",
-            ]
+        prefix = _prefix(name)
+        keys = [f"{prefix}{kind}:{write.decision_id}" for write in writes for kind in "dr"]
         packed = msgspec.msgpack.encode(
-            [(write.body.decode(), bool(write.reward_id), write.clipped) for write in writes]
+            [
+                (kind, body.decode(), part, reward_id is not None and reward_id, clipped, overdue)
+                for _, reward_id, body, clipped, overdue, kind, part in writes
+            ]
         )
-        return list(map(Verdict, self._run_on(name, scripts.LOG_REWARDS, self._max_backlog, packed, keys=keys)))
+        return list(map(Verdict, self._run_on(name, scripts.LOG_REPORTS, self._max_backlog, packed, keys=keys)))
+
+    def log_events(self, name: str, generation: int, writes: Sequence[EventWrite]) -> list[int]:
+        self._touch(name)
+        return list(self._run_on(name, scripts.LOG_EVENTS, generation, self._max_backlog, *chain.from_iterable(writes)))
 
     def read(self, name: str, after: int, limit: int) -> list[Entry]:
         with translated_errors():

@@ -1,12 +1,14 @@
 """The Lua behind the Redis store. Lua does not roll back, so each script checks before it writes.
 
 KEYS[1] is the bandit's state hash, KEYS[2] its log, KEYS[3] its blobs, KEYS[4] its arm features by
-digest and KEYS[5] when each was written. A stream id is `position-time`.
-An index value is `<o|d|m><position> <deadline> <receipt>`: open, done, or open to many rewards.
+digest, KEYS[5] when each was written and KEYS[6] its events' keys. A stream id is `position-time`.
+An index value is `<state><position> <deadline> <receipt>`. The state is o for open, d for done, m for
+open to many rewards or v for voided; a decision with several slots has O or M.
 """
 
 from banditd.records import events
 from banditd.store import base
+from banditd.store.base import Verdict
 
 _CLOCK = """
 local clock = redis.call('TIME')
@@ -56,11 +58,11 @@ CONFIGURE = f"""#!lua{_HEAD}
 if revision ~= tonumber(ARGV[2]) then return 'STALE' end
 if ARGV[3] == '1' or revision == 0 then
     generation = position + 1
-    redis.call('UNLINK', KEYS[3])
+    redis.call('UNLINK', KEYS[3], KEYS[6])
     redis.call('HDEL', KEYS[1], 'token', 'holder', 'held_until')
     redis.call('HSETNX', KEYS[1], 'first', 1)
     redis.call('HSET', KEYS[1], 'generation', generation, 'read_up_to', generation,
-               'decisions', 0, 'rewards', 0, 'clipped', 0, 'status', '')
+               'decisions', 0, 'rewards', 0, 'clipped', 0, 'late', 0, 'last_late', 0, 'status', '')
 end
 append('{events.CONFIGURED}', generation, ARGV[1])
 redis.call('HSET', KEYS[1], 'revision', position, 'config', ARGV[1])
@@ -69,34 +71,35 @@ save()
 
 DELETE = f"""{_EVEN_WHEN_FULL}{_HEAD}
 if generation == 0 then return 0 end
-redis.call('UNLINK', KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5])
+redis.call('UNLINK', KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5], KEYS[6])
 redis.call('HSET', KEYS[1], 'first', position + 1)
 save()
 return 1
 """
 
-# KEYS: then each decision's index key. ARGV: revision, window, index state, backlog cap, then the
-# bodies and receipts in one MessagePack list, which costs the client far less than an argument each,
+# KEYS: then each decision's index key. ARGV: revision, window, backlog cap, then the bodies,
+# receipts and index states in one MessagePack list, which costs the client far less than an argument each,
 # then a MessagePack map of arm features.
 LOG_DECISIONS = f"""#!lua{_HEAD}
 if revision ~= tonumber(ARGV[1]) then return 'STALE' end
-if is_full(ARGV[4]) then return 'FULL' end
-for digest, body in pairs(cmsgpack.unpack(ARGV[6])) do
+if is_full(ARGV[3]) then return 'FULL' end
+for digest, body in pairs(cmsgpack.unpack(ARGV[5])) do
     redis.call('HSET', KEYS[4], digest, body)
     redis.call('ZADD', KEYS[5], time, digest)
 end
-local writes, start, repeats = cmsgpack.unpack(ARGV[5]), position, {{}}
+local writes, start, repeats = cmsgpack.unpack(ARGV[4]), position, {{}}
 local deadline = string.format('%d', time + ARGV[2])
 local expiry = string.format('%d', time + ARGV[2] + {base.INDEX_GRACE_MS})
-for i = 1, #KEYS - 5 do
-    local key, receipt = KEYS[i + 5], writes[2 * i]
+for i = 1, #KEYS - 6 do
+    local key, receipt = KEYS[i + 6], writes[3 * i - 1]
     local state, _, open_until, earlier
     if receipt ~= '' then state, _, open_until, earlier = indexed(key) end
     if state and open_until >= time then
         repeats[#repeats + 1] = {{i - 1, earlier}}
     else
-        append('{events.DECISION}', deadline, writes[2 * i - 1])
-        redis.call('SET', key, string.format('%s%d %s ', ARGV[3], position, deadline) .. receipt, 'PXAT', expiry)
+        append('{events.DECISION}', deadline, writes[3 * i - 2])
+        redis.call('SET', key, string.format('%s%d %s ', writes[3 * i], position, deadline) .. receipt,
+                   'PXAT', expiry)
     end
 end
 redis.call('HINCRBY', KEYS[1], 'decisions', position - start)
@@ -104,31 +107,75 @@ save()
 return repeats
 """
 
-# KEYS: then each reward's index key and reward-id key. ARGV: backlog cap, then a MessagePack list
-# of each reward's body, whether it has an id, and whether it is clipped.
-LOG_REWARDS = f"""#!lua{_HEAD}
+# KEYS: then each report's index key and set of marks. ARGV: backlog cap, then a MessagePack list
+# of each report's kind, body, part, reward id or false, and whether it is clipped and overdue.
+LOG_REPORTS = f"""#!lua{_HEAD}
 if generation == 0 then return 'STALE' end
 if is_full(ARGV[1]) then return 'FULL' end
-local start, clipped, verdicts = position, 0, {{}}
-for i, write in ipairs(cmsgpack.unpack(ARGV[2])) do
-    local key, mark = KEYS[2 * i + 4], KEYS[2 * i + 5]
+local function judge(key, marks, kind, part, reward_id)
     local state, at, deadline = indexed(key)
-    local marked = state == 'm' and write[2]
-    if not state then verdicts[i] = {base.Verdict.UNKNOWN:d}
-    elseif deadline < time then verdicts[i] = {base.Verdict.CLOSED:d}
-    elseif state == 'd' or (marked and redis.call('GET', mark) == at) then verdicts[i] = {base.Verdict.DUPLICATE:d}
-    else
-        append('{events.REWARD}', at, write[1])
-        if state == 'o' then redis.call('SETRANGE', key, 0, 'd') end
-        if marked then redis.call('SET', mark, at, 'PXAT', deadline + {base.INDEX_GRACE_MS}) end
-        if write[3] then clipped = clipped + 1 end
-        verdicts[i] = {base.Verdict.ACCEPTED:d}
+    if not state then return {Verdict.UNKNOWN:d} end
+    if deadline < time then return {Verdict.CLOSED:d} end
+    local voids = kind == '{events.VOID}'
+    if state == 'v' then return voids and {Verdict.DUPLICATE:d} or {Verdict.VOIDED:d} end
+    local many = state == 'm' or state == 'M'
+    if voids then redis.call('SETRANGE', key, 0, 'v')
+    elseif part == '' and (state == 'O' or state == 'M') then return {Verdict.NEEDS_SLOT:d}
+    elseif part == '' and not many then
+        if state == 'd' then return {Verdict.DUPLICATE:d} end
+        redis.call('SETRANGE', key, 0, 'd')
+    elseif reward_id or not many then
+        local mark = at .. '/' .. part .. '/' .. (many and reward_id or '')
+        if redis.call('SADD', marks, mark) == 0 then return {Verdict.DUPLICATE:d} end
+        redis.call('PEXPIREAT', marks, string.format('%d', deadline + {base.INDEX_GRACE_MS}))
     end
+    return {Verdict.ACCEPTED:d}, at
 end
-redis.call('HINCRBY', KEYS[1], 'rewards', position - start)
-redis.call('HINCRBY', KEYS[1], 'clipped', clipped)
+local rewards, clipped, late, verdicts = 0, 0, 0, {{}}
+for i, write in ipairs(cmsgpack.unpack(ARGV[2])) do
+    local kind, body, part, reward_id, is_clipped, overdue = unpack(write)
+    local verdict, at = judge(KEYS[2 * i + 5], KEYS[2 * i + 6], kind, part, reward_id)
+    if at then append(kind, at, body) end
+    if kind == '{events.REWARD}' then
+        if at then rewards = rewards + 1 end
+        if at and is_clipped then clipped = clipped + 1 end
+        if verdict == {Verdict.CLOSED:d} or (verdict == {Verdict.UNKNOWN:d} and overdue) then late = late + 1 end
+    end
+    verdicts[i] = verdict
+end
+redis.call('HINCRBY', KEYS[1], 'rewards', rewards)
+if clipped > 0 then redis.call('HINCRBY', KEYS[1], 'clipped', clipped) end
+if late > 0 then
+    redis.call('HINCRBY', KEYS[1], 'late', late)
+    redis.call('HSET', KEYS[1], 'last_late', time)
+end
 save()
 return verdicts
+"""
+
+# KEYS: then index keys.
+OPEN_DECISIONS = f"""#!lua flags=no-writes{_HEAD}
+local bodies = {{}}
+for i = 7, #KEYS do
+    local _, at = indexed(KEYS[i])
+    local entry = at and redis.call('XRANGE', KEYS[2], at, at)[1]
+    bodies[i - 6] = entry and entry[2][6] or ''
+end
+return bodies
+"""
+
+# ARGV: generation, backlog cap, then each event's kind, body and key.
+LOG_EVENTS = f"""#!lua{_HEAD}
+if generation ~= tonumber(ARGV[1]) then return 'STALE' end
+if is_full(ARGV[2]) then return 'FULL' end
+local positions = {{}}
+for i = 3, #ARGV, 3 do
+    local is_new = ARGV[i + 2] == '' or redis.call('SADD', KEYS[6], ARGV[i + 2]) == 1
+    if is_new then append(ARGV[i], 0, ARGV[i + 1]) end
+    positions[#positions + 1] = is_new and position or 0
+end
+save()
+return positions
 """
 
 # ARGV: positions.

@@ -15,7 +15,7 @@ from banditd.records import events
 from banditd.records.errors import NewerFormat
 from banditd.records.events import Entry
 from banditd.store import base
-from banditd.store.base import BanditState, DecisionRules, DecisionWrite, Lease, RewardWrite, Verdict
+from banditd.store.base import BanditState, DecisionRules, DecisionWrite, EventWrite, Lease, ReportWrite, Verdict
 from banditd.store.database import Database, insert, translated_errors
 
 # A deleted bandit keeps its row, with generation 0, so that its positions never restart.
@@ -23,17 +23,19 @@ _SCHEMA = """
 CREATE TABLE IF NOT EXISTS bandits (
     log INTEGER PRIMARY KEY, name TEXT UNIQUE, generation INT DEFAULT 0, revision INT DEFAULT 0, config BLOB,
     first INT DEFAULT 1, position INT DEFAULT 0, time INT DEFAULT 0, touched INT DEFAULT 0,
-    decisions INT, rewards INT, clipped INT, status BLOB, read_up_to INT DEFAULT 0,
+    decisions INT, rewards INT, clipped INT, late INT, last_late INT, status BLOB, read_up_to INT DEFAULT 0,
     leases INT DEFAULT 0, holder TEXT, token TEXT, held_until INT);
 CREATE INDEX IF NOT EXISTS living ON bandits (generation) WHERE generation > 0;
 CREATE TABLE IF NOT EXISTS entries (key INTEGER PRIMARY KEY, time INT, kind TEXT, link INT, body BLOB);
 CREATE TABLE IF NOT EXISTS decisions (
-    log INT, id TEXT, position INT, deadline INT, many_rewards INT, receipt BLOB, PRIMARY KEY (log, id)
+    log INT, id TEXT, position INT, deadline INT, many_rewards INT, several_slots INT, voided INT,
+    receipt BLOB, PRIMARY KEY (log, id)
 ) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS closing ON decisions (deadline);
 CREATE TABLE IF NOT EXISTS rewarded (
     deadline INT, decision INT, id TEXT, PRIMARY KEY (deadline, decision, id)) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS features (log INT, digest TEXT, written INT, body BLOB, UNIQUE (log, digest));
+CREATE TABLE IF NOT EXISTS event_keys (log INT, key BLOB, PRIMARY KEY (log, key)) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS learners (id TEXT PRIMARY KEY, alive_until INT)
 """
 # An entry's key is its log's number above its position, which keeps each log in one run of the table.
@@ -95,8 +97,8 @@ class SqliteStore:
 
     def states(self, names: Sequence[str]) -> dict[str, BanditState]:
         rows = self._database.query(
-            "SELECT name, generation, revision, config, first, position, decisions, rewards, clipped, status,"
-            " max(time, ?) FROM bandits WHERE generation > 0 AND name IN (SELECT value FROM json_each(?))",
+            "SELECT name, generation, revision, config, first, position, decisions, rewards, clipped, late, last_late,"
+            " status, max(time, ?) FROM bandits WHERE generation > 0 AND name IN (SELECT value FROM json_each(?))",
             [_now(), _json(names)],
         )
         return {row[0]: BanditState(*row) for row in rows}
@@ -114,9 +116,11 @@ class SqliteStore:
             if generation != head.generation:
                 db.execute(
                     "UPDATE bandits SET generation = ?1, read_up_to = ?1, decisions = 0, rewards = 0, clipped = 0,"
-                    " status = x'', token = NULL, holder = NULL, held_until = 0 WHERE log = ?2",
+                    " late = 0, last_late = 0, status = x'', token = NULL, holder = NULL, held_until = 0"
+                    " WHERE log = ?2",
                     [generation, head.log],
                 )
+                db.execute("DELETE FROM event_keys WHERE log = ?", [head.log])
         if generation != head.generation:
             shutil.rmtree(self._blob_folder(head.log, head.generation), ignore_errors=True)
 
@@ -126,7 +130,8 @@ class SqliteStore:
             if not head.generation:
                 return False
             db.execute("UPDATE bandits SET generation = 0, revision = 0, token = NULL WHERE log = ?", [head.log])
-            db.execute("DELETE FROM features WHERE log = ?", [head.log])
+            for table in ("features", "event_keys"):
+                db.execute(f"DELETE FROM {table} WHERE log = ?", [head.log])
         shutil.rmtree(self._blob_folder(head.log, head.generation), ignore_errors=True)
         self._trim(name, head.position + 1)
         return True
@@ -151,27 +156,59 @@ class SqliteStore:
                 results.append(None)
                 entries.append((events.DECISION, deadline, write.body))
                 position = head.position + len(entries)
-                index.append((head.log, write.id, position, deadline, rules.many_rewards, write.receipt))
+                flags = rules.many_rewards, write.several_slots, False
+                index.append((head.log, write.id, position, deadline, *flags, write.receipt))
             self._check_backlog(head)
             insert(db, "features", [(head.log, digest, head.time, body) for digest, body in features.items()])
             insert(db, "decisions", index)
             _append(db, head, entries, decisions=len(entries))
             return results
 
-    def log_rewards(self, name: str, writes: Sequence[RewardWrite]) -> list[Verdict]:
+    def open_decisions(self, name: str, ids: Sequence[str]) -> dict[str, bytes]:
+        statement = (
+            "SELECT id, body FROM bandits CROSS JOIN decisions USING (log) CROSS JOIN entries"
+            f" ON key = (log << {_POSITION_BITS}) + decisions.position"
+            " WHERE name = ? AND decisions.position > generation AND id IN (SELECT value FROM json_each(?))"
+        )
+        return dict(self._database.query(statement, [name, _json(ids)]))
+
+    def log_events(self, name: str, generation: int, writes: Sequence[EventWrite]) -> list[int]:
+        with self._database.transaction() as db:
+            head = _head(db, name)
+            if head.generation != generation:
+                raise base.Stale
+            self._check_backlog(head)
+            positions, entries = [], []
+            for kind, body, key in writes:
+                if key and not db.execute("INSERT OR IGNORE INTO event_keys VALUES (?, ?)", [head.log, key]).rowcount:
+                    positions.append(0)
+                else:
+                    entries.append((kind, 0, body))
+                    positions.append(head.position + len(entries))
+            _append(db, head, entries)
+            return positions
+
+    def log_reports(self, name: str, writes: Sequence[ReportWrite]) -> list[Verdict]:
         with self._database.transaction() as db:
             head = _head(db, name)
             if not head.generation:
                 raise base.Stale
             self._check_backlog(head)
-            verdicts, entries, clipped = [], [], 0
+            verdicts, entries, rewards, clipped, late = [], [], 0, 0, 0
             for write in writes:
                 verdict, position = _judge(db, head, write)
                 verdicts.append(verdict)
                 if verdict == Verdict.ACCEPTED:
-                    entries.append((events.REWARD, position, write.body))
+                    entries.append((write.kind, position, write.body))
+                    rewards += write.kind == events.REWARD
                     clipped += write.clipped
-            _append(db, head, entries, rewards=len(entries), clipped=clipped)
+                elif write.kind == events.REWARD:
+                    late += verdict == Verdict.CLOSED or (verdict == Verdict.UNKNOWN and write.overdue)
+            _append(db, head, entries, rewards=rewards, clipped=clipped)
+            if late:
+                db.execute(
+                    "UPDATE bandits SET late = late + ?, last_late = ? WHERE log = ?", [late, head.time, head.log]
+                )
             return verdicts
 
     def _check_backlog(self, head: _Head) -> None:
@@ -347,19 +384,27 @@ def _open_receipt(db: sqlite3.Connection, head: _Head, decision_id: str) -> byte
     return (row[0] or base.NO_RECEIPT) if row else None
 
 
-def _judge(db: sqlite3.Connection, head: _Head, write: RewardWrite) -> tuple[Verdict, int]:
+def _judge(db: sqlite3.Connection, head: _Head, write: ReportWrite) -> tuple[Verdict, int]:
     found = db.execute(
-        "SELECT position, deadline, many_rewards FROM decisions WHERE log = ? AND id = ? AND position > ?",
+        "SELECT position, deadline, many_rewards, several_slots, voided FROM decisions"
+        " WHERE log = ? AND id = ? AND position > ?",
         [head.log, write.decision_id, head.generation],
     ).fetchone()
     if not found:
         return Verdict.UNKNOWN, 0
-    position, deadline, many_rewards = found
+    position, deadline, many_rewards, several_slots, voided = found
     if deadline < head.time:
         return Verdict.CLOSED, position
+    if voided:
+        return Verdict.DUPLICATE if write.kind == events.VOID else Verdict.VOIDED, position
+    if write.kind == events.VOID:
+        db.execute("UPDATE decisions SET voided = 1 WHERE log = ? AND id = ?", [head.log, write.decision_id])
+        return Verdict.ACCEPTED, position
+    if several_slots and not write.part:
+        return Verdict.NEEDS_SLOT, position
     if many_rewards and write.reward_id is None:
         return Verdict.ACCEPTED, position
-    mark = [deadline, head.key(position), write.reward_id if many_rewards else ""]
+    mark = [deadline, head.key(position), f"{write.part}/{write.reward_id}" if many_rewards else write.part]
     is_new = db.execute("INSERT OR IGNORE INTO rewarded VALUES (?, ?, ?)", mark).rowcount
     return Verdict.ACCEPTED if is_new else Verdict.DUPLICATE, position
 

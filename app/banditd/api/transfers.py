@@ -1,0 +1,106 @@
+"""The routes that move outcomes and models in and out. Both hold users' contexts, so all take the admin key."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Request, Response
+from fastapi.responses import StreamingResponse
+
+from banditd.api.access import Access, Rank
+from banditd.api.bandits import Name
+from banditd.api.body import read_body
+from banditd.api.openapi import Rollback, body_of, error_responses
+from banditd.records.fields import Record
+from banditd.service import models
+from banditd.service.bandits import Bandits
+from banditd.service.history import History, import_history
+from banditd.service.outcomes import outcome_lines
+from banditd.service.saved_models import saved_models
+from banditd.service.served import ServedBandits
+from banditd.service.settings import Settings
+from banditd.service.view import BanditView, describe
+from banditd.store.base import Store
+
+_BYTES, _LINES = "application/octet-stream", "application/x-ndjson"
+_FILE = {"content": {_BYTES: {"schema": {"type": "string", "format": "binary"}}}}
+_HISTORY_EXAMPLE = {
+    "rows": [{"key": "row-1", "outcome": {"format": 1, "arms": ["sale", "new"], "arm": "new", "reward": 1}}]
+}
+
+
+class SavedModelView(Record):
+    model_version: int
+    time: datetime
+    reason: str
+
+
+class SavedModels(Record):
+    models: list[SavedModelView]
+    """Newest first."""
+
+
+def transfer_routes(store: Store, bandits: Bandits, served: ServedBandits, settings: Settings) -> APIRouter:
+    access = Access(settings)
+
+    async def check_key(request: Request) -> None:
+        access.require(request.scope, Rank.ADMIN)
+
+    router = APIRouter(
+        prefix="/bandits/{name}",
+        tags=["logs and models"],
+        responses=error_responses(400, 401, 403, 404, 409, 413, 422, 503),
+        dependencies=[Depends(check_key)],
+    )
+
+    def body_within(setting: str) -> Any:
+        async def body(request: Request) -> bytes:
+            return await read_body(request.receive, getattr(settings, setting), setting)
+
+        return Depends(body)
+
+    def changed(name: str) -> BanditView:
+        served.refresh([name])
+        return describe(bandits.state(name))
+
+    @router.get(
+        "/outcomes",
+        summary="Stream the retained outcomes, as JSON lines",
+        response_class=StreamingResponse,
+        responses={200: {"content": {_LINES: {}}}},
+    )
+    def export_outcomes(name: Name) -> Response:
+        return StreamingResponse(outcome_lines(store, bandits.state(name)), media_type=_LINES)
+
+    @router.post("/history", summary="Learn from past outcomes", openapi_extra=body_of(History, _HISTORY_EXAMPLE))
+    def post_history(name: Name, body: Annotated[bytes, body_within("max_batch_bytes")]) -> dict[str, int]:
+        """A row whose key has been imported before is a duplicate, and is left out."""
+        return import_history(store, bandits.state(name), body, settings)
+
+    @router.get("/model", summary="Save the model and download it", response_class=Response, responses={200: _FILE})
+    def download_model(name: Name) -> Response:
+        return Response(models.download(store, bandits.state(name)), media_type=_BYTES)
+
+    @router.put("/model", summary="Replace the model with a downloaded one", openapi_extra={"requestBody": _FILE})
+    def upload_model(name: Name, body: Annotated[bytes, body_within("max_model_bytes")]) -> BanditView:
+        models.replace(store, bandits.state(name), body, "upload")
+        return changed(name)
+
+    @router.get("/models", summary="List the saved models")
+    def list_models(name: Name) -> SavedModels:
+        return SavedModels(
+            models=[
+                SavedModelView(
+                    model_version=saved.model_version,
+                    time=datetime.fromtimestamp(saved.time / 1000, UTC),
+                    reason=saved.reason,
+                )
+                for saved in saved_models(store, bandits.state(name).name)
+            ]
+        )
+
+    @router.post("/rollback", summary="Go back to a saved model", openapi_extra=body_of(Rollback))
+    def roll_back(name: Name, body: Annotated[bytes, body_within("max_body_bytes")]) -> BanditView:
+        models.roll_back(store, bandits.state(name), Rollback.from_json(body or b"{}").model_version)
+        return changed(name)
+
+    return router

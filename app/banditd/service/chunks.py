@@ -1,0 +1,26 @@
+"""Large blobs in pieces, each small enough that writing it holds up no decision for long."""
+
+from banditd.store.base import Lease, Store
+
+_CHUNK_BYTES = 512 << 10
+
+
+def split(data: bytes) -> list[bytes]:
+    return [data[start : start + _CHUNK_BYTES] for start in range(0, len(data), _CHUNK_BYTES)]
+
+
+def write_chunks(store: Store, lease: Lease, stem: str, data: bytes) -> int:
+    """Returns how many there are."""
+    starts = range(0, len(data), _CHUNK_BYTES)
+    for index, start in enumerate(starts):
+        store.put_blob(lease, f"{stem}.{index}", data[start : start + _CHUNK_BYTES])
+    return len(starts)
+
+
+def read_chunks(store: Store, name: str, stem: str, count: int) -> bytes:
+    """A missing chunk is left out, for the caller's checksum to find."""
+    return b"".join(store.blob(name, f"{stem}.{index}") or b"" for index in range(count))
+
+
+def stem_of(key: str) -> str:
+    return key.partition(".")[0]

@@ -1,0 +1,49 @@
+"""From a reward, an activation or a void to its entry in the log."""
+
+from banditd.records import events
+from banditd.records.errors import Invalid, quoted
+from banditd.records.events import Activation, Decision, Reward, encode_event
+from banditd.records.requests import ActivateRequest, Report, RewardRequest
+from banditd.store.base import ReportWrite
+
+
+def names_slots(report: Report) -> bool:
+    """Whether its entry can only be written with the decision at hand."""
+    if isinstance(report, RewardRequest):
+        return report.slot is not None or report.arm is not None
+    return isinstance(report, ActivateRequest) and report.slots is not None
+
+
+def write_for(report: Report, decision: Decision | None, *, clipped: bool, overdue: bool) -> ReportWrite:
+    """With no decision, a report's slots cannot be checked, and the store will find no decision either."""
+    if isinstance(report, RewardRequest):
+        slot = _rewarded_slot(report, decision) if decision else 0
+        body = encode_event(Reward(report.reward, report.reward_id, slot))
+        part = str(slot) if decision and len(decision.slots) > 1 else ""
+        return ReportWrite(report.decision_id, report.reward_id, body, clipped, overdue, events.REWARD, part)
+    if isinstance(report, ActivateRequest):
+        slots = sorted({_slot(slot, decision) for slot in report.slots or ()}) if decision else None
+        body = encode_event(Activation(slots))
+        return ReportWrite(report.decision_id, "", body, kind=events.ACTIVATION, part=f"seen {slots}")
+    return ReportWrite(report.decision_id, "", b"", kind=events.VOID, part="void")
+
+
+def _rewarded_slot(request: RewardRequest, decision: Decision) -> int:
+    slot = None if request.slot is None else _slot(request.slot, decision)
+    if request.arm is None:
+        return slot or 0
+    shown = [str(decision.arms[filled.arm]) for filled in decision.slots]
+    if str(request.arm) not in shown:
+        raise Invalid(f"This decision did not show the arm {quoted(request.arm)}.", "unknown_slot")
+    if slot not in (None, found := shown.index(str(request.arm))):
+        raise Invalid(f"The arm {quoted(request.arm)} was in slot {found}, not in {quoted(request.slot)}.")
+    return found
+
+
+def _slot(named: int | str, decision: Decision) -> int:
+    count = len(decision.slots)
+    known = decision.slot_names[:count] if isinstance(named, str) else range(count)
+    for slot, name in enumerate(known):
+        if name == named:
+            return slot
+    raise Invalid(f"This decision has no slot {quoted(named)}: it filled {count}, numbered from 0.", "unknown_slot")
