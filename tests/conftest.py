@@ -1,3 +1,4 @@
+import os
 from contextlib import contextmanager
 
 import pytest
@@ -7,6 +8,9 @@ from support.calls import Bandit
 from support.servers import RedisServer, Server
 
 STORES = ["sqlite", "redis"]
+
+# As in a server: a matrix product's last bits depend on the number of threads, and tests compare the two exactly.
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
 
 
 @contextmanager
