@@ -5,6 +5,8 @@ import sys
 import typer
 
 from banditd.cli.evaluate import evaluate
+from banditd.cli.export import export
+from banditd.cli.import_ import import_
 from banditd.cli.replay import replay
 from banditd.cli.reproduce import reproduce
 from banditd.cli.serve import serve
@@ -19,7 +21,9 @@ app = typer.Typer(
 app.command()(serve)
 app.command()(replay)
 app.command()(reproduce)
+app.command()(export)
 app.command()(evaluate)
+app.command("import")(import_)
 
 
 def main() -> None:
