@@ -12,8 +12,10 @@ from banditd.features.flatten import flatten
 from banditd.policies.auto.blend import Blend
 from banditd.policies.auto.change import ChangeDetector
 from banditd.policies.auto.effort import Effort
+from banditd.policies.auto.exploration import inverse_gap
 from banditd.policies.auto.network import Network
 from banditd.policies.auto.recipe import Recipe
+from banditd.policies.auto.ridge import Ridge
 from banditd.records.config import BanditConfig
 from banditd.records.fields import DescribedArm
 from banditd.records.state import pack
@@ -76,6 +78,43 @@ def test_gradients_agree_with_autograd(member):
     gradients = network.gradients(inputs, arms, features, target, positions)
     for name, tensor in weights.items():
         np.testing.assert_allclose(gradients[name], tensor.grad, atol=1e-5)
+
+
+def test_the_ridge_agrees_with_the_closed_form_though_an_input_arrives_late():
+    ridge, rng = Ridge(), np.random.default_rng(0)
+    inputs, rewards = rng.standard_normal((40, 4), np.float32), rng.normal(100, 1, 40)
+    inputs[:20, 3] = 0
+    arms = np.ones(40, np.int32)
+    ridge.reset_arm(1)
+    for rows, width in [(slice(20), 3), (slice(20, 40), 4)]:
+        ridge.fit_inputs(width)
+        ridge.learn(inputs[rows, :width].copy(), arms[rows], rewards[rows])
+    x = np.column_stack([np.ones(40), inputs])
+    covariance = np.linalg.inv(x.T @ x + np.diag([1e-6, 5, 5, 5, 5]))
+    predicted, novelty = ridge.predict(inputs, arms[:, None], 90.0, 110.0)
+    np.testing.assert_allclose(90 + 20 * predicted[:, 0], x @ covariance @ x.T @ rewards, rtol=1e-7)
+    np.testing.assert_allclose(novelty[:, 0] ** 2, np.diag(x @ covariance @ x.T), rtol=1e-5)
+
+
+def test_the_ridge_retires_when_the_problem_outgrows_it_and_learning_goes_on():
+    shop, arms = Shop(), ["0", "1", "2", "3"]
+
+    def pay(arm, context):
+        return arm == context["kind"]
+
+    shop.play(200, arms, pay)
+    assert not shop.model.policy.ridge.retired
+    served = shop.play(1000, arms, pay, lambda rng: {"kind": str(rng.integers(4)), "town": str(rng.integers(300))})
+    assert shop.model.policy.ridge.retired
+    assert shop.model.policy.committee()["ridge"] == 0
+    assert share(served[-300:], lambda context: context["kind"]) > 0.9
+
+
+def test_doubt_narrows_a_gap_but_never_reverses_it():
+    predicted, doubt = np.tile([0.5, 0.3], (4, 1)), np.array([[0, 0], [0.1, 0.2], [0, 9], [9, 0]])
+    chances = inverse_gap(predicted, 10.0, doubt)
+    assert chances[:, 1] == pytest.approx([1 / 6, 1 / 4, 1 / 2, 1 / 6])
+    assert chances.sum(axis=1) == pytest.approx(1)
 
 
 def test_the_lead_changes_hands():

@@ -1,1 +1,1 @@
-"""`auto`, the default policy: networks of several sizes, blended by how well each predicts."""
+"""`auto`, the default policy: networks of several sizes and a ridge regression, blended by how well each predicts."""

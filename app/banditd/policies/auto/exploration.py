@@ -2,20 +2,41 @@
 
 import numpy as np
 
+from banditd.features.jit import kernel
 from banditd.features.rows import grown
 from banditd.policies.choice import win_shares
 from banditd.records.state import Stateful
 
 # An arm starts as if it had had one outcome, missed by half the range of the rewards.
 _FIRST_SQUARED_ERROR = 0.25
+# Larger errors come from rare, large rewards or losses, which are dear to explore.
+_LARGEST_NOISE = 0.1
 
 
-def inverse_gap(predicted: np.ndarray, sharpness: np.ndarray | float) -> np.ndarray:
-    """An arm's chance falls with how far it trails the best (Foster and Rakhlin, 2020). Shapes are [n, k]."""
-    best = win_shares(predicted)
-    gaps = predicted.max(axis=1, keepdims=True) - predicted
-    others = (best == 0) / (predicted.shape[1] * (1 + sharpness * gaps))
-    probabilities: np.ndarray = others + best * (1 - others.sum(axis=1, keepdims=True))
+def inverse_gap(predicted: np.ndarray, sharpness: np.ndarray | float, doubt: np.ndarray) -> np.ndarray:
+    """An arm's chance falls with how far it trails the best (Foster and Rakhlin, 2020). Shapes are [n, k].
+
+    `doubt` beyond the best arm's narrows a gap but never reverses it, so an arm whose outcomes are still on
+    their way cannot take the traffic.
+    """
+    sharpness = np.full(predicted.shape, sharpness)
+    return _inverse_gap(predicted, win_shares(predicted), sharpness, doubt)
+
+
+@kernel
+def _inverse_gap(predicted: np.ndarray, best: np.ndarray, sharpness: np.ndarray, doubt: np.ndarray) -> np.ndarray:
+    probabilities, arms = np.zeros(predicted.shape), predicted.shape[1]
+    for row in range(len(predicted)):
+        top, top_doubt, left = predicted[row].max(), 0.0, 1.0
+        for arm in range(arms):
+            top_doubt += best[row, arm] * doubt[row, arm]
+        for arm in range(arms):
+            if not best[row, arm]:
+                gap = max(top - predicted[row, arm] - max(doubt[row, arm] - top_doubt, 0.0), 0.0)
+                probabilities[row, arm] = 1 / (arms * (1 + sharpness[row, arm] * gap))
+                left -= probabilities[row, arm]
+        for arm in range(arms):
+            probabilities[row, arm] += best[row, arm] * left
     return probabilities
 
 
@@ -41,6 +62,13 @@ class TrackRecord(Stateful):
     def observe(self, arms: np.ndarray, errors: np.ndarray) -> None:
         np.add.at(self.tries, arms, 1)
         np.add.at(self.squared_error, arms, errors * errors)
+
+    def noise(self, arms: np.ndarray) -> np.ndarray:
+        """The typical error of each arm's predictions."""
+        noise: np.ndarray = np.minimum(
+            np.sqrt((_LARGEST_NOISE**2 + self.squared_error) / (1 + self.tries)), _LARGEST_NOISE
+        )[arms]
+        return noise
 
     def certainty(self, arms: np.ndarray, *, pooled: bool) -> np.ndarray | float:
         """One over the standard error of each arm's mean reward. Arms that share features share a record."""

@@ -12,6 +12,7 @@ from banditd.policies.auto.effort import Effort
 from banditd.policies.auto.exploration import TrackRecord, inverse_gap
 from banditd.policies.auto.network import Network
 from banditd.policies.auto.recipe import Recipe
+from banditd.policies.auto.ridge import MOST_COVARIANCES, Ridge
 from banditd.policies.base import Assessment, Encoders, Offers, Outcomes, Parameters, Policy
 from banditd.policies.memory import Memory, memory_bytes
 
@@ -32,7 +33,7 @@ class AutoParameters(Parameters):
         for member in Auto.recipe.members:
             sizes = (self.max_inputs, *member.hidden)
             weights += sum(np.multiply(sizes[:-1], sizes[1:])) + (self.tracked_arms + self.max_inputs) * sizes[-1]
-        return 16 * int(weights) + memory_bytes(self.memory_size, arm_features=True)
+        return 16 * int(weights) + 8 * MOST_COVARIANCES + memory_bytes(self.memory_size, arm_features=True)
 
 
 class Auto(Policy[AutoParameters]):
@@ -42,7 +43,7 @@ class Auto(Policy[AutoParameters]):
     reads_arm_features = True
     scores_raw_rewards = True
     recipe: ClassVar[Recipe] = Recipe()
-    serving = ("networks", "blend", "record", "lowest", "highest")
+    serving = ("networks", "ridge", "blend", "record", "lowest", "highest")
     training = ("memory", "detector", "effort", "age", "steps", "unreplayed", "changes")
 
     def __init__(self, parameters: AutoParameters, encoders: Encoders, rng: np.random.Generator) -> None:
@@ -50,7 +51,10 @@ class Auto(Policy[AutoParameters]):
         self._context_view = SmoothView(encoders.context, parameters.max_inputs, self.recipe.bins)
         self._arm_view = SmoothView(encoders.arm, parameters.max_inputs, self.recipe.bins)
         self.networks = [Network(member, rng) for member in self.recipe.members]
-        self.blend, self.record = Blend(len(self.networks)), TrackRecord()
+        self.ridge = Ridge()
+        if not self.recipe.has_ridge:
+            self.ridge.retire()
+        self.blend, self.record = self._new_blend(), TrackRecord()
         self.memory, self.detector, self.effort = Memory(parameters.memory_size), ChangeDetector(), Effort(self.recipe)
         self.lowest = self.highest = 0.0
         """Of the rewards seen. They scale the targets, so a generous `reward_range` costs nothing."""
@@ -58,23 +62,32 @@ class Auto(Policy[AutoParameters]):
         """Outcomes since the start or the last change in the world."""
         self.steps = self.unreplayed = self.changes = 0
 
+    def _new_blend(self) -> Blend:
+        """The blend holds the networks, then the ridge until it retires."""
+        return Blend(len(self.networks) + (not self.ridge.retired))
+
     def assess(self, offers: Offers, rng: np.random.Generator) -> Assessment:
         count, arms = offers.arms.shape
         if self.lowest == self.highest:
             return Assessment(np.full((count, arms), 1 / arms), np.full((count, arms), self.lowest))
         inputs, features = self._context_view(offers.context), self._arm_inputs(offers.arm_features, count)
-        predicted = np.zeros((count, arms))
-        for say, network in zip(self.blend.say.tolist(), self.networks, strict=True):
+        predicted, doubt, says = np.zeros((count, arms)), np.zeros((count, arms)), self.blend.say.tolist()
+        for say, network in zip(says, self.networks, strict=False):
             if say:
                 predicted += say * network.predict(inputs, offers.arms, features)
+        if not self.ridge.retired and says[-1]:
+            rewards, novelty = self.ridge.predict(self._unbinned(inputs), offers.arms, self.lowest, self.highest)
+            predicted += says[-1] * rewards
+            doubt = self.recipe.benefit_of_doubt * says[-1] * self.record.noise(offers.arms) * novelty
         # Gaps count in standard errors, so rare clicks are explored as well as clean labels are.
         certainty = self.record.certainty(offers.arms, pooled=features is not None)
-        probabilities = inverse_gap(predicted, self.recipe.greed * certainty)
+        probabilities = inverse_gap(predicted, self.recipe.greed * certainty, doubt)
         return Assessment(probabilities, self.lowest + predicted * (self.highest - self.lowest))
 
     def reset_arm(self, slot: int) -> None:
         self.memory.forget_arm(slot)
         self.record.reset(slot)
+        self.ridge.reset_arm(slot)
         for network in self.networks:
             network.reset_arm(slot)
 
@@ -85,22 +98,38 @@ class Auto(Policy[AutoParameters]):
         self.age += count
         self.unreplayed += count
         self.memory.add(outcomes, outcomes.reward, tag=outcomes.position)
-        for network in self.networks:
-            network.fit_inputs(self._context_view.width, self._arm_view.width)
-            if outcomes.position is not None:
-                network.fit_positions(int(outcomes.position.max()))
+        self._fit(outcomes)
+        inputs = self._context_view(outcomes.context)
+        if not was_flat:
+            self._judge(outcomes, inputs)
+        if not self.ridge.retired:
+            self.ridge.learn(self._unbinned(inputs), outcomes.arm, outcomes.reward)
         if self.lowest == self.highest:
             return
         if was_flat:
             self._restart()
-        else:
-            self._judge(outcomes)
         weights = sum(network.multiplications for network in self.networks)
         for size in self.effort.batches(count, self.age, outcomes.elapsed, weights):
             self._train(size)
 
     def committee(self) -> dict[str, float]:
-        return {member.name: say for member, say in zip(self.recipe.members, self.blend.say.tolist(), strict=True)}
+        names = [*(member.name for member in self.recipe.members), "ridge"]
+        return {"ridge": 0.0} | dict(zip(names, self.blend.say.tolist(), strict=False))
+
+    def _fit(self, outcomes: Outcomes) -> None:
+        """Make room in every member for what the outcomes bring."""
+        for network in self.networks:
+            network.fit_inputs(self._context_view.width, self._arm_view.width)
+            if outcomes.position is not None:
+                network.fit_positions(int(outcomes.position.max()))
+        self.ridge.fit_inputs(len(self._context_view.first_columns) - 1)
+        if self._arm_view.width or outcomes.position is not None:  # It has no terms for either.
+            self.ridge.retire()
+        if self.ridge.retired and len(self.blend.say) > len(self.networks):
+            self.blend = self._new_blend()
+
+    def _unbinned(self, inputs: np.ndarray) -> np.ndarray:
+        return inputs.take(self._context_view.first_columns[:-1], axis=1, mode="wrap")
 
     def _arm_inputs(self, rows: Rows | None, count: int) -> np.ndarray | None:  # [count, k, width]
         if rows is None or not (len(rows.columns) and self._arm_view.width and self.recipe.reads_arm_features):
@@ -112,13 +141,16 @@ class Auto(Policy[AutoParameters]):
         scaled: np.ndarray = ((reward.astype(np.float64) - self.lowest) / (self.highest - self.lowest)).clip(0, 1)
         return scaled.astype(np.float32)
 
-    def _judge(self, outcomes: Outcomes) -> None:
+    def _judge(self, outcomes: Outcomes, inputs: np.ndarray) -> None:
         """Score every member on outcomes that none has trained on, and look for a change in the world."""
-        inputs, arms = self._context_view(outcomes.context), outcomes.arm[:, None]
+        arms = outcomes.arm[:, None]
         features, target = self._arm_inputs(outcomes.arm_features, len(arms)), self._scaled(outcomes.reward)
         predicted = np.array(
             [network.predict(inputs, arms, features, outcomes.position)[:, 0] for network in self.networks]
         )
+        if not self.ridge.retired:
+            rewards, _ = self.ridge.predict(self._unbinned(inputs), arms, self.lowest, self.highest)
+            predicted = np.vstack([predicted, rewards.T])
         blended = self.blend.say @ predicted
         since_change = self.detector.observe(blended, target)
         self.record.observe(outcomes.arm, blended - target)
@@ -127,10 +159,11 @@ class Auto(Policy[AutoParameters]):
             self.changes += 1
             self.age = since_change
             self.memory.keep_latest(since_change)
+            self.ridge.restart()
             self._restart()
 
     def _restart(self) -> None:
-        self.blend = Blend(len(self.networks))
+        self.blend = self._new_blend()
         self.record.restart()
         mean = (self._scaled(self.memory.target.items).sum() + 0.5) / (self.memory.size + 1)
         for network in self.networks:
@@ -149,6 +182,6 @@ class Auto(Policy[AutoParameters]):
         arms, target = recalled.arm[:, None], self._scaled(recalled.target)
         positions = recalled.tag if recalled.tag.any() else None
         everyone = self.age < _RANKED_AFTER or self.steps % _BENCHED_PACE == 0
-        for say, network in zip(self.blend.say.tolist(), self.networks, strict=True):
+        for say, network in zip(self.blend.say.tolist(), self.networks, strict=False):
             if say or everyone:
                 network.step(network.gradients(inputs, arms, features, target, positions), held)
