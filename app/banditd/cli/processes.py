@@ -72,6 +72,7 @@ def run_server(settings: Settings) -> None:
             host=settings.host,
             port=settings.port,
             workers=settings.workers,
+            http="banditd.cli.http_protocol:OneWriteProtocol",
             log_config=None,
             access_log=False,
             server_header=False,
@@ -91,6 +92,9 @@ def worker_app() -> "ASGIApp":
     app = create_app(Settings())
     # A full collection would walk every object of numba and the framework, stalling requests meanwhile.
     gc.freeze()
+    gc.set_threshold(20_000)
+    # A thread that loads a model holds up the event loop for this long at a time; the default is 5 ms.
+    sys.setswitchinterval(0.0005)
     return app
 
 
@@ -144,6 +148,7 @@ def _learn(parent: Connection | None) -> None:
         signal.signal(number, signal.SIG_IGN if parent else lambda *_: threading.Thread(target=stop.set).start())
     if parent:
         threading.Thread(target=stop_with_parent, args=[parent], daemon=True).start()
+    os.nice(5)  # A decision is waited for, and learning is not.
     from banditd.service.learner import Learner
 
     settings = Settings()

@@ -8,13 +8,15 @@ import numpy as np
 from banditd.records.errors import BanditdError, Unavailable
 from banditd.records.requests import DecideReply, DecideRequest
 from banditd.service.bandits import unknown_bandit
-from banditd.service.batcher import Batcher, Writer, rows_by
+from banditd.service.batcher import Batcher, rows_by
 from banditd.service.decisions import Draft, draft_decisions
 from banditd.service.follower import Follower
 from banditd.service.served import Served
 from banditd.service.settings import Settings
+from banditd.service.writer import Writer
 from banditd.store.base import FEATURES_REFRESH_SECONDS, Stale, Store
 
+_PACE_SECONDS = 0.0015
 _SECONDS_A_WRITE = 0.0001
 _REMEMBERED_FEATURES = 200_000
 
@@ -31,7 +33,7 @@ class Decider:
     def __init__(self, store: Store, follower: Follower, settings: Settings) -> None:
         self._store, self._follower, self._settings = store, follower, settings
         self._patience = settings.store_timeout_ms / 1000
-        self._batcher = Batcher(self._decide_together)
+        self._batcher = Batcher(self._decide_together, _PACE_SECONDS)
         self._writer = Writer("decisions")
         self._rng = np.random.default_rng()
 

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from banditd.records.errors import BanditdError, Unavailable, quoted
 from banditd.records.fields import DEFAULT_BANDIT
 from banditd.service.bandits import Bandits, is_bandit_name, unknown_bandit
-from banditd.service.batcher import finished
 from banditd.service.outage import OutageLog
 from banditd.service.served import ServedBandits
+from banditd.service.writer import finished
 from banditd.store.base import PATIENCE_SECONDS, Store
 
 _POLL_SECONDS = 0.08

@@ -9,12 +9,15 @@ from banditd.records.errors import BanditdError, Invalid, NotFound, Unavailable,
 from banditd.records.events import decode_decision
 from banditd.records.requests import ActivateRequest, Report, ReportReply, RewardRequest
 from banditd.service.bandits import unknown_bandit
-from banditd.service.batcher import Batcher, Writer, rows_by
+from banditd.service.batcher import Batcher, rows_by
 from banditd.service.follower import Follower
 from banditd.service.ids import parse_id
 from banditd.service.reports import names_slots, write_for
 from banditd.service.settings import Settings
+from banditd.service.writer import Writer
 from banditd.store.base import PATIENCE_SECONDS, ReportWrite, Stale, Store, Verdict
+
+_PACE_SECONDS = 0.008
 
 Reported = ReportReply | BanditdError
 R = TypeVar("R", bound=Report)
@@ -31,7 +34,7 @@ class _Claim(NamedTuple):
 class Reporter:
     def __init__(self, store: Store, follower: Follower, settings: Settings) -> None:
         self._store, self._follower, self._settings = store, follower, settings
-        self._batcher = Batcher(self._report_together)
+        self._batcher = Batcher(self._report_together, _PACE_SECONDS)
         self._writer = Writer("reports")
 
     def close(self) -> None:

@@ -1,10 +1,15 @@
-"""A SQLite file shared by threads and processes."""
+"""A SQLite file shared by threads and processes.
 
+A commit survives the death of any process. To survive a power cut it needs `sync`, which waits for the disk
+after the write lock is released; SQLite's own synchronous=FULL would hold up every other writer meanwhile.
+"""
+
+import os
 import sqlite3
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -15,10 +20,13 @@ from banditd.store.base import PATIENCE_SECONDS, Full
 # SQLite's own busy handler sleeps for up to 100 ms at a time, far longer than any commit here.
 _RETRY_SECONDS = 0.0002
 _ROWS_A_STATEMENT = 128
+# At this size a writer waits to fold the write-ahead log into the database, so that the log can start over.
+_MOST_WAL_PAGES = 32_768
 
 
 class Database:
     def __init__(self, path: Path) -> None:
+        self._path = path
         self._writer_lock, self._reader_lock = threading.Lock(), threading.Lock()
         with translated_errors():
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -27,19 +35,34 @@ class Database:
     def prepare_for_writing(self) -> None:
         with translated_errors():
             self._when_free("PRAGMA journal_mode = WAL")
-            self._when_free("PRAGMA synchronous = FULL")
-            self._when_free(f"PRAGMA journal_size_limit = {64 << 20}")
+            self._when_free("PRAGMA synchronous = NORMAL")
+            self._when_free(f"PRAGMA wal_autocheckpoint = {_MOST_WAL_PAGES}")
+            self._when_free(f"PRAGMA journal_size_limit = {(_MOST_WAL_PAGES + 4096) * 4096}")
+            self._when_free("SELECT count(*) FROM sqlite_schema")  # Makes the log's file.
+            sync_path(self._path.parent)
+
+    def sync(self) -> None:
+        """Wait until every commit so far, of any process, is on the disk."""
+        with translated_errors():
+            sync_path(self._path.with_name(f"{self._path.name}-wal"))
+
+    def fold_wal(self) -> None:
+        """Copy recent commits into the database, beside the writers, so that they find little left to copy."""
+        with translated_errors(), closing(_connect(self._path, 0)) as connection:
+            connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
     def query(self, statement: str, values: Sequence[Any] = ()) -> list[Any]:
         with translated_errors(), self._reader_lock:
             return self._reader.execute(statement, values).fetchall()
 
     @contextmanager
-    def transaction(self) -> Iterator[sqlite3.Connection]:
+    def transaction(self, *, synced: bool = False) -> Iterator[sqlite3.Connection]:
         with translated_errors(), self._writer_lock:
             self._when_free("BEGIN IMMEDIATE")
             with self._writer:
                 yield self._writer
+        if synced:
+            self.sync()
 
     def _when_free(self, statement: str) -> None:
         give_up = time.monotonic() + PATIENCE_SECONDS
@@ -64,6 +87,14 @@ def insert(connection: sqlite3.Connection, table: str, rows: Sequence[tuple[Any,
         part = rows[start : start + _ROWS_A_STATEMENT]
         marks = ",".join([f"({','.join('?' * len(part[0]))})"] * len(part))
         connection.execute(f"INSERT OR REPLACE INTO {table} VALUES {marks}", list(chain.from_iterable(part)))
+
+
+def sync_path(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def _connect(path: Path, timeout: float) -> sqlite3.Connection:

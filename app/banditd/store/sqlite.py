@@ -1,6 +1,5 @@
 """The default store: logs, indexes and leases in one SQLite file, and snapshots as files beside it."""
 
-import os
 import shutil
 import sqlite3
 import time
@@ -16,7 +15,7 @@ from banditd.records.errors import NewerFormat
 from banditd.records.events import Entry
 from banditd.store import base
 from banditd.store.base import BanditState, DecisionRules, DecisionWrite, EventWrite, Lease, ReportWrite, Verdict
-from banditd.store.database import Database, insert, translated_errors
+from banditd.store.database import Database, insert, sync_path, translated_errors
 
 # A deleted bandit keeps its row, with generation 0, so that its positions never restart.
 _SCHEMA = """
@@ -104,7 +103,7 @@ class SqliteStore:
         return {row[0]: BanditState(*row) for row in rows}
 
     def configure(self, name: str, config: bytes, *, revision: int, reset: bool) -> None:
-        with self._database.transaction() as db:
+        with self._database.transaction(synced=True) as db:
             db.execute("INSERT OR IGNORE INTO bandits (name) VALUES (?)", [name])
             head = _head(db, name)
             if head.revision != revision:
@@ -125,7 +124,7 @@ class SqliteStore:
             shutil.rmtree(self._blob_folder(head.log, head.generation), ignore_errors=True)
 
     def delete(self, name: str) -> bool:
-        with self._database.transaction() as db:
+        with self._database.transaction(synced=True) as db:
             head = _head(db, name)
             if not head.generation:
                 return False
@@ -173,7 +172,7 @@ class SqliteStore:
         return dict(self._database.query(statement, [name, _json(ids)]))
 
     def log_events(self, name: str, generation: int, writes: Sequence[EventWrite]) -> list[int]:
-        with self._database.transaction() as db:
+        with self._database.transaction(synced=True) as db:
             head = _head(db, name)
             if head.generation != generation:
                 raise base.Stale
@@ -189,7 +188,7 @@ class SqliteStore:
             return positions
 
     def log_reports(self, name: str, writes: Sequence[ReportWrite]) -> list[Verdict]:
-        with self._database.transaction() as db:
+        with self._database.transaction(synced=True) as db:
             head = _head(db, name)
             if not head.generation:
                 raise base.Stale
@@ -242,7 +241,9 @@ class SqliteStore:
 
     def heartbeat(self, learner: str, *, leaving: bool = False) -> list[str]:
         self._expire_index()
-        with self._database.transaction() as db:
+        self._database.fold_wal()
+        # This sync also bounds how long a decision that no reward follows stays off the disk.
+        with self._database.transaction(synced=True) as db:
             insert(db, "learners", [(learner, 0 if leaving else _now() + base.LEASE_MS)])
             db.execute("DELETE FROM learners WHERE alive_until < ?", [_now()])
             return [alive for (alive,) in db.execute("SELECT id FROM learners")]
@@ -328,13 +329,14 @@ class SqliteStore:
             try:
                 draft.write_bytes(data)
                 if durable:
-                    _sync(draft)
+                    sync_path(draft)
                 with self._fenced(lease):
                     draft.replace(folder / key)
             finally:
                 draft.unlink(missing_ok=True)
             if durable:
-                _sync(folder)
+                self._database.sync()  # A checkpoint must not outlive the log that it has read.
+                sync_path(folder)
 
     def drop_blobs(self, lease: Lease, keys: Sequence[str]) -> None:
         for key in keys:
@@ -407,11 +409,3 @@ def _judge(db: sqlite3.Connection, head: _Head, write: ReportWrite) -> tuple[Ver
     mark = [deadline, head.key(position), f"{write.part}/{write.reward_id}" if many_rewards else write.part]
     is_new = db.execute("INSERT OR IGNORE INTO rewarded VALUES (?, ?, ?)", mark).rowcount
     return Verdict.ACCEPTED if is_new else Verdict.DUPLICATE, position
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
