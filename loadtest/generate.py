@@ -10,7 +10,7 @@ import sys
 from contextlib import ExitStack, suppress
 from time import perf_counter
 
-from banditd.offline.remote import connect
+from banditd.offline.connection import connect
 from banditd.offline.streams.registry import STREAMS, load_stream
 from driver import Driver, call
 from open_loop import LONGEST_DELAY, Load, OpenLoop, percentiles

@@ -75,8 +75,9 @@ def replay(
 
     from banditd.offline import report
     from banditd.offline.configs import configs_for
+    from banditd.offline.connection import connect
     from banditd.offline.player import LocalPlayer, Player
-    from banditd.offline.remote import RemotePlayer, connect
+    from banditd.offline.remote import RemotePlayer
     from banditd.offline.replay import run
 
     configs = configs_for(policies or [], settings or [])
