@@ -153,10 +153,16 @@ def test_a_line_of_personalizer(log_of):
 
 def test_slots_of_dsjson_offer_what_is_left_and_actions_may_lack_ids(log_of):
     slots = [{"_label_cost": 0, "_a": [2, 0, 1], "_p": [0.8, 0.1, 0.1]}, {"_label_cost": -1, "_a": 0, "_p": 0.5}]
-    features = {"_multi": [{}, {}, {}, {}], "_slots": [{"_inc": [0, 1, 2]}, {}]}
+    features = {"_multi": [{}, {}, {}, {}], "_slots": [{"_inc": [0, 1, 2]}, {"_id": "side"}]}
     first, second = read(log_of(lines({"EventId": "e", "c": features, "_outcomes": slots})))
     assert first == outcome(id="e", arms=[1, 2, 3], arm=3, propensity=0.8, probabilities=[0.1, 0.1, 0.8], reward=0)
     assert second == outcome(id="e", arms=[1, 2, 4], arm=1, propensity=0.5, slot=1)
+
+
+def test_repeated_names_words_and_slots_of_dsjson_are_all_features(log_of):
+    shared = {"FromUrl": [{"tag": "a"}, {"tag": "b"}], "_text": "x y", "_slots": [{"_id": "top", "size": 2}]}
+    (logged,) = read(log_of(lines(PERSONALIZER | {"c": shared | {"_multi": ACTIONS}})))
+    assert logged.context == {"tag": ["a", "b"], "text": ["x", "y"], "slots": {"top": {"size": 2}}}
 
 
 FAULTS = {

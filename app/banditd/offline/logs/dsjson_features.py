@@ -3,6 +3,7 @@
 from typing import Any
 
 from banditd.offline.logs.base import id_of
+from banditd.offline.logs.namespaces import merged
 from banditd.records.logged import LoggedArm
 
 # Personalizer logs a call's `contextFeatures` and an action's `features` under these names.
@@ -11,7 +12,13 @@ _IDENTITY = "i"
 
 
 def context_of(shared: dict[str, Any]) -> dict[str, Any] | None:
-    return _unwrapped(shared, _CONTEXT_LIST) or None
+    """As the Personalizer routes would have built it from the call, so that history and live traffic agree."""
+    of_slots = [
+        {"slots": {str(slot.get("_id", number)): features}}
+        for number, slot in enumerate(shared.get("_slots", ()))
+        if (features := _unwrapped(slot, _ACTION_LIST))
+    ]
+    return _unwrapped(shared, _CONTEXT_LIST, *of_slots) or None
 
 
 def given_id(action: dict[str, Any]) -> str | int | None:
@@ -33,28 +40,12 @@ def arms_of(actions: list[dict[str, Any]]) -> list[str | int | LoggedArm]:
     return arms
 
 
-def _unwrapped(members: dict[str, Any], wrapper: str) -> dict[str, Any]:
-    features: dict[str, Any] = _read(members)
-    if isinstance(members.get(wrapper), list) and isinstance(features[wrapper], dict):
-        return _merged([features.pop(wrapper), features])
-    return features
-
-
-def _read(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _read(each) for name, each in value.items() if name == "_text" or not name.startswith("_")}
-    if isinstance(value, list) and all(isinstance(each, dict) for each in value):
-        return _merged(list(map(_read, value)))
-    return value
-
-
-def _merged(objects: list[dict[str, Any]]) -> dict[str, Any]:
-    merged: dict[str, Any] = {}
-    for members in objects:
-        for name, value in members.items():
-            both = isinstance(value, dict) and isinstance(merged.get(name), dict)
-            merged[name] = _merged([merged[name], value]) if both else value
-    return merged
+def _unwrapped(members: dict[str, Any], wrapper: str, *more: dict[str, Any]) -> dict[str, Any]:
+    rest, wrapped = dict(members), members.get(wrapper)
+    objects = rest.pop(wrapper) if isinstance(wrapped, list) and all(type(each) is dict for each in wrapped) else []
+    # Vowpal Wabbit reads each word of `_text` as a feature.
+    words = [{"text": word} for word in str(members.get("_text") or "").split()]
+    return merged([*objects, rest, *words, *more])
 
 
 def action_for(arm: str | int | LoggedArm) -> dict[str, Any]:
