@@ -15,22 +15,25 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
 
 from banditd.api.bandits import bandit_routes
+from banditd.api.dashboard.routes import dashboard_routes
 from banditd.api.errors import INTERNAL_ERROR, error_body, error_headers, http_status
 from banditd.api.metrics import Metrics
 from banditd.api.openapi import document, error_responses
+from banditd.api.personalizer.calls import Calls
+from banditd.api.personalizer.routes import PersonalizerRoutes
 from banditd.api.traffic import TrafficRoutes
 from banditd.api.transfers import transfer_routes
 from banditd.records.errors import BanditdError, Invalid, Unavailable, quoted
-from banditd.service.bandits import Bandits
 from banditd.service.decider import Decider
 from banditd.service.follower import Follower
 from banditd.service.reporter import Reporter
 from banditd.service.settings import Settings
+from banditd.service.view import WatchedBandits
 
 
 def create_app(settings: Settings) -> ASGIApp:
     store = settings.open_store()
-    bandits = Bandits(store, settings)
+    bandits = WatchedBandits(store, settings)
     follower = Follower(store, bandits)
     decider, reporter = Decider(store, follower, settings), Reporter(store, follower, settings)
     metrics = Metrics(store)
@@ -55,6 +58,7 @@ def create_app(settings: Settings) -> ASGIApp:
     )
     app.include_router(bandit_routes(bandits, follower.served, settings))
     app.include_router(transfer_routes(store, bandits, follower.served, settings))
+    app.include_router(dashboard_routes(follower, settings))
 
     @app.head("/healthz", include_in_schema=False)
     @app.get("/healthz", tags=["operations"], summary="Whether the process is alive")
@@ -81,7 +85,8 @@ def create_app(settings: Settings) -> ASGIApp:
         app.add_exception_handler(kind, _answer_error)
     app.openapi_schema = document(app)
     app.openapi = lambda: app.openapi_schema or {}  # type: ignore[method-assign]
-    routes = TrafficRoutes(app, decider, reporter, metrics, settings)
+    personalizer = PersonalizerRoutes(app, Calls(decider, reporter, bandits, follower.served, metrics, settings))
+    routes = TrafficRoutes(personalizer, decider, reporter, metrics, settings)
     if not settings.cors_origins:
         return routes
     origins = [origin.strip().rstrip("/") for origin in settings.cors_origins.split(",")]

@@ -4,12 +4,14 @@ import sys
 
 import typer
 
+from banditd.cli.demo import demo
 from banditd.cli.evaluate import evaluate
 from banditd.cli.export import export
 from banditd.cli.import_ import import_
 from banditd.cli.replay import replay
 from banditd.cli.reproduce import reproduce
 from banditd.cli.serve import serve
+from banditd.cli.status import status
 from banditd.records.errors import BanditdError
 
 app = typer.Typer(
@@ -19,6 +21,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(serve)
+app.command()(status)
+app.command()(demo)
 app.command()(replay)
 app.command()(reproduce)
 app.command()(export)

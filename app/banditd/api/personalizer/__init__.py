@@ -1,0 +1,1 @@
+"""Azure AI Personalizer's API, translated onto the same service."""

@@ -1,0 +1,73 @@
+"""`banditd status`."""
+
+import json
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+_COUNTS = ("decisions", "rewards", "learned", "pending")
+
+
+def status(
+    url: Annotated[
+        str, Option("--url", metavar="URL", help="The server. A key is read from BANDITD_ADMIN_KEY or BANDITD_API_KEY.")
+    ],
+    as_json: Annotated[bool, Option("--json", help="Print the answer of GET /bandits.")] = False,
+) -> None:
+    """Show a server's bandits, and what looks wrong with them."""
+    from rich.console import Console
+
+    bandits = _bandits_at(url)
+    if as_json:
+        print(json.dumps({"bandits": bandits}, indent=2))
+        return
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 200
+    for part in _as_text(bandits):
+        console.print(part)
+
+
+def _bandits_at(url: str) -> list[dict[str, Any]]:
+    import msgspec
+
+    from banditd.offline.connection import call, connect
+    from banditd.records.errors import Invalid
+
+    class Listing(msgspec.Struct):
+        bandits: list[dict[str, Any]]
+
+    with connect(url) as client:
+        if "authorization" not in client.headers and (key := os.environ.get("BANDITD_API_KEY", "").strip()):
+            if not key.isprintable():
+                raise Invalid("BANDITD_API_KEY holds a line break or another control character.")
+            client.headers.update({b"authorization": f"Bearer {key}".encode()})
+        return call(client, "GET", "/bandits", Listing).bandits
+
+
+def _as_text(bandits: list[dict[str, Any]]) -> Iterator["RenderableType"]:
+    from rich import box
+    from rich.table import Table
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=0)
+    for heading in ("Bandit", "Policy"):
+        table.add_column(heading, overflow="fold")
+    for heading in (*map(str.capitalize, _COUNTS), "Mean reward"):
+        table.add_column(heading, justify="right", overflow="fold")
+    for bandit in bandits:
+        stats, mean = bandit["stats"], bandit["stats"]["mean_reward"]
+        counts = [f"{stats[count]:,}" for count in _COUNTS]
+        table.add_row(bandit["name"], bandit["policy"]["name"], *counts, "-" if mean is None else f"{mean:.4g}")
+    yield table
+    yield ""
+    findings = [
+        f"{bandit['name']}: {finding['message']} ({finding['code']})"
+        for bandit in bandits
+        for finding in bandit.get("findings", ())
+    ]
+    yield from findings or ["No findings."]

@@ -1,0 +1,144 @@
+"""The client's calls."""
+
+import logging
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from operator import itemgetter
+from typing import Any, Literal, Self
+
+from banditd.client.decision import NO_ID, ArmId, Decision, bandit_in, new_id
+from banditd.client.errors import Unreachable
+from banditd.client.link import Attempts, Link
+from banditd.client.voider import Voider
+
+log = logging.getLogger("banditd.client")
+
+DEFAULT_TIMEOUT = 1.0
+Status = Literal["accepted", "duplicate", "skipped"]
+
+
+class AsyncClient:
+    """A client for one asyncio loop. `timeout` is the most seconds that a call takes, retries included."""
+
+    def __init__(
+        self, url: str, *, api_key: str | None = None, bandit: str = "default", timeout: float = DEFAULT_TIMEOUT
+    ) -> None:
+        self._bandit = bandit
+        self._link = Link(url, api_key, timeout)
+        self._voider = Voider(self._link)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        await self._voider.close()
+        await self._link.close()
+
+    async def decide(
+        self,
+        context: dict[str, Any] | Sequence[float] | None = None,
+        arms: Sequence[ArmId | Mapping[str, Any]] | None = None,
+        *,
+        fallback: ArmId | Sequence[ArmId] | None = None,
+        bandit: str | None = None,
+        decision_id: str | None = None,
+        public: bool = False,
+        explain: bool = False,
+        slots: int | None = None,
+        exclude: Sequence[Sequence[ArmId]] | None = None,
+        slot_names: Sequence[str] | None = None,
+        deferred: bool = False,
+        baseline: ArmId | Sequence[ArmId] | None = None,
+        rollout_key: str | int | None = None,
+    ) -> Decision:
+        """Choose an arm, or one for each of `slots`. All but these two arguments are the fields of /decide.
+
+        `fallback` is the arm, or the slate, to return instead of raising `Unreachable`.
+
+        `public` has the service make the id, as `public_reward` requires. If the answer is then lost, the decision
+        cannot be voided, so it is asked for again only if it is `deferred`.
+        """
+        if public and decision_id is not None:
+            raise ValueError("A public decision has an id of the service's making. Leave out decision_id.")
+        bandit = self._bandit if bandit is None else bandit
+        substitute = None if fallback is None else Decision._from_fallback(bandit, fallback, slots or 1)
+        sent_id = new_id(bandit) if decision_id is None and not public else decision_id
+        fields = {
+            "bandit": bandit,
+            "context": context,
+            "arms": arms,
+            "decision_id": sent_id,
+            "explain": explain,
+            "slots": slots,
+            "exclude": exclude,
+            "slot_names": slot_names,
+            "deferred": deferred,
+            "baseline": baseline,
+            "rollout_key": rollout_key,
+        }
+        if decision_id is not None:
+            self._voider.discard(bandit, decision_id)
+        attempts, read = Attempts(), partial(Decision._from_reply, bandit)
+        # A caller who gets an error for an id of their own may ask again under it, and show the answer.
+        abandoned = decision_id is None
+        try:
+            decision = await self._link.post(
+                "/decide", fields, read, repeatable=deferred or not public, attempts=attempts
+            )
+        except Unreachable as error:
+            if substitute is None:
+                raise
+            log.warning("Bandit %s gave no decision, so the fallback is used. %s", bandit, error)
+            abandoned = True
+            return substitute
+        except Exception:
+            abandoned = False
+            raise
+        else:
+            # An earlier attempt may have logged another arm under this id.
+            abandoned = attempts.sent > 1 and not decision.logged and not public
+            return replace(decision, id=NO_ID) if abandoned else decision
+        finally:
+            if abandoned and attempts.sent and sent_id:
+                self._voider.add(bandit, sent_id)
+
+    async def reward(
+        self,
+        decision: Decision | str,
+        reward: float,
+        *,
+        slot: int | str | None = None,
+        arm: ArmId | None = None,
+        reward_id: str | None = None,
+        bandit: str | None = None,
+    ) -> Status:
+        """Report an outcome. A slate needs the `slot` or the `arm` that earned it. A fallback's is skipped."""
+        reward_id = secrets.token_hex(16) if reward_id is None else reward_id
+        fields = {"reward": float(reward), "slot": slot, "arm": arm, "reward_id": reward_id}
+        return await self._report("/reward", decision, bandit, fields)
+
+    async def activate(
+        self, decision: Decision | str, *, slots: Sequence[int] | None = None, bandit: str | None = None
+    ) -> Status:
+        """Say that a deferred decision was shown: all of it, or these `slots`."""
+        return await self._report("/activate", decision, bandit, {"slots": slots})
+
+    async def void(self, decision: Decision | str, *, bandit: str | None = None) -> Status:
+        """Say that a decision was never shown."""
+        return await self._report("/void", decision, bandit, {})
+
+    async def _report(
+        self, path: str, decision: Decision | str, bandit: str | None, fields: Mapping[str, object]
+    ) -> Status:
+        if isinstance(decision, Decision):
+            decision, bandit = decision.id, bandit or decision.bandit
+        if decision == NO_ID:
+            return "skipped"
+        address = {"decision_id": decision, "bandit": bandit or bandit_in(decision) or self._bandit}
+        status: Status = await self._link.post(path, {**address, **fields}, itemgetter("status"))
+        return status

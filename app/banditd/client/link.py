@@ -1,0 +1,94 @@
+"""Posts to the service, retrying within one deadline."""
+
+import asyncio
+import json
+import math
+import random
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import httpx
+
+from banditd.client.errors import ServiceError, Unreachable
+
+T = TypeVar("T")
+
+_PAUSES = (0.0, 0.02, 0.1)
+# Shorter than the server's, so that a request never goes out on a connection that it is closing.
+_LIMITS = httpx.Limits(max_connections=100, max_keepalive_connections=20, keepalive_expiry=3)
+_NOT_OURS = "The reply is not one of banditd's. Check the URL, and any proxy on the way."
+
+
+@dataclass
+class Attempts:
+    sent: int = 0
+    """How many may have reached the service."""
+
+
+class Link:
+    def __init__(self, url: str, api_key: str | None, timeout: float) -> None:
+        address, key = httpx.URL(url), (api_key or "").strip()
+        if address.scheme not in ("http", "https") or not address.host or (address.port or 0) > 65535:
+            raise ValueError("The URL must be an address such as http://127.0.0.1:8000.")
+        if not 0 < timeout < math.inf:
+            raise ValueError(f"The timeout must be a number of seconds above 0, not {timeout}.")
+        # The HTTP library would refuse such a header with a message that shows the key.
+        if not key.isprintable():
+            raise ValueError("The API key holds a line break or another control character.")
+        headers = {b"content-type": b"application/json"}
+        if key:
+            headers[b"authorization"] = f"Bearer {key}".encode()
+        self.timeout = timeout
+        self._http = httpx.AsyncClient(base_url=address, headers=headers, timeout=timeout, limits=_LIMITS)
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def post(
+        self,
+        path: str,
+        fields: Mapping[str, object],
+        read: Callable[[Any], T],
+        *,
+        repeatable: bool = True,
+        attempts: Attempts | None = None,
+    ) -> T:
+        """A request that is not `repeatable` is tried again only while it has not left this machine."""
+        body = json.dumps({name: value for name, value in fields.items() if value is not None}, allow_nan=False)
+        attempts = attempts or Attempts()
+        try:
+            # httpx times each read alone, so a reply that drips would never time out there.
+            async with asyncio.timeout(self.timeout):
+                for pause in _PAUSES:
+                    await asyncio.sleep(pause * random.uniform(0.5, 1))
+                    try:
+                        return _answer(await self._send(path, body, attempts), read)
+                    except Unreachable as error:
+                        failure = error
+                    if attempts.sent and not repeatable:
+                        break
+        except TimeoutError:
+            failure = Unreachable("timeout", f"No answer to {path} within {self.timeout:g} s.")
+        raise failure
+
+    async def _send(self, path: str, body: str, attempts: Attempts) -> httpx.Response:
+        attempts.sent += 1
+        try:
+            return await self._http.post(path, content=body)
+        except httpx.TimeoutException:
+            raise TimeoutError from None
+        except httpx.RequestError as error:
+            attempts.sent -= isinstance(error, httpx.ConnectError)
+            raise Unreachable("unreachable", f"No answer to {path}: {error!r}.") from error
+
+
+def _answer(response: httpx.Response, read: Callable[[Any], T]) -> T:
+    try:
+        reply = response.json()
+        if response.is_success:
+            return read(reply)
+        code, message = reply["error"]["code"], reply["error"]["message"]
+    except (ValueError, LookupError, TypeError, AttributeError):
+        code, message = "unexpected_reply", f"HTTP {response.status_code}. {_NOT_OURS}"
+    raise (ServiceError if response.is_client_error else Unreachable)(code, message, response.status_code)
