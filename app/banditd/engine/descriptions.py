@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from banditd.features.flatten import NO_FEATURES, Features, flatten
+from banditd.records.errors import Invalid
 from banditd.records.events import encode_event
 from banditd.records.limits import Limits
 
@@ -26,7 +27,10 @@ UNDESCRIBED = Description(NO_FEATURES, "", b"")
 def describe(raw: Any, limits: Limits | None) -> Description:
     if not raw:
         return UNDESCRIBED
-    body = encode_event(raw)
+    try:
+        body = encode_event(raw)
+    except RecursionError:
+        raise Invalid("An arm's features nest deeper than max_nesting.", "limit_exceeded") from None
     # JSON writes NaN as null, and the length of a body bounds its features and depth. So most need no check.
     if b"null" in body or (limits and _may_exceed(body, limits)):
         flatten(raw, limits, "arm")
