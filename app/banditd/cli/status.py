@@ -19,7 +19,7 @@ def status(
     ],
     as_json: Annotated[bool, Option("--json", help="Print the answer of GET /bandits.")] = False,
 ) -> None:
-    """Show a server's bandits, and what looks wrong with them."""
+    """Show a server's bandits, their lift, and what looks wrong with them."""
     from rich.console import Console
 
     bandits = _bandits_at(url)
@@ -65,9 +65,11 @@ def _as_text(bandits: list[dict[str, Any]]) -> Iterator["RenderableType"]:
         table.add_row(bandit["name"], bandit["policy"]["name"], *counts, "-" if mean is None else f"{mean:.4g}")
     yield table
     yield ""
+    for bandit in bandits:
+        yield from (f"{bandit['name']}: {lift['verdict']}" for lift in bandit["lift"].values() if lift["measurable"])
     findings = [
         f"{bandit['name']}: {finding['message']} ({finding['code']})"
         for bandit in bandits
-        for finding in bandit.get("findings", ())
+        for finding in bandit["findings"]
     ]
     yield from findings or ["No findings."]

@@ -136,7 +136,7 @@ class AsyncClient:
         self, path: str, decision: Decision | str, bandit: str | None, fields: Mapping[str, object]
     ) -> Status:
         if isinstance(decision, Decision):
-            decision, bandit = decision.id, bandit or decision.bandit
+            bandit, decision = bandit or decision.bandit, decision.id
         if decision == NO_ID:
             return "skipped"
         address = {"decision_id": decision, "bandit": bandit or bandit_in(decision) or self._bandit}

@@ -55,7 +55,8 @@ def _exclusions(rank: MultiSlotRank) -> list[list[str]]:
     """Every slot must be filled, so one whose actions could all go to earlier slots has its baseline kept for it."""
     actions = {action.id for action in rank.actions}
     allowed = [actions.difference(slot.excluded_actions) for slot in rank.slots]
-    for at, slot in enumerate(rank.slots):
+    # From the last, since keeping an action for one slot narrows those before it.
+    for at, slot in reversed(list(enumerate(rank.slots))):
         rivals = [earlier for earlier in range(at) if not allowed[earlier].isdisjoint(allowed[at])]
         if len(rivals) >= len(allowed[at]):
             for rival in rivals:

@@ -78,8 +78,6 @@ class PersonalizerRoutes:
         bandit, path, event_id = found[1] or BANDIT, (found[2] or "").rstrip("/"), ""
         if event := _EVENT.fullmatch(path):
             path, event_id = f"{event[1]}/{{id}}/{event[3]}", event[2]
-        elif "{id}" in path:
-            path += "/"  # It only looks like a route.
         if (methods := _ROUTES.get(path)) is None:
             instead = next(advice for start, advice in _INSTEAD.items() if path.startswith(start))
             message = f"banditd does not serve Personalizer's {quoted(path)}. {instead.replace('NAME', bandit)}"

@@ -1,0 +1,246 @@
+import asyncio
+import inspect
+import json
+import pickle
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from banditd import AsyncClient, Client, ServiceError, Unreachable
+from banditd.client import voider
+from banditd.records.requests import DecideRequest
+from support.calls import ARMS, Bandit
+from support.canned_server import canned_server
+from support.lossy_proxy import lossy_proxy
+from support.servers import Server, eventually, paused
+
+PATIENT, HASTY = 60, 0.5
+# Far above HASTY, and far below the minute for which the faults last.
+NO_HANG = 10
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("server")
+    with Server(["--data-dir", folder / "data"], folder) as running:
+        yield running
+
+
+@pytest.fixture
+def client(server, bandit):
+    with Client(server.url, bandit=bandit.name, timeout=PATIENT) as made:
+        yield made
+
+
+@pytest.fixture
+def proxy(server):
+    with lossy_proxy(server) as made:
+        yield made
+
+
+def python(script, *arguments):
+    command = [sys.executable, "-c", script, *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120, check=True)
+
+
+def statuses(proxy, path):
+    return [status for seen, _, status in proxy.seen if seen == path]
+
+
+def test_a_script_loads_no_heavy_library_and_exits_without_closing(server):
+    script = """import sys
+from banditd import AsyncClient, Client
+client = Client(sys.argv[1], timeout=60)
+print(client.decide(arms=["a"]).arm, *{"torch", "numba", "numpy", "pydantic"} & sys.modules.keys())"""
+    done = python(script, server.url)
+    assert (done.stdout, done.stderr) == ("a\n", "")
+
+
+def test_it_works_on_both_sides_of_a_fork(server):
+    script = """import os, sys
+from banditd import Client
+client = Client(sys.argv[1], timeout=60)
+client.decide(arms=["before"])
+if os.fork():
+    os.wait()
+    print(client.decide(arms=["parent"]).arm)
+else:
+    print(client.decide(arms=["child"]).arm)"""
+    assert python(script, server.url).stdout.split() == ["child", "parent"]
+
+
+def test_every_field_of_decide_is_sent(proxy, bandit):
+    fields = {
+        "bandit": bandit.name,
+        "context": {"age": 31},
+        "arms": [0, "b", {"id": "c", "features": {"price": 2}}],
+        "decision_id": "mine",
+        "explain": True,
+        "slots": 2,
+        "exclude": [["b", "c"]],
+        "slot_names": ["top", "side"],
+        "deferred": True,
+        "baseline": [0, "b"],
+        "rollout_key": 0,
+    }
+    assert fields.keys() == DecideRequest.model_fields.keys() <= inspect.signature(Client.decide).parameters.keys()
+    with Client(proxy.url, timeout=PATIENT) as client:
+        decision = client.decide(**fields)
+        assert client.activate(decision, slots=[0, 1]) == "accepted"
+        assert client.reward(decision, 1, slot="top") == "accepted"
+        assert client.reward("mine", 0, arm=decision.slate[1].arm, bandit=bandit.name) == "accepted"
+
+    assert proxy.seen[0][1] == fields
+    assert (decision.arm, decision.propensity, decision.source, decision.logged) == (0, 1, "policy", True)
+    assert decision.probabilities == {"0": 1, "b": 0, "c": 0}
+    assert bandit.wait_for(learned=2)["mean_reward"] == 0.5
+
+
+@pytest.mark.parametrize("public", [False, True])
+def test_an_id_is_enough_for_a_client_of_another_bandit(server, client, public):
+    decision = client.decide(public=public)
+    with Client(server.url, timeout=PATIENT) as other:
+        assert [other.reward(decision.id, 1), other.reward(decision, 1)] == ["accepted", "duplicate"]
+
+
+def test_a_refusal_raises_despite_a_fallback(client):
+    with pytest.raises(ServiceError, match="no bandit named 'typo'") as refusal:
+        client.decide(bandit="typo", fallback="red")
+    error = pickle.loads(pickle.dumps(refusal.value))
+    assert (type(error), error.code, error.status) == (ServiceError, "unknown_bandit", 404)
+
+    decision = client.decide(decision_id="own")
+    assert client.void("own") == "accepted"
+    with pytest.raises(ServiceError, match="decision_voided"):
+        client.reward(decision, 1)
+
+
+def test_mistakes_in_the_call_raise_at_once(server, client):
+    for settings in ({"url": "localhost:8000"}, {"timeout": 0}, {"api_key": "a\nb"}):
+        with pytest.raises(ValueError, match=r"URL|timeout|key"):
+            Client(**{"url": server.url} | settings)
+    for fields in ({"fallback": []}, {"public": True, "decision_id": "a"}, {"context": {"x": float("nan")}}):
+        with pytest.raises(ValueError, match=r"fallback|decision_id|JSON"):
+            client.decide(**fields)
+    client.close()
+    with pytest.raises(RuntimeError, match="closed"):
+        client.decide()
+
+
+def test_threads_share_a_client(client, bandit):
+    with ThreadPoolExecutor(8) as threads:
+        assert set(threads.map(lambda _: client.reward(client.decide(), 1), range(40))) == {"accepted"}
+    bandit.wait_for(decisions=40, learned=40)
+
+
+def test_retries_after_lost_replies_count_once(server, proxy):
+    bandit = Bandit(server).put(feedback={"aggregate": "sum"})
+    proxy.faults.update({"/decide": ["lost", "502"], "/reward": ["502", "lost"]})
+    with Client(proxy.url, bandit=bandit.name, timeout=PATIENT) as client:
+        decision = client.decide(fallback="none")
+        assert [client.reward(decision, 0.25), client.reward(decision, 0.25)] == ["duplicate", "accepted"]
+
+    assert decision.arm in ARMS
+    assert [path for path, *_ in proxy.seen] == ["/decide"] * 3 + ["/reward"] * 4
+    assert (bandit.stats()["decisions"], bandit.stats()["rewards"]) == (1, 2)
+
+
+@pytest.mark.parametrize(("deferred", "asked"), [(False, 1), (True, 2)])
+def test_a_public_decision_is_asked_for_again_only_if_deferred(proxy, bandit, deferred, asked):
+    proxy.faults["/decide"] = ["lost"]
+    with Client(proxy.url, bandit=bandit.name, timeout=PATIENT) as client:
+        assert client.decide(public=True, deferred=deferred, fallback="red").is_fallback != deferred
+    assert [path for path, *_ in proxy.seen] == ["/decide"] * asked
+
+
+def test_an_own_id_can_be_asked_for_again_after_an_error(proxy, bandit):
+    proxy.faults["/decide"] = ["lost"] * 3
+    with Client(proxy.url, bandit=bandit.name, timeout=PATIENT) as client:
+        with pytest.raises(Unreachable):
+            client.decide(decision_id="order-7")
+        assert client.reward(client.decide(decision_id="order-7"), 1) == "accepted"
+    assert statuses(proxy, "/void") == []
+
+
+def test_a_dripping_reply_is_cut_off_and_voided(proxy, bandit):
+    proxy.faults["/decide"] = ["dripped"]
+    with Client(proxy.url, bandit=bandit.name, timeout=HASTY) as client:
+        started = time.monotonic()
+        assert client.decide(fallback="red").is_fallback
+        assert time.monotonic() - started < NO_HANG
+        bandit.wait_for(decisions=1, unseen=1)
+
+
+def test_a_void_that_overtakes_its_decision_is_sent_again(proxy, bandit):
+    proxy.faults["/decide"] = ["held"]
+    with Client(proxy.url, bandit=bandit.name, timeout=HASTY) as client:
+        with pytest.raises(Unreachable, match="timeout"):
+            client.decide()
+        eventually(lambda: 404 in statuses(proxy, "/void"))
+        proxy.release.set()
+        bandit.wait_for(decisions=1, unseen=1)
+
+
+def test_a_hung_server_gives_the_fallback_and_later_hears_the_void(server, bandit):
+    with Client(server.url, bandit=bandit.name, timeout=HASTY) as client:
+        with paused(server):
+            started = time.monotonic()
+            decision = client.decide(fallback=0)
+            assert time.monotonic() - started < NO_HANG
+        assert (decision.arm, decision.source, decision.propensity) == (0, "fallback", None)
+        eventually(lambda: (stats := bandit.stats())["decisions"] == stats["unseen"] == 1)
+
+
+def test_a_cancelled_call_is_voided(proxy, bandit):
+    async def cancel():
+        async with AsyncClient(proxy.url, bandit=bandit.name, timeout=PATIENT) as client:
+            call = asyncio.create_task(client.decide())
+            await asyncio.to_thread(eventually, lambda: proxy.seen)
+            call.cancel()
+            await asyncio.wait([call])
+
+    proxy.faults["/decide"] = ["dripped"]
+    asyncio.run(cancel())
+    bandit.wait_for(decisions=1, unseen=1)
+
+
+def test_voids_are_bounded_in_number_and_tries(monkeypatch):
+    monkeypatch.setattr(voider, "_MOST_WAITING", 0)
+    paths = []
+    with canned_server(lambda path, *_: paths.append(path) or (503, b"")) as url:
+        with Client(url, timeout=PATIENT) as client:
+            client.decide(fallback="red")
+        assert paths == ["/decide"] * 3
+        monkeypatch.setattr(voider, "_MOST_WAITING", 1)
+        monkeypatch.setattr(voider, "_PAUSES", (0, 0))
+        with Client(url, timeout=PATIENT) as client:
+            client.decide(fallback="red")
+    assert paths.count("/void") == 2 * 3
+
+
+def test_an_unlogged_answer_to_a_retry_takes_no_reward():
+    reply = {"decision_id": "a", "arm": 1, "propensity": 1, "model_version": 0, "logged": False, "source": "policy"}
+    answers, paths = [(502, b""), (200, json.dumps(reply).encode()), (200, b"{}")], []
+    with canned_server(lambda path, *_: paths.append(path) or answers.pop(0)) as url, Client(url, timeout=60) as client:
+        decision = client.decide()
+        assert (decision.arm, client.reward(decision, 1)) == (1, "skipped")
+    assert paths == ["/decide", "/decide", "/void"]
+
+
+def test_a_stopped_server_gives_a_fallback_that_is_safe_to_report(tmp_path, caplog):
+    with Server(["--data-dir", tmp_path, "--role", "decider"], tmp_path) as server:
+        client = Client(server.url, timeout=PATIENT)
+        real = client.decide(arms=ARMS)
+    with client:
+        started = time.monotonic()
+        decision = client.decide(arms=ARMS, slots=2, fallback=ARMS)
+        assert time.monotonic() - started < NO_HANG
+        assert decision.is_fallback
+        assert [slot.arm for slot in decision.slate] == ARMS[:2]
+        assert {client.reward(decision.id, 1), client.activate(decision), client.void(decision)} == {"skipped"}
+        with pytest.raises(Unreachable):
+            client.reward(real, 1)
+    assert "the fallback is used" in caplog.text

@@ -1,0 +1,135 @@
+"""The examples of docs/guide.md, run as they stand, and `banditd status`."""
+
+import json
+import re
+import threading
+from contextlib import contextmanager
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from typer.testing import CliRunner
+
+from banditd.cli.main import app
+from banditd.records.errors import BanditdError
+from support.browser import offline_page
+from support.calls import Bandit
+from support.canned_server import canned_server
+from support.examples import ADMIN_KEY, API_KEY, KEYS, examples, keyed_server, run_shell
+from support.servers import free_port
+
+
+@pytest.fixture(scope="module")
+def shop_port():
+    return free_port()
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory, shop_port):
+    with keyed_server(tmp_path_factory.mktemp("server"), "--cors-origins", f"http://127.0.0.1:{shop_port}") as running:
+        running.http.headers["authorization"] = f"Bearer {ADMIN_KEY}"
+        yield running
+
+
+@pytest.fixture
+def home(server):
+    server.http.delete("/bandits/home")
+    assert json.loads(run_shell(examples("guide.md", "bash", server)[0]))["feedback"]["on_silence"] == 0
+    return Bandit(server, "home")
+
+
+@contextmanager
+def python_examples(server, monkeypatch, count=None):
+    monkeypatch.setenv("BANDITD_API_KEY", API_KEY)
+    # A busy test machine must not turn a decision into its fallback.
+    script, names = "\n".join(examples("guide.md", "python", server)[:count]).replace("timeout=0.5", "timeout=60"), {}
+    exec(script, names)
+    with names["client"]:
+        yield names
+
+
+@contextmanager
+def shop(folder, port):
+    with ThreadingHTTPServer(("127.0.0.1", port), partial(SimpleHTTPRequestHandler, directory=folder)) as site:
+        thread = threading.Thread(target=site.serve_forever, args=(0.01,))
+        thread.start()
+        try:
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            site.shutdown()
+            thread.join()
+
+
+def test_the_python_examples_and_the_rollout(server, home, monkeypatch):
+    _, _, rollout = examples("guide.md", "bash", server)
+    with python_examples(server, monkeypatch) as names:
+        assert (home.stats()["decisions"], home.stats()["rewards"]) == (5, 2)
+        assert len(set(names["shown"])) == 3
+        assert names["client"].activate(names["footer"]) == "duplicate"
+        assert json.loads(run_shell(rollout))["rollout"] == 0.1
+        sources = []
+        for visitor in range(60):
+            exec(examples("guide.md", "python", server)[-1].replace("visitor-17", str(visitor)), names)
+            sources.append(names["trial"].source)
+    assert 0 < sources.count("policy") < 15 < sources.count("baseline")
+
+
+def test_the_curl_loop(server, home):
+    assert json.loads(run_shell(examples("guide.md", "bash", server)[1])) == {"status": "accepted"}
+    assert (home.stats()["decisions"], home.stats()["rewards"]) == (1, 1)
+
+
+def test_a_page_on_another_origin_activates_and_rewards_with_no_key(server, home, monkeypatch, tmp_path, shop_port):
+    (script,) = examples("guide.md", "js", server)
+    with python_examples(server, monkeypatch, count=2) as names:
+        arm, banner = names["decision"].arm, names["banner"]
+    (tmp_path / "index.html").write_text(f'<div style="height: 300vh"></div>{banner}<script>{script}</script>')
+    (tmp_path / arm).mkdir()
+
+    with shop(tmp_path, shop_port) as origin, offline_page(origin) as (page, faults):
+        # Intercepting requests would stand in for the browser's own CORS checks. No name resolves in any case.
+        page.context.unroute_all()
+        page.goto("/")
+        with page.expect_response("**/activate") as activation:
+            page.locator("#banner").scroll_into_view_if_needed()
+        assert (activation.value.status, activation.value.header_value("access-control-allow-origin")) == (200, origin)
+        assert home.stats()["rewards"] == 1
+        page.click("#banner")
+        page.wait_for_url(f"**/{arm}/")
+        home.wait_for(decisions=2, rewards=2)
+    assert faults == []
+
+
+def status(url, *flags, **keys):
+    env = dict.fromkeys(KEYS) | keys
+    return CliRunner().invoke(app, ["status", "--url", url, *flags], env=env, catch_exceptions=False).stdout
+
+
+@pytest.mark.parametrize("variable", KEYS)
+def test_status_takes_either_key(server, home, variable):
+    home.decide()
+    key = {variable: KEYS[variable]}
+    assert re.search(r"^home +auto +1 +0 +0 +1 +-", status(server.url, **key), re.MULTILINE)
+    assert [bandit["name"] for bandit in json.loads(status(server.url, "--json", **key))["bandits"]][-1] == "home"
+
+
+def test_status_shows_a_finding_and_a_lift_of_the_service(server):
+    bandit = Bandit(server).put()
+    for _ in range(120):
+        bandit.reward(bandit.decide(), 5)
+    bandit.wait_for(learned=120)
+    view, shown = bandit.view(), status(server.url, BANDITD_API_KEY=API_KEY)
+    server.http.delete(bandit.path)
+    assert f"{bandit.name}: {view['findings'][0]['message'][:60]}" in shown
+    assert f"{bandit.name}: {view['lift']['uniform']['verdict'][:60]}" in shown
+
+
+def test_status_without_a_key_names_a_variable(server):
+    with pytest.raises(BanditdError, match="Set BANDITD_"):
+        status(server.url)
+
+
+def test_status_prints_findings_as_they_are(home):
+    view = home.view() | {"findings": [{"code": "odd", "message": "Arm [/bold] :smile: leads."}]}
+    with canned_server(lambda *_: (200, json.dumps({"bandits": [view]}).encode())) as url:
+        assert "home: Arm [/bold] :smile: leads. (odd)" in status(url)

@@ -1,0 +1,273 @@
+"""Personalizer's two Python SDKs, unmodified, against a live server."""
+
+import json
+import sys
+from itertools import product
+from pathlib import Path
+
+import pytest
+from azure.ai.personalizer import PersonalizerAdministrationClient, PersonalizerClient
+from azure.cognitiveservices import personalizer as v1
+from azure.core.credentials import AzureKeyCredential
+from azure.core.exceptions import ClientAuthenticationError, HttpResponseError
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msrest.authentication import CognitiveServicesCredentials
+
+from banditd.api.personalizer.bodies import MultiSlotRank
+from banditd.api.personalizer.features import merged
+from banditd.api.personalizer.ranking import multi_slot_request
+from support.calls import ARMS, Bandit, refusal
+from support.examples import ADMIN_KEY, API_KEY, examples, keyed_server, run_shell
+from support.servers import eventually
+
+ACTIONS = [{"id": colour, "features": [{"letters": len(colour)}]} for colour in ARMS]
+SLOTS = [{"id": "top", "baselineAction": "blue"}, {"id": "side", "baselineAction": "red", "features": [{"wide": 0}]}]
+SHORT_WAIT = {"rewardWaitTime": "PT3S"}
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with keyed_server(tmp_path_factory.mktemp("server")) as running:
+        running.http.headers["authorization"] = f"Bearer {ADMIN_KEY}"
+        yield running
+
+
+@pytest.fixture
+def loop(server):
+    """The bandit `personalizer`, which each test has to bring into being by using it."""
+    server.http.delete("/bandits/personalizer")
+    return Bandit(server, "personalizer")
+
+
+@pytest.fixture
+def sdk(server, loop):
+    client = PersonalizerClient(server.url, AzureKeyCredential(API_KEY))
+    yield client
+    client.close()
+
+
+@pytest.fixture
+def admin(server, loop):
+    client = PersonalizerAdministrationClient(server.url, AzureKeyCredential(ADMIN_KEY))
+    yield client
+    client.close()
+
+
+class OlderSdk:
+    """The calls of the v1.0 SDK, in the shapes of the newer one."""
+
+    def __init__(self, client):
+        self.client, self.activate = client, client.events.activate
+
+    def rank(self, body):
+        return self.client.rank(v1.models.RankRequest.from_dict(body)).serialize(keep_readonly=True)
+
+    def reward(self, event_id, body):
+        self.client.events.reward(event_id, body["value"])
+
+
+@pytest.fixture(params=["v1.0", "preview"])
+def either_sdk(request, server, sdk):
+    with v1.PersonalizerClient(server.url, CognitiveServicesCredentials(API_KEY)) as older:
+        yield OlderSdk(older) if request.param == "v1.0" else sdk
+
+
+def test_the_bandit_learns_from_each_sdk(either_sdk, admin, loop):
+    def rank(favourite):
+        return either_sdk.rank({"actions": ACTIONS, "contextFeatures": [{"user": {"likes": favourite}}]})
+
+    def chance_of(favourite):
+        return next(each["probability"] for each in rank(favourite)["ranking"] if each["id"] == favourite)
+
+    admin.update_service_configuration(SHORT_WAIT)
+    for favourite in ARMS * 70:
+        if (event := rank(favourite))["rewardActionId"] == favourite:
+            either_sdk.reward(event["eventId"], {"value": 1})
+    loop.wait_for(learned=210)
+    loop.wait_until_served()
+    assert min(map(chance_of, ARMS)) > 0.6
+
+
+def test_only_activated_events_are_learned(either_sdk, admin, loop):
+    admin.update_service_configuration(SHORT_WAIT | {"defaultReward": -0.5})
+    for event_id in ("a/b/reward", "50% é?", "unseen"):
+        assert (
+            either_sdk.rank({"actions": ACTIONS, "eventId": event_id, "deferActivation": True})["eventId"] == event_id
+        )
+        if event_id != "unseen":
+            either_sdk.activate(event_id)
+        if event_id != "50% é?":
+            either_sdk.reward(event_id, {"value": 1})
+    assert loop.wait_for(learned=2, unseen=1)["mean_reward"] == 0.25
+
+    either_sdk.reward("unseen", {"value": 1})
+    assert loop.stats()["late"] == 1
+
+
+def test_an_excluded_action_is_ranked_last_with_no_chance(either_sdk):
+    event = either_sdk.rank({"actions": ACTIONS, "excludedActions": ["red", "sold out"]})
+    assert event["ranking"][0]["id"] == event["rewardActionId"]
+    assert event["ranking"][-1] == {"id": "red", "probability": 0}
+    assert sum(each["probability"] for each in event["ranking"]) == pytest.approx(1)
+
+
+def test_each_slot_is_rewarded_and_learned(sdk, admin, loop):
+    admin.update_service_configuration(SHORT_WAIT)
+    for _ in range(80):
+        event = sdk.rank_multi_slot({"actions": ACTIONS, "slots": SLOTS, "deferActivation": True})
+        assert [slot["id"] for slot in event["slots"]] == ["top", "side"]
+        sdk.activate_multi_slot(event["eventId"])
+        rewards = [{"slotId": slot["id"], "value": int(slot["rewardActionId"] == "green")} for slot in event["slots"]]
+        sdk.reward_multi_slot(event["eventId"], {"reward": rewards})
+    loop.wait_for(learned=160)
+    loop.wait_until_served()
+    tops = [sdk.rank_multi_slot({"actions": ACTIONS, "slots": SLOTS})["slots"][0]["rewardActionId"] for _ in range(30)]
+    assert tops.count("green") > 20
+
+
+def test_a_slot_with_one_choice_always_gets_it(sdk):
+    slots = [SLOTS[0], SLOTS[1] | {"excludedActions": ["green", "blue"]}]
+    for _ in range(20):
+        assert sdk.rank_multi_slot({"actions": ACTIONS, "slots": slots})["slots"][1]["rewardActionId"] == "red"
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.lists(st.sets(st.sampled_from("abcde")), min_size=1, max_size=4))
+def test_no_choice_of_earlier_slots_leaves_a_slot_empty(exclusions):
+    slots = [
+        {"id": own, "baselineAction": own, "excludedActions": list(excluded - {own})}
+        for own, excluded in zip("abcd", exclusions, strict=False)
+    ]
+    request = multi_slot_request(
+        "b", MultiSlotRank.from_fields({"actions": [{"id": a} for a in "abcde"], "slots": slots})
+    )
+    allowed = [set("abcde") - set(excluded) for excluded in request.exclude]
+    for at, slot in enumerate(slots):
+        assert slot["baselineAction"] in allowed[at]
+        assert allowed[at].isdisjoint(slot["excludedActions"])
+        assert all(allowed[at] - set(earlier) for earlier in product(*allowed[:at]))
+
+
+def test_merging_loses_no_feature():
+    objects = [
+        {"user": {"age": 3, "_id": 1}, "tag": "a", "price": 1, "_note": "x", "price#2": 7},
+        {"user": {"city": "Rome"}, "tag": "b", "price": 2, "vector": [1, 2]},
+        {"user": "guest"},
+    ]
+    assert merged(objects) == {
+        "user": {"age": 3, "city": "Rome"},
+        "user#2": "guest",
+        "tag": ["a", "b"],
+        "price": 1,
+        "price#2": 7,
+        "price#3": 2,
+        "vector": [1, 2],
+    }
+
+
+def test_it_starts_with_personalizers_semantics(admin, loop):
+    shown = admin.get_service_configuration()
+    assert (shown["rewardWaitTime"], shown["defaultReward"], shown["rewardAggregation"]) == ("PT10M", 0, "earliest")
+    assert (loop.view()["reward_range"], loop.view()["feedback"]["reward_activates"]) == ([-1, 1], False)
+
+    loop.server.http.patch(loop.path, json={"rollout": 0.3})
+    assert admin.update_service_configuration(shown) == shown
+    assert loop.view()["rollout"] == 0.3
+
+
+def test_configuration_reaches_the_bandit(admin, loop):
+    for duration, seconds in {"PT1H30M": 5400, "00:10:30": 630, "1.02:00:00": 93_600, "P2D": 172_800}.items():
+        admin.update_service_configuration({"rewardWaitTime": duration})
+        assert loop.view()["feedback"]["window_seconds"] == seconds
+    admin.update_service_configuration(
+        {"rewardAggregation": "Sum", "explorationPercentage": 0.2, "logRetentionDays": 9}
+    )
+    assert (loop.view()["feedback"]["aggregate"], loop.view()["min_exploration"]) == ("sum", 0.2)
+
+
+@pytest.mark.parametrize("mode", ["Apprentice", "LoggingOnly"])
+def test_the_offline_modes_return_the_baseline(sdk, admin, loop, mode):
+    assert admin.update_service_configuration({"learningMode": mode})["learningMode"] == "Apprentice"
+    assert sdk.rank({"actions": ACTIONS})["ranking"][0] == {"id": "red", "probability": 1}
+    assert sdk.rank({"actions": ACTIONS, "excludedActions": ["red"]})["ranking"][0] == {"id": "green", "probability": 1}
+    filled = sdk.rank_multi_slot({"actions": ACTIONS, "slots": SLOTS})["slots"]
+    assert [slot["rewardActionId"] for slot in filled] == ["blue", "red"]
+    admin.update_service_configuration({"learningMode": "Online"})
+    assert loop.view()["rollout"] == 1
+
+
+def test_keys_keep_their_scopes(server, loop):
+    stranger = PersonalizerClient(server.url, AzureKeyCredential("wrong"))
+    with pytest.raises(ClientAuthenticationError, match="Ocp-Apim-Subscription-Key"):
+        stranger.rank({"actions": ACTIONS})
+    stranger.close()
+    assert server.http.get(loop.path).status_code == 404
+
+    caller = PersonalizerAdministrationClient(server.url, AzureKeyCredential(API_KEY))
+    with pytest.raises(HttpResponseError, match="admin key"):
+        caller.update_service_configuration(SHORT_WAIT)
+    assert caller.get_service_configuration()["rewardWaitTime"] == "PT10M"
+    caller.close()
+
+
+@pytest.mark.parametrize("prefix", ["/personalizer/v1.0", "/personalizer", "/bandits/default/personalizer/v1.0"])
+def test_errors_have_personalizers_shape(server, prefix):
+    rank = json.dumps({"actions": ACTIONS, "eventId": prefix})
+    assert server.http.post(f"{prefix}/rank", content=rank).status_code == 201
+    deep = '{"actions": [{"id": "a", "features": [' + '{"a":' * 190 + "1" + "}" * 190 + "]}]}"
+    twins = json.dumps({"actions": ACTIONS, "slots": [SLOTS[0], SLOTS[0] | {"id": "other"}]})
+    for method, path, body, status, code, words in [
+        ("POST", "/rank", "{", 400, "InvalidRankRequest", "not valid JSON"),
+        ("POST", "/rank", "[]", 400, "InvalidRankRequest", "The body"),
+        ("POST", "/rank", '{"actions": []}', 400, "InvalidRankRequest", "actions"),
+        ("POST", "/rank", '{"Actions": [{"Id": 1}], "ExcludedActions": [1]}', 400, "InvalidRankRequest", "excluded"),
+        ("POST", "/rank", deep, 400, "InvalidRankRequest", "max_nesting"),
+        ("POST", "/rank", rank.replace("red", "pink"), 409, "InvalidRankRequest", "in use"),
+        ("POST", "/rank", " " * (2**20 + 1), 413, "RequestEntityTooLarge", "max_body_bytes"),
+        ("POST", "/multislot/rank", twins, 400, "InvalidRankRequest", "twice"),
+        ("POST", "/events/x/reward", '{"value": NaN}', 400, "InvalidRewardRequest", "value"),
+        ("POST", "/events/x/reward", '{"value": 1}', 404, "ResourceNotFound", "unknown"),
+        ("POST", "/events/{id}/activate", "", 404, "ResourceNotFound", "unknown"),
+        ("PUT", "/configurations/service", '{"rewardWaitTime": "soon"}', 400, "InvalidServiceConfiguration", "Wait"),
+        ("GET", "/rank", "", 405, "BadRequest", "takes POST"),
+        ("GET", "/evaluations/7", "", 404, "ResourceNotFound", "banditd evaluate"),
+        ("GET", "/model", "", 404, "ResourceNotFound", "PUT /bandits/"),
+        ("GET", "", "", 404, "ResourceNotFound", "/rank"),
+    ]:
+        answer = refusal(server.http.request(method, prefix + path, content=body))
+        assert answer[:2] == (status, code), answer
+        assert words in answer[2]
+
+
+def test_the_documented_move_with_a_second_loop(server, loop, monkeypatch):
+    monkeypatch.setenv("BANDITD_API_KEY", API_KEY)
+    (script,), (make_news,) = examples("personalizer.md", "python", server), examples("personalizer.md", "bash", server)
+    assert refusal(server.http.post("/bandits/news/personalizer/rank", json={"actions": ACTIONS}))[0] == 404
+    run_shell(make_news)
+    for endpoint, bandit in ((f"{server.url}/", loop), (f"{server.url}/bandits/news", Bandit(server, "news"))):
+        exec(script.replace(server.url, endpoint) + "client.close()", {})
+        assert (bandit.stats()["decisions"], bandit.stats()["rewards"]) == (1, 1)
+
+    metrics = server.http.get("/metrics").text
+    assert 'banditd_rewards_total{bandit="news",status="accepted"} 1.0' in metrics
+    assert 'banditd_decisions_total{arm="pasta",bandit="news"}' in metrics.replace("salad", "pasta")
+
+
+def test_the_documented_import_of_history_informs_live_calls(server, loop, sdk, tmp_path):
+    multi = [{"_tag": action["id"], "i": {"id": action["id"]}, "j": action["features"]} for action in ACTIONS]
+    with (tmp_path / "history.dsjson").open("w") as history:
+        for at, (favourite, shown) in enumerate(list(product(range(3), repeat=2)) * 30):
+            label = {"_label_cost": -(favourite == shown), "_label_probability": 1 / 3, "_labelIndex": shown}
+            context = {"FromUrl": [{"user": {"likes": ARMS[favourite]}}], "_multi": multi}
+            order = [(shown + step) % 3 + 1 for step in range(3)]
+            print(json.dumps(label | {"EventId": f"e{at}", "a": order, "p": [1 / 3] * 3, "c": context}), file=history)
+    (script,) = examples("personalizer.md", "sh", server)
+    assert "better than the log" in run_shell(f'PATH="{Path(sys.executable).parent}:$PATH"\n{script}', tmp_path)
+
+    def is_likely(favourite):
+        ranking = sdk.rank({"actions": ACTIONS, "contextFeatures": [{"user": {"likes": favourite}}]})["ranking"]
+        return any(each["id"] == favourite and each["probability"] > 0.6 for each in ranking)
+
+    assert loop.stats()["imported"] == 270
+    eventually(lambda: all(map(is_likely, ARMS)), seconds=20)
