@@ -132,12 +132,13 @@ BAD_REWARDS = [
 )
 def test_bad_input_is_refused_by_its_cause_and_changes_nothing(bandit, path, field, cases):
     value = {"bandit": bandit.name, "decision_id": bandit.decide()["decision_id"]}[field]
-    before = bandit.view()
+    moving = {"activity": None}  # It follows the learner and the clock.
+    before = bandit.view() | moving
     for body, status, cause in cases:
         sent = body.replace(b"NAME", value.encode()) if isinstance(body, bytes) else json.dumps({field: value} | body)
         found, _, message = refusal(bandit.server.http.post(path, content=sent))
         assert found == status and cause in message, (sent[:80], message)
-    assert bandit.view() == before
+    assert bandit.view() | moving == before
 
 
 def test_unknown_routes_and_methods_have_the_error_shape(server):

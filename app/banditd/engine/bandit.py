@@ -7,6 +7,7 @@ from banditd.engine.join import Join, Settled
 from banditd.engine.joined import Archive, imported_outcomes, look_up, outcomes_of
 from banditd.engine.model import Model
 from banditd.engine.model_file import read_model
+from banditd.engine.monitor.monitor import Monitor
 from banditd.engine.offer import Outcome
 from banditd.records import events
 from banditd.records.config import BanditConfig
@@ -38,6 +39,7 @@ class Bandit(Stateful):
         "imports",
         "model_parts",
         "join",
+        "monitor",
         "model",
     )
 
@@ -56,6 +58,7 @@ class Bandit(Stateful):
         self.model_parts: list[tuple[int, int]] = []
         """The position and time of each piece of a model that is still arriving."""
         self.join = Join()
+        self.monitor = Monitor()
         self.model = Model(config, seed=generation)
         self._archive = archive
 
@@ -84,6 +87,8 @@ class Bandit(Stateful):
             if entry.kind in Join.KINDS:
                 for settled in self.join.take(entry):
                     self._settle(settled)
+                if entry.kind == events.DECISION:
+                    self.monitor.decided(entry)
             else:
                 self._obey(entry, save_model)
             self.position, self.time = entry.position, entry.time
@@ -93,7 +98,9 @@ class Bandit(Stateful):
             self._learn()
             self.model_parts = [part for part in self.model_parts if entry.time - part[1] < _LONGEST_UPLOAD_MS]
         elif entry.kind == events.CONFIGURED:
-            self.config = BanditConfig.from_json(entry.body)
+            before, self.config = self.config, BanditConfig.from_json(entry.body)
+            if before.feedback.on_silence != self.config.feedback.on_silence:
+                self.monitor.silence_changed()
         elif entry.kind == events.IMPORTED:
             self.imports.append(entry.position)
         elif entry.kind == events.SAVE:
@@ -112,6 +119,7 @@ class Bandit(Stateful):
             self.unseen += 1
         elif settled.reward is None:
             self.expired += 1
+            self.monitor.expired()
         else:
             self.ready.append((settled.position, settled.slot, settled.reward))
 
@@ -127,10 +135,21 @@ class Bandit(Stateful):
             # History comes far faster than it happened, so the log's time is no measure of the effort to spend.
             self._train(outcomes, count, None)
         if self.ready:
-            outcomes = outcomes_of(look_up(self.ready, self._archive), self._archive)
+            joined = look_up(self.ready, self._archive)
+            outcomes = outcomes_of(joined, self._archive)
             count, self.ready = len(self.ready), []
             elapsed, self.learned_at = (self.time - self.learned_at) / 1000, self.time
+            self.monitor.joined(joined, self.config.reward_range, self.time)
+            self.monitor.played(outcomes, self.time)
+            changes = self._changes_noticed
             self._train(outcomes, count, elapsed)
+            if self._changes_noticed > changes:
+                self.monitor.world_changed(self.time)
+
+    @property
+    def _changes_noticed(self) -> int:
+        """By a policy that looks for changes in the world."""
+        return getattr(self.model.policy, "changes", 0)
 
     def _train(self, outcomes: list[Outcome], wanted: int, elapsed: float | None) -> None:
         self.skipped += wanted - len(outcomes)

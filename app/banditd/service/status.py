@@ -1,6 +1,17 @@
 import msgspec
 
+from banditd.engine.monitor.monitor import Report
 from banditd.store.base import BanditState
+
+_REWARDS_A_TALLY = 200
+
+
+class Tally(msgspec.Struct, frozen=True):
+    """The store's counts of rewards at one moment. Refused rewards are not in the log, so no monitor sees them."""
+
+    sent: int = 0
+    late: int = 0
+    clipped: int = 0
 
 
 class Status(msgspec.Struct):
@@ -26,6 +37,14 @@ class Status(msgspec.Struct):
     """When a learner is next needed if no event comes: to close a window, or to trim."""
     error: str | None = None
     """Why learning has stopped."""
+    report: msgspec.Raw = msgspec.field(default_factory=lambda: msgspec.Raw(b"{}"))
+    """The monitor's. It is left undecoded, since deciders read the status many times a second."""
+    tallies: tuple[Tally, Tally] = (Tally(), Tally())
+    """Rewards since the first are recent. The second takes its place in time."""
+    window_ms: int = 0
+    """The window that the tallies were taken under."""
+    unread_since: int | None = None
+    """The time of the entry after `position`. A learner cannot publish this, so readers fill it in."""
 
 
 _decode = msgspec.json.Decoder(Status).decode
@@ -34,3 +53,29 @@ _decode = msgspec.json.Decoder(Status).decode
 def status_of(state: BanditState) -> Status:
     # Fields are only ever added, so a status from a later release still reads.
     return _decode(state.status) if state.status else Status(position=state.generation - 1)
+
+
+def report_of(status: Status) -> Report:
+    return msgspec.json.decode(status.report, type=Report)
+
+
+def lag_seconds(state: BanditState, status: Status) -> float:
+    return max(state.now - status.unread_since, 0) / 1000 if status.unread_since else 0.0
+
+
+def recent_rewards(state: BanditState, status: Status) -> Tally:
+    now, then = _tally(state), status.tallies[0]
+    return Tally(now.sent - then.sent, now.late - then.late, now.clipped - then.clipped)
+
+
+def next_tallies(state: BanditState, status: Status, window_ms: int) -> tuple[Tally, Tally]:
+    now, newer = _tally(state), status.tallies[1]
+    if status.window_ms not in (0, window_ms):
+        # What was late under another window says nothing of this one.
+        older, newer = (msgspec.structs.replace(tally, late=now.late) for tally in status.tallies)
+        return older, newer
+    return (newer, now) if now.sent - newer.sent >= _REWARDS_A_TALLY else status.tallies
+
+
+def _tally(state: BanditState) -> Tally:
+    return Tally(state.rewards + state.late, state.late, state.clipped)

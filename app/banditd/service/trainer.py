@@ -16,13 +16,13 @@ from banditd.service.checkpoints import Checkpoints, unrecoverable
 from banditd.service.log_reader import LogReader, Rewound
 from banditd.service.saved_models import SavedModel, saved_models, write_saved
 from banditd.service.settings import Settings
-from banditd.service.status import Status, status_of
+from banditd.service.status import Status, next_tallies, status_of
 from banditd.store.base import FEATURES_MARGIN_MS, BanditState, Fenced, Lease, Store
 
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.1
-_PUBLISH_SECONDS = 0.2
+_PUBLISH_SECONDS = 0.35
 # A large model is published less often, so that it takes at most this share of the learner's time.
 _PUBLISH_SHARE = 0.1
 
@@ -68,13 +68,13 @@ class Trainer:
         if time.monotonic() >= self._next_checkpoint:
             self._checkpoint(state)
         if time.monotonic() >= self._next_publish:
-            self._publish(state.now)
+            self._publish(state)
         return bandit.position < max(state.position, self._last_tick)
 
     def finish(self, state: BanditState) -> None:
         """Save all, and hand the bandit back."""
         self._checkpoint(state)
-        self._publish(state.now)
+        self._publish(state)
         self._store.renew(self.lease, release=True)
 
     def _tick_is_due(self, now: int) -> bool:
@@ -110,7 +110,7 @@ class Trainer:
         log.error("The model of %s is unsound; going back to its last checkpoint's.", self.lease.name)
         self.bandit.roll_back(self._checkpoints.newest())
 
-    def _publish(self, now: int) -> None:
+    def _publish(self, state: BanditState) -> None:
         bandit = self.bandit
         # While it replays the log after a restart, the learner is behind what it once published.
         if bandit.position < self._published.position:
@@ -121,11 +121,14 @@ class Trainer:
                 self._roll_back()
             model = pack({"generation": bandit.generation, "model": bandit.model.state(full=False)})
         wake_times = [bandit.join.next_deadline, self._trim_at, bandit.time if bandit.has_unlearned else None]
+        report, window_ms = self._published.report, bandit.config.feedback.window_ms
+        if bandit.position != self._published.position:
+            report = msgspec.Raw(msgspec.json.encode(bandit.monitor.report(waiting=len(bandit.join))))
         status = Status(
             position=bandit.position,
             time=bandit.time,
             model_version=bandit.model.version,
-            model_time=max(now, self._published.model_time + 1) if model else self._published.model_time,
+            model_time=max(state.now, self._published.model_time + 1) if model else self._published.model_time,
             learned=bandit.learned,
             imported=bandit.imported,
             further_slots=bandit.join.further_slots,
@@ -136,6 +139,9 @@ class Trainer:
             rollbacks=bandit.rollbacks,
             committee=bandit.model.policy.committee() if model else self._published.committee,
             wake_at=min((at for at in wake_times if at is not None), default=None),
+            report=report,
+            tallies=next_tallies(state, self._published, window_ms),
+            window_ms=window_ms,
         )
         if status != self._published:
             self._store.publish(self.lease, msgspec.json.encode(status), bandit.position, model)

@@ -1,8 +1,16 @@
 """A bandit as GET /bandits/{name} shows it."""
 
+from datetime import UTC, datetime
+
+import msgspec
+
+from banditd.engine.monitor.monitor import Report
 from banditd.records.config import BanditConfig
 from banditd.records.fields import Record
-from banditd.service.status import status_of
+from banditd.service.bandits import Bandits
+from banditd.service.findings import Finding, findings_of
+from banditd.service.lift import LiftView, lift_of
+from banditd.service.status import Status, lag_seconds, report_of, status_of
 from banditd.store.base import BanditState
 
 
@@ -29,6 +37,26 @@ class Stats(Record):
     """Over the learned outcomes, after clipping."""
 
 
+class RewardPoint(Record):
+    time: datetime
+    """The start of the span in which these decisions were made."""
+    outcomes: int
+    policy: float | None
+    baseline: float | None
+    """The mean reward of each side, after clipping."""
+
+
+class Activity(Record):
+    reward_over_time: list[RewardPoint]
+    arm_shares: dict[str, float]
+    """The most played arms' shares of recent decisions."""
+    rewarded_share: float | None
+    """The share of decisions, or of slots, that got a reward."""
+    learner_lag_seconds: float
+    """The age of the oldest event that the learner has yet to read."""
+    model_age_seconds: float | None
+
+
 class BanditView(BanditConfig):
     name: str
     model_version: int
@@ -37,10 +65,32 @@ class BanditView(BanditConfig):
     """Each member's share of the say, where the policy is a committee."""
     learner_error: str | None
     """Why learning has stopped, if it has."""
+    findings: list[Finding]
+    lift: LiftView
+    activity: Activity
+
+
+class WatchedBandits(Bandits):
+    """Their states also tell how long the learner has been behind, which takes a look at the log."""
+
+    def state(self, name: str) -> BanditState:
+        return self._with_lag(super().state(name))
+
+    def states(self) -> list[BanditState]:
+        return list(map(self._with_lag, super().states()))
+
+    def _with_lag(self, state: BanditState) -> BanditState:
+        status = status_of(state)
+        # A change of configuration is served at once, with or without a learner.
+        read = status.position + (status.position + 1 in (state.generation, state.revision))
+        if read >= state.position or not (unread := self._store.read(state.name, read, 1)):
+            return state
+        return state._replace(status=msgspec.json.encode(msgspec.structs.replace(status, unread_since=unread[0].time)))
 
 
 def describe(state: BanditState) -> BanditView:
-    status = status_of(state)
+    status, config = status_of(state), BanditConfig.from_json(state.config)
+    report = report_of(status)
     arrived = state.decisions + status.further_slots + status.imported
     stats = Stats(
         decisions=state.decisions,
@@ -56,10 +106,30 @@ def describe(state: BanditState) -> BanditView:
         mean_reward=status.reward_sum / status.learned if status.learned else None,
     )
     return BanditView(
-        **dict(BanditConfig.from_json(state.config)),
+        **dict(config),
         name=state.name,
         model_version=status.model_version,
         stats=stats,
         committee=status.committee,
         learner_error=status.error,
+        findings=findings_of(state, status, report, config),
+        lift=lift_of(report.lifts, config),
+        activity=_activity(state, status, report, config),
+    )
+
+
+def _activity(state: BanditState, status: Status, report: Report, config: BanditConfig) -> Activity:
+    if config.feedback.aggregate == "first":
+        rewarded, slots = state.rewards, state.decisions + status.further_slots - status.unseen
+    else:  # One slot may get many rewards, so only those whose window has closed can be counted.
+        rewarded, slots = report.rewarded, sum((status.learned, status.skipped, status.expired, -status.imported))
+    return Activity(
+        reward_over_time=[
+            RewardPoint(time=datetime.fromtimestamp(time / 1000, UTC), outcomes=count, policy=policy, baseline=baseline)
+            for time, count, policy, baseline in report.timeline
+        ],
+        arm_shares=report.arm_shares,
+        rewarded_share=min(rewarded / slots, 1.0) if slots > 0 else None,
+        learner_lag_seconds=lag_seconds(state, status),
+        model_age_seconds=max(state.now - status.model_time, 0) / 1000 if status.model_time else None,
     )

@@ -1,0 +1,1 @@
+"""The page at /, which shows whether each bandit works."""

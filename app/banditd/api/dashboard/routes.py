@@ -1,0 +1,94 @@
+"""The dashboard's files, which hold no data and take no key, and the route behind its form."""
+
+from collections.abc import Callable
+from importlib.resources import files
+from importlib.resources.abc import Traversable
+
+import numpy as np
+from fastapi import APIRouter, Request, Response
+
+from banditd.api.access import Access, Rank
+from banditd.api.bandits import Name
+from banditd.api.body import read_body
+from banditd.api.openapi import error_responses
+from banditd.records.errors import BanditdError
+from banditd.records.fields import Arm, Context, Record
+from banditd.records.requests import DecideRequest
+from banditd.service.bandits import unknown_bandit
+from banditd.service.decisions import draft_decisions
+from banditd.service.follower import Follower
+from banditd.service.settings import Settings
+
+_OWN = files(__package__) / "static"
+_FILES = {
+    "/": (_OWN / "index.html", "text/html"),
+    "/dashboard/style.css": (_OWN / "style.css", "text/css"),
+    "/dashboard/icon.svg": (_OWN / "icon.svg", "image/svg+xml"),
+    "/dashboard/main.js": (_OWN / "main.js", "text/javascript"),
+    "/dashboard/charts.js": (_OWN / "charts.js", "text/javascript"),
+    "/dashboard/chart-library.js": (files("chartkick") / "django/static/chartkick/Chart.bundle.js", "text/javascript"),
+}
+_HEADERS = {
+    "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    "x-content-type-options": "nosniff",
+    "cache-control": "no-cache",
+}
+_PREVIEW_BODY = {
+    "content": {
+        "application/json": {
+            "schema": {"type": "object", "properties": {"context": {}, "arms": {"type": "array", "items": {}}}},
+            "example": {"context": {"country": "FR"}, "arms": ["sale", "new"]},
+        }
+    }
+}
+
+
+class _Trial(Record):
+    context: Context | None = None
+    arms: list[Arm] | None = None
+
+
+class Preview(Record):
+    model_version: int
+    probabilities: dict[str, float]
+    """The policy's own, whatever the rollout."""
+    scores: dict[str, float]
+
+
+def dashboard_routes(follower: Follower, settings: Settings) -> APIRouter:
+    router, access, rng = APIRouter(), Access(settings), np.random.default_rng()
+    for path, (file, media_type) in _FILES.items():
+        router.add_api_route(path, _sender(file, media_type), methods=["GET", "HEAD"], include_in_schema=False)
+
+    # Async, because a served model is used on the event loop alone.
+    @router.post(
+        "/bandits/{name}/preview",
+        tags=["bandits"],
+        summary="What the policy would do with a context",
+        responses=error_responses(400, 401, 404, 413, 422, 503),
+        openapi_extra={"requestBody": _PREVIEW_BODY},
+    )
+    async def preview(name: Name, request: Request) -> Preview:
+        """`context` and `arms` are as in /decide. Nothing is logged, counted or learned."""
+        access.require(request.scope, Rank.CALLER)
+        trial = _Trial.from_json(await read_body(request.receive, settings.max_body_bytes) or b"{}")
+        missing = await follower.missing([name])
+        if (served := follower.served.get(name)) is None:
+            raise missing.get(name) or unknown_bandit(name)
+        policy_alone = served._replace(config=served.config.model_copy(update={"rollout": 1.0}))
+        asked = DecideRequest.model_construct(bandit=name, context=trial.context, arms=trial.arms, explain=True)
+        (draft,) = draft_decisions(policy_alone, [asked], settings, follower.now(), rng)
+        if isinstance(draft, BanditdError):
+            raise draft
+        reply = draft.reply
+        return Preview(model_version=served.model.version, probabilities=reply["probabilities"], scores=reply["scores"])
+
+    return router
+
+
+def _sender(file: Traversable, media_type: str) -> Callable[[], Response]:
+    def send() -> Response:
+        return Response(file.read_bytes(), media_type=media_type, headers=_HEADERS)
+
+    return send

@@ -1,0 +1,101 @@
+"""`banditd demo`: a throwaway server with traffic, to look at."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from banditd.records.errors import Invalid, Unavailable
+from banditd.service.settings import ENV_PREFIX
+
+if TYPE_CHECKING:
+    import httpx
+
+_HOST = "127.0.0.1"
+_BANDIT = "forest"
+# The commonest class: the best that a caller could do without a context.
+_BASELINE = "lodgepole"
+_BATCH = 100
+_SECONDS_A_BATCH = 0.25
+
+
+def demo(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="Port to listen on; 0 for any free one.")] = 0,
+) -> None:
+    """Start a throwaway server, feed it the packaged sample, and print the dashboard's address."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    port = _free(port)
+    print("Starting. The first start on a machine compiles the policy, in up to half a minute.", flush=True)
+    with (
+        suppress(KeyboardInterrupt),
+        tempfile.TemporaryDirectory(prefix="banditd-demo-") as folder,
+        _server(Path(folder), port) as http,
+    ):
+        _feed(http)
+
+
+def _free(port: int) -> int:
+    try:
+        with socket.create_server((_HOST, port)) as listener:
+            return int(listener.getsockname()[1])
+    except OSError as error:
+        raise Invalid(f"Cannot listen on port {port}: {os.strerror(error.errno or 0)}. Try another --port.") from None
+
+
+@contextmanager
+def _server(folder: Path, port: int) -> Iterator["httpx.Client"]:
+    import httpx
+
+    command = [sys.executable, "-m", "banditd", "serve", "--host", _HOST, "--port", str(port), "--data-dir", "data"]
+    command += ["--retention-seconds", "60", "--store-timeout-ms", "5000"]
+    # The user's settings could point it at a real store.
+    environment = {name: value for name, value in os.environ.items() if not name.upper().startswith(ENV_PREFIX)}
+    with (folder / "server.log").open("w+", encoding="utf-8") as log:
+        server = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
+        try:
+            with httpx.Client(base_url=f"http://{_HOST}:{port}", timeout=120, trust_env=False) as http:
+                while server.poll() is None:
+                    with suppress(httpx.ConnectError):
+                        if http.get("/readyz").is_success:
+                            break
+                    time.sleep(0.1)
+                yield http
+        except httpx.HTTPError as error:
+            log.seek(0)
+            raise Unavailable(f"The demo's server failed: {error}\n{log.read()[-2000:]}") from None
+        finally:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)  # A second Ctrl-C would leave the folder behind.
+            server.terminate()
+            server.wait()
+
+
+def _feed(http: "httpx.Client") -> None:
+    from banditd.offline.streams.covertype import ARMS, covertype_sample
+
+    def post(path: str, requests: list[dict[str, Any]]) -> Any:
+        return http.post(path, json={"requests": requests}).raise_for_status().json()["results"]
+
+    http.put(f"/bandits/{_BANDIT}", json={"arms": ARMS, "rollout": 0.8}).raise_for_status()
+    reader = covertype_sample().open(seed=0)
+    print(f"The bandit {_BANDIT} learns which tree covers a patch of land; its baseline always says {_BASELINE}.")
+    print(f"Dashboard: {http.base_url.join('/')}\nCtrl-C stops it and deletes its data.", flush=True)
+    while True:
+        rounds = reader.take(_BATCH)
+        requests = [{"bandit": _BANDIT, "context": context, "baseline": _BASELINE} for context in rounds.contexts]
+        rewards = [
+            {"decision_id": decision["decision_id"], "reward": float(payoffs[ARMS.index(decision["arm"])])}
+            for decision, payoffs in zip(post("/decide/batch", requests), rounds.rewards, strict=True)
+            if decision.get("logged")
+        ]
+        post("/reward/batch", rewards)
+        time.sleep(_SECONDS_A_BATCH)

@@ -1,0 +1,1 @@
+"""What the log shows of a bandit's health, in bounded memory."""

@@ -1,0 +1,149 @@
+"""Follows a bandit's log, and sums it up in a report of a few kilobytes."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import msgspec
+
+from banditd.engine.joined import Joined
+from banditd.engine.monitor.feature_watch import FeatureWatch
+from banditd.engine.monitor.lifts import Lifts
+from banditd.engine.monitor.reward_watch import FallDetector, SuccessRun
+from banditd.engine.monitor.timeline import Point, Timeline
+from banditd.engine.offer import Outcome
+from banditd.features.flatten import flatten
+from banditd.records import events
+from banditd.records.state import State, Stateful
+
+# Looking at a sample costs credit by its size. Each chance to look earns 1 and each millisecond of the log 2,
+# so light traffic is read whole, and heavy traffic costs about one feature's work a decision.
+_MOST_CREDIT = 20_000
+_CREDIT_A_MS = 2
+_CREDIT_A_SAMPLE = 16
+_FALL_HORIZONS = (64, 1024, 16_384)
+_ARM_PLAYS = 2000
+_COUNTED_ARMS = 200
+_SHOWN_ARMS = 10
+_SHOWN_FEATURES = 5
+_LONGEST_ARM = 80
+_RECENT_SAMPLES = 50
+_OUTCOMES_TO_ADAPT = 2000
+
+
+class Report(msgspec.Struct, omit_defaults=True):
+    lifts: Lifts = msgspec.field(default_factory=Lifts)
+    timeline: list[Point] = []
+    arm_shares: dict[str, float] = {}
+    rewarded: int = 0
+    """Outcomes whose reward is not that of silence."""
+    only_successes: bool = False
+    ids: list[str] = []
+    quoted_numbers: list[str] = []
+    quoted_arm_numbers: list[str] = []
+    has_arm_features: bool = False
+    changed_at: int = 0
+    """When the world changed, if the policy has seen few outcomes since."""
+
+
+class _Sums(msgspec.Struct):
+    lifts: Lifts = msgspec.field(default_factory=Lifts)
+    timeline: Timeline = msgspec.field(default_factory=Timeline)
+    contexts: FeatureWatch = msgspec.field(default_factory=FeatureWatch)
+    arm_features: FeatureWatch = msgspec.field(default_factory=FeatureWatch)
+    run: SuccessRun = msgspec.field(default_factory=SuccessRun)
+    falls: list[FallDetector] = msgspec.field(default_factory=lambda: list(map(FallDetector, _FALL_HORIZONS)))
+    plays: dict[str, float] = {}
+    all_plays: float = 0.0
+    credit: int = _MOST_CREDIT
+    credited_at: int = 0
+    rewarded: int = 0
+    samples_since_arm_features: int = _RECENT_SAMPLES
+    changed_at: int = 0
+    since_change: int = 0
+
+
+class Monitor(Stateful):
+    def __init__(self) -> None:
+        self._sums = _Sums()
+
+    def decided(self, entry: events.Entry) -> None:
+        """Requests are sampled as they come, so that a fault in them shows before any reward does."""
+        sums = self._sums
+        if not self._has_credit(entry.time):
+            return
+        try:
+            decision = events.decode_decision(entry.body)
+            played = [str(decision.arms[slot.arm])[:_LONGEST_ARM] for slot in decision.slots]
+        except (ValueError, LookupError):  # The join reports it.
+            return
+        context = flatten(decision.context)
+        sums.credit -= _CREDIT_A_SAMPLE + len(context.keys) + len(decision.arms) // 8
+        sums.contexts.add(context)
+        sums.samples_since_arm_features = 0 if decision.arm_features else sums.samples_since_arm_features + 1
+        for arm in played:
+            sums.plays[arm] = sums.plays.get(arm, 0.0) + 1
+        sums.all_plays += len(played)
+        if sums.all_plays > _ARM_PLAYS:
+            sums.plays = {arm: plays / 2 for arm, plays in Counter(sums.plays).most_common(_COUNTED_ARMS)}
+            sums.all_plays /= 2
+
+    def _has_credit(self, time: int) -> bool:
+        sums = self._sums
+        sums.credit = min(sums.credit + 1 + _CREDIT_A_MS * max(time - sums.credited_at, 0), _MOST_CREDIT)
+        sums.credited_at = max(time, sums.credited_at)
+        return sums.credit > 0
+
+    def joined(self, joined: Sequence[Joined], reward_range: Sequence[float], now: int) -> None:
+        sums, (lowest, highest), of_policy = self._sums, map(float, reward_range), []
+        for time, decision, slot, raw in joined:
+            reward = min(max(raw, lowest), highest)
+            scaled = (reward - lowest) / (highest - lowest)
+            sums.lifts.add(decision, slot, scaled)
+            sums.timeline.add(time, reward, decision.by_baseline)
+            sums.rewarded += raw != decision.rule.on_silence
+            if decision.rule.on_silence is None:
+                sums.run.add(reward, scaled > 0 and reward != 0)
+            if not decision.by_baseline:
+                of_policy.append(scaled)
+        sums.since_change += len(joined)
+        if of_policy and sum(detector.fell(of_policy) for detector in sums.falls):
+            self.world_changed(now)
+
+    def played(self, outcomes: Sequence[Outcome], now: int) -> None:
+        sums = self._sums
+        for outcome in outcomes:
+            if (outcome.arm_features.keys or sums.arm_features.features) and self._has_credit(now):
+                sums.credit -= _CREDIT_A_SAMPLE + len(outcome.arm_features.keys)
+                sums.arm_features.add(outcome.arm_features)
+
+    def expired(self) -> None:
+        self._sums.run.expired += 1
+
+    def silence_changed(self) -> None:
+        self._sums.run = SuccessRun()
+
+    def world_changed(self, now: int) -> None:
+        self._sums.changed_at, self._sums.since_change = now, 0
+
+    def report(self, waiting: int) -> Report:
+        """`waiting` is the number of open slots."""
+        sums = self._sums
+        most_played = Counter(sums.plays).most_common(_SHOWN_ARMS)
+        return Report(
+            lifts=sums.lifts,
+            timeline=sums.timeline.points(),
+            arm_shares={arm: round(plays / sums.all_plays, 4) for arm, plays in most_played},
+            rewarded=sums.rewarded,
+            only_successes=sums.run.hides_failures(waiting),
+            ids=sums.contexts.ids()[:_SHOWN_FEATURES],
+            quoted_numbers=sums.contexts.quoted_numbers()[:_SHOWN_FEATURES],
+            quoted_arm_numbers=sums.arm_features.quoted_numbers()[:_SHOWN_FEATURES],
+            has_arm_features=sums.samples_since_arm_features < _RECENT_SAMPLES,
+            changed_at=sums.changed_at if sums.since_change < _OUTCOMES_TO_ADAPT else 0,
+        )
+
+    def state(self, *, full: bool) -> State:
+        return {"sums": msgspec.to_builtins(self._sums, str_keys=True)}
+
+    def restore(self, state: State) -> None:
+        self._sums = msgspec.convert(state["sums"], _Sums, str_keys=True)

@@ -1,0 +1,58 @@
+"""Two patterns in the rewards: nothing but successes, and a sudden fall."""
+
+import msgspec
+
+_DEVIATIONS = 5.0
+_MATERIAL_FALL = 0.3
+_USUAL_HORIZONS = 16
+
+
+class SuccessRun(msgspec.Struct):
+    """What has happened since a failure was last reported, among decisions whose silence is ignored."""
+
+    follows_failure: bool = False
+    successes: int = 0
+    expired: int = 0
+    latest: float = 0.0
+    varied: bool = False
+
+    def add(self, reward: float, is_success: bool) -> None:
+        if is_success:
+            self.varied |= self.successes > 0 and reward != self.latest
+            self.successes, self.latest = self.successes + 1, reward
+        else:
+            self.follows_failure, self.successes, self.expired, self.varied = True, 0, 0, False
+
+    def hides_failures(self, waiting: int) -> bool:
+        # Open decisions may yet be answered, so they count only against rewards that are all alike, as clicks are.
+        silent = self.expired + (0 if self.varied else waiting)
+        # A good policy has long runs of successes too.
+        enough = 200 if self.follows_failure else 3 if self.expired >= 20 else 8
+        return self.successes >= enough and silent >= max(20, self.successes / 4)
+
+
+class FallDetector(msgspec.Struct):
+    """Compares the mean of about the last `horizon` rewards, each in [0, 1], with that of many more."""
+
+    horizon: int
+    seen: int = 0
+    recent: float = 0.0
+    usual: float = 0.0
+    usual_square: float = 0.0
+
+    def fell(self, rewards: list[float]) -> bool:
+        count, mean = len(rewards), sum(rewards) / len(rewards)
+        self.seen += count
+        self.recent += self._share(count, self.horizon) * (mean - self.recent)
+        fall, variance = self.usual - self.recent, self.usual_square - self.usual**2
+        certain = fall**2 > _DEVIATIONS**2 * variance * (1 / min(self.horizon, self.seen) + 1 / self.seen) / 2
+        if self.seen - count >= 2 * self.horizon and certain and fall > _MATERIAL_FALL * self.usual:
+            self.seen = 0
+            return True
+        share = self._share(count, _USUAL_HORIZONS * self.horizon)
+        self.usual += share * (mean - self.usual)
+        self.usual_square += share * (sum(reward * reward for reward in rewards) / count - self.usual_square)
+        return False
+
+    def _share(self, count: int, horizon: int) -> float:
+        return max(1 - (1 - 1 / horizon) ** count, count / self.seen)

@@ -1,0 +1,60 @@
+"""How much more a policy earns than an alternative, with an interval that may be watched continuously.
+
+An outcome's term is (reward - centre) * contrast. The contrast is a difference of two importance weights, so its
+expectation is 0: any centre fixed before the outcome leaves the term unbiased, and a good one quietens it. The
+interval is the normal-mixture boundary on the terms' sum, with their observed variance: an asymptotic confidence
+sequence for the average lift so far, which may drift as the policy learns.
+"""
+
+import math
+
+import msgspec
+
+from banditd.estimators.moments import Estimate
+
+_ERROR_RATE = 0.05
+# The boundary is tightest where the summed variance is about ten times this, and loosens slowly after.
+_MIXTURE_VARIANCE = 25.0
+
+
+class RunningLift(msgspec.Struct):
+    """Rewards are in [0, 1]."""
+
+    count: int = 0
+    total: float = 0.0
+    variance: float = 0.0
+    """Of `total`."""
+    largest_contrast: float = 0.0
+    centre_sum: float = 0.0
+    centre_weight: float = 0.0
+
+    def add_side(self, reward: float, share: float, by_policy: bool, slots: int = 1) -> None:
+        """An outcome of a split in which the policy got a request with the chance `share`."""
+        contrast = 1 / share if by_policy else -1 / (1 - share)
+        self._add(reward, contrast, 1 / min(share, 1 - share), slots)
+
+    def add_weighted(self, reward: float, weight: float, largest_weight: float, slots: int = 1) -> None:
+        """An outcome of the policy. `weight` is the alternative's probability of its arm, over the policy's."""
+        self._add(reward, 1 - weight, max(largest_weight, weight) - 1, slots)
+
+    def _add(self, reward: float, contrast: float, largest_contrast: float, slots: int) -> None:
+        centre = self.centre_sum / self.centre_weight if self.centre_weight else 0.0
+        term = (reward - centre) * contrast
+        surprise = term - self.total / (self.count + 1)
+        # The slots of a slate may move together, and the square of a sum of k is at most k times their squares.
+        self.variance += slots * surprise * surprise
+        self.total += term
+        self.count += 1
+        self.centre_sum += contrast * contrast * reward
+        self.centre_weight += contrast * contrast
+        if largest_contrast > self.largest_contrast:
+            self.largest_contrast = largest_contrast
+
+    def estimate(self) -> Estimate | None:
+        if not self.count:
+            return None
+        # The largest possible term joins the sample, since a rare, heavy term is most often absent from it.
+        variance = self.variance + self.largest_contrast**2 + _MIXTURE_VARIANCE
+        reach = math.sqrt(variance * math.log(variance / (_MIXTURE_VARIANCE * _ERROR_RATE**2)))
+        sums = self.total, self.total - reach, self.total + reach
+        return Estimate(*(min(max(each / self.count, -1.0), 1.0) for each in sums))
