@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from banditd import AsyncClient, Client, ServiceError, Unreachable
-from banditd.client import voider
+from banditd.client import pool, voider
 from banditd.records.requests import DecideRequest
 from support.calls import ARMS, Bandit
 from support.canned_server import canned_server
@@ -192,6 +192,22 @@ def test_a_hung_server_gives_the_fallback_and_later_hears_the_void(server, bandi
             assert time.monotonic() - started < NO_HANG
         assert (decision.arm, decision.source, decision.propensity) == (0, "fallback", None)
         eventually(lambda: (stats := bandit.stats())["decisions"] == stats["unseen"] == 1)
+
+
+def test_a_crowd_of_timeouts_leaves_every_connection_usable(server, bandit, monkeypatch):
+    async def crowd():
+        async with AsyncClient(server.url, bandit=bandit.name, timeout=HASTY) as client:
+            with paused(server):
+                for _ in range(3):
+                    calls = [client.decide(fallback="red", public=True) for _ in range(100)]
+                    assert all(decision.is_fallback for decision in await asyncio.gather(*calls))
+            for _ in range(60):
+                if not (await client.decide(fallback="red")).is_fallback:
+                    return
+            pytest.fail("the client never recovered")
+
+    monkeypatch.setattr(pool, "_MOST_CONNECTIONS", 4)
+    asyncio.run(crowd())
 
 
 def test_a_cancelled_call_is_voided(proxy, bandit):

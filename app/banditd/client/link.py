@@ -11,12 +11,11 @@ from typing import Any, TypeVar
 import httpx
 
 from banditd.client.errors import ServiceError, Unreachable
+from banditd.client.pool import Pool
 
 T = TypeVar("T")
 
 _PAUSES = (0.0, 0.02, 0.1)
-# Shorter than the server's, so that a request never goes out on a connection that it is closing.
-_LIMITS = httpx.Limits(max_connections=100, max_keepalive_connections=20, keepalive_expiry=3)
 _NOT_OURS = "The reply is not one of banditd's. Check the URL, and any proxy on the way."
 
 
@@ -40,10 +39,10 @@ class Link:
         if key:
             headers[b"authorization"] = f"Bearer {key}".encode()
         self.timeout = timeout
-        self._http = httpx.AsyncClient(base_url=address, headers=headers, timeout=timeout, limits=_LIMITS)
+        self._pool = Pool(address, headers, timeout)
 
     async def close(self) -> None:
-        await self._http.aclose()
+        await self._pool.close()
 
     async def post(
         self,
@@ -75,7 +74,7 @@ class Link:
     async def _send(self, path: str, body: str, attempts: Attempts) -> httpx.Response:
         attempts.sent += 1
         try:
-            return await self._http.post(path, content=body)
+            return await self._pool.post(path, body)
         except httpx.TimeoutException:
             raise TimeoutError from None
         except httpx.RequestError as error:

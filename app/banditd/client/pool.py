@@ -1,0 +1,49 @@
+"""Connections that are lent to one request at a time.
+
+httpx's own pool does not bear many requests being cut off while they queue: its work grows with the square of the
+queue, and it keeps for good the connections that it had assigned to them.
+"""
+
+import asyncio
+from functools import partial
+
+import httpx
+
+_MOST_CONNECTIONS = 64
+# Shorter than the server's, so that a request never goes out on a connection that it is closing.
+_KEEP_ALIVE = httpx.Limits(keepalive_expiry=3)
+
+
+class Pool:
+    def __init__(self, address: httpx.URL, headers: dict[bytes, bytes], timeout: float) -> None:
+        self._open = partial(
+            httpx.AsyncClient,
+            base_url=address,
+            headers=headers,
+            timeout=timeout,
+            limits=_KEEP_ALIVE,
+            verify=httpx.create_ssl_context(),
+        )
+        self._idle = [self._open()]
+        self._turn = asyncio.Semaphore(_MOST_CONNECTIONS)
+        self._is_closed = False
+
+    async def post(self, path: str, body: str) -> httpx.Response:
+        async with self._turn:
+            if self._is_closed:
+                raise RuntimeError("The client is closed.")
+            connection, reusable = self._idle.pop() if self._idle else self._open(), False
+            try:
+                response = await connection.post(path, content=body)
+                reusable = not self._is_closed
+                return response
+            finally:
+                if reusable:
+                    self._idle.append(connection)
+                else:
+                    await connection.aclose()
+
+    async def close(self) -> None:
+        self._is_closed = True
+        while self._idle:
+            await self._idle.pop().aclose()
