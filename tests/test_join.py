@@ -37,9 +37,11 @@ class Log:
         return len(self.written)
 
     def configure(self, feedback, generation=1):
-        fields = {"policy": POLICY, "feedback": {"window_seconds": 1, **feedback}, **self.fields}
+        feedback = {"window_seconds": 1, **feedback}
+        fields = {"policy": POLICY, "reward_activates": feedback.pop("reward_activates", True), "feedback": feedback}
+        fields |= self.fields
         config = BanditConfig.from_fields(fields)
-        self.rule = config.feedback.rule
+        self.rule = config.rule
         self.append(events.CONFIGURED, generation, config.model_dump_json().encode())
         return config
 

@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 from msrest.authentication import CognitiveServicesCredentials
 
 from banditd.api.personalizer.bodies import MultiSlotRank
-from banditd.api.personalizer.features import merged
 from banditd.api.personalizer.ranking import multi_slot_request
+from banditd.records.namespaces import merged
 from support.calls import ARMS, Bandit, refusal
 from support.examples import ADMIN_KEY, API_KEY, examples, keyed_server, run_shell
 from support.servers import eventually
@@ -102,7 +102,7 @@ def test_only_activated_events_are_learned(either_sdk, admin, loop):
     assert loop.wait_for(learned=2, unseen=1)["mean_reward"] == 0.25
 
     either_sdk.reward("unseen", {"value": 1})
-    assert loop.stats()["late"] == 1
+    assert loop.stats()["rewards"] == 2
 
 
 def test_an_excluded_action_is_ranked_last_with_no_chance(either_sdk):
@@ -169,7 +169,7 @@ def test_merging_loses_no_feature():
 def test_it_starts_with_personalizers_semantics(admin, loop):
     shown = admin.get_service_configuration()
     assert (shown["rewardWaitTime"], shown["defaultReward"], shown["rewardAggregation"]) == ("PT10M", 0, "earliest")
-    assert (loop.view()["reward_range"], loop.view()["feedback"]["reward_activates"]) == ([-1, 1], False)
+    assert (loop.view()["reward_range"], loop.view()["reward_activates"]) == ([-1, 1], False)
 
     loop.server.http.patch(loop.path, json={"rollout": 0.3})
     assert admin.update_service_configuration(shown) == shown

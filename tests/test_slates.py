@@ -95,7 +95,6 @@ def test_only_what_was_shown_is_learned(server):
     assert refusal(bandit.try_reward(voided, 1))[:2] == (410, "decision_voided")
     assert bandit.wait_for(learned=7, unseen=6, pending=0, rewards=1)["mean_reward"] == pytest.approx(1 / 7)
     assert refusal(tell(bandit, "/activate", partly))[0] == refusal(bandit.try_reward(partly, 1, slot=0))[0] == 410
-    assert bandit.stats()["late"] == 1
 
 
 def test_a_deferred_decision_that_is_never_activated_teaches_nothing(server):

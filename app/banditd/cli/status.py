@@ -1,7 +1,6 @@
 """`banditd status`."""
 
 import json
-import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -37,16 +36,11 @@ def _bandits_at(url: str) -> list[dict[str, Any]]:
     import msgspec
 
     from banditd.offline.connection import call, connect
-    from banditd.records.errors import Invalid
 
     class Listing(msgspec.Struct):
         bandits: list[dict[str, Any]]
 
     with connect(url) as client:
-        if "authorization" not in client.headers and (key := os.environ.get("BANDITD_API_KEY", "").strip()):
-            if not key.isprintable():
-                raise Invalid("BANDITD_API_KEY holds a line break or another control character.")
-            client.headers.update({b"authorization": f"Bearer {key}".encode()})
         return call(client, "GET", "/bandits", Listing).bandits
 
 

@@ -32,11 +32,13 @@ UNEXPECTED = Problem("unexpected_reply", "The reply is not one of banditd's. Che
 
 def connect(url: str) -> httpx.Client:
     headers = {b"Content-Type": b"application/json"}
-    if key := os.environ.get("BANDITD_ADMIN_KEY", "").strip():
+    for variable in ("BANDITD_API_KEY", "BANDITD_ADMIN_KEY"):  # The second opens more, and wins.
+        key = os.environ.get(variable, "").strip()
         # The HTTP library would refuse such a header with a message that shows the key.
         if not key.isprintable():
-            raise Invalid("BANDITD_ADMIN_KEY holds a line break or another control character.")
-        headers[b"Authorization"] = f"Bearer {key}".encode()
+            raise Invalid(f"{variable} holds a line break or another control character.")
+        if key:
+            headers[b"Authorization"] = f"Bearer {key}".encode()
     try:
         address = httpx.URL(url)
     except httpx.InvalidURL:

@@ -30,16 +30,10 @@ class Feedback(Record):
     """How long after a decision its reward may arrive."""
     aggregate: Literal["first", "sum", "max"] = "first"
     """How several rewards for one decision combine."""
-    reward_activates: bool = True
-    """Whether a reward makes a deferred decision count, as /activate does."""
 
     @property
     def window_ms(self) -> int:
         return math.ceil(self.window_seconds * 1000)
-
-    @property
-    def rule(self) -> Rule:
-        return Rule(None if self.on_silence == "ignore" else self.on_silence, self.aggregate, self.reward_activates)
 
 
 class BanditConfig(Record):
@@ -55,6 +49,8 @@ class BanditConfig(Record):
     reward_range: list[float] = Field([0, 1], min_length=2, max_length=2)
     """The lowest and highest reward. Rewards outside it are clipped for learning."""
     feedback: Feedback = Feedback()
+    reward_activates: bool = True
+    """Whether a reward makes a deferred decision count, as /activate does."""
     rollout: float = Field(1, ge=0, le=1)
     """The share of requests that the policy decides. The rest get their `baseline`, and it learns from all."""
     public_reward: float | None = None
@@ -74,6 +70,11 @@ class BanditConfig(Record):
         if not -_LARGEST_REWARD <= bounds[0] < bounds[1] <= _LARGEST_REWARD:
             raise ValueError(f"Expected [low, high] with low below high, both within ±{_LARGEST_REWARD:g}")
         return bounds
+
+    @property
+    def rule(self) -> Rule:
+        on_silence = self.feedback.on_silence
+        return Rule(None if on_silence == "ignore" else on_silence, self.feedback.aggregate, self.reward_activates)
 
     def clips(self, reward: float) -> bool:
         return not self.reward_range[0] <= reward <= self.reward_range[1]

@@ -67,7 +67,7 @@ def draft_decisions(
             offers.append(offer)
     slates = _fill(served, contexts, offers, layouts, rng) if rows else []
     ids = new_ids(served.name, now + served.rules.window_ms, len(rows))
-    version, rule = served.model.version, served.config.feedback.rule
+    version, rule = served.model.version, served.config.rule
     for row, offer, layout, slate, new_id in zip(rows, offers, layouts, slates, ids, strict=True):
         drafts[row] = _draft(requests[row], offer, layout, slate, new_id, version, rule)
     return [drafts[row] for row in range(len(requests))]

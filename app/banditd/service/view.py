@@ -27,8 +27,6 @@ class Stats(Record):
     """Decisions whose window closed in a silence that is ignored."""
     unseen: int
     """Decisions that were voided, or deferred and never activated."""
-    late: int
-    """Rewards refused because their window had closed."""
     clipped: int
     """Rewards that were outside `reward_range`."""
     skipped: int
@@ -100,7 +98,6 @@ def describe(state: BanditState) -> BanditView:
         pending=arrived - status.learned - status.expired - status.unseen - status.skipped,
         expired=status.expired,
         unseen=status.unseen,
-        late=state.late,
         clipped=state.clipped,
         skipped=status.skipped,
         mean_reward=status.reward_sum / status.learned if status.learned else None,

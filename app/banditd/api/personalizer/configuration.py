@@ -12,7 +12,7 @@ from banditd.records.config import BanditConfig, Feedback
 
 BANDIT = "personalizer"
 STARTING_CONFIG = BanditConfig(
-    reward_range=[-1, 1], feedback=Feedback(on_silence=0, window_seconds=600, reward_activates=False)
+    reward_range=[-1, 1], feedback=Feedback(on_silence=0, window_seconds=600), reward_activates=False
 )
 
 _DURATION = TypeAdapter(timedelta)
@@ -58,7 +58,7 @@ def shown(config: BanditConfig, retention_seconds: float) -> dict[str, Any]:
     feedback = config.feedback
     return {
         "rewardWaitTime": _DURATION.dump_python(timedelta(seconds=feedback.window_seconds), mode="json"),
-        "defaultReward": feedback.rule.on_silence,
+        "defaultReward": config.rule.on_silence,
         "rewardAggregation": "earliest" if feedback.aggregate == "first" else feedback.aggregate,
         "explorationPercentage": config.min_exploration,
         "learningMode": "Online" if config.rollout else "Apprentice",

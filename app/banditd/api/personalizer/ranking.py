@@ -3,7 +3,7 @@
 from typing import Any
 
 from banditd.api.personalizer.bodies import Event, MultiSlotRank, Rank
-from banditd.api.personalizer.features import merged
+from banditd.records.namespaces import merged
 from banditd.records.requests import DecideReply, DecideRequest
 
 

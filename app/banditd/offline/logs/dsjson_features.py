@@ -3,8 +3,8 @@
 from typing import Any
 
 from banditd.offline.logs.base import id_of
-from banditd.offline.logs.namespaces import merged
 from banditd.records.logged import LoggedArm
+from banditd.records.namespaces import merged
 
 # Personalizer logs a call's `contextFeatures` and an action's `features` under these names.
 _CONTEXT_LIST, _ACTION_LIST = "FromUrl", "j"
