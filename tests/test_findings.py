@@ -161,9 +161,16 @@ def test_the_world_changed(server, policy):
 
     assert not any(visit("red") for _ in range(12))
     assert any(visit("blue") == {"world_changed"} for _ in range(6))
-    for _ in range(5):
-        play(bandit, [{}] * 500)
     eventually(lambda: (play(bandit, [{}] * 500), not settled(bandit)["findings"])[1])
+
+
+def test_auto_notices_a_change_for_the_better_too(server):
+    bandit = Bandit(server).put()
+    for _ in range(8):
+        play(bandit, [{}] * 100, lambda turn, arm: int(turn % 10 == 0))
+        assert settled(bandit)["findings"] == []
+    play(bandit, [{}] * 300, lambda turn, arm: int(turn % 10 != 0))
+    assert "adapts by itself" in only_finding(bandit, "world_changed")
 
 
 def test_healthy_clicks_show_none(server):

@@ -55,6 +55,8 @@ class RunningLift(msgspec.Struct):
             return None
         # The largest possible term joins the sample, since a rare, heavy term is most often absent from it.
         variance = self.variance + self.largest_contrast**2 + _MIXTURE_VARIANCE
-        reach = math.sqrt(variance * math.log(variance / (_MIXTURE_VARIANCE * _ERROR_RATE**2)))
+        surprisal = math.log(variance / (_MIXTURE_VARIANCE * _ERROR_RATE**2))
+        # The second part is Cornish and Fisher's for skew, at its largest. Rare clicks in an uneven split need it.
+        reach = math.sqrt(variance * surprisal) + self.largest_contrast * surprisal / 6
         sums = self.total, self.total - reach, self.total + reach
         return Estimate(*(min(max(each / self.count, -1.0), 1.0) for each in sums))
