@@ -271,3 +271,26 @@ def test_windows_close_by_deadline_not_by_position():
     for each in (restored(Join(), saved(join)), join):
         assert (each.oldest, each.next_deadline) == (1, 100)
         assert [each.close_next(1000) for _ in range(3)] == [Settled(5000, 0, None), Settled(1, 0, 0.5), None]
+
+
+def test_a_failed_fetch_does_not_split_a_batch_of_imported_rows_and_rewards():
+    log = Log({})
+    for _ in range(250):
+        log.append(events.IMPORTED, body=events.encode_event(events.Imported(None, ["a"], 0, None, None, 1.0)))
+    for _ in range(10):
+        log.reward(log.decide(), 1.0)
+    log.append(events.TICK)
+    failures = [Unavailable("The store is down.")]
+
+    def entries(positions):
+        if failures and log.written[positions[0] - 1].kind == events.DECISION:
+            raise failures.pop()
+        return log.entries(positions)
+
+    clean = Bandit(1, log.first_config, log)
+    clean.apply(log.written)
+    interrupted = Bandit(1, log.first_config, SimpleNamespace(entries=entries))
+    with pytest.raises(Unavailable):
+        interrupted.apply(log.written)
+    interrupted.apply(log.written[interrupted.position :])
+    assert pack(interrupted.checkpoint()) == pack(clean.checkpoint())

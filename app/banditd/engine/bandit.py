@@ -128,15 +128,16 @@ class Bandit(Stateful):
             self._learn()
 
     def _learn(self) -> None:
+        # All is fetched before any is learned, so that a retry after a failed fetch finds the same batch.
+        imported = imported_outcomes(self.imports, self._archive) if self.imports else []
+        joined = look_up(self.ready, self._archive) if self.ready else []
+        outcomes = outcomes_of(joined, self._archive)
         if self.imports:
-            outcomes = imported_outcomes(self.imports, self._archive)
             count, self.imports = len(self.imports), []
             self.imported += count
             # History comes far faster than it happened, so the log's time is no measure of the effort to spend.
-            self._train(outcomes, count, None)
+            self._train(imported, count, None)
         if self.ready:
-            joined = look_up(self.ready, self._archive)
-            outcomes = outcomes_of(joined, self._archive)
             count, self.ready = len(self.ready), []
             elapsed, self.learned_at = (self.time - self.learned_at) / 1000, self.time
             self.monitor.joined(joined, self.config.reward_range, self.time)
