@@ -34,7 +34,13 @@ def outcome_lines(store: Store, state: BanditState) -> Iterator[bytes]:
 
 def _settled(log: LogReader, state: BanditState) -> Iterator[Settled]:
     join, position = Join(), max(state.first, state.generation) - 1
-    while position < state.position and (entries := log.read(position, min(_PAGE, state.position - position))):
+    while position < state.position:
+        page = log.read(position, _PAGE)
+        # Where trimming or a deletion overtakes the export, the open decisions' rewards may be gone.
+        if not (entries := [entry for entry in page if entry.position <= state.position]):
+            return
+        if entries[0].position != position + 1:
+            join = Join()
         for entry in entries:
             while settled := join.close_next(entry.time):
                 yield settled
