@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from typing import NamedTuple
+from weakref import WeakSet
 
 import msgspec
 import numpy as np
@@ -25,6 +26,7 @@ from banditd.store.base import DecisionWrite
 log = logging.getLogger(__name__)
 
 _FINGERPRINT_LENGTH = 32
+_failed_models: WeakSet[Model] = WeakSet()
 
 
 class Draft(NamedTuple):
@@ -95,8 +97,11 @@ def _fill(
     try:
         return fill(served.model, contexts, offers, layouts, served.config.min_exploration, rng)
     except Exception:
+        if served.model not in _failed_models:
+            _failed_models.add(served.model)
+            message = "Model %d of %s failed. Whenever it does, its decisions are uniform."
+            log.exception(message, served.model.version, served.name)
         # A page needs an arm, and a uniform one still has a true propensity.
-        log.exception("The policy of %s failed, so these decisions are uniform.", served.name)
         uniform = Model(served.config.model_copy(update={"policy": PolicyChoice(name="uniform")}), seed=0)
         return fill(uniform, contexts, offers, layouts, 0.0, rng)
 

@@ -15,17 +15,23 @@ def names_slots(report: Report) -> bool:
 
 
 def write_for(report: Report, decision: Decision | None, *, clipped: bool, overdue: bool) -> ReportWrite:
-    """With no decision, a report's slots cannot be checked, and the store will find no decision either."""
+    """With no decision, a report's slots cannot be checked. The store finds one only if it was logged just now."""
     if isinstance(report, RewardRequest):
         slot = _rewarded_slot(report, decision) if decision else 0
         body = encode_event(Reward(report.reward, report.reward_id, slot))
         part = str(slot) if decision and len(decision.slots) > 1 else ""
         return ReportWrite(report.decision_id, report.reward_id, body, clipped, overdue, events.REWARD, part)
     if isinstance(report, ActivateRequest):
-        slots = sorted({_slot(slot, decision) for slot in report.slots or ()}) if decision else None
+        slots = None if report.slots is None else _seen_slots(report.slots, decision)
         body = encode_event(Activation(slots))
         return ReportWrite(report.decision_id, "", body, kind=events.ACTIVATION, part=f"seen {slots}")
     return ReportWrite(report.decision_id, "", b"", kind=events.VOID, part="void")
+
+
+def _seen_slots(named: list[int], decision: Decision | None) -> list[int]:
+    if decision is None:
+        return [slot for slot in range(events.MAX_SLOTS) if slot in named]
+    return sorted({_slot(slot, decision) for slot in named})
 
 
 def _rewarded_slot(request: RewardRequest, decision: Decision) -> int:

@@ -1,0 +1,62 @@
+"""What the service does when a policy or the store fails it halfway through a job."""
+
+import json
+
+import numpy as np
+
+from banditd.records import events
+from banditd.records.config import BanditConfig
+from banditd.records.events import Decision, Reward, Rule, Slot, encode_event
+from banditd.records.limits import Limits
+from banditd.records.requests import ActivateRequest, DecideRequest
+from banditd.service.bandits import Bandits
+from banditd.service.decisions import draft_decisions
+from banditd.service.outcomes import outcome_lines
+from banditd.service.reports import write_for
+from banditd.service.served import ServedBandits
+from banditd.store.base import DecisionRules, DecisionWrite, ReportWrite
+
+
+def test_a_policy_that_raises_gives_uniform_decisions_and_one_traceback_for_each_model(store, caplog):
+    bandits, served, rng = Bandits(store, Limits()), ServedBandits(store), np.random.default_rng(0)
+    for models in (1, 2):
+        bandits.put("b", BanditConfig.from_fields({"policy": {"name": "uniform"}}), reset=True)
+        served.refresh(["b"])
+        served.get("b").model.policy.assess = lambda *_: 1 / 0
+        for _ in range(3):
+            (draft,) = draft_decisions(served.get("b"), [DecideRequest(arms=["x", "y"])], Limits(), 0, rng)
+            assert draft.reply["propensity"] == 0.5
+        assert [record.exc_info[0] for record in caplog.records] == [ZeroDivisionError] * models
+
+
+def log_clicks(store, ids):
+    """Decisions for which silence would mean 0, and then a click for each."""
+    decisions = [Decision(id, None, ["a"], [1.0], [Slot(0, 1.0)], 0, rule=Rule(on_silence=0.0)) for id in ids]
+    writes = [DecisionWrite(decision.id, encode_event(decision), b"") for decision in decisions]
+    store.log_decisions("b", DecisionRules(1, 60_000, False), writes, {})
+    store.log_reports("b", [ReportWrite(id, None, encode_event(Reward(1.0))) for id in ids])
+
+
+def rewards_exported_while(store, monkeypatch, interrupt):
+    """`interrupt` runs after each read of the log. By the time of the export, every window has closed."""
+    store.configure("b", b"{}", revision=0, reset=True)
+    log_clicks(store, [f"old-{number}" for number in range(200)])
+    log_clicks(store, ["new"])
+    state, read = store.states(["b"])["b"], store.read
+    monkeypatch.setattr(store, "read", lambda *span: (read(*span), interrupt())[0])
+    lines = b"".join(outcome_lines(store, state._replace(now=state.now + 120_000))).splitlines()
+    return {row["id"]: row["reward"] for row in map(json.loads, lines)}
+
+
+def test_an_export_that_trimming_overtakes_turns_no_click_into_a_silence(store, monkeypatch):
+    rewards = rewards_exported_while(store, monkeypatch, lambda: store.trim(store.acquire("b", 1, "one"), 402, 0))
+    assert rewards == {"new": 1}
+
+
+def test_an_export_of_a_bandit_deleted_meanwhile_turns_no_click_into_a_silence(store, monkeypatch):
+    assert rewards_exported_while(store, monkeypatch, lambda: store.delete("b")) == {}
+
+
+def test_an_activation_that_overtakes_its_decision_keeps_to_the_slots_that_it_names():
+    write = write_for(ActivateRequest(decision_id="own", slots=[1, 99]), None, clipped=False, overdue=False)
+    assert events.decode_activation(write.body).slots == [1]
