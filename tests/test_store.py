@@ -63,6 +63,12 @@ def test_a_decision_takes_one_reward_even_within_a_batch(store):
     assert reward(store, "x", reward_id="other") == [Verdict.DUPLICATE]
 
 
+def test_open_decisions_are_found_by_any_id(store):
+    ids = ["a", "a\0b", 'é"{}', *map(str, range(300))]
+    decide(store, *ids)
+    assert store.open_decisions("b", [*ids[1:], "absent"]) == {id: f'"{id}"'.encode() for id in ids[1:]}
+
+
 def test_racing_rewards_are_accepted_once(store, open_store):
     ids = [str(number) for number in range(300)]
     decide(store, *ids)
