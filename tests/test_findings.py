@@ -74,6 +74,27 @@ def test_only_purchases_show_once_windows_close(server):
     assert "Only successes" in only_finding(bandit, "only_successes")
 
 
+@pytest.mark.parametrize("on_silence", ["ignore", 0])
+def test_no_rewards(server, on_silence):
+    bandit = uniform(server, feedback={"on_silence": on_silence, "window_seconds": 0.05})
+    decide_many(bandit, [{}] * 999)
+    assert settled(bandit)["findings"] == []
+    bandit.decide()
+    assert "1,000 outcomes" in only_finding(bandit, "no_rewards")
+    ok(server.http.patch(bandit.path, json={"feedback": {"window_seconds": 600}}))
+    bandit.reward(bandit.decide(), 1)
+    wait_until_clear(bandit)
+
+
+def test_deferred_decisions_that_only_clicks_activate(server):
+    bandit = uniform(server, feedback={"on_silence": 0, "window_seconds": 3})
+    play(bandit, [{}] * 100, lambda turn, arm: 1 if turn % 4 == 0 else None, deferred=True)
+    settled(bandit)
+    assert "All 25 outcomes" in only_finding(bandit, "never_activated")
+    ok(server.http.post("/activate", json={"decision_id": bandit.decide(deferred=True)["decision_id"]}))
+    assert settled(bandit)["findings"] == []
+
+
 def test_late_rewards(server):
     bandit = uniform(server, feedback={"window_seconds": 0.05})
     decisions = decide_many(bandit, [{}] * 10)
@@ -147,7 +168,7 @@ def test_a_learner_stopped_by_an_error(store):
     bandits = Bandits(store, Settings())
     bandits.create_missing({})
     state = bandits.state("default")._replace(status=msgspec.json.encode(Status(error="The log has a gap.")))
-    (finding,) = describe(state).findings
+    (finding,) = describe(store, state).findings
     assert finding.code == "learner_behind" and "The log has a gap." in finding.message
 
 

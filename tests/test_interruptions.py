@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 
+from banditd.api.metrics import Metrics
 from banditd.records import events
 from banditd.records.config import BanditConfig
 from banditd.records.events import Decision, Reward, Rule, Slot, encode_event
@@ -60,3 +61,9 @@ def test_an_export_of_a_bandit_deleted_meanwhile_turns_no_click_into_a_silence(s
 def test_an_activation_that_overtakes_its_decision_keeps_to_the_slots_that_it_names():
     write = write_for(ActivateRequest(decision_id="own", slots=[1, 99]), None, clipped=False, overdue=False)
     assert events.decode_activation(write.body).slots == [1]
+
+
+def test_a_configuration_that_cannot_be_read_stops_no_scrape(store):
+    store.configure("b", b'{"field_from_the_future": 1}', revision=0, reset=True)
+    log_clicks(store, ["x"])
+    assert b'banditd_pending_decisions{bandit="b"} 1.0' in Metrics(store).render()

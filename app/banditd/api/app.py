@@ -24,16 +24,16 @@ from banditd.api.personalizer.routes import PersonalizerRoutes
 from banditd.api.traffic import TrafficRoutes
 from banditd.api.transfers import transfer_routes
 from banditd.records.errors import BanditdError, Invalid, Unavailable, quoted
+from banditd.service.bandits import Bandits
 from banditd.service.decider import Decider
 from banditd.service.follower import Follower
 from banditd.service.reporter import Reporter
 from banditd.service.settings import Settings
-from banditd.service.view import WatchedBandits
 
 
 def create_app(settings: Settings) -> ASGIApp:
     store = settings.open_store()
-    bandits = WatchedBandits(store, settings)
+    bandits = Bandits(store, settings)
     follower = Follower(store, bandits)
     decider, reporter = Decider(store, follower, settings), Reporter(store, follower, settings)
     metrics = Metrics(store)
@@ -56,7 +56,7 @@ def create_app(settings: Settings) -> ASGIApp:
         swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},
         lifespan=lifespan,
     )
-    app.include_router(bandit_routes(bandits, follower.served, settings))
+    app.include_router(bandit_routes(store, bandits, follower.served, settings))
     app.include_router(transfer_routes(store, bandits, follower.served, settings))
     app.include_router(dashboard_routes(follower, settings))
 

@@ -2,18 +2,19 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Path, Query, Request
+from fastapi import APIRouter, Path, Query
 from pydantic import ConfigDict
 
-from banditd.api.access import Access, Rank
-from banditd.api.body import read_body
+from banditd.api.access import Rank
+from banditd.api.dependencies import body_within, key_check
 from banditd.api.openapi import body_of, error_responses
 from banditd.records.config import BanditConfig
 from banditd.records.fields import DEFAULT_BANDIT, Record
 from banditd.service.bandits import Bandits
 from banditd.service.served import ServedBandits
 from banditd.service.settings import Settings
-from banditd.service.view import BanditView, describe
+from banditd.service.view import BanditView, describe, serve_and_describe
+from banditd.store.base import Store
 
 Name = Annotated[str, Path(openapi_examples={"home": {"value": "home"}, DEFAULT_BANDIT: {"value": DEFAULT_BANDIT}})]
 Reset = Annotated[bool, Query(description="Discard what the bandit has learned, and its open decisions.")]
@@ -34,31 +35,23 @@ class _Changes(Record):
 def _settable(body: bytes) -> dict[str, Any]:
     """Without the fields that only GET has, so that its answer can be edited and sent back."""
     shown_only = BanditView.model_fields.keys() - BanditConfig.model_fields.keys()
-    fields = _Changes.from_json(body).model_extra or {}
+    fields = _Changes.from_json(body or b"{}").model_extra or {}
     return {name: value for name, value in fields.items() if name not in shown_only}
 
 
-def bandit_routes(bandits: Bandits, served: ServedBandits, settings: Settings) -> APIRouter:
-    access = Access(settings)
-
-    async def check_key(request: Request) -> None:
-        access.require(request.scope, Rank.CALLER if request.method == "GET" else Rank.ADMIN)
-
+def bandit_routes(store: Store, bandits: Bandits, served: ServedBandits, settings: Settings) -> APIRouter:
     router = APIRouter(
-        prefix="/bandits", tags=["bandits"], responses=error_responses(401, 403, 503), dependencies=[Depends(check_key)]
+        prefix="/bandits",
+        tags=["bandits"],
+        responses=error_responses(401, 403, 503),
+        dependencies=[key_check(settings, to_read=Rank.CALLER)],
     )
     write_errors = error_responses(400, 404, 409, 413, 422)
-
-    async def body(request: Request) -> bytes:
-        return await read_body(request.receive, settings.max_body_bytes) or b"{}"
-
-    def changed(name: str) -> BanditView:
-        served.refresh([name])
-        return describe(bandits.state(name))
+    body = body_within(settings, "max_body_bytes")
 
     @router.get("", summary="List the bandits")
     def list_bandits() -> BanditList:
-        return BanditList(bandits=[describe(state) for state in bandits.states()])
+        return BanditList(bandits=[describe(store, state) for state in bandits.states()])
 
     @router.put(
         "/{name}",
@@ -66,13 +59,13 @@ def bandit_routes(bandits: Bandits, served: ServedBandits, settings: Settings) -
         responses=write_errors,
         openapi_extra=body_of(BanditConfig),
     )
-    def put_bandit(name: Name, fields: Annotated[bytes, Depends(body)], reset: Reset = False) -> BanditView:
+    def put_bandit(name: Name, fields: Annotated[bytes, body], reset: Reset = False) -> BanditView:
         bandits.put(name, BanditConfig.from_fields(_settable(fields)), reset=reset)
-        return changed(name)
+        return serve_and_describe(store, served, name)
 
     @router.get("/{name}", summary="Show a bandit", responses=error_responses(404, 422))
     def get_bandit(name: Name) -> BanditView:
-        return describe(bandits.state(name))
+        return describe(store, bandits.state(name))
 
     @router.patch(
         "/{name}",
@@ -80,9 +73,9 @@ def bandit_routes(bandits: Bandits, served: ServedBandits, settings: Settings) -
         responses=write_errors,
         openapi_extra=body_of(BanditConfig, example={"min_exploration": 0.01}),
     )
-    def patch_bandit(name: Name, fields: Annotated[bytes, Depends(body)], reset: Reset = False) -> BanditView:
+    def patch_bandit(name: Name, fields: Annotated[bytes, body], reset: Reset = False) -> BanditView:
         bandits.patch(name, _settable(fields), reset=reset)
-        return changed(name)
+        return serve_and_describe(store, served, name)
 
     @router.delete("/{name}", summary="Delete a bandit and its log", responses=error_responses(404, 422))
     def delete_bandit(name: Name) -> Deleted:

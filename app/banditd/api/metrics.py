@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 from banditd.records.errors import Unavailable
 from banditd.records.requests import DecideReply
 from banditd.service.status import status_of
-from banditd.service.view import describe
+from banditd.service.view import stats_of
 from banditd.store.base import BanditState, Store
 
 MULTIPROCESS_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
@@ -109,7 +109,7 @@ class _LearnerCollector(Collector):
             lag.add_metric(name, state.position - status.position)
             lag_seconds.add_metric(name, (state.now - unread[0].time) / 1000 if unread else 0)
             stopped.add_metric(name, status.error is not None)
-            pending.add_metric(name, describe(state).stats.pending)
+            pending.add_metric(name, stats_of(state, status).pending)
             rollbacks.add_metric(name, status.rollbacks)
             if status.model_time:
                 age.add_metric(name, (state.now - status.model_time) / 1000)

@@ -1,14 +1,14 @@
 """The routes that move outcomes and models in and out. Both hold users' contexts, so all take the admin key."""
 
 from datetime import UTC, datetime
-from typing import Annotated, Any
+from typing import Annotated
 
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import APIRouter, Response
 from fastapi.responses import StreamingResponse
 
-from banditd.api.access import Access, Rank
+from banditd.api.access import Rank
 from banditd.api.bandits import Name
-from banditd.api.body import read_body
+from banditd.api.dependencies import body_within, key_check
 from banditd.api.openapi import Rollback, body_of, error_responses
 from banditd.records.fields import Record
 from banditd.service import models
@@ -18,7 +18,7 @@ from banditd.service.outcomes import outcome_lines
 from banditd.service.saved_models import saved_models
 from banditd.service.served import ServedBandits
 from banditd.service.settings import Settings
-from banditd.service.view import BanditView, describe
+from banditd.service.view import BanditView, serve_and_describe
 from banditd.store.base import Store
 
 _BYTES, _LINES = "application/octet-stream", "application/x-ndjson"
@@ -40,27 +40,12 @@ class SavedModels(Record):
 
 
 def transfer_routes(store: Store, bandits: Bandits, served: ServedBandits, settings: Settings) -> APIRouter:
-    access = Access(settings)
-
-    async def check_key(request: Request) -> None:
-        access.require(request.scope, Rank.ADMIN)
-
     router = APIRouter(
         prefix="/bandits/{name}",
         tags=["logs and models"],
         responses=error_responses(400, 401, 403, 404, 409, 413, 422, 503),
-        dependencies=[Depends(check_key)],
+        dependencies=[key_check(settings, to_read=Rank.ADMIN)],
     )
-
-    def body_within(setting: str) -> Any:
-        async def body(request: Request) -> bytes:
-            return await read_body(request.receive, getattr(settings, setting), setting)
-
-        return Depends(body)
-
-    def changed(name: str) -> BanditView:
-        served.refresh([name])
-        return describe(bandits.state(name))
 
     @router.get(
         "/outcomes",
@@ -72,7 +57,7 @@ def transfer_routes(store: Store, bandits: Bandits, served: ServedBandits, setti
         return StreamingResponse(outcome_lines(store, bandits.state(name)), media_type=_LINES)
 
     @router.post("/history", summary="Learn from past outcomes", openapi_extra=body_of(History, _HISTORY_EXAMPLE))
-    def post_history(name: Name, body: Annotated[bytes, body_within("max_batch_bytes")]) -> dict[str, int]:
+    def post_history(name: Name, body: Annotated[bytes, body_within(settings, "max_batch_bytes")]) -> dict[str, int]:
         """A row whose key has been imported before is a duplicate, and is left out."""
         return import_history(store, bandits.state(name), body, settings)
 
@@ -81,9 +66,9 @@ def transfer_routes(store: Store, bandits: Bandits, served: ServedBandits, setti
         return Response(models.download(store, bandits.state(name)), media_type=_BYTES)
 
     @router.put("/model", summary="Replace the model with a downloaded one", openapi_extra={"requestBody": _FILE})
-    def upload_model(name: Name, body: Annotated[bytes, body_within("max_model_bytes")]) -> BanditView:
+    def upload_model(name: Name, body: Annotated[bytes, body_within(settings, "max_model_bytes")]) -> BanditView:
         models.replace(store, bandits.state(name), body, "upload")
-        return changed(name)
+        return serve_and_describe(store, served, name)
 
     @router.get("/models", summary="List the saved models")
     def list_models(name: Name) -> SavedModels:
@@ -99,8 +84,8 @@ def transfer_routes(store: Store, bandits: Bandits, served: ServedBandits, setti
         )
 
     @router.post("/rollback", summary="Go back to a saved model", openapi_extra=body_of(Rollback))
-    def roll_back(name: Name, body: Annotated[bytes, body_within("max_body_bytes")]) -> BanditView:
+    def roll_back(name: Name, body: Annotated[bytes, body_within(settings, "max_body_bytes")]) -> BanditView:
         models.roll_back(store, bandits.state(name), Rollback.from_json(body or b"{}").model_version)
-        return changed(name)
+        return serve_and_describe(store, served, name)
 
     return router

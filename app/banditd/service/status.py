@@ -1,7 +1,7 @@
 import msgspec
 
 from banditd.engine.monitor.monitor import Report
-from banditd.store.base import BanditState
+from banditd.store.base import BanditState, Store
 
 _REWARDS_A_TALLY = 200
 
@@ -44,7 +44,7 @@ class Status(msgspec.Struct):
     window_ms: int = 0
     """The window that the tallies were taken under."""
     unread_since: int | None = None
-    """The time of the entry after `position`. A learner cannot publish this, so readers fill it in."""
+    """The time of the entry after `position`. A learner cannot publish this, so `status_with_lag` fills it in."""
 
 
 _decode = msgspec.json.Decoder(Status).decode
@@ -53,6 +53,15 @@ _decode = msgspec.json.Decoder(Status).decode
 def status_of(state: BanditState) -> Status:
     # Fields are only ever added, so a status from a later release still reads.
     return _decode(state.status) if state.status else Status(position=state.generation - 1)
+
+
+def status_with_lag(store: Store, state: BanditState) -> Status:
+    status = status_of(state)
+    # A change of configuration is served at once, with or without a learner.
+    read = status.position + (status.position + 1 in (state.generation, state.revision))
+    if read < state.position and (unread := store.read(state.name, read, 1)):
+        status.unread_since = unread[0].time
+    return status
 
 
 def report_of(status: Status) -> Report:

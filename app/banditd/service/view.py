@@ -2,16 +2,15 @@
 
 from datetime import UTC, datetime
 
-import msgspec
-
 from banditd.engine.monitor.monitor import Report
 from banditd.records.config import BanditConfig
 from banditd.records.fields import Record
-from banditd.service.bandits import Bandits
+from banditd.service.bandits import unknown_bandit
 from banditd.service.findings import Finding, findings_of
 from banditd.service.lift import LiftView, lift_of
-from banditd.service.status import Status, lag_seconds, report_of, status_of
-from banditd.store.base import BanditState
+from banditd.service.served import ServedBandits
+from banditd.service.status import Status, lag_seconds, report_of, status_with_lag
+from banditd.store.base import BanditState, Store
 
 
 class Stats(Record):
@@ -68,29 +67,32 @@ class BanditView(BanditConfig):
     activity: Activity
 
 
-class WatchedBandits(Bandits):
-    """Their states also tell how long the learner has been behind, which takes a look at the log."""
-
-    def state(self, name: str) -> BanditState:
-        return self._with_lag(super().state(name))
-
-    def states(self) -> list[BanditState]:
-        return list(map(self._with_lag, super().states()))
-
-    def _with_lag(self, state: BanditState) -> BanditState:
-        status = status_of(state)
-        # A change of configuration is served at once, with or without a learner.
-        read = status.position + (status.position + 1 in (state.generation, state.revision))
-        if read >= state.position or not (unread := self._store.read(state.name, read, 1)):
-            return state
-        return state._replace(status=msgspec.json.encode(msgspec.structs.replace(status, unread_since=unread[0].time)))
-
-
-def describe(state: BanditState) -> BanditView:
-    status, config = status_of(state), BanditConfig.from_json(state.config)
+def describe(store: Store, state: BanditState) -> BanditView:
+    status, config = status_with_lag(store, state), BanditConfig.from_json(state.config)
     report = report_of(status)
+    return BanditView(
+        **dict(config),
+        name=state.name,
+        model_version=status.model_version,
+        stats=stats_of(state, status),
+        committee=status.committee,
+        learner_error=status.error,
+        findings=findings_of(state, status, report, config),
+        lift=lift_of(report.lifts, config),
+        activity=_activity(state, status, report, config),
+    )
+
+
+def serve_and_describe(store: Store, served: ServedBandits, name: str) -> BanditView:
+    """After a change, so that this process decides under it before the caller hears of it."""
+    if (state := served.refresh([name]).get(name)) is None:
+        raise unknown_bandit(name)
+    return describe(store, state)
+
+
+def stats_of(state: BanditState, status: Status) -> Stats:
     arrived = state.decisions + status.further_slots + status.imported
-    stats = Stats(
+    return Stats(
         decisions=state.decisions,
         rewards=state.rewards,
         learned=status.learned,
@@ -101,17 +103,6 @@ def describe(state: BanditState) -> BanditView:
         clipped=state.clipped,
         skipped=status.skipped,
         mean_reward=status.reward_sum / status.learned if status.learned else None,
-    )
-    return BanditView(
-        **dict(config),
-        name=state.name,
-        model_version=status.model_version,
-        stats=stats,
-        committee=status.committee,
-        learner_error=status.error,
-        findings=findings_of(state, status, report, config),
-        lift=lift_of(report.lifts, config),
-        activity=_activity(state, status, report, config),
     )
 
 
