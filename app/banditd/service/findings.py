@@ -16,6 +16,9 @@ _NEWS_MS = 86_400_000
 # A few strays are part of healthy traffic.
 _FEWEST_REWARDS = 3
 _SHARE_OF_REWARDS = 0.05
+# One reward in 200 outcomes would leave this many silent less than once in 100 starts.
+_SILENT_OUTCOMES = 1000
+_FEWEST_UNSEEN = _FEWEST_SUCCESSES = 20
 
 
 class Finding(Record):
@@ -27,6 +30,7 @@ class Finding(Record):
 def findings_of(state: BanditState, status: Status, report: Report, config: BanditConfig) -> list[Finding]:
     found = (
         *_of_learner(state, status),
+        *_of_missing_calls(state, status, report, config),
         *_of_rewards(state, status, report, config),
         *_of_features(report, config),
         *_of_world(state, report, config),
@@ -43,6 +47,25 @@ def _of_learner(state: BanditState, status: Status) -> Iterator[tuple[str, str]]
             f"The learner is {lag:,.0f} seconds behind, with {state.position - status.position:,} events unread, so "
             "decisions come from an old model. Check that one runs (banditd serve, with --role all or learner). "
             "If it does, give it more CPU or choose a cheaper policy.",
+        )
+
+
+def _of_missing_calls(
+    state: BanditState, status: Status, report: Report, config: BanditConfig
+) -> Iterator[tuple[str, str]]:
+    outcomes = status.learned + status.skipped - status.imported
+    if not state.rewards and not state.late and (silent := outcomes + status.expired) >= _SILENT_OUTCOMES:
+        yield (
+            "no_rewards",
+            f"No reward has arrived, and {silent:,} outcomes have closed in silence, so no arm can be told from "
+            "another. Unless rewards are that rare, check that /reward is called, and what it answers.",
+        )
+    only_rewarded = report.rewarded == outcomes >= _FEWEST_SUCCESSES
+    if only_rewarded and status.unseen >= _FEWEST_UNSEEN and config.feedback.on_silence != "ignore":
+        yield (
+            "never_activated",
+            f"All {outcomes:,} outcomes that counted had a reward, and {status.unseen:,} others were never "
+            "activated, so every arm looks perfect. Call /activate when a deferred decision is shown.",
         )
 
 
