@@ -6,7 +6,11 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import date
+from decimal import Decimal
+from uuid import UUID
 
+import numpy as np
 import pytest
 
 from banditd import AsyncClient, Client, ServiceError, Unreachable
@@ -128,6 +132,29 @@ def test_mistakes_in_the_call_raise_at_once(server, client):
     client.close()
     with pytest.raises(RuntimeError, match="closed"):
         client.decide()
+
+
+def test_values_from_a_database_or_a_data_frame_are_sent_as_json(proxy, bandit):
+    context = {"basket": Decimal("9.50"), "tags": {"b", "a"}, "visits": np.int64(3), "taste": np.array([0.5, 1])}
+    with Client(proxy.url, bandit=bandit.name, timeout=PATIENT) as client:
+        decision = client.decide(context, baseline="red", rollout_key=UUID(int=7))
+        assert client.reward(decision, Decimal("0.5"), reward_id=1001) == "accepted"
+        with pytest.raises(TypeError, match="type date cannot be sent"):
+            client.decide({"born": date(2000, 1, 1)})
+        with pytest.raises(TypeError, match="a Decision or its id"):
+            client.reward(None, 1)
+    (_, asked, _), (_, rewarded, _) = proxy.seen
+    assert asked["context"] == {"basket": 9.5, "tags": ["a", "b"], "visits": 3, "taste": [0.5, 1]}
+    assert (asked["rollout_key"], rewarded["reward_id"]) == (str(UUID(int=7)), "1001")
+
+
+def test_a_fallback_of_arms_with_features_gives_ids_as_an_answer_does():
+    products = [{"id": "mug", "features": {"price": 9}}, "pen", {"id": 7}]
+    with canned_server(lambda *_: (503, b"")) as url, Client(url, timeout=PATIENT) as client:
+        assert [slot.arm for slot in client.decide({}, products, slots=2, fallback=products).slate] == ["mug", "pen"]
+        assert client.decide({}, products, fallback=products[2]).arm == 7
+        with pytest.raises(ValueError, match='no "id"'):
+            client.decide({}, products, fallback={"name": "mug"})
 
 
 def test_threads_share_a_client(client, bandit):

@@ -8,7 +8,7 @@ from functools import partial
 from operator import itemgetter
 from typing import Any, Literal, Self
 
-from banditd.client.decision import NO_ID, ArmId, Decision, bandit_in, new_id
+from banditd.client.decision import NO_ID, Arm, ArmId, Decision, bandit_in, new_id
 from banditd.client.errors import Unreachable
 from banditd.client.link import Attempts, Link
 from banditd.client.voider import Voider
@@ -42,9 +42,9 @@ class AsyncClient:
     async def decide(
         self,
         context: dict[str, Any] | Sequence[float] | None = None,
-        arms: Sequence[ArmId | Mapping[str, Any]] | None = None,
+        arms: Sequence[Arm] | None = None,
         *,
-        fallback: ArmId | Sequence[ArmId] | None = None,
+        fallback: Arm | Sequence[Arm] | None = None,
         bandit: str | None = None,
         decision_id: str | None = None,
         public: bool = False,
@@ -114,11 +114,11 @@ class AsyncClient:
         *,
         slot: int | str | None = None,
         arm: ArmId | None = None,
-        reward_id: str | None = None,
+        reward_id: str | int | None = None,
         bandit: str | None = None,
     ) -> Status:
         """Report an outcome. A slate needs the `slot` or the `arm` that earned it. A fallback's is skipped."""
-        reward_id = secrets.token_hex(16) if reward_id is None else reward_id
+        reward_id = secrets.token_hex(16) if reward_id is None else str(reward_id)
         fields = {"reward": float(reward), "slot": slot, "arm": arm, "reward_id": reward_id}
         return await self._report("/reward", decision, bandit, fields)
 
@@ -137,6 +137,8 @@ class AsyncClient:
     ) -> Status:
         if isinstance(decision, Decision):
             bandit, decision = bandit or decision.bandit, decision.id
+        if not isinstance(decision, str):
+            raise TypeError(f"{path} needs a Decision or its id, a string, not {type(decision).__name__}.")
         if decision == NO_ID:
             return "skipped"
         address = {"decision_id": decision, "bandit": bandit or bandit_in(decision) or self._bandit}

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Self
 
 ArmId = str | int
+Arm = ArmId | Mapping[str, Any]
 
 NO_ID = "~none"
 """Stands for a decision that the service must hear nothing of, in whichever process its id ends up."""
@@ -64,8 +65,11 @@ class Decision:
         )
 
     @classmethod
-    def _from_fallback(cls, bandit: str, fallback: ArmId | Sequence[ArmId], slots: int) -> Self:
-        arms = [fallback] if isinstance(fallback, str | int) else fallback[:slots]
+    def _from_fallback(cls, bandit: str, fallback: Arm | Sequence[Arm], slots: int) -> Self:
+        given = [fallback] if isinstance(fallback, str | int | Mapping) else fallback[:slots]
+        if any(isinstance(arm, Mapping) and "id" not in arm for arm in given):
+            raise ValueError('An arm of the fallback has no "id".')
+        arms = [arm["id"] if isinstance(arm, Mapping) else arm for arm in given]
         if not arms:
             raise ValueError("The fallback needs at least one arm.")
         return cls(NO_ID, bandit, tuple(Slot(arm, None) for arm in arms), "fallback")

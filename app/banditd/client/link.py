@@ -6,7 +6,9 @@ import math
 import random
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any, TypeVar
+from uuid import UUID
 
 import httpx
 
@@ -54,7 +56,8 @@ class Link:
         attempts: Attempts | None = None,
     ) -> T:
         """A request that is not `repeatable` is tried again only while it has not left this machine."""
-        body = json.dumps({name: value for name, value in fields.items() if value is not None}, allow_nan=False)
+        given = {name: value for name, value in fields.items() if value is not None}
+        body = json.dumps(given, allow_nan=False, default=_as_json)
         attempts = attempts or Attempts()
         try:
             # httpx times each read alone, so a reply that drips would never time out there.
@@ -80,6 +83,20 @@ class Link:
         except httpx.RequestError as error:
             attempts.sent -= isinstance(error, httpx.ConnectError)
             raise Unreachable("unreachable", f"No answer to {path}: {error!r}.") from error
+
+
+def _as_json(value: object) -> object:
+    """What databases and data frames hand out in place of numbers, strings and lists."""
+    if isinstance(value, Decimal):
+        return float(value)
+    if isinstance(value, UUID):
+        return str(value)
+    if isinstance(value, set | frozenset):
+        # A request that is repeated from another process must be the same request.
+        return sorted(value, key=str)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"A value of type {type(value).__name__} cannot be sent. Turn it into a number or a string.")
 
 
 def _answer(response: httpx.Response, read: Callable[[Any], T]) -> T:
