@@ -130,6 +130,7 @@ def test_status_without_a_key_names_a_variable(server):
 
 
 def test_status_prints_findings_as_they_are(home):
-    view = home.view() | {"findings": [{"code": "odd", "message": "Arm [/bold] :smile: leads."}]}
+    message = "Arm [/bold] :smile: leads" + ", and leads" * 30
+    view = home.view() | {"findings": [{"code": "odd", "message": message}]}
     with canned_server(lambda *_: (200, json.dumps({"bandits": [view]}).encode())) as url:
-        assert "home: Arm [/bold] :smile: leads. (odd)" in status(url)
+        assert f"home: {message} (odd)" in status(url).splitlines()

@@ -13,7 +13,12 @@ def _column(help: str, **more: Any) -> Any:
 
 
 BanditName = Annotated[str, Argument(metavar="NAME", help="The bandit.")]
-ServerUrl = Annotated[str, Option("--url", metavar="URL", help="The server. Its key is read from BANDITD_ADMIN_KEY.")]
+ServerUrl = Annotated[
+    str,
+    Option(
+        "--url", metavar="URL", help="The server, as in http://127.0.0.1:8000. Its key is read from BANDITD_ADMIN_KEY."
+    ),
+]
 LogFile = Annotated[
     Path, Argument(metavar="LOG", help="An export, DSJSON, or a CSV, TSV or Parquet table. It may be gzipped.")
 ]

@@ -1,6 +1,7 @@
 """Wires the commands together. Each command imports what it needs when it runs, so `--help` is quick."""
 
 import sys
+from typing import Annotated
 
 import typer
 
@@ -19,6 +20,7 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["--help", "-h"]},
 )
 app.command()(serve)
 app.command()(status)
@@ -28,6 +30,23 @@ app.command()(reproduce)
 app.command()(export)
 app.command()(evaluate)
 app.command("import")(import_)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"banditd {version('banditd')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Declares the flags that come before a command."""
 
 
 def main() -> None:

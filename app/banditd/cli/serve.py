@@ -20,7 +20,14 @@ log = logging.getLogger(__name__)
 _READ_BY_OTHER_COMMANDS = {"DATASETS"}
 # What Kubernetes and Docker links set for services named banditd or banditd-something.
 _SERVICE_LINK = re.compile(r"(.*_)?(SERVICE_(HOST|PORT.*)|PORT_\d+_(TCP|UDP).*)")
-_METAVARS: dict[Any, str] = {int: "N", float: "N", Path: "DIR", Path | None: "FILE"}
+_METAVARS: dict[Any, str] = {
+    int: "N",
+    float: "N",
+    bool: "",
+    Path: "DIR",
+    Path | None: "FILE",
+    Settings.model_fields["role"].annotation: "all|decider|learner",
+}
 
 
 def serve(**flags: str | bool | None) -> None:

@@ -14,7 +14,12 @@ _COUNTS = ("decisions", "rewards", "learned", "pending")
 
 def status(
     url: Annotated[
-        str, Option("--url", metavar="URL", help="The server. A key is read from BANDITD_ADMIN_KEY or BANDITD_API_KEY.")
+        str,
+        Option(
+            "--url",
+            metavar="URL",
+            help="The server, as in http://127.0.0.1:8000. A key is read from BANDITD_ADMIN_KEY or BANDITD_API_KEY.",
+        ),
     ],
     as_json: Annotated[bool, Option("--json", help="Print the answer of GET /bandits.")] = False,
 ) -> None:
@@ -29,7 +34,8 @@ def status(
     if not console.is_terminal:
         console.width = 200
     for part in _as_text(bandits):
-        console.print(part)
+        # In a pipe each finding keeps to one line, for grep.
+        console.print(part, soft_wrap=isinstance(part, str) and not console.is_terminal)
 
 
 def _bandits_at(url: str) -> list[dict[str, Any]]:
