@@ -67,7 +67,7 @@ def test_it_shows_a_bandit_and_users_text_stays_text(page, width):
     sign_in(page)
     expect(page.locator("#findings")).to_contain_text(MARKUP, **PATIENT)
     expect(page.locator("#lift-baseline")).to_contain_text("earns more than the baseline")
-    expect(page.locator("#figures")).to_contain_text("Decisions600Rewarded100%")
+    expect(page.locator("#figures")).to_contain_text("Decisions600Rewarded100%Pending0Learned600")
     assert page.evaluate("Chart.getChart('arms').data.labels") == ["plain", MARKUP]
     assert page.evaluate("Chart.getChart('rewards').data.datasets.map(set => set.label)") == ["Policy", "Baseline"]
     assert page.locator("main img").count() == 0 and page.title() == "banditd"
@@ -76,6 +76,7 @@ def test_it_shows_a_bandit_and_users_text_stays_text(page, width):
     page.get_by_role("link", name="default").click()
     expect(page.locator("#findings")).to_contain_text("No findings")
     expect(page.get_by_text("No decision yet.")).to_be_visible()
+    expect(page.get_by_label("since the bandit lists none")).to_have_attribute("required", "")
 
 
 def test_trying_a_context_teaches_and_counts_nothing(page, shop):

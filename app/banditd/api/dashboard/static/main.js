@@ -80,6 +80,8 @@ function show() {
     `${policy.name} decides ${percent(rollout)} of requests · silence ${silence} after ${duration(feedback.window_seconds)}`;
   const notices = findings.map((finding) => element("li", "notice", finding.message));
   fill($("#findings"), notices.length ? notices : [element("li", "healthy", "✓ No findings")]);
+  $("#offered").required = !bandit.arms.length;
+  $("#offered-when").textContent = bandit.arms.length ? "if not the bandit's own" : "since the bandit lists none";
   showFigures(bandit);
   for (const [other, lift] of Object.entries(bandit.lift)) showLift($(`#lift-${other}`), lift);
   drawRewards($("#rewards"), activity.reward_over_time);
@@ -96,6 +98,7 @@ function showFigures({ stats, activity }) {
   const figures = Object.entries({
     Decisions: count(stats.decisions),
     Rewarded: orDash(activity.rewarded_share, percent),
+    Pending: count(stats.pending),
     Learned: count(stats.learned),
     "Mean reward": orDash(stats.mean_reward, brief),
     "Learner lag": duration(activity.learner_lag_seconds),
