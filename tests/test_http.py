@@ -141,6 +141,14 @@ def test_bad_input_is_refused_by_its_cause_and_changes_nothing(bandit, path, fie
     assert bandit.view() | moving == before
 
 
+@pytest.mark.parametrize(
+    ("fields", "home"),
+    [({"on_silence": 0}, '"feedback"'), ({"arms": [{"id": "a", "price": 3}]}, '"features"'), ({"slots": 3}, "/decide")],
+)
+def test_a_misplaced_field_is_told_where_it_goes(server, fields, home):
+    assert home in refusal(server.http.put("/bandits/misplaced", json=fields))[2]
+
+
 def test_unknown_routes_and_methods_have_the_error_shape(server):
     assert refusal(server.http.get("/decisions"))[:2] == (404, "unknown_route")
     assert refusal(server.http.get("/decide"))[:2] == (405, "method_not_allowed")

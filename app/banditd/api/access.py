@@ -39,5 +39,5 @@ class Access:
             raise Forbidden("This takes the admin key, which the server reads from BANDITD_ADMIN_KEY.")
 
 
-def missing_key() -> Unauthorized:
-    return Unauthorized("The key is missing or wrong. Send it in a header: Authorization: Bearer KEY.")
+def missing_key(advice: str = "") -> Unauthorized:
+    return Unauthorized(f"The key is missing or wrong. Send it in a header: Authorization: Bearer KEY.{advice}")

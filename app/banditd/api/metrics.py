@@ -99,7 +99,7 @@ class _LearnerCollector(Collector):
         lag_seconds = gauge("learner_lag_seconds", "Age of the oldest event that it has yet to read.")
         stopped = gauge("learner_stopped", "1 where an error has stopped learning.")
         age = gauge("snapshot_age_seconds", "Time since the serving model was published.")
-        pending = gauge("pending_decisions", "Decisions neither learned nor expired.")
+        pending = gauge("pending_decisions", "Slots of decisions that are not yet settled and learned.")
         weights = gauge("committee_weight", "A member's share of the say.", "member")
         outcomes = CounterMetricFamily("banditd_outcomes", "Decisions settled.", labels=["bandit", "result"])
         rollbacks = CounterMetricFamily("banditd_model_rollbacks", "Unsound models undone.", labels=["bandit"])

@@ -84,7 +84,10 @@ class TrafficRoutes:
         request = shape.from_json(await read_body(receive, self._settings.max_body_bytes))
         allowed = request if self._access.rank_of(scope) else self._reporter.as_public(request)
         if allowed is None:
-            raise missing_key()
+            raise missing_key(
+                " A page must hold no key: it may post the bandit's public_reward, or activate, "
+                "with an id that the service made."
+            )
         return _only(await self._report_all([allowed]))
 
     async def _batch(

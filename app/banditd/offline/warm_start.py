@@ -53,9 +53,13 @@ class WarmStart:
                 raise
             raise NotFound(
                 f"{server_of(client)} has no bandit {name}. Create it first, with the policy and reward_range that "
-                f"it should have: curl -X PUT {server_of(client)}{self._path} -d '{{}}'",
+                f"it should have: curl -X PUT{self._key_flag} {server_of(client)}{self._path} -d '{{}}'",
                 error.code,
             ) from None
+
+    @property
+    def _key_flag(self) -> str:
+        return ' -H "Authorization: Bearer $BANDITD_ADMIN_KEY"' if "authorization" in self._client.headers else ""
 
     def check(self, log: Log, *, clip: bool) -> Survey:
         """Reads the whole log, and refuses what the server would."""
@@ -66,8 +70,8 @@ class WarmStart:
             raise Invalid(
                 f"The rewards in {log.path} run from {found.lowest:g} to {found.highest:g}, and the reward_range of "
                 f"{self._name} is [{lowest:g}, {highest:g}]. Pass --clip to learn them clipped to it, or widen it, "
-                f"which discards what the bandit has learned: curl -X PATCH '{server_of(self._client)}{self._path}"
-                f"""?reset=true' -d '{{"reward_range": {wider}}}'"""
+                f"which discards what the bandit has learned: curl -X PATCH{self._key_flag} "
+                f"""'{server_of(self._client)}{self._path}?reset=true' -d '{{"reward_range": {wider}}}'"""
             )
         return found
 

@@ -6,6 +6,12 @@ _SHOWN_PROBLEMS = 5
 # pydantic puts the branch of a union into an error's place, where users would take it for a field.
 ID_BRANCH, OBJECT_BRANCH = "<id>", "<object>"
 _UNSHOWN = ("", ID_BRANCH, OBJECT_BRANCH)
+# Where the fields go that are most often put elsewhere.
+_HOMES = {
+    **dict.fromkeys(("on_silence", "window_seconds", "aggregate"), 'a bandit\'s "feedback"'),
+    **dict.fromkeys(("baseline", "slots", "deferred", "rollout_key"), "a request to /decide"),
+    **dict.fromkeys(("rollout", "policy", "feedback", "reward_range"), "PATCH /bandits/{name}"),
+}
 
 
 class BanditdError(Exception):
@@ -81,7 +87,9 @@ def explain(error: ValidationError, within: str = "") -> BanditdError:
     for problem in problems[:_SHOWN_PROBLEMS]:
         place = quoted(".".join(str(part) for part in (within, *problem["loc"]) if part not in _UNSHOWN))
         if problem["type"] == "extra_forbidden":
-            sentences.append(f"Unknown field {place}: check its spelling.")
+            within_arm = OBJECT_BRANCH in problem["loc"]
+            home = 'an arm\'s "features"' if within_arm else _HOMES.get(str(problem["loc"][-1]))
+            sentences.append(f"Unknown field {place}: check its spelling{f', or put it in {home}' if home else ''}.")
         else:
             subject = place if problem["loc"] or within else "The body"
             sentences.append(f"{subject}: {problem['msg'].removeprefix('Value error, ')}.")

@@ -97,7 +97,7 @@ class Bandits:
             if state and reshaped and not reset and (state.decisions or status_of(state).model_version):
                 raise Conflict(
                     f"Changing {' and '.join(reshaped)} discards what {name} has learned. Add ?reset=true to do "
-                    "that, or use PATCH to change other fields alone.",
+                    "that, or leave them as they are: PUT resets every field that it lacks, and PATCH none.",
                     "would_discard_learning",
                 )
             if config == present and not reset:
