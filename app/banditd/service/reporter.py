@@ -82,7 +82,11 @@ class Reporter:
         return _Claim(name, report, clipped, parts is not None and parts.deadline < self._follower.now())
 
     async def _report_together(self, claims: list[_Claim], since: float) -> list[Reported]:
-        results = await self._writer.run(lambda: self._log_all(claims), time.monotonic() + PATIENCE_SECONDS)
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        try:
+            results = await self._writer.run(lambda: self._log_all(claims), deadline, then=self._store.sync)
+        except Unavailable as error:
+            return [error] * len(claims)
         return results or [Unavailable("The store did not answer in time. Send this again.")] * len(claims)
 
     def _log_all(self, claims: list[_Claim]) -> list[Reported]:

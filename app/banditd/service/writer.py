@@ -16,8 +16,8 @@ _STANDSTILL_SECONDS = 0.0015
 
 
 class _Job(Generic[Result]):
-    def __init__(self, work: Callable[[], Result]) -> None:
-        self._work, self._running = work, threading.Lock()
+    def __init__(self, work: Callable[[], Result], then: Callable[[], None] | None) -> None:
+        self._work, self._then, self._running = work, then, threading.Lock()
         self._running.acquire()
         self._error: Exception | None = None
         self._ended: asyncio.Future[None] | None = None
@@ -25,19 +25,26 @@ class _Job(Generic[Result]):
 
     def run(self) -> None:
         try:
-            self._result = self._work()
+            try:
+                self._result = self._work()
+            finally:
+                self._running.release()
+            if self._then:
+                self._then()
         except Exception as error:
             self._error = error
         self.is_done = True
-        self._running.release()
         if self._ended:
             with suppress(RuntimeError):  # The loop has closed.
                 self._ended.get_loop().call_soon_threadsafe(self._ended.set_result, None)
 
     async def finished(self, deadline: float) -> bool:
-        if self._ended is None and not self._running.acquire(timeout=_STANDSTILL_SECONDS):
+        if self._ended is None:
+            self._running.acquire(timeout=_STANDSTILL_SECONDS)
+            if self.is_done:
+                return True
             self._ended = asyncio.get_running_loop().create_future()
-        if self._ended and not self.is_done:
+        if not self.is_done:
             await finished(self._ended, deadline)
         return self.is_done
 
@@ -62,12 +69,17 @@ class Writer:
     def is_stalled(self) -> bool:
         return self._latest is not None and not self._latest.is_done
 
-    async def run(self, work: Callable[[], Result], deadline: float) -> Result | None:
-        """The result, or None at the monotonic deadline. Work that has begun may still commit after that."""
+    async def run(
+        self, work: Callable[[], Result], deadline: float, then: Callable[[], None] | None = None
+    ) -> Result | None:
+        """The result, or None at the monotonic deadline. Work that has begun may still commit after that.
+
+        `then` follows the work and is waited for too, but with the loop running: it is for waits on a disk.
+        """
         # Nothing queues behind a hung write, so nothing piles up.
         if self._latest and self.is_stalled and not await self._latest.finished(deadline):
             return None
-        job = self._latest = _Job(work)
+        job = self._latest = _Job(work, then)
         self._jobs.put(job)
         return job.result() if await job.finished(deadline) else None
 

@@ -139,7 +139,10 @@ class Store(Protocol):
         """The logged body of each that is open. It may also have some that have just closed."""
 
     def log_reports(self, name: str, writes: Sequence[ReportWrite]) -> list[Verdict]:
-        """`Stale` if there is no such bandit."""
+        """`Stale` if there is no such bandit. Acknowledge none before a `sync`."""
+
+    def sync(self) -> None:
+        """Wait until the writes so far are as safe as the store can make them."""
 
     def log_events(self, name: str, generation: int, writes: Sequence[EventWrite]) -> list[int]:
         """Each one's position, or 0 for a duplicate. `Stale` in another generation."""

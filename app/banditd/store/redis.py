@@ -136,6 +136,9 @@ class RedisStore:
         )
         return list(map(Verdict, self._run_on(name, scripts.LOG_REPORTS, self._max_backlog, packed, keys=keys)))
 
+    def sync(self) -> None:
+        """Redis has already done what its `appendfsync` says, before it answered."""
+
     def log_events(self, name: str, generation: int, writes: Sequence[EventWrite]) -> list[int]:
         self._touch(name)
         return list(self._run_on(name, scripts.LOG_EVENTS, generation, self._max_backlog, *chain.from_iterable(writes)))

@@ -140,7 +140,7 @@ class SqliteStore:
             return positions
 
     def log_reports(self, name: str, writes: Sequence[ReportWrite]) -> list[Verdict]:
-        with self._database.transaction(synced=True) as db:
+        with self._database.transaction() as db:
             head = head_of(db, name)
             if not head.generation:
                 raise base.Stale
@@ -165,6 +165,9 @@ class SqliteStore:
     def _check_backlog(self, head: Head) -> None:
         if head.position - head.read_up_to >= self._max_backlog:
             raise base.backlog_full(self._max_backlog)
+
+    def sync(self) -> None:
+        self._database.sync()
 
     def read(self, name: str, after: int, limit: int) -> list[Entry]:
         statement = f"SELECT {_ENTRY} FROM entries WHERE key > {_ORIGIN} + ?2 AND key < {_ORIGIN} + ?3 LIMIT ?4"
