@@ -20,8 +20,9 @@ from banditd.store.base import PATIENCE_SECONDS, Full
 # SQLite's own busy handler sleeps for up to 100 ms at a time, far longer than any commit here.
 _RETRY_SECONDS = 0.0002
 _ROWS_A_STATEMENT = 128
-# At this size a writer waits to fold the write-ahead log into the database, so that the log can start over.
+# At this size, which it reaches only with no learner, a writer waits to fold the write-ahead log itself.
 _MOST_WAL_PAGES = 32_768
+_RESTART_PATIENCE_SECONDS = 0.02
 
 
 class Database:
@@ -47,9 +48,15 @@ class Database:
             sync_path(self._path.with_name(f"{self._path.name}-wal"))
 
     def fold_wal(self) -> None:
-        """Copy recent commits into the database, beside the writers, so that they find little left to copy."""
-        with translated_errors(), closing(_connect(self._path, 0)) as connection:
-            connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+        """Copy recent commits into the database, beside the writers.
+
+        The log can start over only if they pause. Each copy leaves less for the next, so that pause is short.
+        """
+        with translated_errors(), closing(_connect(self._path, _RESTART_PATIENCE_SECONDS)) as connection:
+            ((_, pages, _),) = connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
+            if pages > _MOST_WAL_PAGES // 2:
+                for mode in ("PASSIVE", "PASSIVE", "RESTART"):
+                    connection.execute(f"PRAGMA wal_checkpoint({mode})").fetchall()
 
     def query(self, statement: str, values: Sequence[Any] = ()) -> list[Any]:
         with translated_errors(), self._reader_lock:
