@@ -31,22 +31,24 @@ def describe(raw: Any, limits: Limits | None) -> Description:
         body = encode_event(raw)
     except RecursionError:
         raise Invalid("An arm's features nest deeper than max_nesting.", "limit_exceeded") from None
-    # JSON writes NaN as null, and the length of a body bounds its features and depth. So most need no check.
-    if b"null" in body or (limits and _may_exceed(body, limits)):
+    if len(body) > _LARGEST_CACHED:
+        return _read(body, flatten(raw, limits, "arm"))
+    description, may_hide_nan, brackets = _read_cached(body)
+    # The length of a body bounds its features, and its brackets its depth. So most need no check.
+    if may_hide_nan or (limits and (len(body) > limits.max_features or brackets > limits.max_nesting)):
         flatten(raw, limits, "arm")
-    return described(body)
-
-
-def _may_exceed(body: bytes, limits: Limits) -> bool:
-    return len(body) > limits.max_features or body.count(b"{") + body.count(b"[") > limits.max_nesting
+    return description
 
 
 def described(body: bytes) -> Description:
-    return _read_cached(body) if len(body) <= _LARGEST_CACHED else _read(body)
+    return _read_cached(body)[0] if len(body) <= _LARGEST_CACHED else _read(body, flatten(msgspec.json.decode(body)))
 
 
-def _read(body: bytes) -> Description:
-    return Description(flatten(msgspec.json.decode(body)), hashlib.blake2b(body, digest_size=10).hexdigest(), body)
+def _read(body: bytes, features: Features) -> Description:
+    return Description(features, hashlib.blake2b(body, digest_size=10).hexdigest(), body)
 
 
-_read_cached = lru_cache(20_000)(_read)
+@lru_cache(20_000)
+def _read_cached(body: bytes) -> tuple[Description, bool, int]:
+    """With whether it has a null, which is how JSON writes NaN, and its count of opening brackets."""
+    return _read(body, flatten(msgspec.json.decode(body))), b"null" in body, body.count(b"{") + body.count(b"[")

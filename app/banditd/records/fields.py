@@ -57,7 +57,7 @@ class DescribedArm(Record):
 
 
 def _arm_form(arm: object) -> str:
-    return OBJECT_BRANCH if isinstance(arm, dict | DescribedArm) else ID_BRANCH
+    return OBJECT_BRANCH if type(arm) is dict or type(arm) is DescribedArm else ID_BRANCH
 
 
 Arm = Annotated[
