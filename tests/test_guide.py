@@ -2,7 +2,6 @@
 
 import json
 import re
-import threading
 from contextlib import contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -14,7 +13,7 @@ from banditd.cli.main import app
 from banditd.records.errors import BanditdError
 from support.browser import offline_page
 from support.calls import Bandit
-from support.canned_server import canned_server
+from support.canned_server import canned_server, serving
 from support.examples import ADMIN_KEY, API_KEY, KEYS, examples, keyed_server, run_shell
 from support.servers import free_port
 
@@ -48,16 +47,8 @@ def python_examples(server, monkeypatch, count=None):
         yield names
 
 
-@contextmanager
 def shop(folder, port):
-    with ThreadingHTTPServer(("127.0.0.1", port), partial(SimpleHTTPRequestHandler, directory=folder)) as site:
-        thread = threading.Thread(target=site.serve_forever, args=(0.01,))
-        thread.start()
-        try:
-            yield f"http://127.0.0.1:{port}"
-        finally:
-            site.shutdown()
-            thread.join()
+    return serving(ThreadingHTTPServer(("127.0.0.1", port), partial(SimpleHTTPRequestHandler, directory=folder)))
 
 
 def test_the_python_examples_and_the_rollout(server, home, monkeypatch):

@@ -1,6 +1,6 @@
 """The routes that move outcomes and models in and out. Both hold users' contexts, so all take the admin key."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Annotated
 
 from fastapi import APIRouter, Response
@@ -10,6 +10,7 @@ from banditd.api.access import Rank
 from banditd.api.bandits import Name
 from banditd.api.dependencies import body_within, key_check
 from banditd.api.openapi import Rollback, body_of, error_responses
+from banditd.records.events import as_datetime
 from banditd.records.fields import Record
 from banditd.service import models
 from banditd.service.bandits import Bandits
@@ -76,7 +77,7 @@ def transfer_routes(store: Store, bandits: Bandits, served: ServedBandits, setti
             models=[
                 SavedModelView(
                     model_version=saved.model_version,
-                    time=datetime.fromtimestamp(saved.time / 1000, UTC),
+                    time=as_datetime(saved.time),
                     reason=saved.reason,
                 )
                 for saved in saved_models(store, bandits.state(name).name)

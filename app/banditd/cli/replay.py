@@ -71,8 +71,8 @@ def replay(
 ) -> None:
     """Play a data set as a bandit problem, and report reward, regret and latency."""
     from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
 
+    from banditd.cli.progress import notes_console, progress_bar
     from banditd.offline import report
     from banditd.offline.configs import configs_for
     from banditd.offline.connection import connect
@@ -85,7 +85,7 @@ def replay(
         from banditd.offline import plot as curves
 
         curves.check_destination(plot)
-    notes = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+    notes = notes_console()
     results, summaries = {}, []
 
     with ExitStack() as stack:
@@ -106,14 +106,12 @@ def replay(
             source = TableStream(
                 Path(stream), label, shuffle=not no_shuffle, categorical=categorical or (), decimal=decimal
             )
-            notes.print(source.describe(), emoji=False)
+            notes.print(source.describe())
         rounds = rounds or source.length
         play = partial(run, source, rounds=rounds, drift_every=drift_every, make_player=make_player)
         for config in configs:
             name = config.policy.name
-            columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-            with Progress(*columns, console=notes, refresh_per_second=2, redirect_stdout=False) as progress:
-                advance = partial(progress.advance, progress.add_task(name, total=rounds * runs))
+            with progress_bar(notes, name, rounds * runs) as advance:
                 results[name] = [play(config, seed=seed + at, advance=advance) for at in range(runs)]
             if unlogged := sum(score.unlogged for score in results[name]):
                 notes.print(f"The server did not log {unlogged:,} decisions, so they got no reward.")

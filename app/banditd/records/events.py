@@ -1,5 +1,6 @@
 """The events of a bandit's log. A kind names an event's type and the version of its JSON body."""
 
+from datetime import UTC, datetime
 from typing import Any, Final, Literal, NamedTuple
 
 import msgspec
@@ -29,6 +30,11 @@ class Entry(NamedTuple):
     link: int
     """A decision's deadline, a configuration's generation, or the decision that an event is about; else 0."""
     body: bytes
+
+
+def as_datetime(time: int) -> datetime:
+    """From a time on the store's clock."""
+    return datetime.fromtimestamp(time / 1000, UTC)
 
 
 class Rule(msgspec.Struct, frozen=True, array_like=True, gc=False):

@@ -1,20 +1,23 @@
 """Large blobs in pieces, each small enough that writing it holds up no decision for long."""
 
+from collections.abc import Iterator
+
 from banditd.store.base import Lease, Store
 
 _CHUNK_BYTES = 512 << 10
 
 
-def split(data: bytes) -> list[bytes]:
-    return [data[start : start + _CHUNK_BYTES] for start in range(0, len(data), _CHUNK_BYTES)]
+def split(data: bytes) -> Iterator[bytes]:
+    return (data[start : start + _CHUNK_BYTES] for start in range(0, len(data), _CHUNK_BYTES))
 
 
 def write_chunks(store: Store, lease: Lease, stem: str, data: bytes) -> int:
     """Returns how many there are."""
-    starts = range(0, len(data), _CHUNK_BYTES)
-    for index, start in enumerate(starts):
-        store.put_blob(lease, f"{stem}.{index}", data[start : start + _CHUNK_BYTES])
-    return len(starts)
+    count = 0
+    for chunk in split(data):
+        store.put_blob(lease, f"{stem}.{count}", chunk)
+        count += 1
+    return count
 
 
 def read_chunks(store: Store, name: str, stem: str, count: int) -> bytes:

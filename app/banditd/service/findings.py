@@ -1,12 +1,12 @@
 """Why a bandit may not be learning, and what to do. A finding names features, never their values."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
 
 from banditd.engine.monitor.monitor import Report
 from banditd.policies.registry import POLICIES
 from banditd.records.config import BanditConfig
 from banditd.records.errors import quoted
+from banditd.records.events import as_datetime
 from banditd.records.fields import Record
 from banditd.service.status import Status, lag_seconds, recent_rewards
 from banditd.store.base import BanditState
@@ -119,7 +119,7 @@ def _of_features(report: Report, config: BanditConfig) -> Iterator[tuple[str, st
 
 def _of_world(state: BanditState, report: Report, config: BanditConfig) -> Iterator[tuple[str, str]]:
     if report.changed_at and state.now - report.changed_at < _NEWS_MS:
-        when = datetime.fromtimestamp(report.changed_at / 1000, UTC)
+        when = as_datetime(report.changed_at)
         remedy = "auto adapts by itself" if config.policy.name == "auto" else "reset the bandit if it does not recover"
         yield (
             "world_changed",

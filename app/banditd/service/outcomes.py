@@ -1,7 +1,6 @@
 """A bandit's joined outcomes, found by joining its retained log again. No second copy is stored."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
@@ -9,6 +8,7 @@ import msgspec
 from banditd.engine.join import Join, Settled
 from banditd.engine.joined import Joined, look_up
 from banditd.records import events
+from banditd.records.events import as_datetime
 from banditd.records.logged import FORMAT, LoggedArm, LoggedOutcome
 from banditd.service.log_reader import LogReader
 from banditd.store.base import BanditState, Store
@@ -65,7 +65,7 @@ def _logged(joined: Joined, features: dict[str, Any]) -> LoggedOutcome:
     return LoggedOutcome(
         format=FORMAT,
         id=decision.id,
-        time=datetime.fromtimestamp(time / 1000, UTC),
+        time=as_datetime(time),
         context=decision.context,
         arms=[_arm(decision, arm, features) for arm in candidates],
         arm=decision.arms[filled.arm],

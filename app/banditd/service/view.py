@@ -1,9 +1,10 @@
 """A bandit as GET /bandits/{name} shows it."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 
 from banditd.engine.monitor.monitor import Report
 from banditd.records.config import BanditConfig
+from banditd.records.events import as_datetime
 from banditd.records.fields import Record
 from banditd.service.bandits import unknown_bandit
 from banditd.service.findings import Finding, findings_of
@@ -113,7 +114,7 @@ def _activity(state: BanditState, status: Status, report: Report, config: Bandit
         rewarded, slots = report.rewarded, sum((status.learned, status.skipped, status.expired, -status.imported))
     return Activity(
         reward_over_time=[
-            RewardPoint(time=datetime.fromtimestamp(time / 1000, UTC), outcomes=count, policy=policy, baseline=baseline)
+            RewardPoint(time=as_datetime(time), outcomes=count, policy=policy, baseline=baseline)
             for time, count, policy, baseline in report.timeline
         ],
         arm_shares=report.arm_shares,
