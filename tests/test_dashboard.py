@@ -6,7 +6,6 @@ from playwright.sync_api import expect
 from support.browser import offline_page
 from support.calls import Bandit, ok, refusal
 from support.fleet import lean_server
-from support.play import play, settled
 
 MARKUP = '<img src=x onerror="document.title=1">'
 PATIENT = {"timeout": 60_000}
@@ -24,8 +23,8 @@ def server(tmp_path_factory):
 def shop(server):
     bandit = Bandit(server, "shop").put(arms=[MARKUP, "plain"], policy={"name": "uniform"}, rollout=0.5)
     contexts = [{MARKUP: f"visitor-{turn}"} for turn in range(600)]
-    play(bandit, contexts, lambda turn, arm: int(arm == MARKUP), baseline="plain")
-    settled(bandit)
+    bandit.play(contexts, lambda turn, arm: int(arm == MARKUP), baseline="plain")
+    bandit.settled()
     return bandit
 
 

@@ -14,7 +14,6 @@ from banditd.service.status import Status
 from banditd.service.view import describe
 from support.calls import Bandit, ok
 from support.fleet import lean_server
-from support.play import decide_many, play, reward_many, settled
 from support.servers import eventually
 
 DESCRIBED = [{"id": f"item-{number}", "features": {"price": number + 0.5}} for number in range(3)]
@@ -59,26 +58,26 @@ def visitors(count, seed=0):
 @pytest.mark.parametrize("cure", ["on_silence", "failures"])
 def test_only_successes_show_before_any_window_closes(server, cure):
     bandit = uniform(server)
-    play(bandit, [{}] * 60, lambda turn, arm: 1 if turn % 5 == 0 else None)
+    bandit.play([{}] * 60, lambda turn, arm: 1 if turn % 5 == 0 else None)
     assert "on_silence" in only_finding(bandit, "only_successes")
     if cure == "on_silence":
         ok(server.http.patch(bandit.path, json={"feedback": {"on_silence": 0}}))
     else:
-        play(bandit, [{}] * 10)
+        bandit.play([{}] * 10)
     wait_until_clear(bandit)
 
 
 def test_only_purchases_show_once_windows_close(server):
     bandit = uniform(server, reward_range=[0, 100], feedback={"window_seconds": 3})
-    play(bandit, [{}] * 60, lambda turn, arm: turn + 1 if turn % 10 == 0 else None)
+    bandit.play([{}] * 60, lambda turn, arm: turn + 1 if turn % 10 == 0 else None)
     assert "Only successes" in only_finding(bandit, "only_successes")
 
 
 @pytest.mark.parametrize("on_silence", ["ignore", 0])
 def test_no_rewards(server, on_silence):
     bandit = uniform(server, feedback={"on_silence": on_silence, "window_seconds": 0.05})
-    decide_many(bandit, [{}] * 999)
-    assert settled(bandit)["findings"] == []
+    bandit.decide_many([{}] * 999)
+    assert bandit.settled()["findings"] == []
     bandit.decide()
     assert "1,000 outcomes" in only_finding(bandit, "no_rewards")
     ok(server.http.patch(bandit.path, json={"feedback": {"window_seconds": 600}}))
@@ -88,18 +87,18 @@ def test_no_rewards(server, on_silence):
 
 def test_deferred_decisions_that_only_clicks_activate(server):
     bandit = uniform(server, feedback={"on_silence": 0, "window_seconds": 3})
-    play(bandit, [{}] * 100, lambda turn, arm: 1 if turn % 4 == 0 else None, deferred=True)
-    settled(bandit)
+    bandit.play([{}] * 100, lambda turn, arm: 1 if turn % 4 == 0 else None, deferred=True)
+    bandit.settled()
     assert "All 25 outcomes" in only_finding(bandit, "never_activated")
     ok(server.http.post("/activate", json={"decision_id": bandit.decide(deferred=True)["decision_id"]}))
-    assert settled(bandit)["findings"] == []
+    assert bandit.settled()["findings"] == []
 
 
 def test_late_rewards(server):
     bandit = uniform(server, feedback={"window_seconds": 0.05})
-    decisions = decide_many(bandit, [{}] * 10)
+    decisions = bandit.decide_many([{}] * 10)
     bandit.wait_for(expired=10)
-    reward_many(bandit, decisions, [1] * 10)
+    bandit.reward_many(decisions, [1] * 10)
     assert "10 of the last 10" in only_finding(bandit, "late_rewards")
     ok(server.http.patch(bandit.path, json={"feedback": {"window_seconds": 600}}))
     wait_until_clear(bandit)
@@ -107,11 +106,11 @@ def test_late_rewards(server):
 
 def test_clipped_rewards(server):
     bandit = uniform(server)
-    play(bandit, [{}] * 200, lambda turn, arm: 25 * (turn % 2))
+    bandit.play([{}] * 200, lambda turn, arm: 25 * (turn % 2))
     assert "[0, 1]" in only_finding(bandit, "clipped_rewards")
     for _ in range(2):
-        settled(bandit)
-        play(bandit, [{}] * 200)
+        bandit.settled()
+        bandit.play([{}] * 200)
     wait_until_clear(bandit)
 
 
@@ -126,24 +125,24 @@ def test_clipped_rewards(server):
 )
 def test_a_faulty_feature_is_named_without_its_values_before_any_reward(server, code, name, value_of):
     bandit = uniform(server)
-    decide_many(bandit, [{"visit": {name: value_of(turn)}, "country": "FR"} for turn in range(100)])
+    bandit.decide_many([{"visit": {name: value_of(turn)}, "country": "FR"} for turn in range(100)])
     message = only_finding(bandit, code)
     assert f"'visit.{name}'" in message and not any(text in message for text in ("country", "secret", "777"))
-    decide_many(bandit, [{"country": "FR"}] * 120)
+    bandit.decide_many([{"country": "FR"}] * 120)
     wait_until_clear(bandit)
 
 
 def test_arm_features_for_a_policy_that_ignores_them(server):
     bandit = uniform(server)
-    decide_many(bandit, [{}] * 5, arms=DESCRIBED)
+    bandit.decide_many([{}] * 5, arms=DESCRIBED)
     assert "auto" in only_finding(bandit, "arm_features_ignored")
-    decide_many(bandit, [{}] * 60)
+    bandit.decide_many([{}] * 60)
     wait_until_clear(bandit)
 
 
 def test_quoted_numbers_among_arm_features(server):
     bandit = uniform(server, arms=[{"id": number, "features": {"price": f"{number}.5"}} for number in range(3)])
-    play(bandit, [{}] * 60)
+    bandit.play([{}] * 60)
     assert "the arm feature 'price'" in eventually(lambda: findings(bandit).get("numbers_as_strings"))
 
 
@@ -177,27 +176,29 @@ def test_the_world_changed(server, policy):
     bandit = Bandit(server).put(policy={"name": policy})
 
     def visit(best):
-        play(bandit, [{}] * 50, lambda turn, arm: int(arm == best))
-        return {finding["code"] for finding in settled(bandit)["findings"]}
+        bandit.play([{}] * 50, lambda turn, arm: int(arm == best))
+        findings = bandit.settled()["findings"]
+        bandit.wait_until_served()
+        return {finding["code"] for finding in findings}
 
     assert not any(visit("red") for _ in range(12))
     assert any(visit("blue") == {"world_changed"} for _ in range(6))
-    eventually(lambda: (play(bandit, [{}] * 500), not settled(bandit)["findings"])[1])
+    eventually(lambda: (bandit.play([{}] * 500), not bandit.settled()["findings"])[1])
 
 
 def test_auto_notices_a_change_for_the_better_too(server):
     bandit = Bandit(server).put()
     for _ in range(8):
-        play(bandit, [{}] * 100, lambda turn, arm: int(turn % 10 == 0))
-        assert settled(bandit)["findings"] == []
-    play(bandit, [{}] * 300, lambda turn, arm: int(turn % 10 != 0))
+        bandit.play([{}] * 100, lambda turn, arm: int(turn % 10 == 0))
+        assert bandit.settled()["findings"] == []
+    bandit.play([{}] * 300, lambda turn, arm: int(turn % 10 != 0))
     assert "adapts by itself" in only_finding(bandit, "world_changed")
 
 
 def test_healthy_clicks_show_none(server):
     bandit = uniform(server, feedback={"on_silence": 0, "window_seconds": 3})
-    play(bandit, visitors(1000), lambda turn, arm: 1 if turn % 50 == 0 else None)
-    view = settled(bandit)
+    bandit.play(visitors(1000), lambda turn, arm: 1 if turn % 50 == 0 else None)
+    view = bandit.settled()
     assert view["findings"] == []
     assert view["activity"]["rewarded_share"] == view["stats"]["mean_reward"] == 0.02
 
@@ -205,22 +206,22 @@ def test_healthy_clicks_show_none(server):
 @pytest.mark.parametrize("reward_of", [lambda turn, arm: 1, lambda turn, arm: (turn % 9 + 1) / 10])
 def test_successes_are_healthy_where_every_outcome_is_reported(server, reward_of):
     bandit = Bandit(server).put(arms=DESCRIBED)
-    play(bandit, visitors(400), reward_of)
-    assert settled(bandit)["findings"] == []
+    bandit.play(visitors(400), reward_of)
+    assert bandit.settled()["findings"] == []
 
 
 def test_auto_on_covertype_shows_none_and_beats_its_baseline(server):
     bandit, reader = Bandit(server).put(arms=ARMS, rollout=0.7), covertype_sample().open(seed=0)
     for _ in range(30):
         rounds = reader.take(200)
-        play(
-            bandit,
+        bandit.play(
             rounds.contexts,
             lambda turn, arm, paid=rounds.rewards: paid[turn, ARMS.index(arm)],
             baseline="aspen",
         )
-        view = settled(bandit)
+        view = bandit.settled()
         assert view["findings"] == []
+        bandit.wait_until_served()
     lift, points = view["lift"]["baseline"], view["activity"]["reward_over_time"]
     assert 0.2 < lift["low"] < lift["value"] < lift["high"] < 0.9 and "earns more" in lift["verdict"]
     assert lift["outcomes"] == sum(point["outcomes"] for point in points) == 6000

@@ -44,9 +44,14 @@ def test_served_frequencies_match_the_propensities_of_a_trained_frozen_model(ser
     replies = [bandit.decide({"favourite": "red"}, explain=True) for _ in range(1000)]
     served, chances = Counter(reply["arm"] for reply in replies), replies[0]["probabilities"]
     assert all(reply["propensity"] == chances[reply["arm"]] for reply in replies)
-    # A server seeds itself, so the margin is six standard deviations.
     for arm, chance in chances.items():
-        assert abs(served[arm] - 1000 * chance) < 6 * math.sqrt(1000 * chance * (1 - chance))
+        assert abs(served[arm] - 1000 * chance) < 4 * math.sqrt(1000 * chance * (1 - chance))
+
+
+def test_a_seed_fixes_the_draws_of_each_bandit_whatever_the_others_do(server):
+    first, second = Bandit(server).put(), Bandit(server).put()
+    arms = [[bandit.decide()["arm"] for bandit in (first, second)] for _ in range(40)]
+    assert all(one == other for one, other in arms) and len({one for one, _ in arms}) == len(ARMS)
 
 
 def test_a_second_reward_is_a_duplicate_and_a_large_one_is_clipped(bandit):

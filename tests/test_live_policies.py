@@ -5,61 +5,60 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from banditd.policies.registry import POLICIES
-from support.calls import ARMS, Bandit
+from support.calls import ARMS, LESSON, Bandit
 from support.servers import Server
 
-LESSON, MOST_LESSONS = 90, 30
+MOST_LESSONS = 30
+FLOOR = 0.5
+# The floor alone gives each arm a sixth, and an untaught policy as much again. The most is two thirds.
+LEARNED = 0.55
 
 pytestmark = pytest.mark.parametrize("policy", POLICIES)
 
 
-def scores_of(bandit):
-    return {colour: bandit.decide({"favourite": colour}, explain=True)["scores"] for colour in ARMS}
+def answers_of(bandit):
+    decisions = bandit.decide_many([{"favourite": colour} for colour in ARMS], explain=True)
+    return [{key: each[key] for key in ("arm", "probabilities", "scores", "model_version")} for each in decisions]
 
 
-def lead(scores):
-    """The least by which the right arm outscores a wrong one."""
-    return min(scores[colour][colour] - scores[colour][arm] for colour in ARMS for arm in ARMS if arm != colour)
+def least_chance_of_the_right_arm(answers):
+    return min(answer["probabilities"][colour] for answer, colour in zip(answers, ARMS, strict=True))
 
 
 def taught(server, policy):
-    bandit = Bandit(server, policy).put(policy={"name": policy}, min_exploration=0.5)
+    bandit = Bandit(server, policy).put(policy={"name": policy}, min_exploration=FLOOR)
     for _ in range(MOST_LESSONS):
         bandit.teach_colours(LESSON)
-        if policy == "uniform" or lead(scores_of(bandit)) > 0.2:
+        answers = answers_of(bandit)
+        if policy == "uniform" or least_chance_of_the_right_arm(answers) > LEARNED:
             break
-    return bandit
-
-
-def observed(bandit):
-    return {"lead": lead(scores_of(bandit)), "learned": bandit.stats()["learned"]}
+    return bandit, answers, bandit.stats()["learned"]
 
 
 @pytest.fixture(scope="module")
 def lives(request, tmp_path_factory):
-    """For each selected policy, its bandit and what it knew before the server was restarted."""
+    """For each selected policy: its bandit, and its answers and count of outcomes before the server was restarted."""
     selected = {item.callspec.params["policy"] for item in request.session.items if item.module is request.module}
     folder = tmp_path_factory.mktemp("live")
     with Server(["--data-dir", folder / "data"], folder) as server:
         with ThreadPoolExecutor(len(selected)) as pool:  # Teaching is mostly waiting, for commits and for models.
-            bandits = list(pool.map(lambda policy: taught(server, policy), sorted(selected)))
-        before = {bandit.name: (bandit, observed(bandit)) for bandit in bandits}
+            before = dict(zip(selected, pool.map(lambda policy: taught(server, policy), selected), strict=True))
         assert server.stop() == 0
         server.start()
         yield before
 
 
 def test_it_learns_over_http(lives, policy):
-    _, before = lives[policy]
-    assert before["learned"] >= LESSON
-    assert before["lead"] == 0 if policy == "uniform" else before["lead"] > 0.1
+    _, answers, learned = lives[policy]
+    assert learned >= LESSON
+    if policy == "uniform":
+        assert least_chance_of_the_right_arm(answers) == pytest.approx(1 / len(ARMS))
+    else:
+        assert least_chance_of_the_right_arm(answers) > LEARNED
 
 
 def test_a_restart_keeps_what_it_learned(lives, policy):
-    bandit, before = lives[policy]
-    after = observed(bandit)
-    assert after["learned"] == before["learned"]
-    # Not equality: a policy may score by sampling.
-    assert after["lead"] == 0 if policy == "uniform" else after["lead"] > before["lead"] / 2
+    bandit, answers, learned = lives[policy]
+    assert (answers_of(bandit), bandit.stats()["learned"]) == (answers, learned)
     bandit.teach_colours(len(ARMS))
-    assert bandit.stats()["learned"] == before["learned"] + len(ARMS)
+    assert bandit.stats()["learned"] == learned + len(ARMS)

@@ -24,6 +24,7 @@ from support.servers import eventually
 ACTIONS = [{"id": colour, "features": [{"letters": len(colour)}]} for colour in ARMS]
 SLOTS = [{"id": "top", "baselineAction": "blue"}, {"id": "side", "baselineAction": "red", "features": [{"wide": 0}]}]
 SHORT_WAIT = {"rewardWaitTime": "PT3S"}
+MOST_LESSONS = 4
 
 
 @pytest.fixture(scope="module")
@@ -80,13 +81,17 @@ def test_the_bandit_learns_from_each_sdk(either_sdk, admin, loop):
     def chance_of(favourite):
         return next(each["probability"] for each in rank(favourite)["ranking"] if each["id"] == favourite)
 
+    def has_learned_after_a_lesson():
+        for favourite in ARMS * 70:
+            if (event := rank(favourite))["rewardActionId"] == favourite:
+                either_sdk.reward(event["eventId"], {"value": 1})
+        loop.settled()
+        loop.wait_until_served()
+        return min(map(chance_of, ARMS)) > 0.6
+
     admin.update_service_configuration(SHORT_WAIT)
-    for favourite in ARMS * 70:
-        if (event := rank(favourite))["rewardActionId"] == favourite:
-            either_sdk.reward(event["eventId"], {"value": 1})
-    loop.wait_for(learned=210)
-    loop.wait_until_served()
-    assert min(map(chance_of, ARMS)) > 0.6
+    # Windows close by the clock, so no seed fixes which model answers a call. A slow start gets more lessons.
+    assert any(has_learned_after_a_lesson() for _ in range(MOST_LESSONS))
 
 
 def test_only_activated_events_are_learned(either_sdk, admin, loop):
@@ -113,17 +118,21 @@ def test_an_excluded_action_is_ranked_last_with_no_chance(either_sdk):
 
 
 def test_each_slot_is_rewarded_and_learned(sdk, admin, loop):
+    def rank():
+        return sdk.rank_multi_slot({"actions": ACTIONS, "slots": SLOTS, "deferActivation": True})
+
+    def has_learned_after(lessons):
+        for event in (rank() for _ in range(80)):
+            assert [slot["id"] for slot in event["slots"]] == ["top", "side"]
+            sdk.activate_multi_slot(event["eventId"])
+            paid = [{"slotId": slot["id"], "value": int(slot["rewardActionId"] == "green")} for slot in event["slots"]]
+            sdk.reward_multi_slot(event["eventId"], {"reward": paid})
+        loop.wait_for(learned=160 * lessons)
+        loop.wait_until_served()
+        return [rank()["slots"][0]["rewardActionId"] for _ in range(30)].count("green") > 22
+
     admin.update_service_configuration(SHORT_WAIT)
-    for _ in range(80):
-        event = sdk.rank_multi_slot({"actions": ACTIONS, "slots": SLOTS, "deferActivation": True})
-        assert [slot["id"] for slot in event["slots"]] == ["top", "side"]
-        sdk.activate_multi_slot(event["eventId"])
-        rewards = [{"slotId": slot["id"], "value": int(slot["rewardActionId"] == "green")} for slot in event["slots"]]
-        sdk.reward_multi_slot(event["eventId"], {"reward": rewards})
-    loop.wait_for(learned=160)
-    loop.wait_until_served()
-    tops = [sdk.rank_multi_slot({"actions": ACTIONS, "slots": SLOTS})["slots"][0]["rewardActionId"] for _ in range(30)]
-    assert tops.count("green") > 20
+    assert any(map(has_learned_after, range(1, MOST_LESSONS + 1)))
 
 
 def test_a_slot_with_one_choice_always_gets_it(sdk):

@@ -5,6 +5,7 @@ import secrets
 from support.servers import eventually
 
 ARMS = ["red", "green", "blue"]
+LESSON = 90
 
 
 def ok(response):
@@ -40,6 +41,20 @@ class Bandit:
     def reward(self, decision, reward, **fields):
         return ok(self.try_reward(decision, reward, **fields))
 
+    def decide_many(self, contexts, **fields):
+        requests = [{"bandit": self.name, "context": context, **fields} for context in contexts]
+        return ok(self.server.http.post("/decide/batch", json={"requests": requests}))["results"]
+
+    def reward_many(self, decisions, rewards):
+        """A reward of None is not sent."""
+        pairs = [pair for pair in zip(decisions, rewards, strict=True) if pair[1] is not None]
+        requests = [{"decision_id": decision["decision_id"], "reward": reward} for decision, reward in pairs]
+        return ok(self.server.http.post("/reward/batch", json={"requests": requests}))["results"]
+
+    def play(self, contexts, reward_of=lambda turn, arm: turn % 2, **fields):
+        decisions = self.decide_many(contexts, **fields)
+        self.reward_many(decisions, [reward_of(turn, each["arm"]) for turn, each in enumerate(decisions)])
+
     def view(self):
         return ok(self.server.http.get(self.path))
 
@@ -50,19 +65,29 @@ class Bandit:
         """The stats once they hold these counts."""
         return eventually(lambda: (stats := self.stats()) and counts.items() <= stats.items() and stats)
 
+    def settled(self):
+        """The view, once nothing is pending."""
+        return eventually(lambda: (view := self.view())["stats"]["pending"] == 0 and view)
+
     def wait_until_served(self):
         version = self.view()["model_version"]
-        eventually(lambda: self.decide(arms=["probe"])["model_version"] >= version)
+        # A preview logs nothing, and takes none of the seeded draws.
+        path, trial = f"{self.path}/preview", {"arms": ["probe"]}
+        eventually(lambda: ok(self.server.http.post(path, json=trial))["model_version"] >= version)
 
     def teach_colours(self, rounds):
-        """The right arm is the visitor's favourite colour."""
-        before = self.stats()["learned"]
-        for turn in range(rounds):
-            favourite = ARMS[turn % len(ARMS)]
-            decision = self.decide({"favourite": favourite})
-            self.reward(decision, int(decision["arm"] == favourite))
-        self.wait_for(learned=before + rounds)
-        self.wait_until_served()
+        """The right arm is the visitor's favourite colour.
+
+        A lesson is decided by one model and learned as one batch, so the server's seed fixes what it teaches.
+        """
+        learned = self.stats()["learned"]
+        for start in range(0, rounds, LESSON):
+            favourites = [ARMS[turn % len(ARMS)] for turn in range(start, min(start + LESSON, rounds))]
+            decisions = self.decide_many([{"favourite": favourite} for favourite in favourites])
+            right = [int(each["arm"] == favourite) for each, favourite in zip(decisions, favourites, strict=True)]
+            self.reward_many(decisions, right)
+            self.wait_for(learned=learned + start + len(favourites))
+            self.wait_until_served()
 
     def knows_colours(self):
         scores = {colour: self.decide({"favourite": colour}, explain=True)["scores"] for colour in ARMS}

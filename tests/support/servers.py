@@ -89,7 +89,7 @@ class Server:
         self.url = f"http://127.0.0.1:{self.port}"
         self.arguments, self.folder = [str(argument) for argument in arguments], folder
         # On a busy test machine a commit can outlast the default, and the decision would go unlogged.
-        self.env = clean_environment({"BANDITD_STORE_TIMEOUT_MS": "10000"} | (env or {}))
+        self.env = clean_environment({"BANDITD_STORE_TIMEOUT_MS": "10000", "BANDITD_SEED": "0"} | (env or {}))
         self.log_path = folder / f"server-{self.port}.log"
 
     def start(self):

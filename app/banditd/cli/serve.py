@@ -22,6 +22,7 @@ _READ_BY_OTHER_COMMANDS = {"DATASETS"}
 _SERVICE_LINK = re.compile(r"(.*_)?(SERVICE_(HOST|PORT.*)|PORT_\d+_(TCP|UDP).*)")
 _METAVARS: dict[Any, str] = {
     int: "N",
+    int | None: "N",
     float: "N",
     bool: "",
     Path: "DIR",

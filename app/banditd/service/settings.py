@@ -37,6 +37,7 @@ class Settings(BaseSettings, Limits):
     retention_seconds: float = Field(86_400, ge=0, description="How long the log keeps outcomes, for export.")
     saved_models: int = Field(3, ge=1, description="Earlier models that a bandit keeps, to roll back to.")
     save_model_seconds: float = Field(21_600, gt=0, description="Time between the models that it saves unasked.")
+    seed: int | None = Field(None, ge=0, description="For tests: a model then answers the same requests the same way.")
     max_backlog: int = Field(2_000_000, ge=1, description="Unread events at which a bandit's log counts as full.")
 
     @field_validator("port", mode="before")
