@@ -10,6 +10,9 @@ from banditd.estimators.lift import RunningLift
 from banditd.features.flatten import NO_FEATURES
 from banditd.records.config import BanditConfig
 from banditd.records.events import Decision, Slot
+from banditd.records.limits import Limits
+from banditd.records.requests import DecideRequest
+from banditd.service.layouts import layout_of
 from banditd.service.lift import lift_of
 
 RUNS = 60
@@ -60,6 +63,42 @@ def test_a_true_lift_is_found_and_covered(policy, baseline, count):
     runs = [watch_split(seed, policy, baseline, np.full(count, 0.5)) for seed in range(20)]
     assert sum(run[-1].low > 0 for run in runs) >= 18
     assert ever_missed(runs, policy - baseline) <= 1
+
+
+def watch_users(seed, users, share, effect=0.0, *, keyed=True):
+    """Users differ in how often they come and click. Each keeps a side, whether or not the log says so."""
+    rng, lifts, seen = np.random.default_rng(seed), Lifts(), []
+    config, offer = BanditConfig(rollout=share), make_offer(["a"])
+    requests = [DecideRequest(baseline="a", rollout_key=f"{seed}/{user}") for user in range(users)]
+    layouts = [layout_of(request, offer, share, Limits(), rng) for request in requests]
+    rates, visits = 0.7 * rng.beta(0.5, 1, users), rng.lognormal(size=users)
+    for turn, user in enumerate(rng.choice(users, 5000, p=visits / visits.sum())):
+        layout = layouts[user]
+        decision = Decision("id", None, ["a"], [1.0], [Slot(0, 1.0)], 0, rollout=share, by_baseline=layout.by_baseline)
+        decision.key_group = layout.key_group if keyed else None
+        lifts.add(decision, 0, float(rng.random() < rates[user] + effect * (not layout.by_baseline)))
+        if turn % 250 == 249 and (lift := lift_of(lifts, config).baseline).measurable:
+            seen.append(lift)
+    return seen
+
+
+@pytest.mark.parametrize(("users", "share"), [(100, 0.5), (400, 0.1)])
+def test_returning_users_make_no_false_lift(users, share):
+    runs = [watch_users(seed, users, share) for seed in range(40)]
+    assert sum(map(bool, runs)) >= 30
+    assert ever_missed(runs, 0) <= 2
+    assert ever_missed([watch_users(seed, users, share, keyed=False) for seed in range(10)], 0) >= 2
+
+
+def test_a_true_lift_is_found_among_returning_users():
+    runs = [watch_users(seed, 1000, 0.5, effect=0.2) for seed in range(10)]
+    assert all(run[-1].low > 0 for run in runs)
+    assert ever_missed(runs, 0.2) == 0
+
+
+def test_a_handful_of_users_is_not_measurable():
+    assert watch_users(0, 10, 0.5) == []
+    assert watch_users(0, 10, 0.5, keyed=False)
 
 
 @pytest.mark.parametrize("rates", [[0.02] * 4, [0.5] * 4, [0.1, 0.9, 0.9, 0.9]])

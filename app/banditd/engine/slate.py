@@ -20,6 +20,7 @@ class Layout(NamedTuple):
     rollout: float = 1.0
     by_baseline: bool = False
     """The side of the rollout that the request fell on."""
+    key_group: int | None = None
 
 
 ONE_SLOT = Layout()

@@ -4,6 +4,9 @@ An outcome's term is (reward - centre) * contrast. The contrast is a difference 
 expectation is 0: any centre fixed before the outcome leaves the term unbiased, and a good one quietens it. The
 interval is the normal-mixture boundary on the terms' sum, with their observed variance: an asymptotic confidence
 sequence for the average lift so far, which may drift as the policy learns.
+
+Where whole users are assigned to a side, one user's terms move together. Users are then hashed into groups, which
+are independent, and the spread between the groups' sums stands for the variance of those terms if it is larger.
 """
 
 import math
@@ -17,6 +20,11 @@ _ERROR_RATE = 0.05
 _MIXTURE_VARIANCE = 25.0
 
 
+class _Group(msgspec.Struct, array_like=True):
+    count: int = 0
+    total: float = 0.0
+
+
 class RunningLift(msgspec.Struct):
     """Rewards are in [0, 1]."""
 
@@ -27,22 +35,30 @@ class RunningLift(msgspec.Struct):
     largest_contrast: float = 0.0
     centre_sum: float = 0.0
     centre_weight: float = 0.0
+    groups: dict[int, _Group] = {}
+    variance_in_groups: float = 0.0
+    """The part of `variance` from outcomes that have a group."""
 
-    def add_side(self, reward: float, share: float, by_policy: bool, slots: int = 1) -> None:
-        """An outcome of a split in which the policy got a request with the chance `share`."""
+    def add_side(self, reward: float, share: float, by_policy: bool, slots: int = 1, group: int | None = None) -> None:
+        """An outcome of a split in which the policy got a request, or its user, with the chance `share`."""
         contrast = 1 / share if by_policy else -1 / (1 - share)
-        self._add(reward, contrast, 1 / min(share, 1 - share), slots)
+        self._add(reward, contrast, 1 / min(share, 1 - share), slots, group)
 
     def add_weighted(self, reward: float, weight: float, largest_weight: float, slots: int = 1) -> None:
         """An outcome of the policy. `weight` is the alternative's probability of its arm, over the policy's."""
-        self._add(reward, 1 - weight, max(largest_weight, weight) - 1, slots)
+        self._add(reward, 1 - weight, max(largest_weight, weight) - 1, slots, None)
 
-    def _add(self, reward: float, contrast: float, largest_contrast: float, slots: int) -> None:
+    def _add(self, reward: float, contrast: float, largest_contrast: float, slots: int, group: int | None) -> None:
         centre = self.centre_sum / self.centre_weight if self.centre_weight else 0.0
         term = (reward - centre) * contrast
         surprise = term - self.total / (self.count + 1)
         # The slots of a slate may move together, and the square of a sum of k is at most k times their squares.
         self.variance += slots * surprise * surprise
+        if group is not None:
+            sums = self.groups.setdefault(group, _Group())
+            sums.count += 1
+            sums.total += term
+            self.variance_in_groups += slots * surprise * surprise
         self.total += term
         self.count += 1
         self.centre_sum += contrast * contrast * reward
@@ -53,8 +69,11 @@ class RunningLift(msgspec.Struct):
     def estimate(self) -> Estimate | None:
         if not self.count:
             return None
+        mean = self.total / self.count
+        between_groups = sum((group.total - group.count * mean) ** 2 for group in self.groups.values())
+        observed = self.variance + max(between_groups - self.variance_in_groups, 0.0)
         # The largest possible term joins the sample, since a rare, heavy term is most often absent from it.
-        variance = self.variance + self.largest_contrast**2 + _MIXTURE_VARIANCE
+        variance = observed + self.largest_contrast**2 + _MIXTURE_VARIANCE
         surprisal = math.log(variance / (_MIXTURE_VARIANCE * _ERROR_RATE**2))
         # The second part is Cornish and Fisher's for skew, at its largest. Rare clicks in an uneven split need it.
         reach = math.sqrt(variance * surprisal) + self.largest_contrast * surprisal / 6

@@ -19,6 +19,7 @@ VOID: Final = "void.1"
 SAVE: Final = "save.1"
 
 MAX_SLOTS: Final = 32
+KEY_GROUPS: Final = 32
 
 
 class Entry(NamedTuple):
@@ -78,6 +79,8 @@ class Decision(msgspec.Struct, omit_defaults=True, gc=False):
     baseline: list[int] = []
     rollout: float = 1.0
     by_baseline: bool = False
+    key_group: int | None = None
+    """Where a rollout key chose the side: which of `KEY_GROUPS` it hashes to. The key itself is not logged."""
 
     def candidates(self, slot: int) -> list[int]:
         """The arms that could have filled this slot."""

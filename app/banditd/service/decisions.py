@@ -129,7 +129,7 @@ def _draft(
     )
     if layout is not ONE_SLOT:
         event.slot_names = request.slot_names or []
-        _, event.excluded, event.baseline, event.rollout, event.by_baseline = layout
+        _, event.excluded, event.baseline, event.rollout, event.by_baseline, event.key_group = layout
     receipt = _fingerprint(request) + msgspec.json.encode(reply) if request.decision_id else b""
     return Draft(reply, DecisionWrite(decision_id, encode_event(event), receipt, len(slots) > 1), offer.descriptions)
 

@@ -8,7 +8,7 @@ import numpy as np
 from banditd.engine.offer import Offer, check_id_length
 from banditd.engine.slate import ONE_SLOT, Layout
 from banditd.records.errors import Invalid, quoted
-from banditd.records.events import MAX_SLOTS
+from banditd.records.events import KEY_GROUPS, MAX_SLOTS
 from banditd.records.fields import ArmId
 from banditd.records.limits import Limits
 from banditd.records.requests import DecideRequest
@@ -46,8 +46,10 @@ def layout_of(request: DecideRequest, offer: Offer, rollout: float, limits: Limi
             f'This bandit\'s rollout is {rollout:g}, so "baseline" must name the arm that you would show without it.',
             "baseline_required",
         )
-    place = rng.random() if request.rollout_key is None else _place_of(request.bandit, str(request.rollout_key))
-    return layout._replace(by_baseline=place >= rollout)
+    if request.rollout_key is None:
+        return layout._replace(by_baseline=rng.random() >= rollout)
+    place, group = _place_and_group(request.bandit, str(request.rollout_key))
+    return layout._replace(by_baseline=place >= rollout, key_group=group)
 
 
 def _baseline(arms: Sequence[ArmId], index: dict[str, int]) -> list[int]:
@@ -59,6 +61,7 @@ def _baseline(arms: Sequence[ArmId], index: dict[str, int]) -> list[int]:
     return [index[str(arm)] for arm in arms]
 
 
-def _place_of(bandit: str, key: str) -> float:
-    """Even on [0, 1), and the same at every share: raising the share moves no user back to the baseline."""
-    return int.from_bytes(hashlib.blake2b(f"{bandit}/{key}".encode(), digest_size=6).digest()) / 2**48
+def _place_and_group(bandit: str, key: str) -> tuple[float, int]:
+    """The place is even on [0, 1), and the same at every share: raising it moves no user back to the baseline."""
+    hashed = int.from_bytes(hashlib.blake2b(f"{bandit}/{key}".encode(), digest_size=6).digest())
+    return hashed / 2**48, hashed % KEY_GROUPS

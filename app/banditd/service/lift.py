@@ -6,6 +6,8 @@ from banditd.records.config import BanditConfig
 from banditd.records.fields import Record
 
 _FEWEST_OUTCOMES = 30
+# It takes about 30 users to reach this many of the 32 groups.
+_FEWEST_KEY_GROUPS = 20
 _SLATES = " For slates this is by slot, and assumes that a slot's reward does not depend on what fills the others."
 
 
@@ -37,6 +39,9 @@ def _against_baseline(lifts: Lifts, config: BanditConfig) -> str | None:
     """What stands in the way of the comparison."""
     sides = lifts.baseline.count - lifts.by_baseline, lifts.by_baseline
     if min(sides) >= _FEWEST_OUTCOMES:
+        mostly_keyed = 2 * sum(group.count for group in lifts.baseline.groups.values()) > lifts.baseline.count
+        if mostly_keyed and min(groups.bit_count() for groups in lifts.key_groups) < _FEWEST_KEY_GROUPS:
+            return "too few users have had an outcome. Each side needs about 30 different values of rollout_key"
         return None
     if not 0 < config.rollout < 1:
         idle = "baseline" if config.rollout else "policy"
