@@ -13,9 +13,12 @@ from banditd.records.requests import ActivateRequest, DecideRequest
 from banditd.service.bandits import Bandits
 from banditd.service.decisions import draft_decisions
 from banditd.service.outcomes import outcome_lines
-from banditd.service.reports import write_for
+from banditd.service.reports import writes_for
 from banditd.service.served import ServedBandits
 from banditd.store.base import DecisionRules, DecisionWrite, ReportWrite
+from support.calls import Bandit, ok, refusal
+from support.fleet import lean_server
+from support.servers import eventually
 
 
 def test_a_policy_that_raises_gives_uniform_decisions_and_one_traceback_for_each_model(store, caplog):
@@ -59,7 +62,7 @@ def test_an_export_of_a_bandit_deleted_meanwhile_turns_no_click_into_a_silence(s
 
 
 def test_an_activation_that_overtakes_its_decision_keeps_to_the_slots_that_it_names():
-    write = write_for(ActivateRequest(decision_id="own", slots=[1, 99]), None, clipped=False, overdue=False)
+    (write,) = writes_for(ActivateRequest(decision_id="own", slots=[1, 99]), None, clipped=False, overdue=False)
     assert events.decode_activation(write.body).slots == [1]
 
 
@@ -67,3 +70,21 @@ def test_a_configuration_that_cannot_be_read_stops_no_scrape(store):
     store.configure("b", b'{"field_from_the_future": 1}', revision=0, reset=True)
     log_clicks(store, ["x"])
     assert b'banditd_pending_decisions{bandit="b"} 1.0' in Metrics(store).render()
+
+
+def test_a_configuration_that_cannot_be_read_hides_no_other_bandit(store, store_flags, tmp_path):
+    store.configure("b", b'{"field_from_the_future": 1}', revision=0, reset=True)
+    with lean_server(tmp_path, *store_flags) as server:
+        listing = ok(server.http.get("/bandits"))
+    assert [bandit["name"] for bandit in listing["bandits"]] == ["default"]
+    assert "field_from_the_future" in listing["unreadable"]["b"]
+
+
+def test_a_retried_reward_for_a_slate_that_is_learned_and_trimmed_is_a_duplicate(store, store_flags, tmp_path):
+    with lean_server(tmp_path, *store_flags, "--retention-seconds", 0, "--checkpoint-seconds", 0.1) as server:
+        bandit = Bandit(server).put(policy={"name": "uniform"})
+        slate = bandit.decide(slots=2)
+        assert [bandit.reward(slate, 1, slot=slot)["status"] for slot in (0, 1)] == ["accepted"] * 2
+        eventually(lambda: (bandit.play([{}]), not store.open_decisions(bandit.name, [slate["decision_id"]]))[1])
+        assert bandit.reward(slate, 1, slot=1)["status"] == "duplicate"
+        assert refusal(bandit.try_reward(slate, 1))[:2] == (422, "slot_required")

@@ -97,6 +97,14 @@ def test_only_what_was_shown_is_learned(server):
     assert refusal(tell(bandit, "/activate", partly))[0] == refusal(bandit.try_reward(partly, 1, slot=0))[0] == 410
 
 
+def test_an_activation_is_new_only_if_one_of_its_slots_is(server):
+    bandit = Bandit(server).put(feedback=CLICKS | {"window_seconds": 4})
+    decision = bandit.decide(slots=3, deferred=True)
+    statuses = [ok(tell(bandit, "/activate", decision, slots=slots))["status"] for slots in ([0], [0, 2], [2], [2, 0])]
+    assert statuses == ["accepted", "accepted", "duplicate", "duplicate"]
+    bandit.wait_for(learned=2, unseen=1, pending=0)
+
+
 def test_a_deferred_decision_that_is_never_activated_teaches_nothing(server):
     bandit = Bandit(server).put(feedback=CLICKS)
     many(bandit, 20, deferred=True)
@@ -128,3 +136,12 @@ def test_a_key_stays_on_its_side_and_on_the_policys_as_the_share_grows(server):
     assert first == on_policy() and 115 < len(first) < 185
     ok(server.http.patch(bandit.path, json={"rollout": 0.6}))
     assert first < on_policy()
+
+
+@pytest.mark.parametrize(("users", "measurable"), [(8, False), (400, True)])
+def test_the_lift_of_a_keyed_rollout_waits_for_enough_users(server, users, measurable):
+    bandit = Bandit(server, f"users-{users}").put(policy={"name": "uniform"}, rollout=0.5)
+    requests = [{"bandit": bandit.name, "baseline": "red", "rollout_key": turn % users} for turn in range(400)]
+    bandit.reward_many(ok(server.http.post("/decide/batch", json={"requests": requests}))["results"], [1] * 400)
+    lift = bandit.settled()["lift"]["baseline"]
+    assert (lift["measurable"], "rollout_key" in lift["verdict"]) == (measurable, not measurable)

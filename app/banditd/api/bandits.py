@@ -9,6 +9,7 @@ from banditd.api.access import Rank
 from banditd.api.dependencies import body_within, key_check
 from banditd.api.openapi import body_of, error_responses
 from banditd.records.config import BanditConfig
+from banditd.records.errors import Invalid
 from banditd.records.fields import DEFAULT_BANDIT, Record
 from banditd.service.bandits import Bandits
 from banditd.service.served import ServedBandits
@@ -22,6 +23,8 @@ Reset = Annotated[bool, Query(description="Discard what the bandit has learned, 
 
 class BanditList(Record):
     bandits: list[BanditView]
+    unreadable: dict[str, str]
+    """Why each other bandit cannot be shown, as when a later release has configured it."""
 
 
 class Deleted(Record):
@@ -51,7 +54,13 @@ def bandit_routes(store: Store, bandits: Bandits, served: ServedBandits, setting
 
     @router.get("", summary="List the bandits")
     def list_bandits() -> BanditList:
-        return BanditList(bandits=[describe(store, state) for state in bandits.states()])
+        listing = BanditList(bandits=[], unreadable={})
+        for state in bandits.states():
+            try:
+                listing.bandits.append(describe(store, state))
+            except Invalid as error:
+                listing.unreadable[state.name] = str(error)
+        return listing
 
     @router.put(
         "/{name}",

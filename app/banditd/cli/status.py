@@ -26,31 +26,33 @@ def status(
     """Show a server's bandits, their lift, and what looks wrong with them."""
     from rich.console import Console
 
-    bandits = _bandits_at(url)
+    bandits, unreadable = _bandits_at(url)
     if as_json:
-        print(json.dumps({"bandits": bandits}, indent=2))
+        print(json.dumps({"bandits": bandits, "unreadable": unreadable}, indent=2))
         return
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 200
-    for part in _as_text(bandits):
+    for part in _as_text(bandits, unreadable):
         # In a pipe each finding keeps to one line, for grep.
         console.print(part, soft_wrap=isinstance(part, str) and not console.is_terminal)
 
 
-def _bandits_at(url: str) -> list[dict[str, Any]]:
+def _bandits_at(url: str) -> tuple[list[dict[str, Any]], dict[str, str]]:
     import msgspec
 
     from banditd.offline.connection import call, connect
 
     class Listing(msgspec.Struct):
         bandits: list[dict[str, Any]]
+        unreadable: dict[str, str] = {}
 
     with connect(url) as client:
-        return call(client, "GET", "/bandits", Listing).bandits
+        listing = call(client, "GET", "/bandits", Listing)
+    return listing.bandits, listing.unreadable
 
 
-def _as_text(bandits: list[dict[str, Any]]) -> Iterator["RenderableType"]:
+def _as_text(bandits: list[dict[str, Any]], unreadable: dict[str, str]) -> Iterator["RenderableType"]:
     from rich import box
     from rich.table import Table
 
@@ -72,4 +74,5 @@ def _as_text(bandits: list[dict[str, Any]]) -> Iterator["RenderableType"]:
         for bandit in bandits
         for finding in bandit["findings"]
     ]
+    findings += [f"{name}: Its configuration cannot be read. {reason}" for name, reason in unreadable.items()]
     yield from findings or ["No findings."]

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from itertools import islice
 from typing import NamedTuple, TypeVar
 
 from banditd.engine.offer import check_id_length
@@ -12,7 +13,7 @@ from banditd.service.bandits import unknown_bandit
 from banditd.service.batcher import Batcher, rows_by
 from banditd.service.follower import Follower
 from banditd.service.ids import parse_id
-from banditd.service.reports import names_slots, write_for
+from banditd.service.reports import names_slots, writes_for
 from banditd.service.settings import Settings
 from banditd.service.writer import Writer
 from banditd.store.base import PATIENCE_SECONDS, ReportWrite, Stale, Store, Verdict
@@ -103,19 +104,29 @@ class Reporter:
     def _log(self, name: str, claims: list[_Claim]) -> list[Reported]:
         wanted = list({claim.report.decision_id for claim in claims if names_slots(claim.report)})
         bodies = self._store.open_decisions(name, wanted) if wanted else {}
-        writes: list[ReportWrite | BanditdError] = []
+        planned: list[list[ReportWrite] | BanditdError] = []
         for _, report, clipped, overdue in claims:
             body = bodies.get(report.decision_id) if names_slots(report) else None
             try:
-                write = write_for(report, decode_decision(body) if body else None, clipped=clipped, overdue=overdue)
-                writes.append(write)
+                decision = decode_decision(body) if body else None
+                planned.append(writes_for(report, decision, clipped=clipped, overdue=overdue))
             except BanditdError as error:
-                writes.append(error)
-        verdicts = iter(self._store.log_reports(name, [write for write in writes if isinstance(write, ReportWrite)]))
+                planned.append(error)
+        writes = [write for own in planned if isinstance(own, list) for write in own]
+        verdicts = iter(self._store.log_reports(name, writes))
+        # The least verdict is ACCEPTED, which a report is if any of its entries was.
         return [
-            _answer(claim, next(verdicts)) if isinstance(write, ReportWrite) else write
-            for claim, write in zip(claims, writes, strict=True)
+            self._reply(claim, min(islice(verdicts, len(own)))) if isinstance(own, list) else own
+            for claim, own in zip(claims, planned, strict=True)
         ]
+
+    def _reply(self, claim: _Claim, verdict: Verdict) -> Reported:
+        if verdict != Verdict.NEEDS_SLOT or not names_slots(claim.report):
+            return _answer(claim, verdict)
+        # The slate is open but was not in the log: it has only just been written, or was learned whole and trimmed.
+        if self._store.open_decisions(claim.bandit, [claim.report.decision_id]):
+            return Unavailable("This decision was still being logged. Send this again.")
+        return _answer(claim, Verdict.DUPLICATE)
 
 
 def _answer(claim: _Claim, verdict: Verdict) -> Reported:

@@ -1,4 +1,4 @@
-"""From a reward, an activation or a void to its entry in the log."""
+"""From a reward, an activation or a void to its entries in the log."""
 
 from banditd.records import events
 from banditd.records.errors import Invalid, quoted
@@ -14,18 +14,23 @@ def names_slots(report: Report) -> bool:
     return isinstance(report, ActivateRequest) and report.slots is not None
 
 
-def write_for(report: Report, decision: Decision | None, *, clipped: bool, overdue: bool) -> ReportWrite:
+def writes_for(report: Report, decision: Decision | None, *, clipped: bool, overdue: bool) -> list[ReportWrite]:
     """With no decision, a report's slots cannot be checked. The store finds one only if it was logged just now."""
     if isinstance(report, RewardRequest):
         slot = _rewarded_slot(report, decision) if decision else 0
         body = encode_event(Reward(report.reward, report.reward_id, slot))
         part = str(slot) if decision and len(decision.slots) > 1 else ""
-        return ReportWrite(report.decision_id, report.reward_id, body, clipped, overdue, events.REWARD, part)
+        return [ReportWrite(report.decision_id, report.reward_id, body, clipped, overdue, events.REWARD, part)]
     if isinstance(report, ActivateRequest):
         slots = None if report.slots is None else _seen_slots(report.slots, decision)
-        body = encode_event(Activation(slots))
-        return ReportWrite(report.decision_id, "", body, kind=events.ACTIVATION, part=f"seen {slots}")
-    return ReportWrite(report.decision_id, "", b"", kind=events.VOID, part="void")
+        # An entry for each slot, so that a caller with no key cannot fill the log with every subset of them.
+        parts = [[slot] for slot in slots] if slots else [slots]
+        return [_activation(report.decision_id, part) for part in parts]
+    return [ReportWrite(report.decision_id, "", b"", kind=events.VOID, part="void")]
+
+
+def _activation(decision_id: str, slots: list[int] | None) -> ReportWrite:
+    return ReportWrite(decision_id, "", encode_event(Activation(slots)), kind=events.ACTIVATION, part=f"seen {slots}")
 
 
 def _seen_slots(named: list[int], decision: Decision | None) -> list[int]:

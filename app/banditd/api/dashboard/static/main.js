@@ -50,8 +50,9 @@ async function call(path, body) {
 
 async function refresh() {
   const key = sessionStorage.getItem(KEY);
+  let unreadable;
   try {
-    ({ bandits } = await call("bandits"));
+    ({ bandits, unreadable } = await call("bandits"));
   } catch (error) {
     if (error.status !== 401) return say($("#problem"), error.message);
     sessionStorage.removeItem(KEY);
@@ -61,7 +62,8 @@ async function refresh() {
     $("#key").focus();
     return show();
   }
-  say($("#problem"), "");
+  const names = Object.keys(unreadable).join(", ");
+  say($("#problem"), names && `This server cannot read the configuration of ${names}.`);
   show();
 }
 
