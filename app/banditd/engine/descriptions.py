@@ -2,13 +2,13 @@
 
 import hashlib
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
 from banditd.features.flatten import NO_FEATURES, Features, flatten
 from banditd.records.errors import Invalid
-from banditd.records.events import encode_event
+from banditd.records.fields import DescribedArm
 from banditd.records.limits import Limits
 
 _LARGEST_CACHED = 1024
@@ -24,11 +24,11 @@ class Description(NamedTuple):
 UNDESCRIBED = Description(NO_FEATURES, "", b"")
 
 
-def describe(raw: Any, limits: Limits | None) -> Description:
-    if not raw:
+def describe(arm: DescribedArm, limits: Limits | None) -> Description:
+    if not (raw := arm.features):
         return UNDESCRIBED
     try:
-        body = encode_event(raw)
+        body = arm.encoded_features
     except RecursionError:
         raise Invalid("An arm's features nest deeper than max_nesting.", "limit_exceeded") from None
     if len(body) > _LARGEST_CACHED:

@@ -66,7 +66,7 @@ def make_offer(
         check_id_length(max(ids, key=len), "An arm id", limits)
     inherited = listed or {}
     descriptions = [
-        describe(arm.features, limits)
+        describe(arm, limits)
         if type(arm) is DescribedArm and arm.features is not None
         else inherited.get(name, UNDESCRIBED)
         for name, arm in zip(ids, arms, strict=True)

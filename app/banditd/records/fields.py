@@ -1,5 +1,6 @@
 """Field types that requests and configurations share."""
 
+from functools import cached_property
 from typing import Annotated, Any, Self
 
 import msgspec
@@ -21,13 +22,17 @@ class Record(BaseModel):
     def from_json(cls, body: bytes) -> Self:
         # msgspec parses in half the time. Whatever fails is read again by pydantic, which says why in JSON's terms.
         try:
-            return cls.model_validate(msgspec.json.decode(body))
+            return cls.model_validate(cls._decoded(body))
         except (ValueError, RecursionError):
             pass
         try:
             return cls.model_validate_json(body)
         except ValidationError as error:
             raise explain(error) from None
+
+    @classmethod
+    def _decoded(cls, body: bytes) -> Any:
+        return msgspec.json.decode(body)
 
     @classmethod
     def from_fields(cls, fields: object, within: str = "") -> Self:
@@ -54,6 +59,10 @@ class DescribedArm(Record):
     id: ArmId
     features: Context | None = None
     """Read like a context. Without them, the arm has the features that the bandit lists for its id."""
+
+    @cached_property
+    def encoded_features(self) -> bytes:
+        return msgspec.json.encode(self.features)
 
 
 def _arm_form(arm: object) -> str:
