@@ -65,13 +65,15 @@ def test_a_true_lift_is_found_and_covered(policy, baseline, count):
     assert ever_missed(runs, policy - baseline) <= 1
 
 
-def watch_users(seed, users, share, effect=0.0, *, keyed=True):
+def watch_users(seed, users, share, effect=0.0, *, keyed=True, anonymous=0.0):
     """Users differ in how often they come and click. Each keeps a side, whether or not the log says so."""
     rng, lifts, seen = np.random.default_rng(seed), Lifts(), []
     config, offer = BanditConfig(rollout=share), make_offer(["a"])
     requests = [DecideRequest(baseline="a", rollout_key=f"{seed}/{user}") for user in range(users)]
     layouts = [layout_of(request, offer, share, Limits(), rng) for request in requests]
     rates, visits = 0.7 * rng.beta(0.5, 1, users), rng.lognormal(size=users)
+    if anonymous:  # This share of the traffic has one key, and never clicks.
+        rates[0], visits[0] = 0, visits[1:].sum() * anonymous / (1 - anonymous)
     for turn, user in enumerate(rng.choice(users, 5000, p=visits / visits.sum())):
         layout = layouts[user]
         decision = Decision("id", None, ["a"], [1.0], [Slot(0, 1.0)], 0, rollout=share, by_baseline=layout.by_baseline)
@@ -94,6 +96,11 @@ def test_a_true_lift_is_found_among_returning_users():
     runs = [watch_users(seed, 1000, 0.5, effect=0.2) for seed in range(10)]
     assert all(run[-1].low > 0 for run in runs)
     assert ever_missed(runs, 0.2) == 0
+
+
+@pytest.mark.parametrize(("share", "anonymous"), [(0.5, 0.15), (0.5, 0.7), (0.1, 0.1)])
+def test_one_heavy_key_makes_no_false_lift(share, anonymous):
+    assert ever_missed([watch_users(seed, 500, share, anonymous=anonymous) for seed in range(20)], 0) <= 1
 
 
 def test_a_handful_of_users_is_not_measurable():

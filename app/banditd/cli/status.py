@@ -68,11 +68,13 @@ def _as_text(bandits: list[dict[str, Any]], unreadable: dict[str, str]) -> Itera
     yield table
     yield ""
     for bandit in bandits:
-        yield from (f"{bandit['name']}: {lift['verdict']}" for lift in bandit["lift"].values() if lift["measurable"])
+        for against, lift in bandit["lift"].items():
+            if lift["measurable"] or (against == "baseline" and 0 < bandit["rollout"] < 1):
+                yield f"{bandit['name']}: {lift['verdict']}"
     findings = [
         f"{bandit['name']}: {finding['message']} ({finding['code']})"
         for bandit in bandits
         for finding in bandit["findings"]
     ]
-    findings += [f"{name}: Its configuration cannot be read. {reason}" for name, reason in unreadable.items()]
+    findings += unreadable.values()
     yield from findings or ["No findings."]

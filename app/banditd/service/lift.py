@@ -6,8 +6,8 @@ from banditd.records.config import BanditConfig
 from banditd.records.fields import Record
 
 _FEWEST_OUTCOMES = 30
-# It takes about 30 users to reach this many of the 32 groups.
-_FEWEST_KEY_GROUPS = 20
+# With fewer, one group draws the estimate to itself, and the spread between groups hides its part in the error.
+_FEWEST_EFFECTIVE_GROUPS = 8
 _SLATES = " For slates this is by slot, and assumes that a slot's reward does not depend on what fills the others."
 
 
@@ -39,14 +39,22 @@ def _against_baseline(lifts: Lifts, config: BanditConfig) -> str | None:
     """What stands in the way of the comparison."""
     sides = lifts.baseline.count - lifts.by_baseline, lifts.by_baseline
     if min(sides) >= _FEWEST_OUTCOMES:
-        mostly_keyed = 2 * sum(group.count for group in lifts.baseline.groups.values()) > lifts.baseline.count
-        if mostly_keyed and min(groups.bit_count() for groups in lifts.key_groups) < _FEWEST_KEY_GROUPS:
-            return "too few users have had an outcome. Each side needs about 30 different values of rollout_key"
+        if min(map(_effective_groups, sides, lifts.key_groups)) < _FEWEST_EFFECTIVE_GROUPS:
+            return (
+                "a few values of rollout_key bring most of one side's outcomes. Wait for more users, "
+                "and send no key for visitors who would share one, such as anonymous ones"
+            )
         return None
     if not 0 < config.rollout < 1:
         idle = "baseline" if config.rollout else "policy"
         return f"the {idle} gets no traffic. Set rollout between 0 and 1, and send a baseline with each request"
     return f"each side needs {_FEWEST_OUTCOMES} outcomes. So far the policy has {sides[0]} and the baseline {sides[1]}"
+
+
+def _effective_groups(outcomes: int, key_groups: dict[int, int]) -> float:
+    """How many equal groups these are worth. An outcome with no key is a group of its own."""
+    unkeyed = outcomes - sum(key_groups.values())
+    return outcomes**2 / (unkeyed + sum(count**2 for count in key_groups.values()))
 
 
 def _against_uniform(lifts: Lifts, config: BanditConfig) -> str | None:

@@ -17,8 +17,8 @@ class Lifts(msgspec.Struct):
     unexplored: int = 0
     """The policy's outcomes that are not in `uniform`, because some arm had no chance."""
     has_slates: bool = False
-    key_groups: list[int] = msgspec.field(default_factory=lambda: [0, 0])
-    """For the policy and the baseline, a bit for each group of rollout keys that it has had an outcome from."""
+    key_groups: tuple[dict[int, int], dict[int, int]] = msgspec.field(default_factory=lambda: ({}, {}))
+    """For the policy and the baseline, the count of outcomes from each group of rollout keys."""
 
     def add(self, decision: Decision, slot: int, reward: float) -> None:
         share, slots = decision.rollout, len(decision.slots)
@@ -27,7 +27,8 @@ class Lifts(msgspec.Struct):
             self.baseline.add_side(reward, share, not decision.by_baseline, slots, decision.key_group)
             self.by_baseline += decision.by_baseline
             if decision.key_group is not None:
-                self.key_groups[decision.by_baseline] |= 1 << decision.key_group
+                counts = self.key_groups[decision.by_baseline]
+                counts[decision.key_group] = counts.get(decision.key_group, 0) + 1
         if decision.by_baseline:
             return
         first = decision.probabilities
