@@ -52,6 +52,8 @@ def test_a_seed_fixes_the_draws_of_each_bandit_whatever_the_others_do(server):
     first, second = Bandit(server).put(), Bandit(server).put()
     arms = [[bandit.decide()["arm"] for bandit in (first, second)] for _ in range(40)]
     assert all(one == other for one, other in arms) and len({one for one, _ in arms}) == len(ARMS)
+    ok(server.http.patch(f"{first.path}?reset=true", json={}))
+    assert [first.decide()["arm"] for _ in arms] == [one for one, _ in arms]
 
 
 def test_a_second_reward_is_a_duplicate_and_a_large_one_is_clipped(bandit):

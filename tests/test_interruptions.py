@@ -76,8 +76,10 @@ def test_a_configuration_that_cannot_be_read_hides_no_other_bandit(store, store_
     store.configure("b", b'{"field_from_the_future": 1}', revision=0, reset=True)
     with lean_server(tmp_path, *store_flags) as server:
         listing = ok(server.http.get("/bandits"))
+        assert refusal(server.http.put("/bandits/b?reset=true", json={}))[:2] == (422, "newer_format")
+        assert ok(server.http.delete("/bandits/b")) == {"deleted": "b"}
     assert [bandit["name"] for bandit in listing["bandits"]] == ["default"]
-    assert "field_from_the_future" in listing["unreadable"]["b"]
+    assert "a later one wrote it" in listing["unreadable"]["b"]
 
 
 def test_a_retried_reward_for_a_slate_that_is_learned_and_trimmed_is_a_duplicate(store, store_flags, tmp_path):

@@ -29,6 +29,17 @@ def unknown_bandit(name: str) -> NotFound:
     )
 
 
+def config_of(state: BanditState) -> BanditConfig:
+    try:
+        return BanditConfig.from_json(state.config)
+    except Invalid:
+        raise Invalid(
+            f"Bandit {state.name} has a configuration that this release cannot read, so a later one wrote it. "
+            "It was left untouched: run that release, or delete the bandit.",
+            "newer_format",
+        ) from None
+
+
 class Bandits:
     def __init__(self, store: Store, limits: Limits) -> None:
         self._store, self._limits = store, limits
@@ -68,7 +79,7 @@ class Bandits:
                 except Stale:  # Another server made it first.
                     continue
             elif name in configs:
-                present = BanditConfig.from_json(state.config)
+                present = config_of(state)
                 if fields := _differences(present, config, tuple(BanditConfig.model_fields)):
                     log.warning(
                         "Bandit %s exists and differs from the config file in: %s. It was left as it is; "
@@ -91,7 +102,7 @@ class Bandits:
     def _change(self, name: str, change: Callable[[BanditConfig | None], BanditConfig], reset: bool) -> None:
         while True:
             state = self._find(name)
-            present = BanditConfig.from_json(state.config) if state else None
+            present = config_of(state) if state else None
             config = self.checked(name, change(present))
             reshaped = _differences(present, config, _SHAPES_THE_MODEL) if present else []
             if state and reshaped and not reset and (state.decisions or status_of(state).model_version):

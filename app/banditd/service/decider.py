@@ -2,9 +2,11 @@
 
 import time
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from banditd.engine.model import Model
 from banditd.records.errors import BanditdError, Unavailable
 from banditd.records.requests import DecideReply, DecideRequest
 from banditd.service.bandits import unknown_bandit
@@ -36,7 +38,7 @@ class Decider:
         self._batcher = Batcher(self._decide_together, _PACE_SECONDS)
         self._writer = Writer("decisions")
         self._rng = np.random.default_rng()
-        self._seeded: dict[str, tuple[list[int], np.random.Generator]] = {}
+        self._seeded: WeakKeyDictionary[Model, np.random.Generator] = WeakKeyDictionary()
 
     def close(self) -> None:
         self._writer.close()
@@ -68,7 +70,7 @@ class Decider:
                 results.update(dict.fromkeys(rows, unknown_bandit(name)))
                 continue
             own = [requests[row] for row in rows]
-            drafts = draft_decisions(served, own, self._settings, self._follower.now(), self._rng_for(served))
+            drafts = draft_decisions(served, own, self._settings, self._follower.now(), self._rng_for(served.model))
             results.update(zip(rows, drafts, strict=True))
             if sound := [draft for draft in drafts if isinstance(draft, Draft)]:
                 groups.append(_Group(served, [row for row in rows if type(results[row]) is Draft], sound))
@@ -84,14 +86,13 @@ class Decider:
                     results.update(zip(group.rows, map(Draft.unlogged, group.drafts), strict=True))
         return [results[row] for row in range(len(requests))]
 
-    def _rng_for(self, served: Served) -> np.random.Generator:
+    def _rng_for(self, model: Model) -> np.random.Generator:
         if self._settings.seed is None:
             return self._rng
         # One for each model, so that its draws depend on neither other bandits nor the moment when it arrived.
-        seed, seeded = [self._settings.seed, served.model.version], self._seeded.get(served.name)
-        if seeded is None or seeded[0] != seed:
-            seeded = self._seeded[served.name] = seed, np.random.default_rng(seed)
-        return seeded[1]
+        if model not in self._seeded:
+            self._seeded[model] = np.random.default_rng([self._settings.seed, model.version])
+        return self._seeded[model]
 
     def _commit(self, group: _Group) -> list[bytes | None] | Stale | None:
         """None if the store is unavailable."""

@@ -8,11 +8,11 @@ import msgspec
 from banditd.engine.offer import check_id_length, make_offer
 from banditd.features.flatten import flatten
 from banditd.records import events, logged
-from banditd.records.config import BanditConfig
 from banditd.records.errors import Conflict, Invalid, Malformed, NewerFormat, quoted
 from banditd.records.fields import DescribedArm
 from banditd.records.limits import Limits
 from banditd.records.logged import LoggedArm, LoggedOutcome
+from banditd.service.bandits import config_of
 from banditd.store.base import BanditState, EventWrite, Stale, Store
 
 
@@ -34,7 +34,7 @@ def import_history(store: Store, state: BanditState, body: bytes, limits: Limits
         raise Malformed("The body is not valid JSON.") from None
     if len(rows) > limits.max_batch_items:
         raise Invalid(f"There are {len(rows)} rows; max_batch_items is {limits.max_batch_items}.", "limit_exceeded")
-    config = BanditConfig.from_json(state.config)
+    config = config_of(state)
     listed = {str(arm.id): arm.features for arm in config.arms if isinstance(arm, DescribedArm)}
     writes = []
     for index, row in enumerate(rows):

@@ -6,9 +6,9 @@ from typing import Literal, TypeVar
 
 from banditd.engine.model_file import read_model
 from banditd.records import events
-from banditd.records.config import BanditConfig
 from banditd.records.errors import NotFound, Unavailable
 from banditd.records.state import is_whole
+from banditd.service.bandits import config_of
 from banditd.service.chunks import split
 from banditd.service.history import log_events
 from banditd.service.saved_models import read_saved, saved_models
@@ -34,7 +34,7 @@ def download(store: Store, state: BanditState) -> bytes:
 
 def replace(store: Store, state: BanditState, data: bytes, reason: Literal["upload", "rollback"]) -> None:
     """Returns once the model is published, or with the change logged for a learner that is not there yet."""
-    read_model(data, BanditConfig.from_json(state.config))
+    read_model(data, config_of(state))
     parts = [log_events(store, state, [EventWrite(events.MODEL_PART, part)])[0] for part in split(data)]
     change = events.encode_event(events.ModelChange(parts, reason))
     (position,) = log_events(store, state, [EventWrite(events.MODEL, change)])

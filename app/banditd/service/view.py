@@ -6,7 +6,7 @@ from banditd.engine.monitor.monitor import Report
 from banditd.records.config import BanditConfig
 from banditd.records.events import as_datetime
 from banditd.records.fields import Record
-from banditd.service.bandits import unknown_bandit
+from banditd.service.bandits import config_of, unknown_bandit
 from banditd.service.findings import Finding, findings_of
 from banditd.service.lift import LiftView, lift_of
 from banditd.service.served import ServedBandits
@@ -69,7 +69,7 @@ class BanditView(BanditConfig):
 
 
 def describe(store: Store, state: BanditState) -> BanditView:
-    status, config = status_with_lag(store, state), BanditConfig.from_json(state.config)
+    status, config = status_with_lag(store, state), config_of(state)
     report = report_of(status)
     return BanditView(
         **dict(config),

@@ -9,7 +9,7 @@ from banditd.api.personalizer import bodies, configuration, ranking
 from banditd.records.config import BanditConfig
 from banditd.records.errors import BanditdError, WindowClosed
 from banditd.records.requests import ActivateRequest, DecideReply, DecideRequest, Report, RewardRequest
-from banditd.service.bandits import Bandits
+from banditd.service.bandits import Bandits, config_of
 from banditd.service.decider import Decider
 from banditd.service.reporter import Reporter
 from banditd.service.served import ServedBandits
@@ -71,7 +71,7 @@ class Calls:
         await asyncio.to_thread(self._served.refresh, [configuration.BANDIT])
 
     async def _config(self, bandit: str) -> BanditConfig:
-        return BanditConfig.from_json((await asyncio.to_thread(self._bandits.state, bandit)).config)
+        return config_of(await asyncio.to_thread(self._bandits.state, bandit))
 
     async def _decide(self, request: DecideRequest) -> DecideReply:
         (decision,) = await self._decider.decide([request])
