@@ -1,4 +1,4 @@
-"""What each part of `auto` is worth: a short run with and without it, on a stream where it should matter."""
+"""What each part of `auto` is worth: a run with and without it, on a stream where it should matter."""
 
 import argparse
 from dataclasses import replace
@@ -38,7 +38,7 @@ def every_member(**changes: float) -> Recipe:
 
 
 PARTS = {
-    "small member": (without("small"), CLICKS),
+    "small member": (without("small"), CLICKS._replace(rounds=581_012)),
     "linear member": (without("linear"), CLICKS),
     "deep member": (without("deep"), COVERTYPE),
     "quantile bins": (replace(WHOLE, bins=0), COVERTYPE),
