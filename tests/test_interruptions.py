@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pytest
 
 from banditd.api.metrics import Metrics
 from banditd.records import events
@@ -90,3 +91,27 @@ def test_a_retried_reward_for_a_slate_that_is_learned_and_trimmed_is_a_duplicate
         eventually(lambda: (bandit.play([{}]), not store.open_decisions(bandit.name, [slate["decision_id"]]))[1])
         assert bandit.reward(slate, 1, slot=1)["status"] == "duplicate"
         assert refusal(bandit.try_reward(slate, 1))[:2] == (422, "slot_required")
+
+
+@pytest.mark.parametrize(("before", "after"), [(0.5, 1), (None, 1), (0.5, None)])
+def test_a_slow_refresh_does_not_undo_a_later_one(store, monkeypatch, before, after):
+    """`before` and `after` are the bandit's rollout, or None where it does not exist."""
+    bandits, served, states = Bandits(store, Limits()), ServedBandits(store), store.states
+
+    def change_to(rollout):
+        if rollout is None:
+            store.delete("b")
+        else:
+            bandits.put("b", BanditConfig.from_fields({"policy": {"name": "uniform"}, "rollout": rollout}), reset=False)
+        served.refresh(["b"])
+
+    def overtaken(names):
+        monkeypatch.undo()
+        found = states(names)
+        change_to(after)
+        return found
+
+    change_to(before)
+    monkeypatch.setattr(store, "states", overtaken)
+    served.refresh(["b"])
+    assert (served.get("b") and served.get("b").config.rollout) == after

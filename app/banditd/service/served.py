@@ -1,6 +1,8 @@
 """A decider's copy of the bandits: each one's configuration and latest serving model."""
 
+import itertools
 import logging
+import threading
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -37,26 +39,42 @@ class ServedBandits:
         self._served: dict[str, Served] = {}
         self._warm: set[str] = set()
         self._reported: dict[str, tuple[int, int]] = {}
+        self._turns, self._swapping = itertools.count(), threading.Lock()
+        self._swapped_in: dict[str, int] = {}  # The turn of the refresh that each entry, or its removal, is from.
         self.get = self._served.get
 
     def refresh_all(self, *, active_only: bool) -> dict[str, BanditState]:
         names = self._store.names(active_only=active_only)
+        if not active_only:
+            with self._swapping:
+                self._swapped_in = {name: self._swapped_in[name] for name in self._served}
         return self.refresh(names if active_only else list({*names, *self._served.copy()}))
 
     def refresh(self, names: Sequence[str]) -> dict[str, BanditState]:
+        turn = next(self._turns)
         states = self._store.states(names)
         for name in names:
             if name not in states:
-                self._served.pop(name, None)
+                self._swap(name, None, turn)
                 self._reported.pop(name, None)
                 continue
             try:
-                self._served[name] = self._with_model(self._configured(states[name]), states[name])
+                self._swap(name, self._with_model(self._configured(states[name]), states[name]), turn)
             except Unavailable:
                 raise
             except Exception as error:
                 self._report(states[name], error)
         return states
+
+    def _swap(self, name: str, served: Served | None, turn: int) -> None:
+        """Refreshes overlap, and one that began before a change must not undo one that began after it."""
+        with self._swapping:
+            if turn < self._swapped_in.get(name, turn):
+                return
+            if served:
+                self._served[name], self._swapped_in[name] = served, turn
+            elif self._served.pop(name, None):
+                self._swapped_in[name] = turn
 
     def _configured(self, state: BanditState) -> Served:
         present = self._served.get(state.name)
