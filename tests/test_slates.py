@@ -11,7 +11,11 @@ CLICKS = {"on_silence": 0, "window_seconds": 2}
 
 
 def many(bandit, count, **fields):
-    requests = [{"bandit": bandit.name, "context": {"favourite": "red"}, **fields}] * count
+    return bandit.decide_many([{"favourite": "red"}] * count, **fields)
+
+
+def keyed(bandit, users):
+    requests = [{"bandit": bandit.name, "baseline": "red", "rollout_key": user} for user in users]
     return ok(bandit.server.http.post("/decide/batch", json={"requests": requests}))["results"]
 
 
@@ -128,9 +132,7 @@ def test_a_key_stays_on_its_side_and_on_the_policys_as_the_share_grows(server):
     bandit = Bandit(server, "keyed").put(rollout=0.3)
 
     def on_policy():
-        requests = [{"bandit": bandit.name, "baseline": "red", "rollout_key": user} for user in range(500)]
-        results = ok(server.http.post("/decide/batch", json={"requests": requests}))["results"]
-        return {user for user, decision in enumerate(results) if decision["source"] == "policy"}
+        return {user for user, decision in enumerate(keyed(bandit, range(500))) if decision["source"] == "policy"}
 
     first = on_policy()
     assert first == on_policy() and 115 < len(first) < 185
@@ -141,7 +143,6 @@ def test_a_key_stays_on_its_side_and_on_the_policys_as_the_share_grows(server):
 @pytest.mark.parametrize(("users", "measurable"), [(8, False), (400, True)])
 def test_the_lift_of_a_keyed_rollout_waits_for_enough_users(server, users, measurable):
     bandit = Bandit(server, f"users-{users}").put(policy={"name": "uniform"}, rollout=0.5)
-    requests = [{"bandit": bandit.name, "baseline": "red", "rollout_key": turn % users} for turn in range(400)]
-    bandit.reward_many(ok(server.http.post("/decide/batch", json={"requests": requests}))["results"], [1] * 400)
+    bandit.reward_many(keyed(bandit, [turn % users for turn in range(400)]), [1] * 400)
     lift = bandit.settled()["lift"]["baseline"]
     assert (lift["measurable"], "rollout_key" in lift["verdict"]) == (measurable, not measurable)
