@@ -81,17 +81,17 @@ def test_the_bandit_learns_from_each_sdk(either_sdk, admin, loop):
     def chance_of(favourite):
         return next(each["probability"] for each in rank(favourite)["ranking"] if each["id"] == favourite)
 
-    def has_learned_after_a_lesson():
+    def has_learned_after(lessons):
         for favourite in ARMS * 70:
             if (event := rank(favourite))["rewardActionId"] == favourite:
                 either_sdk.reward(event["eventId"], {"value": 1})
-        loop.settled()
+        loop.wait_for(learned=210 * lessons + len(ARMS) * (lessons - 1))  # Each check below is learned too.
         loop.wait_until_served()
         return min(map(chance_of, ARMS)) > 0.6
 
     admin.update_service_configuration(SHORT_WAIT)
     # Windows close by the clock, so no seed fixes which model answers a call. A slow start gets more lessons.
-    assert any(has_learned_after_a_lesson() for _ in range(MOST_LESSONS))
+    assert any(map(has_learned_after, range(1, MOST_LESSONS + 1)))
 
 
 def test_only_activated_events_are_learned(either_sdk, admin, loop):
