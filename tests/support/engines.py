@@ -3,8 +3,8 @@
 from banditd.engine.bandit import Bandit
 from banditd.records.config import BanditConfig
 from banditd.records.state import pack
-from banditd.service.checkpoints import Checkpoints
-from banditd.service.log_reader import LogReader
+from banditd.service.learning.log_reader import LogReader
+from banditd.service.snapshots.checkpoints import Checkpoints
 from banditd.store.base import Lease
 
 

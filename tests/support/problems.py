@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from banditd.engine.model import Model
-from banditd.engine.offer import Outcome, make_offer
+from banditd.engine.deciding.offer import Outcome, make_offer
+from banditd.engine.model.model import Model
 from banditd.features.flatten import flatten
 from banditd.records.config import BanditConfig
 from banditd.records.state import pack, unpack

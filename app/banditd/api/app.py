@@ -24,10 +24,10 @@ from banditd.api.personalizer.routes import PersonalizerRoutes
 from banditd.api.traffic import TrafficRoutes
 from banditd.api.transfers import transfer_routes
 from banditd.records.errors import BanditdError, Invalid, Unavailable, quoted
-from banditd.service.bandits import Bandits
-from banditd.service.decider import Decider
-from banditd.service.follower import Follower
-from banditd.service.reporter import Reporter
+from banditd.service.admin.bandits import Bandits
+from banditd.service.serving.decider import Decider
+from banditd.service.serving.feedback import Reporter
+from banditd.service.serving.follower import Follower
 from banditd.service.settings import Settings
 
 

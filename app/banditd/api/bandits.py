@@ -11,10 +11,10 @@ from banditd.api.openapi import body_of, error_responses
 from banditd.records.config import BanditConfig
 from banditd.records.errors import Invalid
 from banditd.records.fields import DEFAULT_BANDIT, Record
-from banditd.service.bandits import Bandits
-from banditd.service.served import ServedBandits
+from banditd.service.admin.bandits import Bandits
+from banditd.service.insight.view import BanditView, describe, serve_and_describe
+from banditd.service.serving.served import ServedBandits
 from banditd.service.settings import Settings
-from banditd.service.view import BanditView, describe, serve_and_describe
 from banditd.store.base import Store
 
 Name = Annotated[str, Path(openapi_examples={"home": {"value": "home"}, DEFAULT_BANDIT: {"value": DEFAULT_BANDIT}})]

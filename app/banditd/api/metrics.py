@@ -11,8 +11,8 @@ from prometheus_client.registry import Collector
 
 from banditd.records.errors import Unavailable
 from banditd.records.requests import DecideReply
-from banditd.service.status import status_of
-from banditd.service.view import stats_of
+from banditd.service.insight.view import stats_of
+from banditd.service.learning.status import status_of
 from banditd.store.base import BanditState, Store
 
 MULTIPROCESS_FOLDER = "PROMETHEUS_MULTIPROC_DIR"

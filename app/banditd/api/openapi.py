@@ -18,7 +18,7 @@ from banditd.records.requests import (
     RewardRequest,
     VoidRequest,
 )
-from banditd.service.history import History
+from banditd.service.admin.imports import History
 
 _SCHEMAS = "#/components/schemas/"
 _ERRORS = {

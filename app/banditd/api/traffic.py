@@ -24,8 +24,8 @@ from banditd.records.requests import (
     RewardRequest,
     VoidRequest,
 )
-from banditd.service.decider import Decided, Decider
-from banditd.service.reporter import Reported, Reporter, bandit_of
+from banditd.service.serving.decider import Decided, Decider
+from banditd.service.serving.feedback import Reported, Reporter, bandit_of
 from banditd.service.settings import Settings
 
 log = logging.getLogger(__name__)

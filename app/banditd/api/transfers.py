@@ -12,14 +12,14 @@ from banditd.api.dependencies import body_within, key_check
 from banditd.api.openapi import Rollback, body_of, error_responses
 from banditd.records.events import as_datetime
 from banditd.records.fields import Record
-from banditd.service import models
-from banditd.service.bandits import Bandits
-from banditd.service.history import History, import_history
-from banditd.service.outcomes import outcome_lines
-from banditd.service.saved_models import saved_models
-from banditd.service.served import ServedBandits
+from banditd.service.admin import models
+from banditd.service.admin.bandits import Bandits
+from banditd.service.admin.exports import outcome_lines
+from banditd.service.admin.imports import History, import_history
+from banditd.service.insight.view import BanditView, serve_and_describe
+from banditd.service.serving.served import ServedBandits
 from banditd.service.settings import Settings
-from banditd.service.view import BanditView, serve_and_describe
+from banditd.service.snapshots.saved_models import saved_models
 from banditd.store.base import Store
 
 _BYTES, _LINES = "application/octet-stream", "application/x-ndjson"

@@ -22,7 +22,7 @@ def export(
     """Save a bandit's decisions, joined with their rewards."""
     from banditd.cli.progress import notes_console, progress_bar
     from banditd.offline.connection import connect
-    from banditd.offline.export import outcomes_of
+    from banditd.offline.logs.download import outcomes_of
     from banditd.offline.logs.writer import write_log
 
     notes, count = notes_console(), 0

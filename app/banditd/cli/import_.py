@@ -26,7 +26,7 @@ def import_(
     from banditd.offline.connection import connect
     from banditd.offline.logs.columns import Columns
     from banditd.offline.logs.reader import open_log
-    from banditd.offline.warm_start import WarmStart
+    from banditd.offline.logs.upload import WarmStart
 
     notes = notes_console()
     columns = Columns(arm, reward, propensity, position, arms, ignore or (), categorical or (), decimal)

@@ -73,16 +73,16 @@ def replay(
     from rich.console import Console
 
     from banditd.cli.progress import notes_console, progress_bar
-    from banditd.offline import report
     from banditd.offline.configs import configs_for
     from banditd.offline.connection import connect
-    from banditd.offline.player import LocalPlayer, Player
-    from banditd.offline.remote import RemotePlayer
-    from banditd.offline.replay import run
+    from banditd.offline.replay import report
+    from banditd.offline.replay.player import LocalPlayer, Player
+    from banditd.offline.replay.remote import RemotePlayer
+    from banditd.offline.replay.run import run
 
     configs = configs_for(policies or [], settings or [])
     if plot:
-        from banditd.offline import plot as curves
+        from banditd.offline.replay import plot as curves
 
         curves.check_destination(plot)
     notes = notes_console()

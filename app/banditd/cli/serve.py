@@ -11,8 +11,8 @@ from typing import Annotated, Any
 import typer
 from pydantic import ValidationError
 
-from banditd.cli.processes import prepare_process, run_server
 from banditd.records.errors import Invalid
+from banditd.server.processes import prepare_process, run_server
 from banditd.service.settings import ENV_PREFIX, Settings
 
 log = logging.getLogger(__name__)

@@ -3,12 +3,12 @@
 import logging
 from collections.abc import Callable, Iterable
 
-from banditd.engine.join import Join, Settled
-from banditd.engine.joined import Archive, imported_outcomes, look_up, outcomes_of
-from banditd.engine.model import Model
-from banditd.engine.model_file import read_model
+from banditd.engine.deciding.offer import Outcome
+from banditd.engine.joining.join import Join, Settled
+from banditd.engine.joining.joined import Archive, imported_outcomes, look_up, outcomes_of
+from banditd.engine.model.file import read_model
+from banditd.engine.model.model import Model
 from banditd.engine.monitor.monitor import Monitor
-from banditd.engine.offer import Outcome
 from banditd.records import events
 from banditd.records.config import BanditConfig
 from banditd.records.errors import Conflict, Invalid, NewerFormat

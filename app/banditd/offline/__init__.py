@@ -1,1 +1,1 @@
-"""Data streams, replay and plots."""
+"""What the commands do away from the server: replay, evaluation, and reading and writing logs."""

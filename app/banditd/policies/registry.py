@@ -3,19 +3,19 @@
 from typing import Any
 
 from banditd.policies.auto.policy import Auto
-from banditd.policies.banditron import Banditron
 from banditd.policies.base import Parameters, Policy
-from banditd.policies.bayes_by_backprop import BayesByBackprop
-from banditd.policies.bootstrap import Bootstrap
-from banditd.policies.cts import CTS
-from banditd.policies.epsilon_greedy import EpsilonGreedy
-from banditd.policies.linear_ts import LinearTS
-from banditd.policies.linucb import LinUCB
-from banditd.policies.neural_linear import NeuralLinear
-from banditd.policies.neuralbandit1 import NeuralBandit1
-from banditd.policies.neuralbandit2 import NeuralBandit2
-from banditd.policies.neuralbandit3 import NeuralBandit3
-from banditd.policies.sghmc import Sghmc
+from banditd.policies.deep.bayes_by_backprop import BayesByBackprop
+from banditd.policies.deep.bootstrap import Bootstrap
+from banditd.policies.deep.epsilon_greedy import EpsilonGreedy
+from banditd.policies.deep.neural_linear import NeuralLinear
+from banditd.policies.deep.sghmc import Sghmc
+from banditd.policies.linear.banditron import Banditron
+from banditd.policies.linear.cts import CTS
+from banditd.policies.linear.linear_ts import LinearTS
+from banditd.policies.linear.linucb import LinUCB
+from banditd.policies.neuralbandit.neuralbandit1 import NeuralBandit1
+from banditd.policies.neuralbandit.neuralbandit2 import NeuralBandit2
+from banditd.policies.neuralbandit.neuralbandit3 import NeuralBandit3
 from banditd.policies.uniform import Uniform
 from banditd.records.config import PolicyChoice
 from banditd.records.errors import Invalid, quoted

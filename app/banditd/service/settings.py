@@ -48,9 +48,9 @@ class Settings(BaseSettings, Limits):
 
     def open_store(self) -> "Store":
         if self.redis_url:
-            from banditd.store.redis import RedisStore
+            from banditd.store.redis.store import RedisStore
 
             return RedisStore(self.redis_url.get_secret_value(), self.max_backlog, self.redis_replicas)
-        from banditd.store.sqlite import SqliteStore
+        from banditd.store.sqlite.store import SqliteStore
 
         return SqliteStore(self.data_dir, self.max_backlog)

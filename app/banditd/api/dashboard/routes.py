@@ -14,9 +14,9 @@ from banditd.api.openapi import error_responses
 from banditd.records.errors import BanditdError
 from banditd.records.fields import Arm, Context, Record
 from banditd.records.requests import DecideRequest
-from banditd.service.bandits import unknown_bandit
-from banditd.service.decisions import draft_decisions
-from banditd.service.follower import Follower
+from banditd.service.admin.bandits import unknown_bandit
+from banditd.service.serving.drafts import draft_decisions
+from banditd.service.serving.follower import Follower
 from banditd.service.settings import Settings
 
 _OWN = files(__package__) / "static"

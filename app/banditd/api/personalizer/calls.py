@@ -9,10 +9,10 @@ from banditd.api.personalizer import bodies, configuration, ranking
 from banditd.records.config import BanditConfig
 from banditd.records.errors import BanditdError, WindowClosed
 from banditd.records.requests import ActivateRequest, DecideReply, DecideRequest, Report, RewardRequest
-from banditd.service.bandits import Bandits, config_of
-from banditd.service.decider import Decider
-from banditd.service.reporter import Reporter
-from banditd.service.served import ServedBandits
+from banditd.service.admin.bandits import Bandits, config_of
+from banditd.service.serving.decider import Decider
+from banditd.service.serving.feedback import Reporter
+from banditd.service.serving.served import ServedBandits
 from banditd.service.settings import Settings
 
 

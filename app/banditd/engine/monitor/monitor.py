@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import msgspec
 
-from banditd.engine.joined import Joined
+from banditd.engine.deciding.offer import Outcome
+from banditd.engine.joining.joined import Joined
 from banditd.engine.monitor.feature_watch import FeatureWatch
 from banditd.engine.monitor.lifts import Lifts
 from banditd.engine.monitor.reward_watch import FallDetector, SuccessRun
 from banditd.engine.monitor.timeline import Point, Timeline
-from banditd.engine.offer import Outcome
 from banditd.features.flatten import flatten
 from banditd.records import events
 from banditd.records.state import State, Stateful

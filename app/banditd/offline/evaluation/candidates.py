@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from banditd.engine.model import Model
+from banditd.engine.model.model import Model
 from banditd.offline.configs import configs_for
 from banditd.offline.evaluation.batches import Batch
 from banditd.records.config import DEFAULT_POLICY, BanditConfig

@@ -4,8 +4,8 @@ from itertools import chain
 
 import numpy as np
 
-from banditd.engine.model import Model
-from banditd.engine.offer import Outcome
+from banditd.engine.deciding.offer import Outcome
+from banditd.engine.model.model import Model
 from banditd.features.flatten import Features
 from banditd.offline.evaluation.batches import Batch
 from banditd.records.config import BanditConfig

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from banditd.engine.offer import Offer, make_offer
+from banditd.engine.deciding.offer import Offer, make_offer
 from banditd.offline.logs.base import Log
 from banditd.records.errors import Invalid, quoted
 from banditd.records.fields import DescribedArm

@@ -10,9 +10,9 @@ from typing import NamedTuple, Protocol, cast
 import msgspec
 
 from banditd.offline.configs import configs_for
-from banditd.offline.player import LocalPlayer
-from banditd.offline.replay import run
-from banditd.offline.score import Played
+from banditd.offline.replay.player import LocalPlayer
+from banditd.offline.replay.run import run
+from banditd.offline.replay.score import Played
 from banditd.offline.streams.base import Rounds
 from banditd.offline.streams.registry import load_stream
 from banditd.policies.registry import spelled_out

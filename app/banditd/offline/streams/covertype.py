@@ -9,7 +9,7 @@ from importlib.resources import files
 
 import numpy as np
 
-from banditd.offline import datasets
+from banditd.offline.streams import datasets
 from banditd.offline.streams.labelled import LabelledStream, named_columns
 
 FILE = datasets.DataFile(

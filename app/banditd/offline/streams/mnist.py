@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from banditd.offline import datasets
+from banditd.offline.streams import datasets
 from banditd.offline.streams.labelled import LabelledStream
 
 _MIRRORS = ("https://ossci-datasets.s3.amazonaws.com/mnist/", "https://storage.googleapis.com/cvdf-datasets/mnist/")

@@ -5,7 +5,7 @@ Data by Jeff Schlimmer, from the Audubon Society Field Guide to North American M
 
 import numpy as np
 
-from banditd.offline import datasets
+from banditd.offline.streams import datasets
 from banditd.offline.streams.labelled import LabelledStream, named_columns
 
 FILE = datasets.DataFile(

@@ -8,7 +8,7 @@ import io
 import ncompress
 import numpy as np
 
-from banditd.offline import datasets
+from banditd.offline.streams import datasets
 from banditd.offline.streams.labelled import LabelledStream, named_columns
 
 _COMPRESS_MAGIC = b"\x1f\x9d"

@@ -1,0 +1,80 @@
+"""What a model decides on and learns from."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from banditd.engine.deciding.descriptions import UNDESCRIBED, Description, describe
+from banditd.features.flatten import Features
+from banditd.records.errors import Invalid, quoted
+from banditd.records.fields import Arm, ArmId, DescribedArm
+from banditd.records.limits import Limits
+
+
+class Offer(NamedTuple):
+    """The arms of one request."""
+
+    sent: list[ArmId]
+    ids: tuple[str, ...]
+    """As text: 7 and "7" are one arm."""
+    descriptions: list[Description] | None
+    """None where no arm has features."""
+    features: list[Features]
+
+    def among(self, arms: list[int]) -> "Offer":
+        if len(arms) == len(self.ids):
+            return self
+        descriptions = [self.descriptions[arm] for arm in arms] if self.descriptions else None
+        sent, features = [self.sent[arm] for arm in arms], [self.features[arm] for arm in arms]
+        return Offer(sent, tuple(self.ids[arm] for arm in arms), descriptions, features)
+
+
+class Choice(NamedTuple):
+    arm: int
+    """An index into the offer."""
+    probabilities: list[float]
+    scores: list[float]
+    trace: list[float]
+
+
+class Outcome(NamedTuple):
+    context: Features
+    offered: tuple[str, ...]
+    arm: int
+    arm_features: Features
+    propensity: float
+    trace: list[float]
+    reward: float
+    position: int = 0
+    """The place on the page."""
+
+
+def make_offer(
+    arms: Sequence[Arm], limits: Limits | None = None, listed: dict[str, Description] | None = None
+) -> Offer:
+    """`listed` holds the features that arms without their own inherit, by id."""
+    if limits and len(arms) > limits.max_arms:
+        raise Invalid(f"There are {len(arms)} arms; max_arms is {limits.max_arms}.", "limit_exceeded")
+    sent = [arm if isinstance(arm, (str, int)) else arm.id for arm in arms]
+    ids = tuple(map(str, sent))
+    if len(set(ids)) < len(ids):
+        repeated = quoted(Counter(ids).most_common(1)[0][0])
+        raise Invalid(f'Arm {repeated} is offered twice. List it once; 7 and "7" are one arm.', "duplicate_arm")
+    if "" in ids:
+        raise Invalid("An arm id is empty. Give each arm a name or a number.")
+    if limits and ids:
+        check_id_length(max(ids, key=len), "An arm id", limits)
+    inherited = listed or {}
+    descriptions = [
+        describe(arm, limits)
+        if type(arm) is DescribedArm and arm.features is not None
+        else inherited.get(name, UNDESCRIBED)
+        for name, arm in zip(ids, arms, strict=True)
+    ]
+    features = [description.features for description in descriptions]
+    return Offer(sent, ids, descriptions if any(each.digest for each in descriptions) else None, features)
+
+
+def check_id_length(text: str, what: str, limits: Limits) -> None:
+    if len(text) > limits.max_id_length:
+        raise Invalid(f"{what} has {len(text)} characters; max_id_length is {limits.max_id_length}.", "limit_exceeded")

@@ -1,0 +1,1 @@
+"""What a bandit has learned, and its file."""

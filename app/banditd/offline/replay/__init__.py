@@ -1,0 +1,1 @@
+"""Plays a stream through a policy, in this process or against a server, and scores it."""

@@ -1,0 +1,1 @@
+"""Policies with a linear model for each arm."""

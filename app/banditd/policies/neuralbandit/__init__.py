@@ -1,0 +1,1 @@
+"""The neural committees of Allesiardo, Féraud and Bouneffouf (2014)."""

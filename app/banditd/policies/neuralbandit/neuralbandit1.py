@@ -1,0 +1,40 @@
+import numpy as np
+from scipy.special import expit
+
+from banditd.policies.base import Assessment, Encoders, Offers, Outcomes, Policy
+from banditd.policies.choice import mixed_with_uniform, win_shares
+from banditd.policies.neuralbandit.sigmoid_networks import HiddenSize, LearningRate, NetworkParameters, SigmoidNetworks
+
+
+class NeuralBandit1Parameters(NetworkParameters):
+    hidden_size: HiddenSize = 25
+    """Hidden units in each arm's network. The paper names no choice; this is the middle of its grid."""
+    learning_rate: LearningRate = 0.1
+    """Also the middle of the paper's grid."""
+
+    def members(self) -> list[tuple[int, float]]:
+        return [(self.hidden_size, self.learning_rate)]
+
+
+class NeuralBandit1(Policy[NeuralBandit1Parameters]):
+    """A network for each arm predicts its reward, and the best is played but for a share `gamma`.
+
+    Algorithm 1 of Allesiardo, Féraud and Bouneffouf (2014).
+    """
+
+    parameters_type = NeuralBandit1Parameters
+    serving = ("networks",)
+
+    def __init__(self, parameters: NeuralBandit1Parameters, encoders: Encoders, rng: np.random.Generator) -> None:
+        super().__init__(parameters, encoders, rng)
+        self.networks = SigmoidNetworks(parameters, encoders.context, rng)
+
+    def assess(self, offers: Offers, rng: np.random.Generator) -> Assessment:
+        logits = self.networks.logits(offers)[:, 0]
+        return Assessment(mixed_with_uniform(win_shares(logits), self.parameters.gamma), expit(logits))
+
+    def reset_arm(self, slot: int) -> None:
+        self.networks.reset_arm(slot)
+
+    def learn(self, outcomes: Outcomes) -> None:
+        self.networks.learn(outcomes)

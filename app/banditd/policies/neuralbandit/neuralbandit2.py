@@ -1,0 +1,49 @@
+import numpy as np
+from scipy.special import expit
+
+from banditd.policies.base import Assessment, Encoders, Offers, Outcomes, Policy
+from banditd.policies.choice import draw_index, mixed_with_uniform, win_shares
+from banditd.policies.neuralbandit.exp3 import Exp3
+from banditd.policies.neuralbandit.sigmoid_networks import CommitteeParameters, SigmoidNetworks
+
+
+class NeuralBandit2(Policy[CommitteeParameters]):
+    """A committee of NeuralBandit1 models. All learn from every outcome; EXP3 picks the one that decides.
+
+    Algorithm 2 of Allesiardo, Féraud and Bouneffouf (2014). The trace is a member and its probability.
+    """
+
+    parameters_type = CommitteeParameters
+    serving = ("networks", "exp3")
+
+    def __init__(self, parameters: CommitteeParameters, encoders: Encoders, rng: np.random.Generator) -> None:
+        super().__init__(parameters, encoders, rng)
+        self.networks = SigmoidNetworks(parameters, encoders.context, rng)
+        self.exp3 = Exp3(len(parameters.members()), parameters.gamma_model)
+
+    def assess(self, offers: Offers, rng: np.random.Generator) -> Assessment:
+        logits = self.networks.logits(offers)  # [n, members, k]
+        advice = mixed_with_uniform(win_shares(logits), self.parameters.gamma)
+        say = self.exp3.probabilities()[0]
+        return Assessment(say @ advice, say @ expit(logits), (say, advice))
+
+    def trace(
+        self, offers: Offers, assessment: Assessment, chosen: np.ndarray, rng: np.random.Generator
+    ) -> list[list[float]]:
+        # The member is drawn given the arm. Drawn apart from it, every member would earn the same.
+        say, advice = assessment.workings
+        member = draw_index(say * advice[np.arange(len(chosen)), :, chosen], rng)
+        traces: list[list[float]] = np.column_stack([member, say[member]]).tolist()
+        return traces
+
+    def reset_arm(self, slot: int) -> None:
+        self.networks.reset_arm(slot)
+
+    def learn(self, outcomes: Outcomes) -> None:
+        self.networks.learn(outcomes)
+        member, chance = outcomes.trace.values.reshape(-1, 2).T
+        traced = np.diff(outcomes.trace.starts) > 0
+        self.exp3.update(np.zeros(len(member), int), member.astype(int), chance, outcomes.scaled_reward[traced])
+
+    def committee(self) -> dict[str, float]:
+        return dict(zip(self.networks.names, self.exp3.probabilities()[0].tolist(), strict=True))

@@ -1,0 +1,1 @@
+"""The processes of `banditd serve`, and the HTTP protocol that they speak."""

@@ -1,0 +1,1 @@
+"""What an administrator does: configuring bandits, and moving outcomes and models in and out."""

@@ -1,0 +1,84 @@
+"""A bandit's joined outcomes, found by joining its retained log again. No second copy is stored."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from banditd.engine.joining.join import Join, Settled
+from banditd.engine.joining.joined import Joined, look_up
+from banditd.records import events
+from banditd.records.events import as_datetime
+from banditd.records.logged import FORMAT, LoggedArm, LoggedOutcome
+from banditd.service.learning.log_reader import LogReader
+from banditd.store.base import BanditState, Store
+
+# Each page is worked out while holding the GIL, in a process that also decides.
+_PAGE = 128
+_encode_lines = msgspec.json.Encoder().encode_lines
+
+
+def outcome_lines(store: Store, state: BanditState) -> Iterator[bytes]:
+    """Pages of JSON lines, up to the moment of `state`."""
+    log = LogReader(store, state.name)
+    ready: list[tuple[int, int, float]] = []
+    for settled in _settled(log, state):
+        if settled.reward is not None:
+            ready.append((settled.position, settled.slot, settled.reward))
+        if len(ready) == _PAGE:
+            yield _page(ready, log)
+            ready = []
+    if ready:
+        yield _page(ready, log)
+
+
+def _settled(log: LogReader, state: BanditState) -> Iterator[Settled]:
+    join, position = Join(), max(state.first, state.generation) - 1
+    while position < state.position:
+        page = log.read(position, _PAGE)
+        # Where trimming or a deletion overtakes the export, the open decisions' rewards may be gone.
+        if not (entries := [entry for entry in page if entry.position <= state.position]):
+            return
+        if entries[0].position != position + 1:
+            join = Join()
+        for entry in entries:
+            while settled := join.close_next(entry.time):
+                yield settled
+            if entry.kind in Join.KINDS:
+                yield from join.take(entry)
+        position = entries[-1].position
+    while settled := join.close_next(state.now):
+        yield settled
+
+
+def _page(ready: list[tuple[int, int, float]], log: LogReader) -> bytes:
+    joined = look_up(ready, log)
+    digests = list({digest for each in joined for digest in each.decision.arm_features or () if digest})
+    bodies = log.arm_features(digests) if digests else {}
+    features = {digest: msgspec.json.decode(body) for digest, body in bodies.items()}
+    return _encode_lines([_logged(each, features) for each in joined])
+
+
+def _logged(joined: Joined, features: dict[str, Any]) -> LoggedOutcome:
+    time, decision, slot, reward = joined
+    filled, candidates = decision.slots[slot], decision.candidates(slot)
+    return LoggedOutcome(
+        format=FORMAT,
+        id=decision.id,
+        time=as_datetime(time),
+        context=decision.context,
+        arms=[_arm(decision, arm, features) for arm in candidates],
+        arm=decision.arms[filled.arm],
+        propensity=filled.propensity,
+        reward=reward,
+        slot=slot,
+        model_version=decision.model_version,
+        probabilities=None if slot else [decision.probabilities[arm] for arm in candidates],
+        source="baseline" if decision.by_baseline else "policy",
+        baseline=decision.arms[decision.baseline[slot]] if slot < len(decision.baseline) else None,
+    )
+
+
+def _arm(decision: events.Decision, arm: int, features: dict[str, Any]) -> str | int | LoggedArm:
+    own = features.get(decision.arm_features[arm]) if decision.arm_features else None
+    return LoggedArm(decision.arms[arm], own) if own else decision.arms[arm]

@@ -1,0 +1,75 @@
+"""Outcomes from another log, taken into a bandit's own."""
+
+import hashlib
+from collections.abc import Mapping
+
+import msgspec
+
+from banditd.engine.deciding.offer import check_id_length, make_offer
+from banditd.features.flatten import flatten
+from banditd.records import events, logged
+from banditd.records.errors import Conflict, Invalid, Malformed, NewerFormat, quoted
+from banditd.records.fields import DescribedArm
+from banditd.records.limits import Limits
+from banditd.records.logged import LoggedArm, LoggedOutcome
+from banditd.service.admin.bandits import config_of
+from banditd.store.base import BanditState, EventWrite, Stale, Store
+
+
+class HistoryRow(msgspec.Struct, forbid_unknown_fields=True):
+    key: str
+    outcome: LoggedOutcome
+
+
+class History(msgspec.Struct, forbid_unknown_fields=True):
+    rows: list[HistoryRow]
+
+
+def import_history(store: Store, state: BanditState, body: bytes, limits: Limits) -> dict[str, int]:
+    try:
+        rows = msgspec.json.decode(body, type=History).rows
+    except msgspec.ValidationError as error:
+        raise Invalid(f"{error}.") from None
+    except (ValueError, RecursionError):
+        raise Malformed("The body is not valid JSON.") from None
+    if len(rows) > limits.max_batch_items:
+        raise Invalid(f"There are {len(rows)} rows; max_batch_items is {limits.max_batch_items}.", "limit_exceeded")
+    config = config_of(state)
+    listed = {str(arm.id): arm.features for arm in config.arms if isinstance(arm, DescribedArm)}
+    writes = []
+    for index, row in enumerate(rows):
+        try:
+            check_id_length(row.key, "The key", limits)
+            event = events.encode_event(_imported(row.outcome, listed, limits))
+        except (Invalid, NewerFormat) as error:
+            raise Invalid(f"Row {index}: {error}", error.code) from None
+        writes.append(EventWrite(events.IMPORTED, event, hashlib.blake2b(row.key.encode(), digest_size=12).digest()))
+    accepted = sum(map(bool, log_events(store, state, writes)))
+    return {"accepted": accepted, "duplicate": len(rows) - accepted}
+
+
+def log_events(store: Store, state: BanditState, writes: list[EventWrite]) -> list[int]:
+    try:
+        return store.log_events(state.name, state.generation, writes)
+    except Stale:
+        raise Conflict(f"{state.name} was reset or deleted during this call. Send it again.") from None
+
+
+def _imported(outcome: LoggedOutcome, listed: Mapping[str, object], limits: Limits) -> events.Imported:
+    if outcome.format > logged.FORMAT:
+        raise NewerFormat("It", outcome.format, logged.FORMAT)
+    offer = make_offer([arm.id if isinstance(arm, LoggedArm) else arm for arm in outcome.arms], limits)
+    if str(outcome.arm) not in offer.ids:
+        raise Invalid(f"The arm {quoted(outcome.arm)} is not among its arms.")
+    if outcome.propensity is not None and not 0 < outcome.propensity <= 1:
+        raise Invalid("A propensity is above 0 and at most 1.")
+    if not 0 <= outcome.slot < events.MAX_SLOTS:
+        raise Invalid(f"A slot is from 0 to {events.MAX_SLOTS - 1}.")
+    arm = offer.ids.index(str(outcome.arm))
+    own = outcome.arms[arm]
+    features = own.features if isinstance(own, LoggedArm) and own.features is not None else listed.get(offer.ids[arm])
+    flatten(features, limits, "arm")
+    flatten(outcome.context, limits)
+    return events.Imported(
+        outcome.context, list(offer.ids), arm, features, outcome.propensity, outcome.reward, outcome.slot
+    )

@@ -1,0 +1,1 @@
+"""What a bandit shows of itself: counts, lift and findings."""

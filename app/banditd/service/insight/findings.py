@@ -1,0 +1,128 @@
+"""Why a bandit may not be learning, and what to do. A finding names features, never their values."""
+
+from collections.abc import Iterator
+
+from banditd.engine.monitor.monitor import Report
+from banditd.policies.registry import POLICIES
+from banditd.records.config import BanditConfig
+from banditd.records.errors import quoted
+from banditd.records.events import as_datetime
+from banditd.records.fields import Record
+from banditd.service.learning.status import Status, lag_seconds, recent_rewards
+from banditd.store.base import BanditState
+
+BEHIND_SECONDS = 10
+_NEWS_MS = 86_400_000
+# A few strays are part of healthy traffic.
+_FEWEST_REWARDS = 3
+_SHARE_OF_REWARDS = 0.05
+# One reward in 200 outcomes would leave this many silent less than once in 100 starts.
+_SILENT_OUTCOMES = 1000
+_FEWEST_UNSEEN = _FEWEST_SUCCESSES = 20
+
+
+class Finding(Record):
+    code: str
+    message: str
+    """What is seen, and what to do."""
+
+
+def findings_of(state: BanditState, status: Status, report: Report, config: BanditConfig) -> list[Finding]:
+    found = (
+        *_of_learner(state, status),
+        *_of_missing_calls(state, status, report, config),
+        *_of_rewards(state, status, report, config),
+        *_of_features(report, config),
+        *_of_world(state, report, config),
+    )
+    return [Finding(code=code, message=message) for code, message in found]
+
+
+def _of_learner(state: BanditState, status: Status) -> Iterator[tuple[str, str]]:
+    if status.error:
+        yield "learner_behind", f"Learning has stopped, and decisions come from the last model. {status.error}"
+    elif (lag := lag_seconds(state, status)) >= BEHIND_SECONDS:
+        yield (
+            "learner_behind",
+            f"The learner is {lag:,.0f} seconds behind, with {state.position - status.position:,} events unread, so "
+            "decisions come from an old model. Check that one runs (banditd serve, with --role all or learner). "
+            "If it does, give it more CPU or choose a cheaper policy.",
+        )
+
+
+def _of_missing_calls(
+    state: BanditState, status: Status, report: Report, config: BanditConfig
+) -> Iterator[tuple[str, str]]:
+    outcomes = status.learned + status.skipped - status.imported
+    if not state.rewards and not state.late and (silent := outcomes + status.expired) >= _SILENT_OUTCOMES:
+        yield (
+            "no_rewards",
+            f"No reward has arrived, and {silent:,} outcomes have closed in silence, so no arm can be told from "
+            "another. Unless rewards are that rare, check that /reward is called, and what it answers.",
+        )
+    only_rewarded = report.rewarded == outcomes >= _FEWEST_SUCCESSES
+    if only_rewarded and status.unseen >= _FEWEST_UNSEEN and config.feedback.on_silence != "ignore":
+        yield (
+            "never_activated",
+            f"All {outcomes:,} outcomes that counted had a reward, and {status.unseen:,} others were never "
+            "activated, so every arm looks perfect. Call /activate when a deferred decision is shown.",
+        )
+
+
+def _of_rewards(state: BanditState, status: Status, report: Report, config: BanditConfig) -> Iterator[tuple[str, str]]:
+    if report.only_successes and config.feedback.on_silence == "ignore":
+        yield (
+            "only_successes",
+            "Only successes are reported, and the decisions that hear nothing are ignored, so every arm looks "
+            "perfect. Set feedback.on_silence to 0, or report the failures too.",
+        )
+    recent = recent_rewards(state, status)
+    many = max(_FEWEST_REWARDS, _SHARE_OF_REWARDS * recent.sent)
+    if recent.late >= many and state.now - state.last_late < _NEWS_MS:
+        yield (
+            "late_rewards",
+            f"{recent.late:,} of the last {recent.sent:,} rewards came after their window of "
+            f"{config.feedback.window_seconds:g} seconds, and were refused. Raise feedback.window_seconds.",
+        )
+    if recent.clipped >= many:
+        lowest, highest = config.reward_range
+        yield (
+            "clipped_rewards",
+            f"{recent.clipped:,} of the last {recent.sent:,} rewards were outside [{lowest:g}, {highest:g}], and "
+            "were clipped to it for learning. Rescale them, or widen reward_range, which takes ?reset=true.",
+        )
+
+
+def _of_features(report: Report, config: BanditConfig) -> Iterator[tuple[str, str]]:
+    if report.ids:
+        yield (
+            "id_feature",
+            f"An id that hardly ever repeats arrives in {', '.join(map(quoted, report.ids))}. Nothing learned of one "
+            "value helps with the next. Leave it out of the context, or send what it stands for, such as a segment.",
+        )
+    arm_features = [f"the arm feature {quoted(name)}" for name in report.quoted_arm_numbers]
+    if names := [*map(quoted, report.quoted_numbers), *arm_features]:
+        yield (
+            "numbers_as_strings",
+            f"Numbers arrive as strings in {', '.join(names)}, so each is a category of its own, with no order. "
+            "Send them without quotes. If they are codes, such as postcodes, put a letter in front to say so.",
+        )
+    policy = POLICIES.get(config.policy.name)
+    if report.has_arm_features and policy and not policy.reads_arm_features:
+        readers = " or ".join(name for name, each in POLICIES.items() if each.reads_arm_features)
+        yield (
+            "arm_features_ignored",
+            f"The arms have features, which the policy {config.policy.name} ignores, so each new arm starts from "
+            f"nothing. Use {readers}, or leave the features out.",
+        )
+
+
+def _of_world(state: BanditState, report: Report, config: BanditConfig) -> Iterator[tuple[str, str]]:
+    if report.changed_at and state.now - report.changed_at < _NEWS_MS:
+        when = as_datetime(report.changed_at)
+        remedy = "auto adapts by itself" if config.policy.name == "auto" else "reset the bandit if it does not recover"
+        yield (
+            "world_changed",
+            f"The world changed at about {when:%H:%M} UTC: rewards stopped following what had been learned. Check "
+            f"for a release that altered contexts or rewards. If the change is real, {remedy}.",
+        )

@@ -1,0 +1,124 @@
+"""A bandit as GET /bandits/{name} shows it."""
+
+from datetime import datetime
+
+from banditd.engine.monitor.monitor import Report
+from banditd.records.config import BanditConfig
+from banditd.records.events import as_datetime
+from banditd.records.fields import Record
+from banditd.service.admin.bandits import config_of, unknown_bandit
+from banditd.service.insight.findings import Finding, findings_of
+from banditd.service.insight.lift import LiftView, lift_of
+from banditd.service.learning.status import Status, lag_seconds, report_of, status_with_lag
+from banditd.service.serving.served import ServedBandits
+from banditd.store.base import BanditState, Store
+
+
+class Stats(Record):
+    decisions: int
+    rewards: int
+    """Accepted; duplicates do not count."""
+    learned: int
+    """Outcomes that the model has trained on: one for each slot, and each imported row."""
+    imported: int
+    pending: int
+    """Decisions that wait for a reward, for their window to close, or for the learner."""
+    expired: int
+    """Decisions whose window closed in a silence that is ignored."""
+    unseen: int
+    """Decisions that were voided, or deferred and never activated."""
+    clipped: int
+    """Rewards that were outside `reward_range`."""
+    skipped: int
+    """Outcomes that are not in the model: their log entry was unreadable, or an unsound model was undone."""
+    mean_reward: float | None
+    """Over the learned outcomes, after clipping."""
+
+
+class RewardPoint(Record):
+    time: datetime
+    """The start of the span in which these decisions were made."""
+    outcomes: int
+    policy: float | None
+    baseline: float | None
+    """The mean reward of each side, after clipping."""
+
+
+class Activity(Record):
+    reward_over_time: list[RewardPoint]
+    arm_shares: dict[str, float]
+    """The most played arms' shares of recent decisions."""
+    rewarded_share: float | None
+    """The share of decisions, or of slots, that got a reward."""
+    learner_lag_seconds: float
+    """The age of the oldest event that the learner has yet to read."""
+    model_age_seconds: float | None
+
+
+class BanditView(BanditConfig):
+    name: str
+    model_version: int
+    stats: Stats
+    committee: dict[str, float]
+    """Each member's share of the say, where the policy is a committee."""
+    learner_error: str | None
+    """Why learning has stopped, if it has."""
+    findings: list[Finding]
+    lift: LiftView
+    activity: Activity
+
+
+def describe(store: Store, state: BanditState) -> BanditView:
+    status, config = status_with_lag(store, state), config_of(state)
+    report = report_of(status)
+    return BanditView(
+        **dict(config),
+        name=state.name,
+        model_version=status.model_version,
+        stats=stats_of(state, status),
+        committee=status.committee,
+        learner_error=status.error,
+        findings=findings_of(state, status, report, config),
+        lift=lift_of(report.lifts, config),
+        activity=_activity(state, status, report, config),
+    )
+
+
+def serve_and_describe(store: Store, served: ServedBandits, name: str) -> BanditView:
+    """After a change, so that this process decides under it before the caller hears of it."""
+    if (state := served.refresh([name]).get(name)) is None:
+        raise unknown_bandit(name)
+    return describe(store, state)
+
+
+def stats_of(state: BanditState, status: Status) -> Stats:
+    arrived = state.decisions + status.further_slots + status.imported
+    return Stats(
+        decisions=state.decisions,
+        rewards=state.rewards,
+        learned=status.learned,
+        imported=status.imported,
+        pending=arrived - status.learned - status.expired - status.unseen - status.skipped,
+        expired=status.expired,
+        unseen=status.unseen,
+        clipped=state.clipped,
+        skipped=status.skipped,
+        mean_reward=status.reward_sum / status.learned if status.learned else None,
+    )
+
+
+def _activity(state: BanditState, status: Status, report: Report, config: BanditConfig) -> Activity:
+    if config.feedback.aggregate == "first":
+        rewarded, slots = state.rewards, state.decisions + status.further_slots - status.unseen
+    else:  # One slot may get many rewards, so only those whose window has closed can be counted.
+        rewarded, slots = report.rewarded, sum((status.learned, status.skipped, status.expired, -status.imported))
+    return Activity(
+        reward_over_time=[
+            RewardPoint(time=as_datetime(time), outcomes=count, policy=policy, baseline=baseline)
+            for time, count, policy, baseline in report.timeline
+        ],
+        arm_shares=report.arm_shares,
+        rewarded_share=min(rewarded / slots, 1.0) if slots > 0 else None,
+        learner_lag_seconds=lag_seconds(state, status),
+        model_age_seconds=max(state.now - status.model_time, 0) / 1000 if status.model_time else None,
+    )

@@ -1,0 +1,203 @@
+"""The learner process: takes its share of the bandits, trains them, and lets the idle ones go."""
+
+import hashlib
+import logging
+import secrets
+import threading
+import time
+from contextlib import suppress
+
+import msgspec
+
+from banditd.engine.model.model import warm_up
+from banditd.records.config import BanditConfig
+from banditd.records.errors import BanditdError, Unavailable
+from banditd.service.learning.log_reader import Rewound
+from banditd.service.learning.status import status_of
+from banditd.service.learning.trainer import Trainer
+from banditd.service.outage import OutageLog
+from banditd.service.settings import Settings
+from banditd.store.base import LEASE_MS, BanditState, Fenced, Lease, Store
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.04
+_SWEEP_SECONDS = 3.0
+_IDLE_SECONDS = 60.0
+_RETRY_SECONDS = 30.0
+_DRAIN_SECONDS = 2.0
+
+
+class Learner:
+    def __init__(self, store: Store, settings: Settings) -> None:
+        self._store, self._settings = store, settings
+        self._id = secrets.token_hex(8)
+        self._peers = [self._id]
+        self._leases: dict[str, Lease] = {}
+        self._trainers: dict[str, Trainer] = {}
+        self._retry_at: dict[tuple[str, int], float] = {}
+        self._waiting: set[str] = set()  # Ours, but still leased to another learner.
+        self._next_sweep = 0.0
+        self._failure: Unavailable | None = None
+        self._outage = OutageLog("The learner")
+
+    def warm_up(self) -> None:
+        """Compile the kernels of every policy in use."""
+        warm = set()
+        for state in self._store.states(self._store.names()).values():
+            # A bandit that cannot be read is reported when its turn comes.
+            with suppress(Exception):
+                config = BanditConfig.from_json(state.config)
+                if config.policy.name not in warm:
+                    warm_up(config, learning=True)
+                    warm.add(config.policy.name)
+
+    def run(self, stop: threading.Event) -> None:
+        done = threading.Event()
+        self._beat()
+        # On a thread of its own, because compiling a policy or writing a checkpoint can outlast a lease.
+        heart = threading.Thread(target=self._beat_until, args=[done], daemon=True)
+        heart.start()
+        try:
+            while not stop.is_set():
+                if not self.step():
+                    stop.wait(_POLL_SECONDS)
+            self.shut_down()
+        finally:
+            done.set()
+            heart.join()
+            with suppress(Unavailable):
+                self._store.heartbeat(self._id, leaving=True)
+
+    def step(self) -> bool:
+        """Give each bandit one turn. Says whether any has more waiting."""
+        try:
+            sweep = time.monotonic() >= self._next_sweep
+            names = {*self._store.names(active_only=not sweep), *self._trainers, *self._waiting}
+            states = self._store.states(list(names))
+            if sweep:
+                self._next_sweep = time.monotonic() + _SWEEP_SECONDS
+                self._retry_at = {key: at for key, at in self._retry_at.items() if at > time.monotonic()}
+            for name in names - states.keys():
+                self._forget(name)
+        except Unavailable as error:
+            self._outage.failed(error)
+            return False
+        self._failure = None
+        busy = [self._turn(state) for state in states.values()]
+        if self._failure:
+            self._outage.failed(self._failure)
+        else:
+            self._outage.succeeded()
+        return any(busy)
+
+    def _turn(self, state: BanditState) -> bool:
+        try:
+            return self._train(state)
+        except (Fenced, Rewound):
+            self._start_over(state.name)
+        except Unavailable as error:
+            self._failure = error
+            if state.name not in self._trainers:
+                self._leases.pop(state.name, None)
+        except Exception as error:
+            # Under a lost lease an error means nothing: the new holder may have trimmed what this one was reading.
+            if self._has_lost_lease(state.name):
+                self._start_over(state.name)
+            else:
+                self._set_aside(state, error)
+        return False
+
+    def _has_lost_lease(self, name: str) -> bool:
+        try:
+            with suppress(Unavailable):
+                if lease := self._leases.get(name):
+                    self._store.renew(lease)
+        except Fenced:
+            return True
+        return False
+
+    def _start_over(self, name: str) -> None:
+        self._forget(name)
+        self._waiting.add(name)
+
+    def _train(self, state: BanditState) -> bool:
+        trainer = self._trainers.get(state.name)
+        if trainer and trainer.bandit.generation != state.generation:
+            self._forget(state.name)
+            trainer = None
+        if trainer is None and (trainer := self._take(state)) is None:
+            return False
+        busy = trainer.advance(state)
+        idle = time.monotonic() - trainer.last_event > _IDLE_SECONDS and not _needs_learner(state)
+        if idle or not self._is_ours(state.name):
+            trainer.finish(state)
+            self._forget(state.name)
+        return busy
+
+    def _take(self, state: BanditState) -> Trainer | None:
+        self._waiting.discard(state.name)
+        resting = time.monotonic() < self._retry_at.get((state.name, state.generation), 0)
+        if resting or not self._is_ours(state.name) or not _needs_learner(state):
+            return None
+        if (lease := self._store.acquire(state.name, state.generation, self._id)) is None:
+            self._waiting.add(state.name)
+            return None
+        self._leases[state.name] = lease
+        trainer = self._trainers[state.name] = Trainer(self._store, lease, state, self._settings)
+        log.info("Learning %s from position %d.", state.name, trainer.bandit.position)
+        warm_up(trainer.bandit.config, learning=True)
+        return trainer
+
+    def _is_ours(self, name: str) -> bool:
+        # Rendezvous hashing: when a learner comes or goes, only its own share moves.
+        return self._id == max(self._peers, key=lambda peer: hashlib.sha256(f"{peer}/{name}".encode()).digest())
+
+    def _forget(self, name: str) -> None:
+        if self._trainers.pop(name, None):
+            log.info("No longer learning %s.", name)
+        self._leases.pop(name, None)
+        self._waiting.discard(name)
+
+    def _set_aside(self, state: BanditState, error: Exception) -> None:
+        """Stop this bandit's learning for a while, and say why in its status. The others go on."""
+        expected = isinstance(error, BanditdError)
+        reason = str(error) if expected else f"The learner failed with {type(error).__name__}; see its log."
+        log.error("Learning has stopped for %s: %s", state.name, reason, exc_info=not expected)
+        self._retry_at[state.name, state.generation] = time.monotonic() + _RETRY_SECONDS
+        lease = self._leases.get(state.name)
+        self._forget(state.name)
+        if lease:
+            with suppress(Fenced, Unavailable):
+                status = msgspec.structs.replace(status_of(state), error=reason)
+                self._store.publish(lease, msgspec.json.encode(status), status.position, None)
+                self._store.renew(lease, release=True)
+
+    def _beat(self) -> None:
+        with suppress(Unavailable):
+            self._peers = self._store.heartbeat(self._id)
+            for lease in list(self._leases.values()):
+                with suppress(Fenced):  # The trainer finds out at its next write.
+                    self._store.renew(lease)
+
+    def _beat_until(self, done: threading.Event) -> None:
+        while not done.wait(LEASE_MS / 4000):
+            try:
+                self._beat()
+            except Exception:  # Without this thread, the learner would hold no lease for long again.
+                log.exception("A heartbeat failed.")
+
+    def shut_down(self) -> None:
+        give_up = time.monotonic() + _DRAIN_SECONDS
+        while self.step() and time.monotonic() < give_up:
+            pass
+        with suppress(Unavailable):
+            for name, state in self._store.states(list(self._trainers)).items():
+                with suppress(Fenced):
+                    self._trainers[name].finish(state)
+
+
+def _needs_learner(state: BanditState) -> bool:
+    status = status_of(state)
+    soon = state.now + 2000 * _SWEEP_SECONDS
+    return status.position < state.position or (status.wake_at is not None and status.wake_at < soon)

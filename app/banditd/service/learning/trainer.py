@@ -1,0 +1,174 @@
+"""One bandit's engine, run against the store under a lease."""
+
+import logging
+import time
+from bisect import bisect_left
+
+import msgspec
+
+from banditd.engine.bandit import Bandit
+from banditd.engine.model.file import write_model
+from banditd.engine.model.model import is_sound
+from banditd.records.config import BanditConfig
+from banditd.records.errors import BanditdError
+from banditd.records.state import State, is_finite, pack
+from banditd.service.learning.log_reader import LogReader, Rewound
+from banditd.service.learning.status import Status, next_tallies, status_of
+from banditd.service.settings import Settings
+from banditd.service.snapshots.checkpoints import Checkpoints, unrecoverable
+from banditd.service.snapshots.saved_models import SavedModel, saved_models, write_saved
+from banditd.store.base import FEATURES_MARGIN_MS, BanditState, Fenced, Lease, Store
+
+log = logging.getLogger(__name__)
+
+_TICK_SECONDS = 0.1
+_PUBLISH_SECONDS = 0.35
+# A large model is published less often, so that it takes at most this share of the learner's time.
+_PUBLISH_SHARE = 0.1
+
+
+class Trainer:
+    def __init__(self, store: Store, lease: Lease, state: BanditState, settings: Settings) -> None:
+        self.lease = lease
+        self._store, self._settings = store, settings
+        self._checkpoints = Checkpoints(store, lease)
+        self._log = LogReader(store, state.name)
+        self.bandit = self._recover(state)
+        self._published = status_of(state)
+        self._published_version = -1 if self._published.model_time else 0
+        self._checkpointed = self.bandit.position
+        self._trim_at: int | None = None
+        self._last_tick = 0
+        self._next_tick = self._next_publish = 0.0
+        self._next_checkpoint = time.monotonic() + settings.checkpoint_seconds
+        self.last_event = time.monotonic()
+
+    def _recover(self, state: BanditState) -> Bandit:
+        def fits_the_log(checkpoint: State) -> bool:
+            position, logged_at = int(checkpoint["bandit"]["position"]), int(checkpoint["bandit"]["time"])
+            return position < max(state.first, state.generation) or self._log.time_of(position) == logged_at
+
+        if checkpoint := self._checkpoints.newest(fits_the_log):
+            return Bandit.from_checkpoint(checkpoint, self._log)
+        if not (origin := self._store.fetch(state.name, [state.generation])):
+            raise unrecoverable(state.name)
+        return Bandit(state.generation, BanditConfig.from_json(origin[state.generation].body), self._log)
+
+    def advance(self, state: BanditState) -> bool:
+        """Do a bounded piece of whatever is due. Says whether more is waiting."""
+        bandit = self.bandit
+        if state.position < max(bandit.position, self._last_tick):
+            raise Rewound
+        if bandit.position < state.position:
+            self._read()
+        if self._tick_is_due(state.now):
+            self._last_tick = self._store.tick(self.lease)
+            self._next_tick = time.monotonic() + _TICK_SECONDS
+            self._read()
+        if time.monotonic() >= self._next_checkpoint:
+            self._checkpoint(state)
+        if time.monotonic() >= self._next_publish:
+            self._publish(state)
+        return bandit.position < max(state.position, self._last_tick)
+
+    def finish(self, state: BanditState) -> None:
+        """Save all, and hand the bandit back."""
+        self._checkpoint(state)
+        self._publish(state)
+        self._store.renew(self.lease, release=True)
+
+    def _tick_is_due(self, now: int) -> bool:
+        if self.bandit.position < self._last_tick or time.monotonic() < self._next_tick:
+            return False
+        deadline = self.bandit.join.next_deadline
+        return self.bandit.has_unlearned or (deadline is not None and deadline < now)
+
+    def _read(self) -> None:
+        entries = self._log.after(self.bandit.position, self.bandit.time)
+        self.last_event = time.monotonic()
+        try:
+            self.bandit.apply(entries, lambda entry, reason: self._save(entry.position, entry.time, reason))
+        except (BanditdError, Fenced):
+            raise
+        except Exception:
+            log.exception("Learning failed for %s.", self.lease.name)
+            self._roll_back()
+
+    def _save(self, position: int, at: int, reason: str) -> None:
+        model = self.bandit.model
+        saved, data = SavedModel(position, at, model.version, reason), write_model(model, self.bandit.config)
+        write_saved(self._store, self.lease, saved, data, self._settings.saved_models)
+
+    def _save_if_due(self) -> None:
+        bandit, saved = self.bandit, saved_models(self._store, self.lease.name)
+        last_time, last_version = (saved[0].time, saved[0].model_version) if saved else (0, 0)
+        if bandit.model.version > last_version and bandit.time - last_time >= 1000 * self._settings.save_model_seconds:
+            self._save(bandit.position, bandit.time, "schedule")
+
+    def _roll_back(self) -> None:
+        """Replaying the log since the checkpoint would only break the model again."""
+        log.error("The model of %s is unsound; going back to its last checkpoint's.", self.lease.name)
+        self.bandit.roll_back(self._checkpoints.newest())
+
+    def _publish(self, state: BanditState) -> None:
+        bandit = self.bandit
+        # While it replays the log after a restart, the learner is behind what it once published.
+        if bandit.position < self._published.position:
+            return
+        started, model = time.monotonic(), None
+        if bandit.model.version != self._published_version:
+            if not is_sound(bandit.model):
+                self._roll_back()
+            model = pack({"generation": bandit.generation, "model": bandit.model.state(full=False)})
+        wake_times = [bandit.join.next_deadline, self._trim_at, bandit.time if bandit.has_unlearned else None]
+        report, window_ms = self._published.report, bandit.config.feedback.window_ms
+        if bandit.position != self._published.position:
+            report = msgspec.Raw(msgspec.json.encode(bandit.monitor.report(waiting=len(bandit.join))))
+        status = Status(
+            position=bandit.position,
+            time=bandit.time,
+            model_version=bandit.model.version,
+            model_time=max(state.now, self._published.model_time + 1) if model else self._published.model_time,
+            learned=bandit.learned,
+            imported=bandit.imported,
+            further_slots=bandit.join.further_slots,
+            expired=bandit.expired,
+            unseen=bandit.unseen,
+            skipped=bandit.skipped,
+            reward_sum=bandit.reward_sum,
+            rollbacks=bandit.rollbacks,
+            committee=bandit.model.policy.committee() if model else self._published.committee,
+            wake_at=min((at for at in wake_times if at is not None), default=None),
+            report=report,
+            tallies=next_tallies(state, self._published, window_ms),
+            window_ms=window_ms,
+        )
+        if status != self._published:
+            self._store.publish(self.lease, msgspec.json.encode(status), bandit.position, model)
+            self._published, self._published_version = status, bandit.model.version
+            self._next_publish = started + max(_PUBLISH_SECONDS, (time.monotonic() - started) / _PUBLISH_SHARE)
+
+    def _checkpoint(self, state: BanditState) -> None:
+        bandit = self.bandit
+        self._next_checkpoint = time.monotonic() + self._settings.checkpoint_seconds
+        trim_is_due = self._trim_at is None or self._trim_at <= state.now
+        # A second checkpoint of an unchanged bandit frees the log that the one before still needs.
+        holds_log = trim_is_due and self._checkpoints.oldest_needed < bandit.oldest_needed
+        try:
+            if bandit.position != self._checkpointed or holds_log:
+                if not is_finite(bandit.model.state(full=True)):
+                    self._roll_back()
+                self._checkpoints.write(bandit.checkpoint(), bandit.oldest_needed)
+                self._checkpointed = bandit.position
+                self._save_if_due()
+        finally:
+            self._trim(state)
+
+    def _trim(self, state: BanditState) -> None:
+        retention = int(self._settings.retention_seconds * 1000)
+        unneeded = range(state.first, min(self._checkpoints.oldest_needed, self.bandit.oldest_needed))
+        first = state.first + bisect_left(unneeded, state.now - retention, key=self._log.time_of)
+        if first > state.first:
+            self._store.trim(self.lease, first, (self._log.time_of(first) or state.now) - FEATURES_MARGIN_MS)
+        # An idle bandit is woken once more, when all that it has logged is past retention.
+        self._trim_at = self.bandit.time + retention + 1 if first < self.bandit.oldest_needed else None

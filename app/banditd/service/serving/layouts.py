@@ -1,0 +1,67 @@
+"""Reads a request's slots, exclusions and baseline, and picks its side of a rollout."""
+
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+
+from banditd.engine.deciding.offer import Offer, check_id_length
+from banditd.engine.deciding.slate import ONE_SLOT, Layout
+from banditd.records.errors import Invalid, quoted
+from banditd.records.events import KEY_GROUPS, MAX_SLOTS
+from banditd.records.fields import ArmId
+from banditd.records.limits import Limits
+from banditd.records.requests import DecideRequest
+
+
+def layout_of(request: DecideRequest, offer: Offer, rollout: float, limits: Limits, rng: np.random.Generator) -> Layout:
+    if rollout == 1 and request.baseline is None and not (request.slots or request.exclude or request.slot_names):
+        return ONE_SLOT
+    slots, names, exclusions = request.slots or 1, request.slot_names or [], request.exclude or []
+    baseline = request.baseline if isinstance(request.baseline, list) else [request.baseline]
+    index = {arm: at for at, arm in enumerate(offer.ids)}
+    layout = Layout(
+        min(slots, len(index)),
+        # Excluding an arm that is not on offer is harmless, and common: both lists come from a changing stock.
+        [sorted({index[arm] for arm in map(str, arms) if arm in index}) for arms in exclusions],
+        _baseline([arm for arm in baseline if arm is not None][:slots], index),
+        rollout,
+    )
+    if layout.slots > MAX_SLOTS:
+        raise Invalid(f"A slate has at most {MAX_SLOTS} slots.", "limit_exceeded")
+    if len(exclusions) > slots:
+        raise Invalid(f'"exclude" has {len(exclusions)} lists for {slots} slots. Send one list for each slot.')
+    if names and not len(names) == len(set(names)) == slots:
+        raise Invalid(f'"slot_names" needs a different name for each of the {slots} slots.')
+    check_id_length(max(names, key=len, default=""), "A slot's name", limits)
+    if layout.excluded and len(layout.excluded[0]) == len(index):
+        raise Invalid("Every arm is excluded from the first slot.", "no_arms")
+    for arm, excluded in zip(layout.baseline, layout.excluded, strict=False):
+        if arm in excluded:
+            raise Invalid(f"The baseline {quoted(offer.ids[arm])} is excluded from its own slot.")
+    if rollout == 1:
+        return layout
+    if not layout.baseline:
+        raise Invalid(
+            f'This bandit\'s rollout is {rollout:g}, so "baseline" must name the arm that you would show without it.',
+            "baseline_required",
+        )
+    if request.rollout_key is None:
+        return layout._replace(by_baseline=rng.random() >= rollout)
+    place, group = _place_and_group(request.bandit, str(request.rollout_key))
+    return layout._replace(by_baseline=place >= rollout, key_group=group)
+
+
+def _baseline(arms: Sequence[ArmId], index: dict[str, int]) -> list[int]:
+    for arm in arms:
+        if str(arm) not in index:
+            raise Invalid(f"The baseline {quoted(arm)} is not among the arms on offer. Add it to them.")
+    if len(set(map(str, arms))) < len(arms):
+        raise Invalid("The baseline names an arm twice, and a slate's arms differ.")
+    return [index[str(arm)] for arm in arms]
+
+
+def _place_and_group(bandit: str, key: str) -> tuple[float, int]:
+    """The place is even on [0, 1), and the same at every share: raising it moves no user back to the baseline."""
+    hashed = int.from_bytes(hashlib.blake2b(f"{bandit}/{key}".encode(), digest_size=6).digest())
+    return hashed / 2**48, hashed % KEY_GROUPS

@@ -1,0 +1,116 @@
+"""A decider's copy of the bandits: each one's configuration and latest serving model."""
+
+import itertools
+import logging
+import threading
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from banditd.engine.deciding.descriptions import Description
+from banditd.engine.deciding.offer import Offer, make_offer
+from banditd.engine.model.model import Model, rehearse, warm_up
+from banditd.records.config import BanditConfig
+from banditd.records.errors import Unavailable
+from banditd.records.state import unpack
+from banditd.service.learning.status import status_of
+from banditd.store.base import MODEL, BanditState, DecisionRules, Store
+
+log = logging.getLogger(__name__)
+
+
+class Served(NamedTuple):
+    name: str
+    generation: int
+    rules: DecisionRules
+    config: BanditConfig
+    listed: Offer
+    listed_features: dict[str, Description]
+    model: Model
+    model_time: int
+    stored_features: dict[str, float]
+    """When this process last wrote each digest's features to the store."""
+
+
+class ServedBandits:
+    """`refresh` runs off the event loop and swaps whole entries, so a request never sees half a change."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._served: dict[str, Served] = {}
+        self._warm: set[str] = set()
+        self._reported: dict[str, tuple[int, int]] = {}
+        self._turns, self._swapping = itertools.count(), threading.Lock()
+        self._swapped_in: dict[str, int] = {}  # The turn of the refresh that each entry, or its removal, is from.
+        self.get = self._served.get
+
+    def refresh_all(self, *, active_only: bool) -> dict[str, BanditState]:
+        names = self._store.names(active_only=active_only)
+        if not active_only:
+            with self._swapping:
+                self._swapped_in = {name: self._swapped_in[name] for name in self._served}
+        return self.refresh(names if active_only else list({*names, *self._served.copy()}))
+
+    def refresh(self, names: Sequence[str]) -> dict[str, BanditState]:
+        turn = next(self._turns)
+        states = self._store.states(names)
+        for name in names:
+            if name not in states:
+                self._swap(name, None, turn)
+                self._reported.pop(name, None)
+                continue
+            try:
+                self._swap(name, self._with_model(self._configured(states[name]), states[name]), turn)
+            except Unavailable:
+                raise
+            except Exception as error:
+                self._report(states[name], error)
+        return states
+
+    def _swap(self, name: str, served: Served | None, turn: int) -> None:
+        """Refreshes overlap, and one that began before a change must not undo one that began after it."""
+        with self._swapping:
+            if turn < self._swapped_in.get(name, turn):
+                return
+            if served:
+                self._served[name], self._swapped_in[name] = served, turn
+            elif self._served.pop(name, None):
+                self._swapped_in[name] = turn
+
+    def _configured(self, state: BanditState) -> Served:
+        present = self._served.get(state.name)
+        if present and (present.generation, present.rules.revision) == (state.generation, state.revision):
+            return present
+        config = BanditConfig.from_json(state.config)
+        if config.policy.name not in self._warm:
+            warm_up(config, learning=False)
+            self._warm.add(config.policy.name)
+        if present and present.generation == state.generation:
+            model, model_time = present.model, present.model_time
+        else:
+            model, model_time = Model(config, state.generation), 0
+        listed = make_offer(config.arms)
+        features = dict(zip(listed.ids, listed.descriptions, strict=True)) if listed.descriptions else {}
+        rules = DecisionRules(state.revision, config.feedback.window_ms, config.feedback.aggregate != "first")
+        return Served(state.name, state.generation, rules, config, listed, features, model, model_time, {})
+
+    def _with_model(self, served: Served, state: BanditState) -> Served:
+        model_time = status_of(state).model_time
+        if model_time in (0, served.model_time):
+            return served
+        data = self._store.blob(state.name, MODEL)
+        try:
+            saved = unpack(data or b"", f"The serving model of {state.name}")
+            if saved["generation"] != state.generation:
+                return served
+            model = Model(served.config, state.generation)
+            model.restore(saved["model"])
+            rehearse(model)
+        except Exception as error:
+            self._report(state, error)
+            return served._replace(model_time=model_time)
+        return served._replace(model=model, model_time=model_time)
+
+    def _report(self, state: BanditState, error: Exception) -> None:
+        if self._reported.get(state.name) != (state.generation, state.revision):
+            log.error("Cannot load the latest of %s, so it is served as it was: %s", state.name, error)
+        self._reported[state.name] = state.generation, state.revision

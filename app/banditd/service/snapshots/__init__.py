@@ -1,0 +1,1 @@
+"""Models in the store: checkpoints to recover from, and saved models to roll back to."""

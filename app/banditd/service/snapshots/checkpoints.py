@@ -1,0 +1,90 @@
+"""Checkpoints in a store: chunks first and a manifest last, so that a half-written one does not exist."""
+
+import hashlib
+import logging
+from collections.abc import Callable, Iterator
+
+import msgspec
+
+from banditd.records.errors import Damaged, NewerFormat
+from banditd.records.state import FORMAT, State, pack, unpack
+from banditd.service.snapshots.chunks import read_chunks, stem_of, write_chunks
+from banditd.service.snapshots.saved_models import SAVED
+from banditd.store.base import MODEL, Lease, Store
+
+log = logging.getLogger(__name__)
+
+_MANIFEST = ".manifest"
+
+
+class Manifest(msgspec.Struct):
+    format: int
+    stem: str
+    chunks: int
+    oldest_needed: int
+    sha256: str
+    """Of `oldest_needed`, which steers trimming, and then the data."""
+
+
+def _digest(oldest_needed: int, data: bytes) -> str:
+    digest = hashlib.sha256(b"%d:" % oldest_needed)
+    digest.update(data)
+    return digest.hexdigest()
+
+
+class Checkpoints:
+    """Keeps the newest checkpoint and one before it, to fall back on."""
+
+    def __init__(self, store: Store, lease: Lease) -> None:
+        self._store, self._lease = store, lease
+        self._sound: Manifest | None = None
+        self.oldest_needed = 0
+        """The log before this position serves no kept checkpoint."""
+
+    def newest(self, fits: Callable[[State], bool] = lambda _: True) -> State | None:
+        name = self._lease.name
+        for manifest in self._manifests():
+            data = read_chunks(self._store, name, manifest.stem, manifest.chunks)
+            if _digest(manifest.oldest_needed, data) != manifest.sha256:
+                log.error("Checkpoint %s of %s is damaged; trying the one before.", manifest.stem, name)
+            elif fits(state := unpack(data, f"Checkpoint {manifest.stem} of {name}")):
+                self._sound = manifest
+                return state
+        return None
+
+    def _manifests(self) -> Iterator[Manifest]:
+        name = self._lease.name
+        for key in sorted((key for key in self._store.blob_keys(name) if key.endswith(_MANIFEST)), reverse=True):
+            try:
+                fields = msgspec.json.decode(self._store.blob(name, key) or b"", type=dict)
+                if fields["format"] > FORMAT:
+                    raise NewerFormat(f"Checkpoint {key} of {name}", fields["format"], FORMAT)
+                yield msgspec.convert(fields, Manifest)
+            except (ValueError, KeyError, TypeError):
+                log.error("Manifest %s of %s is damaged; trying the one before.", key, name)
+
+    def write(self, state: State, oldest_needed: int) -> None:
+        # First free what failed attempts left behind: they may be what filled the store.
+        whole = {stem_of(key) for key in self._store.blob_keys(self._lease.name) if key.endswith(_MANIFEST)}
+        self._keep_only(whole)
+        stem, data = f"{1 + max(map(int, filter(str.isdigit, whole)), default=0):012d}", pack(state)
+        chunks = write_chunks(self._store, self._lease, stem, data)
+        manifest = Manifest(FORMAT, stem, chunks, oldest_needed, _digest(oldest_needed, data))
+        self._store.put_blob(self._lease, stem + _MANIFEST, msgspec.json.encode(manifest))
+        previous, self._sound = self._sound, manifest
+        self._keep_only({stem, previous.stem if previous else stem})
+        # With a single checkpoint, the fallback is the whole log.
+        self.oldest_needed = previous.oldest_needed if previous else 0
+
+    def _keep_only(self, stems: set[str]) -> None:
+        keys = self._store.blob_keys(self._lease.name)
+        stale = [key for key in keys if stem_of(key) not in {MODEL, *stems} and not key.startswith(SAVED)]
+        if stale:
+            self._store.drop_blobs(self._lease, sorted(stale, key=lambda key: not key.endswith(_MANIFEST)))
+
+
+def unrecoverable(name: str) -> Damaged:
+    return Damaged(
+        f"No checkpoint of {name} is readable, and its log no longer reaches back to the start. "
+        "Restore the store from a backup, or start afresh with PUT and ?reset=true."
+    )

@@ -1,0 +1,49 @@
+"""The earlier models that a bandit keeps, to download and to roll back to. Only its learner writes them."""
+
+from contextlib import suppress
+
+import msgspec
+
+from banditd.service.snapshots.chunks import read_chunks, stem_of, write_chunks
+from banditd.store.base import Lease, Store
+
+SAVED = "saved-"
+_LABEL = ".label"
+
+
+class SavedModel(msgspec.Struct):
+    """Written after its chunks. The format version is in the model file itself."""
+
+    position: int
+    time: int
+    model_version: int
+    reason: str
+    chunks: int = 0
+
+    @property
+    def stem(self) -> str:
+        return f"{SAVED}{self.position}"
+
+
+def saved_models(store: Store, name: str) -> list[SavedModel]:
+    """Newest first."""
+    found = []
+    for key in store.blob_keys(name):
+        if key.endswith(_LABEL):
+            with suppress(ValueError):  # Dropped since it was listed, or damaged.
+                found.append(msgspec.json.decode(store.blob(name, key) or b"", type=SavedModel))
+    return sorted(found, key=lambda saved: -saved.position)
+
+
+def read_saved(store: Store, name: str, saved: SavedModel) -> bytes:
+    return read_chunks(store, name, saved.stem, saved.chunks)
+
+
+def write_saved(store: Store, lease: Lease, saved: SavedModel, data: bytes, keep: int) -> None:
+    saved.chunks = write_chunks(store, lease, saved.stem, data)
+    store.put_blob(lease, saved.stem + _LABEL, msgspec.json.encode(saved))
+    # Downloading an unchanged model again must not push out the others.
+    newest_of_version = {each.model_version: each for each in reversed(saved_models(store, lease.name))}
+    kept = {each.stem for each in sorted(newest_of_version.values(), key=lambda each: -each.position)[:keep]}
+    stale = [key for key in store.blob_keys(lease.name) if key.startswith(SAVED) and stem_of(key) not in kept]
+    store.drop_blobs(lease, sorted(stale, key=lambda key: not key.endswith(_LABEL)))

@@ -1,0 +1,1 @@
+"""The store for several machines: Redis or Valkey, alone or as a cluster."""

@@ -1,0 +1,1 @@
+"""How well the policies decide, and how well the estimators estimate."""

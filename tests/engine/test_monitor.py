@@ -1,0 +1,52 @@
+"""The monitor stays small, and its state round-trips."""
+
+import msgspec
+import numpy as np
+import pytest
+
+from banditd.engine.joining.joined import Joined
+from banditd.engine.monitor.monitor import Monitor
+from banditd.engine.monitor.reward_watch import FallDetector
+from banditd.engine.monitor.timeline import Timeline
+from banditd.records import events
+from banditd.records.state import pack, unpack
+
+
+def feed(monitor, turns):
+    """Ever new arms, feature names and values, ten minutes apart."""
+    for turn in turns:
+        context, time = {"id": f"u{turn}", f"name-{turn}": "x", "price": f"{turn}.5"}, 600_000 * turn
+        decision = events.Decision("id", context, [f"arm-{turn}", "b"], [0.5, 0.5], [events.Slot(0, 0.5)], 0)
+        monitor.decided(events.Entry(turn, time, events.DECISION, 0, events.encode_event(decision)))
+        monitor.joined([Joined(time, decision, 0, turn % 3)], [0, 1], time)
+
+
+def test_it_stays_small_and_goes_on_from_a_checkpoint_as_if_never_stopped():
+    monitor, restored = Monitor(), Monitor()
+    feed(monitor, range(3000))
+    restored.restore(unpack(pack(monitor.state(full=True)), "The state"))
+    for each in (monitor, restored):
+        feed(each, range(3000, 10_000))
+    saved = pack(monitor.state(full=True))
+    assert saved == pack(restored.state(full=True))
+    assert len(saved) < 100_000 and len(msgspec.json.encode(monitor.report(0))) < 4000
+
+
+def test_the_timeline_loses_no_outcome_as_its_buckets_widen():
+    timeline = Timeline()
+    for second in np.random.default_rng(0).permutation(5000).tolist():
+        timeline.add(1000 * second, float(second % 2), by_baseline=second % 2 == 0)
+    points = timeline.points()
+    assert 30 <= len(points) <= 60 and sum(point[1] for point in points) == 5000
+    assert {point[2:] for point in points} == {(1.0, 0.0)}
+
+
+@pytest.mark.parametrize(("rate", "horizon"), [(0.7, 64), (0.2, 1024), (0.02, 16_384)])
+def test_a_fall_by_half_is_noticed_and_steady_rewards_are_not(rate, horizon):
+    rng, detector = np.random.default_rng(0), FallDetector(horizon)
+
+    def falls(rate, batches):
+        return any(detector.fell((rng.random(horizon // 8) < rate).astype(float).tolist()) for _ in range(batches))
+
+    assert not falls(rate, 400)
+    assert falls(rate / 2, 40)

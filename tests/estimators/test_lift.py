@@ -1,0 +1,148 @@
+"""The confidence sequences, watched continuously on seeded traffic whose true lift is known."""
+
+import numpy as np
+import pytest
+
+from banditd.engine.deciding.offer import Choice, make_offer
+from banditd.engine.deciding.slate import Layout, _Filling
+from banditd.engine.monitor.lifts import Lifts, _policy_propensity
+from banditd.estimators.lift import RunningLift
+from banditd.features.flatten import NO_FEATURES
+from banditd.records.config import BanditConfig
+from banditd.records.events import Decision, Slot
+from banditd.records.limits import Limits
+from banditd.records.requests import DecideRequest
+from banditd.service.insight.lift import lift_of
+from banditd.service.serving.layouts import layout_of
+
+RUNS = 60
+
+
+def watch_split(seed, policy_rate, baseline_rate, shares, slots=1):
+    """Every 50th interval. The slots of a decision all get one reward, which is the worst case."""
+    rng, lift, seen = np.random.default_rng(seed), RunningLift(), []
+    sides = rng.random(len(shares)) < shares
+    rewards = rng.random(len(shares)) < np.where(sides, policy_rate, baseline_rate)
+    for turn, (reward, share, side) in enumerate(zip(rewards.tolist(), shares.tolist(), sides.tolist(), strict=True)):
+        for _ in range(slots):
+            lift.add_side(float(reward), share, side, slots)
+        if turn % 50 == 49:
+            seen.append(lift.estimate())
+    return seen
+
+
+def watch_weighted(seed, rates, probabilities, count):
+    rng, lift, seen = np.random.default_rng(seed), RunningLift(), []
+    arms, weights = rng.choice(len(rates), count, p=probabilities), [1 / (len(rates) * each) for each in probabilities]
+    rewards = rng.random(count) < np.array(rates)[arms]
+    for turn, (reward, arm) in enumerate(zip(rewards.tolist(), arms.tolist(), strict=True)):
+        lift.add_weighted(float(reward), weights[arm], max(weights))
+        if turn % 50 == 49:
+            seen.append(lift.estimate())
+    return seen
+
+
+def ever_missed(runs, truth):
+    return sum(any(not each.low <= truth <= each.high for each in run) for run in runs)
+
+
+@pytest.mark.parametrize(("rate", "share", "slots"), [(0.5, 0.5, 1), (0.02, 0.5, 1), (0.02, 0.95, 1), (0.3, 0.5, 5)])
+def test_with_no_effect_watching_rarely_excludes_zero(rate, share, slots):
+    runs = [watch_split(seed, rate, rate, np.full(10_000 // slots, share), slots) for seed in range(RUNS)]
+    assert ever_missed(runs, 0) <= 0.05 * RUNS
+
+
+def test_a_share_that_rises_with_the_season_makes_no_false_lift():
+    """Pooled means would credit the policy with the good season, in which it had most of the traffic."""
+    shares, rates = np.repeat([0.1, 0.9], 5000), np.repeat([0.1, 0.4], 5000)
+    assert ever_missed([watch_split(seed, rates, rates, shares) for seed in range(RUNS)], 0) <= 0.05 * RUNS
+
+
+@pytest.mark.parametrize(("policy", "baseline", "count"), [(0.6, 0.5, 5000), (0.03, 0.02, 40_000)])
+def test_a_true_lift_is_found_and_covered(policy, baseline, count):
+    runs = [watch_split(seed, policy, baseline, np.full(count, 0.5)) for seed in range(20)]
+    assert sum(run[-1].low > 0 for run in runs) >= 18
+    assert ever_missed(runs, policy - baseline) <= 1
+
+
+def watch_users(seed, users, share, effect=0.0, *, keyed=True, anonymous=0.0):
+    """Users differ in how often they come and click. Each keeps a side, whether or not the log says so."""
+    rng, lifts, seen = np.random.default_rng(seed), Lifts(), []
+    config, offer = BanditConfig(rollout=share), make_offer(["a"])
+    requests = [DecideRequest(baseline="a", rollout_key=f"{seed}/{user}") for user in range(users)]
+    layouts = [layout_of(request, offer, share, Limits(), rng) for request in requests]
+    rates, visits = 0.7 * rng.beta(0.5, 1, users), rng.lognormal(size=users)
+    if anonymous:  # This share of the traffic has one key, and never clicks.
+        rates[0], visits[0] = 0, visits[1:].sum() * anonymous / (1 - anonymous)
+    for turn, user in enumerate(rng.choice(users, 5000, p=visits / visits.sum())):
+        layout = layouts[user]
+        decision = Decision("id", None, ["a"], [1.0], [Slot(0, 1.0)], 0, rollout=share, by_baseline=layout.by_baseline)
+        decision.key_group = layout.key_group if keyed else None
+        lifts.add(decision, 0, float(rng.random() < rates[user] + effect * (not layout.by_baseline)))
+        if turn % 250 == 249 and (lift := lift_of(lifts, config).baseline).measurable:
+            seen.append(lift)
+    return seen
+
+
+@pytest.mark.parametrize(("users", "share"), [(100, 0.5), (400, 0.1)])
+def test_returning_users_make_no_false_lift(users, share):
+    runs = [watch_users(seed, users, share) for seed in range(40)]
+    assert sum(map(bool, runs)) >= 30
+    assert ever_missed(runs, 0) <= 2
+    assert ever_missed([watch_users(seed, users, share, keyed=False) for seed in range(10)], 0) >= 2
+
+
+def test_a_true_lift_is_found_among_returning_users():
+    runs = [watch_users(seed, 1000, 0.5, effect=0.2) for seed in range(10)]
+    assert all(run[-1].low > 0 for run in runs)
+    assert ever_missed(runs, 0.2) == 0
+
+
+@pytest.mark.parametrize(("share", "anonymous"), [(0.5, 0.15), (0.5, 0.7), (0.1, 0.1)])
+def test_one_heavy_key_makes_no_false_lift(share, anonymous):
+    assert ever_missed([watch_users(seed, 500, share, anonymous=anonymous) for seed in range(20)], 0) <= 1
+
+
+def test_a_handful_of_users_is_not_measurable():
+    assert watch_users(0, 10, 0.5) == []
+    assert watch_users(0, 10, 0.5, keyed=False)
+
+
+@pytest.mark.parametrize("rates", [[0.02] * 4, [0.5] * 4, [0.1, 0.9, 0.9, 0.9]])
+def test_the_lift_over_uniform_is_covered_although_most_arms_are_hardly_played(rates):
+    probabilities = [0.9985, 0.0005, 0.0005, 0.0005]
+    runs = [watch_weighted(seed, rates, probabilities, 10_000) for seed in range(RUNS)]
+    assert ever_missed(runs, np.dot(rates, probabilities) - np.mean(rates)) <= 0.05 * RUNS
+
+
+def test_a_lift_over_uniform_is_found_in_rare_clicks():
+    runs = [watch_weighted(seed, [0.04, 0.01, 0.01, 0.01], [0.85, 0.05, 0.05, 0.05], 20_000) for seed in range(20)]
+    assert sum(run[-1].low > 0 for run in runs) >= 18
+    assert ever_missed(runs, 0.0355 - 0.0175) <= 1
+
+
+@pytest.mark.parametrize("arms", [(0, 0, 0), (0, 0, 1), (0, 2, 0), (3, 0, 1)])
+def test_the_policys_own_propensity_is_recovered_from_a_slate_under_a_rollout(arms):
+    offer = make_offer(list("abcd"))
+    filling, own = _Filling(NO_FEATURES, offer, Layout(3, [], [0, 1], 0.3)), []
+    for arm in arms:
+        weights = np.arange(1, len(filling.left) + 1)
+        own.append(weights[arm] / weights.sum())
+        filling.place(Choice(arm, (weights / weights.sum()).tolist(), [0.0] * len(weights), []))
+    slots, probabilities, _ = filling.slate
+    decision = Decision("id", None, offer.sent, probabilities, slots, 0, baseline=[0, 1], rollout=0.3)
+    assert [_policy_propensity(decision, slot) for slot in range(3)] == pytest.approx(own)
+
+
+@pytest.mark.parametrize(
+    ("rollout", "baseline", "uniform"),
+    [(1, "baseline gets no traffic", "Raise min_exploration"), (0, "policy gets no traffic", "Raise rollout")],
+)
+def test_what_cannot_be_measured_says_why(rollout, baseline, uniform):
+    lifts = Lifts()
+    decision = Decision("id", None, ["a", "b"], [1.0, 0.0], [Slot(0, 1.0)], 0, rollout=rollout, by_baseline=not rollout)
+    for _ in range(100):
+        lifts.add(decision, 0, 1.0)
+    view = lift_of(lifts, BanditConfig(rollout=rollout))
+    assert (view.baseline.measurable, view.baseline.value, view.uniform.measurable) == (False, None, False)
+    assert baseline in view.baseline.verdict and uniform in view.uniform.verdict

@@ -1,0 +1,227 @@
+"""What `auto` promises beyond the contract that every policy keeps."""
+
+from collections import deque
+
+import numpy as np
+import pytest
+import torch
+
+from banditd.engine.deciding.offer import Outcome, make_offer
+from banditd.engine.model.model import Model
+from banditd.features.flatten import flatten
+from banditd.policies.auto.blend import Blend
+from banditd.policies.auto.change import ChangeDetector
+from banditd.policies.auto.effort import Effort
+from banditd.policies.auto.exploration import inverse_gap
+from banditd.policies.auto.network import Network
+from banditd.policies.auto.recipe import Recipe
+from banditd.policies.auto.ridge import Ridge
+from banditd.records.config import BanditConfig
+from banditd.records.fields import DescribedArm
+from banditd.records.state import pack
+
+BATCH = 50
+
+
+class Shop:
+    """Plays `auto` in batches. Outcomes reach it `delay` batches late, as when they wait for a window."""
+
+    def __init__(self, seed=0, delay=0, policy=None, **config):
+        self.model = Model(BanditConfig.from_fields({"policy": {"name": "auto", **(policy or {})}, **config}), seed)
+        self.rng, self.delay, self.waiting = np.random.default_rng(seed), delay, deque()
+
+    def play(self, rounds, arms, pay, visitor=lambda rng: {"x": rng.normal(), "kind": str(rng.integers(4))}):
+        """The ids that were served, with their contexts."""
+        served = []
+        for _ in range(rounds // BATCH):
+            offer = make_offer(arms() if callable(arms) else arms)
+            contexts = [visitor(self.rng) for _ in range(BATCH)]
+            flat, outcomes = list(map(flatten, contexts)), []
+            choices = self.model.decide(flat, [offer] * BATCH, 0.002, self.rng)
+            for context, features, (at, chances, _, trace) in zip(contexts, flat, choices, strict=True):
+                reward = float(pay(offer.ids[at], context))
+                outcomes.append(Outcome(features, offer.ids, at, offer.features[at], chances[at], trace, reward))
+                served.append((offer.ids[at], context))
+            self.waiting.append(outcomes)
+            if len(self.waiting) > self.delay:
+                self.model.learn(self.waiting.popleft())
+        return served
+
+    def clicks(self, rates):
+        return lambda arm, _: self.rng.random() < rates[arm]
+
+
+def share(served, right):
+    return np.mean([arm == (right(context) if callable(right) else right) for arm, context in served])
+
+
+@pytest.mark.parametrize("member", Recipe().members, ids=lambda member: member.name)
+def test_gradients_agree_with_autograd(member):
+    rng = np.random.default_rng(0)
+    network = Network(member, rng)
+    network.fit_inputs(5, 3)
+    network.reset_arm(2)
+    network.fit_positions(4)
+    for array in network.weights.values():
+        array += rng.normal(0, 0.1, array.shape).astype(np.float32)
+    inputs, features = rng.standard_normal((9, 5), np.float32), rng.standard_normal((9, 1, 3), np.float32)
+    arms, target = np.arange(9, dtype=np.int32)[:, None] % 3, rng.random(9, np.float32)
+    weights = {name: torch.tensor(array, requires_grad=True) for name, array in network.weights.items()}
+    top = torch.tensor(inputs)
+    for layer in range(len(member.hidden)):
+        top = (top @ weights[f"layer{layer}"] + weights[f"bias{layer}"]).relu()
+    own = weights["arms"][arms[:, 0]] * torch.tensor(arms != 0) + torch.tensor(features[:, 0]) @ weights["described"]
+    log_odds = weights["arms"][0, 0] + own[:, 0] + (own[:, 1:] * top).sum(1)
+    positions = np.arange(9) % 4
+    log_odds = log_odds + torch.cat([torch.zeros(1), weights["positions"][0]])[positions]
+    torch.nn.functional.binary_cross_entropy_with_logits(log_odds, torch.tensor(target)).backward()
+    gradients = network.gradients(inputs, arms, features, target, positions)
+    for name, tensor in weights.items():
+        np.testing.assert_allclose(gradients[name], tensor.grad, atol=1e-5)
+
+
+def test_the_ridge_agrees_with_the_closed_form_though_an_input_arrives_late():
+    ridge, rng = Ridge(), np.random.default_rng(0)
+    inputs, rewards = rng.standard_normal((40, 4), np.float32), rng.normal(100, 1, 40)
+    inputs[:20, 3] = 0
+    arms = np.ones(40, np.int32)
+    ridge.reset_arm(1)
+    for rows, width in [(slice(20), 3), (slice(20, 40), 4)]:
+        ridge.fit_inputs(width)
+        ridge.learn(inputs[rows, :width].copy(), arms[rows], rewards[rows])
+    x = np.column_stack([np.ones(40), inputs])
+    covariance = np.linalg.inv(x.T @ x + np.diag([1e-6, 5, 5, 5, 5]))
+    predicted, novelty = ridge.predict(inputs, arms[:, None], 90.0, 110.0)
+    np.testing.assert_allclose(90 + 20 * predicted[:, 0], x @ covariance @ x.T @ rewards, rtol=1e-7)
+    np.testing.assert_allclose(novelty[:, 0] ** 2, np.diag(x @ covariance @ x.T), rtol=1e-5)
+
+
+def test_the_ridge_retires_when_the_problem_outgrows_it_and_learning_goes_on():
+    shop, arms = Shop(), ["0", "1", "2", "3"]
+
+    def pay(arm, context):
+        return arm == context["kind"]
+
+    shop.play(200, arms, pay)
+    assert not shop.model.policy.ridge.retired
+    served = shop.play(1000, arms, pay, lambda rng: {"kind": str(rng.integers(4)), "town": str(rng.integers(300))})
+    assert shop.model.policy.ridge.retired
+    assert shop.model.policy.committee()["ridge"] == 0
+    assert share(served[-300:], lambda context: context["kind"]) > 0.9
+
+
+def test_doubt_narrows_a_gap_but_never_reverses_it():
+    predicted, doubt = np.tile([0.5, 0.3], (4, 1)), np.array([[0, 0], [0.1, 0.2], [0, 9], [9, 0]])
+    chances = inverse_gap(predicted, 10.0, doubt)
+    assert chances[:, 1] == pytest.approx([1 / 6, 1 / 4, 1 / 2, 1 / 6])
+    assert chances.sum(axis=1) == pytest.approx(1)
+
+
+def test_the_lead_changes_hands():
+    blend, rng = Blend(2), np.random.default_rng(0)
+    for errors, leader in [([0.0, 0.3], 0), ([0.3, 0.0], 1)]:
+        for _ in range(60):
+            blend.observe(rng.normal(0, 0.2, 50) + rng.normal(0, 1, (2, 50)) * np.array(errors)[:, None], age=2000)
+        assert blend.say[leader] > 0.9
+
+
+@pytest.mark.parametrize(("before", "after", "within"), [(0.9, 0.2, 200), (0.05, 0.01, 15_000)])
+def test_a_change_is_noticed_and_a_steady_world_raises_no_alarm(before, after, within):
+    detector, rng = ChangeDetector(), np.random.default_rng(0)
+
+    def alarms(rate, rounds):
+        return [detector.observe(np.full(50, before), 1.0 * (rng.random(50) < rate)) for _ in range(rounds // 50)]
+
+    assert not any(alarms(before, 300_000))
+    assert any(alarms(after, within))
+
+
+def test_it_relearns_after_the_world_changes():
+    shop, arms = Shop(), ["0", "1", "2", "3"]
+    for shift in (0, 1):
+
+        def right(context, shift=shift):
+            return str((int(context["kind"]) + shift) % 4)
+
+        served = shop.play(1500, arms, lambda arm, context, right=right: arm == right(context))
+        assert share(served[-500:], right) > 0.97
+    assert shop.model.policy.changes == 1
+
+
+@pytest.mark.parametrize(("rate", "low", "high"), [(0.02, 0, 0.1), (0.12, 0.7, 1)])
+def test_with_late_clicks_a_new_arm_takes_the_traffic_only_if_it_is_better(rate, low, high):
+    shop = Shop(delay=20)
+    pay = shop.clicks({"a": 0.05, "b": 0.02, "new": rate})
+    shop.play(8000, ["a", "b"], pay)
+    served = shop.play(10_000, ["a", "b", "new"], pay)
+    assert share(served[:1000], "new") < 1 / 3
+    assert low <= share(served[-4000:], "new") <= high
+
+
+@pytest.mark.parametrize("reward_range", [[0, 5000], [-1e9, 1e9]])
+def test_rewards_may_be_prices(reward_range):
+    shop = Shop(reward_range=reward_range)
+
+    def right(context):
+        return "luxury" if context["x"] > 0 else "bargain"
+
+    def spend(arm, context):
+        # The bargain sells more often to everyone; the luxury earns more from those who can afford it.
+        chance, price = (0.4, 20) if arm == "bargain" else (0.15 if context["x"] > 0 else 0.005, 300)
+        return (shop.rng.random() < chance) * price * shop.rng.lognormal(0, 0.7)
+
+    assert share(shop.play(8000, ["bargain", "luxury"], spend)[-2000:], right) > 0.8
+
+
+def test_arms_that_live_for_one_batch_are_ranked_by_their_features_in_bounded_memory():
+    shop, kinds = Shop(policy={"tracked_arms": 32, "memory_size": 500}), {}
+
+    def fresh_arms():
+        arms = [DescribedArm(id=f"ad-{len(kinds) + at}", features={"suits": str(at)}) for at in range(4)]
+        kinds.update({arm.id: arm.features["suits"] for arm in arms})
+        return arms
+
+    def suits(arm, context):
+        return kinds[arm] == context["kind"]
+
+    assert np.mean([suits(*served) for served in shop.play(2500, fresh_arms, suits)[-500:]]) > 0.95
+    size = len(pack(shop.model.state(full=True)))
+    shop.play(5000, fresh_arms, suits)
+    assert len(pack(shop.model.state(full=True))) < 1.01 * size
+
+
+@pytest.mark.parametrize("told", [True, False])
+def test_a_better_arm_mostly_shown_low_on_the_page_is_ranked_first_if_positions_are_told(told):
+    model, rng = Shop().model, np.random.default_rng(0)
+    offer, worth, seen = make_offer(["better", "worse"]), [0.45, 0.3], {0: 1.0, 31: 0.2}
+    contexts = [flatten({"kind": str(kind)}) for kind in range(4)]
+
+    def page(context):
+        for arm, position in zip([0, 1] if rng.random() < 0.1 else [1, 0], seen, strict=True):
+            click = float(rng.random() < worth[arm] * seen[position])
+            yield Outcome(context, offer.ids, arm, offer.features[arm], 0.5, [], click, position * told)
+
+    for _ in range(200):
+        model.learn([outcome for context in contexts * 6 for outcome in page(context)])
+    scores = np.array([choice.scores for choice in model.decide(contexts, [offer] * 4, 0.0, rng)])
+    assert scores.argmax(axis=1).tolist() == [0 if told else 1] * 4
+    if told:
+        assert scores.mean(axis=0) == pytest.approx(worth, abs=0.05)
+
+
+def test_effort_falls_as_traffic_rises_but_every_outcome_is_replayed():
+    def replays_each(outcomes_a_second):
+        effort, count = Effort(Recipe()), outcomes_a_second // 10
+        return sum(sum(effort.batches(count, 10_000, 0.1, 100_000)) for _ in range(2000)) / (2000 * count)
+
+    assert replays_each(100) == pytest.approx(30, abs=0.1)
+    assert 2 < replays_each(5000) < 5
+    assert replays_each(50_000) == pytest.approx(1, abs=0.05)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_safe_arm_does_not_end_exploration_after_early_bad_luck(seed):
+    shop = Shop(seed, reward_range=[-35, 5])
+    shop.play(BATCH, ["nothing", "offer"], lambda arm, _: 0 if arm == "nothing" else -35 * (shop.rng.random() < 0.3))
+    served = shop.play(2000, ["nothing", "offer"], lambda arm, _: 0 if arm == "nothing" else 5)
+    assert share(served[-500:], "offer") > 0.8

@@ -1,0 +1,185 @@
+"""The learner, stepped by hand against each real store."""
+
+import sqlite3
+from contextlib import closing, contextmanager
+
+import msgspec
+import numpy as np
+import pytest
+import redis
+
+from banditd.records.config import BanditConfig
+from banditd.records.events import Decision, Reward, Slot, encode_event
+from banditd.records.state import is_finite, unpack
+from banditd.service.admin.bandits import Bandits
+from banditd.service.learning.learner import Learner
+from banditd.service.learning.status import status_of
+from banditd.service.settings import Settings
+from banditd.store.base import MODEL, DecisionRules, DecisionWrite, Full, ReportWrite
+from support.engines import assert_checkpoint_equals_a_clean_run
+from support.servers import eventually
+
+
+class Rig:
+    def __init__(self, store):
+        self.store, self.count = store, 0
+        config = BanditConfig.from_fields({"policy": {"name": "neuralbandit1"}})
+        Bandits(store, Settings()).create_missing({"b": config, "other": config})
+        self.restart()
+
+    def restart(self, **settings):
+        self.learner = Learner(self.store, Settings(**settings))
+
+    def state(self, name="b"):
+        return self.store.states([name])[name]
+
+    def decide(self, name="b", body=None):
+        self.count += 1
+        event = Decision(str(self.count), {"x": self.count}, ["a", "b"], [0.5, 0.5], [Slot(self.count % 2, 0.5)], 0)
+        write = DecisionWrite(event.id, body or encode_event(event), b"")
+        self.store.log_decisions(name, DecisionRules(1, 600_000, False), [write], {})
+        return event.id
+
+    def reward(self, decision_id, name="b"):
+        self.store.log_reports(name, [ReportWrite(decision_id, None, encode_event(Reward(1.0)), False)])
+
+    def step_until(self, holds, name="b"):
+        eventually(lambda: (self.learner.step(), holds(status_of(self.state(name))))[1])
+        return status_of(self.state(name))
+
+    def learn(self, outcomes, name="b"):
+        total = status_of(self.state(name)).learned + outcomes
+        for _ in range(outcomes):
+            self.reward(self.decide(name), name)
+        return self.step_until(lambda status: status.learned == total, name)
+
+    def hand_over(self, **settings):
+        self.learner.shut_down()
+        self.restart(**settings)
+
+    def spoil(self, choose_key, change):
+        lease = self.store.acquire("b", 1, "editor")
+        key = choose_key(sorted(self.store.blob_keys("b")))
+        self.store.put_blob(lease, key, change(self.store.blob("b", key)))
+        self.store.renew(lease, release=True)
+
+
+@pytest.fixture
+def rig(store):
+    return Rig(store)
+
+
+def newest(suffix):
+    return lambda keys: [key for key in keys if key.endswith(suffix)][-1]
+
+
+@pytest.mark.parametrize("part", [".0", ".manifest"])
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(rig, part):
+    for _ in range(3):
+        rig.learn(5)
+        rig.hand_over(retention_seconds=0)
+    assert rig.state().first > 1
+    rig.spoil(newest(part), lambda data: data[:-9])
+    assert rig.learn(5).learned == rig.state().rewards == 20
+
+
+def test_recovery_over_several_restarts_equals_a_clean_run(rig):
+    for outcomes in (3, 300, 7):
+        rig.learn(outcomes)
+        rig.decide()
+        rig.hand_over()
+    assert_checkpoint_equals_a_clean_run(rig.store, "b")
+
+
+def test_a_newer_checkpoint_is_refused_by_name_and_stops_no_other_bandit(rig):
+    rig.learn(1)
+    rig.hand_over()
+    rig.spoil(newest(".manifest"), lambda data: msgspec.json.encode(msgspec.json.decode(data) | {"format": 99}))
+    before = {key: rig.store.blob("b", key) for key in rig.store.blob_keys("b")}
+    rig.reward(rig.decide())
+    assert "format 99" in rig.step_until(lambda status: status.error is not None).error
+    assert rig.learn(1, "other").learned == 1
+    assert {key: rig.store.blob("b", key) for key in rig.store.blob_keys("b")} == before
+
+
+def test_an_unreadable_event_is_passed_over(rig):
+    rig.reward(rig.decide(body=b'{"id": 3}'))
+    assert rig.learn(2).skipped == 1
+
+
+def test_a_non_finite_model_is_never_published(rig):
+    rig.learn(4)
+    rig.hand_over()
+    rig.learn(1)
+    rig.learner._trainers["b"].bandit.model.policy.networks.output[:] = np.nan
+    rig.reward(rig.decide())
+    status = rig.step_until(lambda status: status.rollbacks == 1)
+    assert (status.learned, status.skipped) == (4, 2)
+    served = unpack(rig.store.blob("b", MODEL), "the model")
+    assert is_finite(served) and len(served["model"]["arms"]["ids"]) == 2
+
+
+def test_the_log_is_trimmed_but_never_past_an_open_decision(rig):
+    rig.restart(retention_seconds=0, checkpoint_seconds=0.01)
+    rig.learn(5)
+    still_open = rig.decide()
+    position = rig.state().position
+    rig.learn(5)
+    rig.step_until(lambda _: rig.state().first == position)
+    rig.hand_over(retention_seconds=0, checkpoint_seconds=0.01)
+    rig.reward(still_open)
+    rig.step_until(lambda status: status.learned == 11 and rig.state().first > rig.state().position)
+    assert rig.store.read("b", 0, 10) == []
+    rig.hand_over()
+    rig.spoil(newest(".0"), lambda data: data[1:])
+    assert rig.learn(1).learned == 12
+
+
+def test_failing_checkpoints_leave_no_litter_and_stop_no_learning(rig, monkeypatch):
+    put_blob = rig.store.put_blob
+
+    def refuse_manifests(lease, key, data):
+        if key.endswith(".manifest"):
+            raise Full("No room.")
+        put_blob(lease, key, data)
+
+    monkeypatch.setattr(rig.store, "put_blob", refuse_manifests)
+    rig.restart(checkpoint_seconds=0.1)
+    for _ in range(3):
+        rig.learn(2)
+    assert rig.learn(1, "other").learned == 1
+    assert len(rig.store.blob_keys("b")) <= 2
+
+
+def test_a_bandit_that_cannot_be_read_stops_no_other(rig):
+    rig.store.configure("b", b'{"policy": {"name": "from-the-future"}}', revision=1, reset=True)
+    rig.learner.warm_up()
+    assert "from-the-future" in rig.step_until(lambda status: status.error is not None).error
+    assert rig.learn(1, "other").learned == 1
+
+
+def test_rewards_after_the_store_lost_its_last_writes_are_all_learned(rig, location):
+    rig.learn(3)
+    with restoring(location):
+        rig.learn(5)
+    for _ in range(20):
+        rig.reward(rig.decide())
+    assert rig.step_until(lambda status: status.position > 40 and status.learned == 23).skipped == 0
+
+
+@contextmanager
+def restoring(location):
+    """Puts the store back as it was, like a failover to a replica that lagged."""
+    if "data_dir" in location:
+        path = location["data_dir"] / "banditd.sqlite"
+        with closing(sqlite3.connect(path)) as live, closing(sqlite3.connect(":memory:")) as copy:
+            live.backup(copy)
+            yield
+            copy.backup(live)
+    else:
+        with redis.Redis.from_url(location["redis_url"]) as client:
+            dumps = {key: client.dump(key) for key in client.scan_iter()}
+            yield
+            client.flushall()
+            for key, dump in dumps.items():
+                client.restore(key, 0, dump)

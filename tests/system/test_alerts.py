@@ -1,0 +1,78 @@
+"""The Prometheus rules, run by promtool on made-up series."""
+
+import json
+import re
+import subprocess
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from banditd.api.metrics import Metrics
+from banditd.service.admin.bandits import Bandits
+from banditd.service.settings import Settings
+from support.programs import require
+
+RULES = Path(__file__).parents[2] / "deploy/alerts.yml"
+UP, REWARDS = 'up{job="banditd"}', 'banditd_rewards_total{bandit="b"}'
+WITHIN_25_MS = 'banditd_request_seconds_bucket{route="/decide",le="0.025"}'
+# Two hours, a value a minute.
+HEALTHY = {
+    UP: "1x120",
+    "banditd_store_up": "1x120",
+    'banditd_decisions_total{bandit="b"}': "0+1000x120",
+    'banditd_unlogged_decisions_total{bandit="b"}': "0+1x120",
+    REWARDS: "0+20x120",
+    WITHIN_25_MS: "0+999x120",
+    'banditd_request_seconds_bucket{route="/decide",le="0.25"}': "0+1000x120",
+    'banditd_request_seconds_bucket{route="/decide",le="+Inf"}': "0+1000x120",
+    "banditd_request_seconds_count": "0+1000x120",
+    'banditd_errors_total{code="invalid"}': "0+5x120",
+    'banditd_learner_stopped{bandit="b"}': "0x120",
+    'banditd_learner_lag_seconds{bandit="b"}': "0x118 90 90",
+    'banditd_model_rollbacks_total{bandit="b"}': "1x120",
+}
+FAULTS = {
+    "BanditdDown": {UP: "1x100 0x20"},
+    "BanditdStoreDown": {"banditd_store_up": "1x100 0x20"},
+    "BanditdDecisionsUnlogged": {'banditd_unlogged_decisions_total{bandit="b"}': "0+50x120"},
+    "BanditdDecisionsSlow": {WITHIN_25_MS: "0+900x120"},
+    "BanditdRequestsRefused": {'banditd_errors_total{code="invalid"}': "0+100x120"},
+    "BanditdLearnerStopped": {'banditd_learner_stopped{bandit="b"}': "0x100 1x20"},
+    "BanditdLearnerBehind": {'banditd_learner_lag_seconds{bandit="b"}': "0x100 0+60x20"},
+    "BanditdModelRolledBack": {'banditd_model_rollbacks_total{bandit="b"}': "0x115 1x5"},
+    "BanditdRewardsStopped": {REWARDS: "0+20x80 1600x40"},
+}
+
+
+def promtool(*arguments):
+    ended = subprocess.run([require("promtool", "apt-get install prometheus"), *arguments], capture_output=True)
+    assert ended.returncode == 0, ended.stdout + ended.stderr
+
+
+def test_the_rules_are_well_formed_and_each_has_a_case():
+    promtool("check", "rules", RULES)
+    assert re.findall(r"alert: (\w+)", RULES.read_text()) == list(FAULTS)
+
+
+@pytest.mark.parametrize("alert", [None, *FAULTS])
+def test_a_fault_fires_its_own_alert_alone(alert, tmp_path):
+    series = [{"series": name, "values": values} for name, values in (HEALTHY | FAULTS.get(alert, {})).items()]
+    firing = {
+        "expr": 'count by (alertname) (ALERTS{alertstate="firing"})',
+        "eval_time": "120m",
+        "exp_samples": [{"labels": f'{{alertname="{alert}"}}', "value": 1}] if alert else [],
+    }
+    case = {"interval": "1m", "input_series": series, "promql_expr_test": [firing]}
+    (tmp_path / "case.yml").write_text(json.dumps({"rule_files": [str(RULES)], "tests": [case]}))
+    promtool("test", "rules", tmp_path / "case.yml")
+
+
+def test_the_rules_name_only_metrics_that_the_service_has(tmp_path):
+    settings = Settings(data_dir=tmp_path)
+    with closing(settings.open_store()) as store:
+        Bandits(store, settings).create_missing({})
+        metrics = Metrics(store)
+        metrics.answered("/decide", 0.001)
+        exposed = set(re.findall(r"banditd_\w+", metrics.render().decode()))
+    assert set(re.findall(r"banditd_\w+", RULES.read_text())) <= exposed
