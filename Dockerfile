@@ -15,7 +15,7 @@ WORKDIR /data
 ENV NUMBA_CACHE_DIR=/var/cache/banditd BANDITD_HOST=0.0.0.0 BANDITD_PORT=8000 BANDITD_DATA_DIR=/data
 
 # Compiled here, the kernels need not be compiled at each container's start.
-RUN python -c "from banditd.engine.model.model import warm_up; \
+RUN python -c "from banditd.engine.model.rehearsal import warm_up; \
 from banditd.policies.registry import POLICIES; \
 from banditd.records.config import BanditConfig, PolicyChoice; \
 [warm_up(BanditConfig(policy=PolicyChoice(name=name)), learning=True) for name in POLICIES]"

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from banditd.engine.deciding.offer import make_offer
+from banditd.engine.deciding.stages import choose
 from banditd.features.flatten import flatten
 from banditd.offline.configs import configs_for
 from banditd.offline.evaluation.batches import Batch
@@ -27,7 +28,7 @@ class Frozen(Candidate):
         self._model, self._offer = player.model, make_offer(stream.arms)
 
     def probabilities(self, contexts: list) -> np.ndarray:  # [n, arms]
-        choices = self._model.decide(contexts, [self._offer] * len(contexts), 0.0, np.random.default_rng(0))
+        choices = choose(self._model, contexts, [self._offer] * len(contexts), 0.0, np.random.default_rng(0))
         return np.array([choice.probabilities for choice in choices])
 
     def over(self, stream: LabelledStream) -> np.ndarray:

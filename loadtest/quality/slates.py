@@ -6,9 +6,11 @@ from statistics import fmean, stdev
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from banditd.engine.deciding.offer import Outcome, make_offer
-from banditd.engine.deciding.slate import Layout, fill
-from banditd.engine.model.model import Model
+from banditd.engine.deciding.layout import Layout
+from banditd.engine.deciding.offer import make_offer
+from banditd.engine.deciding.slate import Plan
+from banditd.engine.deciding.stages import fill
+from banditd.engine.model.model import Model, Outcome
 from banditd.features.flatten import flatten
 from banditd.offline.replay.player import batch_size
 from banditd.offline.streams.catalog import Catalog
@@ -32,7 +34,8 @@ def play(policy: str, rounds: int, seed: int) -> np.ndarray:
     while reader.position < rounds:
         pages = reader.take(batch_size(reader.position))
         contexts, offers = list(map(flatten, pages.contexts)), list(map(make_offer, pages.arms))
-        slates = fill(model, contexts, offers, [Layout(len(ATTENTION))] * len(offers), config.min_exploration, rng)
+        plans = [Plan(*each, Layout(len(ATTENTION))) for each in zip(contexts, offers, strict=True)]
+        slates = fill(model, plans, config.min_exploration, rng)
         shown = np.take_along_axis(pages.expected, np.array([[slot.arm for slot in s.slots] for s in slates]), 1)
         clicks = (rng.random(shown.shape) < shown * ATTENTION).tolist()
         model.learn(

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from banditd.engine.bandit import Bandit
+from banditd.engine.bandit import Engine
 from banditd.engine.joining.join import Join, Settled
 from banditd.records import events
 from banditd.records.config import BanditConfig
@@ -70,7 +70,7 @@ class Log:
         return {position: self.written[position - 1] for position in positions}
 
     def bandit(self, entries=None):
-        bandit = Bandit(1, self.first_config, self)
+        bandit = Engine(1, self.first_config, self)
         bandit.apply(self.written if entries is None else entries)
         return bandit
 
@@ -214,7 +214,7 @@ def test_unreadable_entries_are_passed_over_and_unknown_kinds_are_not():
 def test_any_arm_features_survive_a_checkpoint():
     log = Log({}, arms=[{"id": "a", "features": {"$array": "name"}}])
     checkpoint = unpack(pack(log.bandit().checkpoint()), "The checkpoint")
-    assert Bandit.from_checkpoint(checkpoint, log).config == log.first_config
+    assert Engine.from_checkpoint(checkpoint, log).config == log.first_config
 
 
 @seeded
@@ -224,7 +224,7 @@ def test_the_state_is_the_same_however_the_log_is_read_and_checkpointed(log, dat
     chunked, recovered = log.bandit([]), log.bandit([])
     for start, end in zip([0, *cuts], [*cuts, None], strict=True):
         chunked.apply(log.written[start:end])
-        recovered = Bandit.from_checkpoint(unpack(pack(recovered.checkpoint()), "The checkpoint"), log)
+        recovered = Engine.from_checkpoint(unpack(pack(recovered.checkpoint()), "The checkpoint"), log)
         recovered.apply(log.written[start:end])
     assert pack(chunked.checkpoint()) == pack(recovered.checkpoint()) == pack(log.bandit().checkpoint())
 
@@ -241,7 +241,7 @@ def test_a_failed_fetch_loses_and_repeats_nothing(log):
             raise Unavailable("The store is away.")
         return log.entries(positions)
 
-    bandit = Bandit(1, log.first_config, SimpleNamespace(entries=flaky))
+    bandit = Engine(1, log.first_config, SimpleNamespace(entries=flaky))
     while bandit.position < len(log.written):
         try:
             bandit.apply(log.written[bandit.position :])
@@ -287,9 +287,9 @@ def test_a_failed_fetch_does_not_split_a_batch_of_imported_rows_and_rewards():
             raise failures.pop()
         return log.entries(positions)
 
-    clean = Bandit(1, log.first_config, log)
+    clean = Engine(1, log.first_config, log)
     clean.apply(log.written)
-    interrupted = Bandit(1, log.first_config, SimpleNamespace(entries=entries))
+    interrupted = Engine(1, log.first_config, SimpleNamespace(entries=entries))
     with pytest.raises(Unavailable):
         interrupted.apply(log.written)
     interrupted.apply(log.written[interrupted.position :])

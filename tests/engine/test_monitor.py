@@ -29,7 +29,7 @@ def test_it_stays_small_and_goes_on_from_a_checkpoint_as_if_never_stopped():
         feed(each, range(3000, 10_000))
     saved = pack(monitor.state(full=True))
     assert saved == pack(restored.state(full=True))
-    assert len(saved) < 100_000 and len(msgspec.json.encode(monitor.report(0))) < 4000
+    assert len(saved) < 100_000 and len(msgspec.json.encode(monitor.summary(0))) < 4000
 
 
 def test_the_timeline_loses_no_outcome_as_its_buckets_widen():

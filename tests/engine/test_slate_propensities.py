@@ -6,14 +6,15 @@ from math import sqrt
 import numpy as np
 import pytest
 
-from banditd.engine.deciding.offer import Outcome, make_offer
-from banditd.engine.deciding.slate import fill
-from banditd.engine.model.model import Model
+from banditd.engine.deciding.layout import layout_of
+from banditd.engine.deciding.offer import make_offer
+from banditd.engine.deciding.slate import Plan
+from banditd.engine.deciding.stages import fill
+from banditd.engine.model.model import Model, Outcome
 from banditd.features.flatten import NO_FEATURES
 from banditd.records.config import BanditConfig
 from banditd.records.limits import Limits
 from banditd.records.requests import DecideRequest
-from banditd.service.serving.layouts import layout_of
 
 OFFER = make_offer(["a", "b", "c", "d"])
 DRAWS = 12_000
@@ -48,7 +49,7 @@ def test_each_slot_is_served_as_often_as_its_propensity_says_given_those_before(
         request = DecideRequest(slots=3, **fields | ({"rollout_key": user} if "rollout_key" in fields else {}))
         layouts.append(layout_of(request, OFFER, rollout, Limits(), rng))
     served, reported = defaultdict(Counter), defaultdict(dict)
-    for slate in fill(model, [NO_FEATURES] * DRAWS, [OFFER] * DRAWS, layouts, 0.2, rng):
+    for slate in fill(model, [Plan(NO_FEATURES, OFFER, layout) for layout in layouts], 0.2, rng):
         before = ()
         for slot in slate.slots:
             served[before][slot.arm] += 1

@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 
-from banditd.engine.deciding.offer import Choice, make_offer
-from banditd.engine.deciding.slate import Layout, _Filling
+from banditd.engine.deciding.draw import Choice
+from banditd.engine.deciding.layout import Layout, layout_of
+from banditd.engine.deciding.offer import make_offer
+from banditd.engine.deciding.slate import Filling, Plan
 from banditd.engine.monitor.lifts import Lifts, _policy_propensity
 from banditd.estimators.lift import RunningLift
 from banditd.features.flatten import NO_FEATURES
@@ -13,7 +15,6 @@ from banditd.records.events import Decision, Slot
 from banditd.records.limits import Limits
 from banditd.records.requests import DecideRequest
 from banditd.service.insight.lift import lift_of
-from banditd.service.serving.layouts import layout_of
 
 RUNS = 60
 
@@ -124,7 +125,7 @@ def test_a_lift_over_uniform_is_found_in_rare_clicks():
 @pytest.mark.parametrize("arms", [(0, 0, 0), (0, 0, 1), (0, 2, 0), (3, 0, 1)])
 def test_the_policys_own_propensity_is_recovered_from_a_slate_under_a_rollout(arms):
     offer = make_offer(list("abcd"))
-    filling, own = _Filling(NO_FEATURES, offer, Layout(3, [], [0, 1], 0.3)), []
+    filling, own = Filling(Plan(NO_FEATURES, offer, Layout(3, [], [0, 1], 0.3))), []
     for arm in arms:
         weights = np.arange(1, len(filling.left) + 1)
         own.append(weights[arm] / weights.sum())

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from banditd.features.encoder import Encoder
 from banditd.features.flatten import flatten
 from banditd.features.views import BinnedView
-from banditd.features.vocabulary import MAX_SLOTS, UNKNOWN
+from banditd.features.vocabulary import MAX_FEATURES, UNKNOWN
 from banditd.records.errors import Invalid
 from banditd.records.limits import Limits
 from banditd.records.state import is_finite
@@ -176,4 +176,4 @@ def test_a_crowded_vocabulary_hashes_values_and_keeps_room_for_new_features():
     assert len(encoder.vocabulary.keys) == 4096 + 512
     assert encoder.encode([flatten({"visitor": "stranger"})]).columns[0] >= 4096
     assert learned([{"price": 3}], encoder).vocabulary.keys[-1] == ("price", None)
-    assert len(learned(({str(name): "on"} for name in range(9000)), encoder).vocabulary.keys) == MAX_SLOTS
+    assert len(learned(({str(name): "on"} for name in range(9000)), encoder).vocabulary.keys) == MAX_FEATURES

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from banditd.engine.deciding.offer import Outcome, make_offer
-from banditd.engine.model.model import Model
+from banditd.engine.deciding.offer import make_offer
+from banditd.engine.deciding.stages import choose
+from banditd.engine.model.model import Model, Outcome
 from banditd.features.flatten import flatten
 from banditd.policies.auto.blend import Blend
 from banditd.policies.auto.change import ChangeDetector
@@ -37,7 +38,7 @@ class Shop:
             offer = make_offer(arms() if callable(arms) else arms)
             contexts = [visitor(self.rng) for _ in range(BATCH)]
             flat, outcomes = list(map(flatten, contexts)), []
-            choices = self.model.decide(flat, [offer] * BATCH, 0.002, self.rng)
+            choices = choose(self.model, flat, [offer] * BATCH, 0.002, self.rng)
             for context, features, (at, chances, _, trace) in zip(contexts, flat, choices, strict=True):
                 reward = float(pay(offer.ids[at], context))
                 outcomes.append(Outcome(features, offer.ids, at, offer.features[at], chances[at], trace, reward))
@@ -61,7 +62,7 @@ def test_gradients_agree_with_autograd(member):
     network = Network(member, rng)
     network.fit_inputs(5, 3)
     network.reset_arm(2)
-    network.fit_positions(4)
+    network.fit_slots(4)
     for array in network.weights.values():
         array += rng.normal(0, 0.1, array.shape).astype(np.float32)
     inputs, features = rng.standard_normal((9, 5), np.float32), rng.standard_normal((9, 1, 3), np.float32)
@@ -72,10 +73,10 @@ def test_gradients_agree_with_autograd(member):
         top = (top @ weights[f"layer{layer}"] + weights[f"bias{layer}"]).relu()
     own = weights["arms"][arms[:, 0]] * torch.tensor(arms != 0) + torch.tensor(features[:, 0]) @ weights["described"]
     log_odds = weights["arms"][0, 0] + own[:, 0] + (own[:, 1:] * top).sum(1)
-    positions = np.arange(9) % 4
-    log_odds = log_odds + torch.cat([torch.zeros(1), weights["positions"][0]])[positions]
+    slots = np.arange(9) % 4
+    log_odds = log_odds + torch.cat([torch.zeros(1), weights["positions"][0]])[slots]
     torch.nn.functional.binary_cross_entropy_with_logits(log_odds, torch.tensor(target)).backward()
-    gradients = network.gradients(inputs, arms, features, target, positions)
+    gradients = network.gradients(inputs, arms, features, target, slots)
     for name, tensor in weights.items():
         np.testing.assert_allclose(gradients[name], tensor.grad, atol=1e-5)
 
@@ -110,9 +111,9 @@ def test_the_ridge_retires_when_the_problem_outgrows_it_and_learning_goes_on():
     assert share(served[-300:], lambda context: context["kind"]) > 0.9
 
 
-def test_doubt_narrows_a_gap_but_never_reverses_it():
-    predicted, doubt = np.tile([0.5, 0.3], (4, 1)), np.array([[0, 0], [0.1, 0.2], [0, 9], [9, 0]])
-    chances = inverse_gap(predicted, 10.0, doubt)
+def test_a_bonus_narrows_a_gap_but_never_reverses_it():
+    predicted, bonus = np.tile([0.5, 0.3], (4, 1)), np.array([[0, 0], [0.1, 0.2], [0, 9], [9, 0]])
+    chances = inverse_gap(predicted, 10.0, bonus)
     assert chances[:, 1] == pytest.approx([1 / 6, 1 / 4, 1 / 2, 1 / 6])
     assert chances.sum(axis=1) == pytest.approx(1)
 
@@ -122,7 +123,7 @@ def test_the_lead_changes_hands():
     for errors, leader in [([0.0, 0.3], 0), ([0.3, 0.0], 1)]:
         for _ in range(60):
             blend.observe(rng.normal(0, 0.2, 50) + rng.normal(0, 1, (2, 50)) * np.array(errors)[:, None], age=2000)
-        assert blend.say[leader] > 0.9
+        assert blend.weights[leader] > 0.9
 
 
 @pytest.mark.parametrize(("before", "after", "within"), [(0.9, 0.2, 200), (0.05, 0.01, 15_000)])
@@ -191,19 +192,19 @@ def test_arms_that_live_for_one_batch_are_ranked_by_their_features_in_bounded_me
 
 
 @pytest.mark.parametrize("told", [True, False])
-def test_a_better_arm_mostly_shown_low_on_the_page_is_ranked_first_if_positions_are_told(told):
+def test_a_better_arm_mostly_shown_low_on_the_page_is_ranked_first_if_slots_are_told(told):
     model, rng = Shop().model, np.random.default_rng(0)
     offer, worth, seen = make_offer(["better", "worse"]), [0.45, 0.3], {0: 1.0, 31: 0.2}
     contexts = [flatten({"kind": str(kind)}) for kind in range(4)]
 
     def page(context):
-        for arm, position in zip([0, 1] if rng.random() < 0.1 else [1, 0], seen, strict=True):
-            click = float(rng.random() < worth[arm] * seen[position])
-            yield Outcome(context, offer.ids, arm, offer.features[arm], 0.5, [], click, position * told)
+        for arm, slot in zip([0, 1] if rng.random() < 0.1 else [1, 0], seen, strict=True):
+            click = float(rng.random() < worth[arm] * seen[slot])
+            yield Outcome(context, offer.ids, arm, offer.features[arm], 0.5, [], click, slot * told)
 
     for _ in range(200):
         model.learn([outcome for context in contexts * 6 for outcome in page(context)])
-    scores = np.array([choice.scores for choice in model.decide(contexts, [offer] * 4, 0.0, rng)])
+    scores = np.array([choice.scores for choice in choose(model, contexts, [offer] * 4, 0.0, rng)])
     assert scores.argmax(axis=1).tolist() == [0 if told else 1] * 4
     if told:
         assert scores.mean(axis=0) == pytest.approx(worth, abs=0.05)

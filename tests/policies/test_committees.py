@@ -10,7 +10,9 @@ import pytest
 import torch
 
 from banditd.engine.deciding.draw import InvalidDistribution, draw
-from banditd.engine.deciding.offer import Outcome, make_offer
+from banditd.engine.deciding.offer import make_offer
+from banditd.engine.deciding.stages import choose
+from banditd.engine.model.model import Outcome
 from banditd.features.flatten import NO_FEATURES, flatten
 from banditd.policies.base import Offers
 from banditd.policies.neuralbandit.exp3 import Exp3
@@ -29,8 +31,8 @@ def red_outcome(propensity=1.0, reward=1.0):
 
 def logits_of(model, context, arms):
     """[members, arms]"""
-    slots = np.array([model.arms.find(tuple(arms))], np.int32)
-    return model.policy.networks.logits(Offers(model.context_encoder.encode([context]), slots, None))[0]
+    arm_rows = np.array([model.arms.find(tuple(arms))], np.int32)
+    return model.policy.networks.logits(Offers(model.context_encoder.encode([context]), arm_rows, None))[0]
 
 
 @pytest.mark.parametrize(
@@ -41,7 +43,7 @@ def logits_of(model, context, arms):
 def test_a_step_is_autograds_gradient_times_the_capped_weight(cap, propensity, weight, reward):
     model = new_model("neuralbandit2", hidden_sizes=[1, 5, 19], learning_rates=[0.1, 1.0], max_importance_weight=cap)
     model.learn([red_outcome(), red_outcome()._replace(arm=1)])
-    networks, (slot,) = model.policy.networks, model.arms.find(("red",))
+    networks, (arm_row,) = model.policy.networks, model.arms.find(("red",))
     hidden, output, logits = (
         networks.hidden.copy(),
         networks.output.copy(),
@@ -55,17 +57,17 @@ def test_a_step_is_autograds_gradient_times_the_capped_weight(cap, propensity, w
     first = 0
     for member, (size, rate) in enumerate(model.policy.parameters.members()):
         units, first = slice(first, first + size), first + size
-        lower = torch.tensor(hidden[slot, :, units], dtype=torch.float64, requires_grad=True)
-        upper = torch.tensor(output[slot, units], dtype=torch.float64, requires_grad=True)
+        lower = torch.tensor(hidden[arm_row, :, units], dtype=torch.float64, requires_grad=True)
+        upper = torch.tensor(output[arm_row, units], dtype=torch.float64, requires_grad=True)
         logit = torch.sigmoid(inputs @ lower) @ upper
         (0.5 * (torch.sigmoid(logit) - reward) ** 2).backward()
         assert logits[member, 0] == pytest.approx(logit.item(), abs=1e-4)
         for step, gradient in (
-            ((networks.hidden - hidden)[slot, :, units], lower.grad),
-            ((networks.output - output)[slot, units], upper.grad),
+            ((networks.hidden - hidden)[arm_row, :, units], lower.grad),
+            ((networks.output - output)[arm_row, units], upper.grad),
         ):
             np.testing.assert_allclose(step, -rate * weight * gradient.numpy(), rtol=2e-3, atol=2e-7)
-    others = np.arange(len(hidden)) != slot
+    others = np.arange(len(hidden)) != arm_row
     assert np.array_equal(networks.hidden[others], hidden[others])
     assert np.array_equal(networks.output[others], output[others])
 
@@ -96,7 +98,7 @@ def undecided_committee(policy):
     # Among the known arms, member m likes arm m best, and the scores of different arms interleave.
     networks = model.policy.networks
     networks.hidden[:] = 0
-    logits = np.array([[2.5, 7.5, 0.5], [9, 2, 3], [1, 7, 5], [6, 0, 8]])  # [slots, members]
+    logits = np.array([[2.5, 7.5, 0.5], [9, 2, 3], [1, 7, 5], [6, 0, 8]])  # [arm rows, members]
     networks.output[:] = np.repeat(2 * logits / [4, 5, 6], [4, 5, 6], axis=1)
     exp3 = model.policy.exp3
     exp3.log_weights = -np.random.default_rng(1).random(exp3.log_weights.shape)
@@ -105,14 +107,14 @@ def undecided_committee(policy):
 
 def joint_chances(model, arms):
     """The chance of each (members drawn, arm played), by going through the paper's steps one at a time."""
-    logits, say = logits_of(model, CONTEXT, arms), model.policy.exp3.probabilities()
+    logits, mix = logits_of(model, CONTEXT, arms), model.policy.exp3.probabilities()
     count, gamma, places = len(logits), model.policy.parameters.gamma, range(len(arms))
-    if len(say) == 1:
-        draws = [((member,), say[0, member], logits[member]) for member in range(count)]
+    if len(mix) == 1:
+        draws = [((member,), mix[0, member], logits[member]) for member in range(count)]
     else:
-        slots = model.arms.find(tuple(arms))
+        arm_rows = model.arms.find(tuple(arms))
         draws = [
-            (members, say[slots, members].prod(), logits[members, places])
+            (members, mix[arm_rows, members].prod(), logits[members, places])
             for members in itertools.product(range(count), repeat=len(arms))
         ]
     joint = {}
@@ -129,7 +131,7 @@ def test_the_propensity_is_the_sum_over_every_draw_of_members(policy, arms):
     model, expected = undecided_committee(policy), np.zeros(len(arms))
     for (_, arm), chance in joint_chances(model, arms).items():
         expected[arm] += chance
-    (choice,) = model.decide([CONTEXT], [make_offer(arms)], 0.0, np.random.default_rng(0))
+    (choice,) = choose(model, [CONTEXT], [make_offer(arms)], 0.0, np.random.default_rng(0))
     assert choice.probabilities == pytest.approx(expected, abs=1e-12)
     assert len(arms) == 1 or np.sort(expected)[-2] > 0.15, "the members must disagree for this to test much"
 
@@ -137,20 +139,20 @@ def test_the_propensity_is_the_sum_over_every_draw_of_members(policy, arms):
 @pytest.mark.parametrize("policy", ["neuralbandit2", "neuralbandit3"])
 def test_the_trace_is_drawn_given_the_arm(policy):
     model, count = undecided_committee(policy), 40_000
-    choices = model.decide([CONTEXT] * count, [make_offer(ARMS)] * count, 0.0, np.random.default_rng(0))
+    choices = choose(model, [CONTEXT] * count, [make_offer(ARMS)] * count, 0.0, np.random.default_rng(0))
     seen = Counter((tuple(map(int, choice.trace[::2])), choice.arm) for choice in choices)
     for event, chance in joint_chances(model, ARMS).items():
         assert abs(seen[event] - count * chance) < 4.5 * math.sqrt(count * chance)
-    say, trace = model.policy.exp3.probabilities(), choices[0].trace
+    mix, trace = model.policy.exp3.probabilities(), choices[0].trace
     instances = [0] if policy == "neuralbandit2" else model.arms.find(tuple(ARMS))
-    assert trace[1::2] == say[instances, list(map(int, trace[::2]))].tolist()
+    assert trace[1::2] == mix[instances, list(map(int, trace[::2]))].tolist()
 
 
 @pytest.mark.parametrize("policy", ["neuralbandit2", "neuralbandit3"])
 def test_the_floors_choices_leave_exp3_alone(policy):
     model, offer = undecided_committee(policy), make_offer(ARMS)
     before = model.policy.exp3.probabilities()
-    choices = model.decide([CONTEXT] * 50, [offer] * 50, 1.0, np.random.default_rng(0))
+    choices = choose(model, [CONTEXT] * 50, [offer] * 50, 1.0, np.random.default_rng(0))
     model.learn([outcome_of(CONTEXT, offer, choice, 1.0) for choice in choices])
     assert model.policy.exp3.probabilities() == pytest.approx(before)
 
@@ -163,20 +165,20 @@ def test_a_planted_good_member_wins_exp3(policy, delay, good):
     model = new_model(policy, hidden_sizes=[1] * 4, learning_rates=[1e-12])
     model.learn([red_outcome()._replace(arm=arm) for arm in range(2)])
     offer = make_offer(["red", "green"])
-    networks, slots = model.policy.networks, model.arms.find(offer.ids)
+    networks, arm_rows = model.policy.networks, model.arms.find(offer.ids)
     networks.hidden[:] = 0
     # Red pays best, and wins only where every score comes from the good member.
-    networks.output[slots] = [[-3], [2]]
-    networks.output[slots, good] = [1, -1]
+    networks.output[arm_rows] = [[-3], [2]]
+    networks.output[arm_rows, good] = [1, -1]
 
     rng, waiting = np.random.default_rng(0), deque()
     for _ in range(600):
-        for choice in model.decide([CONTEXT] * 10, [offer] * 10, 0.01, rng):
+        for choice in choose(model, [CONTEXT] * 10, [offer] * 10, 0.01, rng):
             waiting.append(outcome_of(CONTEXT, offer, choice, float(rng.random() < (0.8, 0.1)[choice.arm])))
         if len(waiting) > delay:
             model.learn([waiting.popleft() for _ in range(10)])
-    say = model.policy.exp3.probabilities()
-    deciding = say if policy == "neuralbandit2" else say[slots]
+    mix = model.policy.exp3.probabilities()
+    deciding = mix if policy == "neuralbandit2" else mix[arm_rows]
     assert (deciding[:, good] > 0.85).all()
     assert decide(model, {}, offer.ids, rng)[0].probabilities[0] > 0.8
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from banditd.engine.deciding.offer import Outcome
+from banditd.engine.model.model import Outcome
 from banditd.features.flatten import flatten
 from banditd.policies.base import NEW_ARM
 from banditd.policies.deep.backprop import gradients
@@ -108,8 +108,8 @@ def test_predictions_and_gradients_agree_with_torchs_layers(layout):
     rng = np.random.default_rng(1)
     network = Network(layout, 2, rng)
     network.widen(126, untrained=True)
-    for slot in (1, 2, 3):
-        network.reset_arm(slot)
+    for arm_row in (1, 2, 3):
+        network.reset_arm(arm_row)
     raw, arms = rng.standard_normal((6, 126), np.float32), rng.integers(4, size=(6, 3))
     inputs = patches(raw, layout.image_shape) if layout.image_shape else raw
     target, share = rng.random(6, np.float32), rng.random((2, 6), np.float32)
@@ -132,7 +132,9 @@ def test_deciding_imports_no_torch(tmp_path):
     program = """
 import pathlib, sys
 import numpy as np
-from banditd.engine.model.model import Model, warm_up
+from banditd.engine.model.model import Model
+from banditd.engine.model.rehearsal import warm_up
+from banditd.engine.deciding.stages import choose
 from banditd.engine.deciding.offer import make_offer
 from banditd.features.flatten import flatten
 from banditd.records.config import BanditConfig
@@ -143,7 +145,7 @@ for file in pathlib.Path(sys.argv[1]).iterdir():
     warm_up(config, learning=False)
     model = Model(config, 0)
     model.restore(unpack(file.read_bytes(), "The model"))
-    model.decide([flatten({"likes": "red"})], [make_offer(["red", "new"])], 0.0, np.random.default_rng(0))
+    choose(model, [flatten({"likes": "red"})], [make_offer(["red", "new"])], 0.0, np.random.default_rng(0))
     print("torch" in sys.modules)
 """
     ran = subprocess.run([sys.executable, "-c", program, tmp_path], capture_output=True, text=True, check=True)

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from banditd.engine.deciding.offer import Outcome, make_offer
+from banditd.engine.deciding.offer import make_offer
+from banditd.engine.model.model import Outcome
 from banditd.features.encoder import Encoder
 from banditd.features.flatten import flatten
 from banditd.features.views import DenseView, VectorView
@@ -19,8 +20,8 @@ PRECISION, SHAPE, SCALE = 0.7, 2.0, 3.0
 
 def new_posterior(arms=2, **options):
     posterior = LinearPosterior(PRECISION, SHAPE, SCALE, **options)
-    for slot in range(1, arms + 1):
-        posterior.reset_arm(slot)
+    for arm_row in range(1, arms + 1):
+        posterior.reset_arm(arm_row)
     return posterior
 
 
@@ -40,14 +41,14 @@ def closed_form(inputs, rewards):
 
 def assert_exact(posterior, inputs, arms, rewards):
     probes = inputs[-20:]
-    for slot in range(3):
-        mean, covariance, shape, scale = closed_form(inputs[arms == slot], rewards[arms == slot])
-        prediction = posterior.predict(probes, np.full((len(probes), 1), slot))
-        np.testing.assert_allclose(posterior.covariance[slot], covariance, atol=1e-9)
+    for arm_row in range(3):
+        mean, covariance, shape, scale = closed_form(inputs[arms == arm_row], rewards[arms == arm_row])
+        prediction = posterior.predict(probes, np.full((len(probes), 1), arm_row))
+        np.testing.assert_allclose(posterior.covariance[arm_row], covariance, atol=1e-9)
         np.testing.assert_allclose(prediction.mean[:, 0], probes @ mean, atol=1e-8)
         np.testing.assert_allclose(prediction.variance[:, 0], (probes @ covariance * probes).sum(axis=1), atol=1e-9)
-        assert (posterior.noise_shape[slot], posterior.noise_scale[slot]) == pytest.approx((shape, scale))
-        assert posterior.largest_eigenvalue(slot) == pytest.approx(np.linalg.norm(covariance, 2))
+        assert (posterior.noise_shape[arm_row], posterior.noise_scale[arm_row]) == pytest.approx((shape, scale))
+        assert posterior.largest_eigenvalue(arm_row) == pytest.approx(np.linalg.norm(covariance, 2))
 
 
 @pytest.mark.parametrize("count", [30, 3 * REFACTORISE_EVERY])

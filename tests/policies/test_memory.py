@@ -24,10 +24,10 @@ def add(memory, numbers, arm_features=True):
 def assert_holds(memory, numbers):
     assert memory.size == len(numbers)
     order = np.random.default_rng(0).integers(len(numbers), size=3 * len(numbers))
-    recalled, expected = memory.recall(order), np.array(numbers)[order]
-    np.testing.assert_equal(tuple(recalled.context), tuple(rows_of(expected, 4)))
-    np.testing.assert_equal(tuple(recalled.arm_features), tuple(rows_of(expected, 2)))
-    np.testing.assert_equal((recalled.arm, recalled.target, recalled.tag), (expected % 3 + 1, expected / 4, -expected))
+    batch, expected = memory.recall(order), np.array(numbers)[order]
+    np.testing.assert_equal(tuple(batch.context), tuple(rows_of(expected, 4)))
+    np.testing.assert_equal(tuple(batch.arm_features), tuple(rows_of(expected, 2)))
+    np.testing.assert_equal((batch.arm, batch.target, batch.tag), (expected % 3 + 1, expected / 4, -expected))
 
 
 @pytest.mark.parametrize("batch", [1, 7, 50])

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from banditd.engine.deciding.offer import make_offer
+from banditd.engine.deciding.stages import choose
 from banditd.features.flatten import flatten
 from banditd.policies.registry import POLICIES
 from banditd.records.fields import DescribedArm
@@ -56,7 +57,7 @@ def test_distributions_are_valid(policy, rounds, floor):
 
 def test_a_batch_may_mix_offers_of_different_sizes(policy):
     offers = [make_offer(ARMS[:size]) for size in (3, 1, 2, 3, 1)]
-    choices = trained(policy).decide([flatten(VISITOR)] * 5, offers, 0.0, np.random.default_rng(0))
+    choices = choose(trained(policy), [flatten(VISITOR)] * 5, offers, 0.0, np.random.default_rng(0))
     for choice, offer in zip(choices, offers, strict=True):
         assert_valid([choice], len(offer.ids))
 
@@ -152,7 +153,7 @@ def test_no_finite_number_poisons_the_model(policy):
     model, rng, offer = trained(policy), np.random.default_rng(16), make_offer(ARMS)
     for huge in (1e155, -1.7e308, 10**400, 5e-324, 0):
         context = flatten({**VISITOR, "age": huge, "fresh": huge, "vector": [huge, 1.0] * 40})
-        choices = model.decide([context] * 16, [offer] * 16, 0.1, rng)
+        choices = choose(model, [context] * 16, [offer] * 16, 0.1, rng)
         assert_valid(choices, 3)
         model.learn([outcome_of(context, offer, choice, 1e308 * (-1) ** choice.arm) for choice in choices])
     assert is_finite(model.state(full=True))

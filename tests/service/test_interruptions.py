@@ -12,11 +12,11 @@ from banditd.records.events import Decision, Reward, Rule, Slot, encode_event
 from banditd.records.limits import Limits
 from banditd.records.requests import ActivateRequest, DecideRequest
 from banditd.service.admin.bandits import Bandits
-from banditd.service.admin.exports import outcome_lines
+from banditd.service.admin.exports import export_outcomes
 from banditd.service.serving.drafts import draft_decisions
 from banditd.service.serving.feedback_entries import writes_for
 from banditd.service.serving.served import ServedBandits
-from banditd.store.base import DecisionRules, DecisionWrite, ReportWrite
+from banditd.store.base import DecisionRules, DecisionWrite, FeedbackWrite
 from support.calls import Bandit, ok, refusal
 from support.fleet import lean_server
 from support.servers import eventually
@@ -27,7 +27,7 @@ def test_a_policy_that_raises_gives_uniform_decisions_and_one_traceback_for_each
     for models in (1, 2):
         bandits.put("b", BanditConfig.from_fields({"policy": {"name": "uniform"}}), reset=True)
         served.refresh(["b"])
-        served.get("b").model.policy.assess = lambda *_: 1 / 0
+        served.get("b").model.policy.predict = lambda *_: 1 / 0
         for _ in range(3):
             (draft,) = draft_decisions(served.get("b"), [DecideRequest(arms=["x", "y"])], Limits(), 0, rng)
             assert draft.reply["propensity"] == 0.5
@@ -39,7 +39,7 @@ def log_clicks(store, ids):
     decisions = [Decision(id, None, ["a"], [1.0], [Slot(0, 1.0)], 0, rule=Rule(on_silence=0.0)) for id in ids]
     writes = [DecisionWrite(decision.id, encode_event(decision), b"") for decision in decisions]
     store.log_decisions("b", DecisionRules(1, 60_000, False), writes, {})
-    store.log_reports("b", [ReportWrite(id, None, encode_event(Reward(1.0))) for id in ids])
+    store.log_feedback("b", [FeedbackWrite(id, None, encode_event(Reward(1.0))) for id in ids])
 
 
 def rewards_exported_while(store, monkeypatch, interrupt):
@@ -49,7 +49,7 @@ def rewards_exported_while(store, monkeypatch, interrupt):
     log_clicks(store, ["new"])
     state, read = store.states(["b"])["b"], store.read
     monkeypatch.setattr(store, "read", lambda *span: (read(*span), interrupt())[0])
-    lines = b"".join(outcome_lines(store, state._replace(now=state.now + 120_000))).splitlines()
+    lines = b"".join(export_outcomes(store, state._replace(now=state.now + 120_000))).splitlines()
     return {row["id"]: row["reward"] for row in map(json.loads, lines)}
 
 

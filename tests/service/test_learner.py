@@ -15,7 +15,7 @@ from banditd.service.admin.bandits import Bandits
 from banditd.service.learning.learner import Learner
 from banditd.service.learning.status import status_of
 from banditd.service.settings import Settings
-from banditd.store.base import MODEL, DecisionRules, DecisionWrite, Full, ReportWrite
+from banditd.store.base import MODEL, DecisionRules, DecisionWrite, FeedbackWrite, Full
 from support.engines import assert_checkpoint_equals_a_clean_run
 from support.servers import eventually
 
@@ -41,7 +41,7 @@ class Rig:
         return event.id
 
     def reward(self, decision_id, name="b"):
-        self.store.log_reports(name, [ReportWrite(decision_id, None, encode_event(Reward(1.0)), False)])
+        self.store.log_feedback(name, [FeedbackWrite(decision_id, None, encode_event(Reward(1.0)), False)])
 
     def step_until(self, holds, name="b"):
         eventually(lambda: (self.learner.step(), holds(status_of(self.state(name))))[1])

@@ -9,7 +9,7 @@ import redis
 
 from banditd.records import events
 from banditd.records.errors import NewerFormat
-from banditd.store.base import MODEL, DecisionRules, DecisionWrite, Fenced, Full, ReportWrite, Stale, Verdict
+from banditd.store.base import MODEL, DecisionRules, DecisionWrite, FeedbackWrite, Fenced, Full, Stale, Verdict
 from support.servers import eventually
 
 
@@ -25,7 +25,7 @@ def decide(store, *ids, name="b", window_ms=60_000, many=False, receipt=b"", fea
 
 
 def reward(store, *ids, reward_id=None):
-    return store.log_reports("b", [ReportWrite(id, reward_id, b"1", clipped=False) for id in ids])
+    return store.log_feedback("b", [FeedbackWrite(id, reward_id, b"1", clipped=False) for id in ids])
 
 
 @pytest.fixture(autouse=True)

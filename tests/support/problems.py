@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from banditd.engine.deciding.offer import Outcome, make_offer
-from banditd.engine.model.model import Model
+from banditd.engine.deciding.offer import make_offer
+from banditd.engine.deciding.stages import choose
+from banditd.engine.model.model import Model, Outcome
 from banditd.features.flatten import flatten
 from banditd.records.config import BanditConfig
 from banditd.records.state import pack, unpack
@@ -22,7 +23,7 @@ def colours(rng):
 
 
 def decide(model, context, arms, rng, times=1, floor=0.0):
-    return model.decide([flatten(context)] * times, [make_offer(arms)] * times, floor, rng)
+    return choose(model, [flatten(context)] * times, [make_offer(arms)] * times, floor, rng)
 
 
 def outcome_of(context, offer, choice, reward):
@@ -37,7 +38,7 @@ def play(model, problem, rounds, seed, batch=16, floor=0.1):
     for _ in range(rounds // batch):
         contexts, arms, paying = zip(*(problem(world) for _ in range(batch)), strict=True)
         contexts, offers = list(map(flatten, contexts)), list(map(make_offer, arms))
-        made = model.decide(contexts, offers, floor, rng)
+        made = choose(model, contexts, offers, floor, rng)
         earned = [float(offer.ids[choice.arm] == arm) for offer, choice, arm in zip(offers, made, paying, strict=True)]
         model.learn(list(map(outcome_of, contexts, offers, made, earned)))
         choices += made

@@ -26,7 +26,7 @@ from banditd.api.transfers import transfer_routes
 from banditd.records.errors import BanditdError, Invalid, Unavailable, quoted
 from banditd.service.admin.bandits import Bandits
 from banditd.service.serving.decider import Decider
-from banditd.service.serving.feedback import Reporter
+from banditd.service.serving.feedback import FeedbackLogger
 from banditd.service.serving.follower import Follower
 from banditd.service.settings import Settings
 
@@ -35,7 +35,7 @@ def create_app(settings: Settings) -> ASGIApp:
     store = settings.open_store()
     bandits = Bandits(store, settings)
     follower = Follower(store, bandits)
-    decider, reporter = Decider(store, follower, settings), Reporter(store, follower, settings)
+    decider, feedback_logger = Decider(store, follower, settings), FeedbackLogger(store, follower, settings)
     metrics = Metrics(store)
 
     @asynccontextmanager
@@ -45,7 +45,7 @@ def create_app(settings: Settings) -> ASGIApp:
         yield
         following.cancel()
         decider.close()
-        reporter.close()
+        feedback_logger.close()
         store.close()
 
     app: FastAPI = FastAPIOffline(
@@ -85,8 +85,8 @@ def create_app(settings: Settings) -> ASGIApp:
         app.add_exception_handler(kind, _answer_error)
     app.openapi_schema = document(app)
     app.openapi = lambda: app.openapi_schema or {}  # type: ignore[method-assign]
-    personalizer = PersonalizerRoutes(app, Calls(decider, reporter, bandits, follower.served, metrics, settings))
-    routes = TrafficRoutes(personalizer, decider, reporter, metrics, settings)
+    personalizer = PersonalizerRoutes(app, Calls(decider, feedback_logger, bandits, follower.served, metrics, settings))
+    routes = TrafficRoutes(personalizer, decider, feedback_logger, metrics, settings)
     if not settings.cors_origins:
         return routes
     origins = [origin.strip().rstrip("/") for origin in settings.cors_origins.split(",")]

@@ -100,7 +100,7 @@ class _LearnerCollector(Collector):
         stopped = gauge("learner_stopped", "1 where an error has stopped learning.")
         age = gauge("snapshot_age_seconds", "Time since the serving model was published.")
         pending = gauge("pending_decisions", "Slots of decisions that are not yet settled and learned.")
-        weights = gauge("committee_weight", "A member's share of the say.", "member")
+        weights = gauge("committee_weight", "A member's weight in its committee.", "member")
         outcomes = CounterMetricFamily("banditd_outcomes", "Decisions settled.", labels=["bandit", "result"])
         rollbacks = CounterMetricFamily("banditd_model_rollbacks", "Unsound models undone.", labels=["bandit"])
         for state in states:

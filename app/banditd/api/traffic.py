@@ -13,19 +13,20 @@ from banditd.api.access import Access, Rank, missing_key
 from banditd.api.body import read_body
 from banditd.api.errors import INTERNAL_ERROR, error_body, error_headers, http_status
 from banditd.api.metrics import Metrics
+from banditd.engine.deciding.descriptions import RequestReader
 from banditd.records.errors import BanditdError, Invalid
 from banditd.records.fields import Record
 from banditd.records.requests import (
     ActivateRequest,
     DecideReply,
     DecideRequest,
-    Report,
-    ReportReply,
+    FeedbackReply,
+    FeedbackRequest,
     RewardRequest,
     VoidRequest,
 )
 from banditd.service.serving.decider import Decided, Decider
-from banditd.service.serving.feedback import Reported, Reporter, bandit_of
+from banditd.service.serving.feedback import FeedbackLogger, FeedbackResult, bandit_of
 from banditd.service.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -44,17 +45,18 @@ class TrafficRoutes:
     """Answers its own paths, and passes every other request to `rest`."""
 
     def __init__(
-        self, rest: ASGIApp, decider: Decider, reporter: Reporter, metrics: Metrics, settings: Settings
+        self, rest: ASGIApp, decider: Decider, feedback_logger: FeedbackLogger, metrics: Metrics, settings: Settings
     ) -> None:
-        self._rest, self._decider, self._reporter, self._metrics = rest, decider, reporter, metrics
+        self._rest, self._decider, self._feedback_logger, self._metrics = rest, decider, feedback_logger, metrics
         self._settings, self._access = settings, Access(settings)
+        self._read_request = RequestReader(settings)
         self._routes: dict[str, Callable[[Scope, Receive], Awaitable[Any]]] = {
             "/decide": self._decide,
-            "/reward": partial(self._report, RewardRequest),
-            "/activate": partial(self._report, ActivateRequest),
-            "/void": partial(self._report, VoidRequest),
+            "/reward": partial(self._feedback, RewardRequest),
+            "/activate": partial(self._feedback, ActivateRequest),
+            "/void": partial(self._feedback, VoidRequest),
             "/decide/batch": partial(self._batch, DecideRequest, self._decide_all),
-            "/reward/batch": partial(self._batch, RewardRequest, self._report_all),
+            "/reward/batch": partial(self._batch, RewardRequest, self._log_feedback),
         }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -77,18 +79,18 @@ class TrafficRoutes:
 
     async def _decide(self, scope: Scope, receive: Receive) -> DecideReply:
         self._access.require(scope, Rank.CALLER)
-        request = DecideRequest.from_json(await read_body(receive, self._settings.max_body_bytes))
+        request = self._read_request(await read_body(receive, self._settings.max_body_bytes))
         return _only(await self._decide_all([request]))
 
-    async def _report(self, shape: type[Report], scope: Scope, receive: Receive) -> ReportReply:
+    async def _feedback(self, shape: type[FeedbackRequest], scope: Scope, receive: Receive) -> FeedbackReply:
         request = shape.from_json(await read_body(receive, self._settings.max_body_bytes))
-        allowed = request if self._access.rank_of(scope) else self._reporter.as_public(request)
+        allowed = request if self._access.rank_of(scope) else self._feedback_logger.as_public(request)
         if allowed is None:
             raise missing_key(
                 " A page must hold no key: it may post the bandit's public_reward, or activate, "
                 "with an id that the service made."
             )
-        return _only(await self._report_all([allowed]))
+        return _only(await self._log_feedback([allowed]))
 
     async def _batch(
         self, shape: type[R], handle: Callable[[list[R]], Awaitable[list[Any]]], scope: Scope, receive: Receive
@@ -121,8 +123,8 @@ class TrafficRoutes:
                 self._metrics.decided(request.bandit, result)
         return results
 
-    async def _report_all(self, requests: Sequence[Report]) -> list[Reported]:
-        results = await self._reporter.report(requests)
+    async def _log_feedback(self, requests: Sequence[FeedbackRequest]) -> list[FeedbackResult]:
+        results = await self._feedback_logger.feedback(requests)
         for request, result in zip(requests, results, strict=True):
             if isinstance(request, RewardRequest) and not isinstance(result, BanditdError):
                 self._metrics.rewarded(bandit_of(request) or "", result["status"], request.reward)

@@ -14,8 +14,8 @@ from banditd.records.events import as_datetime
 from banditd.records.fields import Record
 from banditd.service.admin import models
 from banditd.service.admin.bandits import Bandits
-from banditd.service.admin.exports import outcome_lines
-from banditd.service.admin.imports import History, import_history
+from banditd.service.admin.exports import export_outcomes
+from banditd.service.admin.imports import History, import_outcomes
 from banditd.service.insight.view import BanditView, serve_and_describe
 from banditd.service.serving.served import ServedBandits
 from banditd.service.settings import Settings
@@ -54,13 +54,13 @@ def transfer_routes(store: Store, bandits: Bandits, served: ServedBandits, setti
         response_class=StreamingResponse,
         responses={200: {"content": {_LINES: {}}}},
     )
-    def export_outcomes(name: Name) -> Response:
-        return StreamingResponse(outcome_lines(store, bandits.state(name)), media_type=_LINES)
+    def get_outcomes(name: Name) -> Response:
+        return StreamingResponse(export_outcomes(store, bandits.state(name)), media_type=_LINES)
 
     @router.post("/history", summary="Learn from past outcomes", openapi_extra=body_of(History, _HISTORY_EXAMPLE))
     def post_history(name: Name, body: Annotated[bytes, body_within(settings, "max_batch_bytes")]) -> dict[str, int]:
         """A row whose key has been imported before is a duplicate, and is left out."""
-        return import_history(store, bandits.state(name), body, settings)
+        return import_outcomes(store, bandits.state(name), body, settings)
 
     @router.get("/model", summary="Save the model and download it", response_class=Response, responses={200: _FILE})
     def download_model(name: Name) -> Response:

@@ -3,11 +3,10 @@
 import logging
 from collections.abc import Callable, Iterable
 
-from banditd.engine.deciding.offer import Outcome
 from banditd.engine.joining.join import Join, Settled
 from banditd.engine.joining.joined import Archive, imported_outcomes, look_up, outcomes_of
 from banditd.engine.model.file import read_model
-from banditd.engine.model.model import Model
+from banditd.engine.model.model import Model, Outcome
 from banditd.engine.monitor.monitor import Monitor
 from banditd.records import events
 from banditd.records.config import BanditConfig
@@ -23,7 +22,7 @@ _BATCH = 256
 _LONGEST_UPLOAD_MS = 600_000
 
 
-class Bandit(Stateful):
+class Engine(Stateful):
     training = (
         "position",
         "time",
@@ -190,7 +189,7 @@ class Bandit(Stateful):
         }
 
     @classmethod
-    def from_checkpoint(cls, checkpoint: State, archive: Archive) -> "Bandit":
+    def from_checkpoint(cls, checkpoint: State, archive: Archive) -> "Engine":
         bandit = cls(checkpoint["generation"], BanditConfig.from_fields(checkpoint["config"]), archive)
         bandit.restore(checkpoint["bandit"])
         return bandit

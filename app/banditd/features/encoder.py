@@ -1,4 +1,4 @@
-"""Named features to rows of slots and raw values. Views turn those rows into a model's input."""
+"""Named features to rows of indices and raw values. Views turn those rows into a model's input."""
 
 from collections.abc import Sequence
 from itertools import chain
@@ -20,40 +20,40 @@ class Encoder(Stateful):
     def __init__(self) -> None:
         self.vocabulary = Vocabulary()
         self.scales = Scales()
-        self._forget_slots()
+        self._forget_kinds()
 
     def encode(self, batch: Sequence[Features]) -> Rows:
-        """A feature never learned from has the slot `UNKNOWN`, which views pass over."""
+        """A feature never learned from has the index `UNKNOWN`, which views pass over."""
         keys, starts, values = _joined(batch)
         return Rows(starts, self.vocabulary.find(keys), values)
 
     def learn(self, batch: Sequence[Features]) -> Rows:
         """Take in the batch's new features and values, then encode it."""
         keys, starts, values = _joined(batch)
-        slots = self.vocabulary.find(keys)
+        indices = self.vocabulary.find(keys)
         overflow = self.vocabulary.overflow
-        homeless = np.flatnonzero((slots == UNKNOWN) | (slots >= overflow if overflow != UNKNOWN else False))
-        if len(homeless):
-            newcomers = [keys[at] for at in homeless]
-            self.vocabulary.admit(newcomers)
-            slots[homeless] = self.vocabulary.find(newcomers)
-            self._describe_new_slots()
+        unindexed = np.flatnonzero((indices == UNKNOWN) | (indices >= overflow if overflow != UNKNOWN else False))
+        if len(unindexed):
+            new_keys = [keys[at] for at in unindexed]
+            self.vocabulary.admit(new_keys)
+            indices[unindexed] = self.vocabulary.find(new_keys)
+            self._describe_new_features()
             self.scales.grow(len(self._scale_of_path))
-        self.scales.observe(self._scale_or_none[slots], values)
-        return Rows(starts, slots, values)
+        self.scales.observe(self._scale_or_none[indices], values)
+        return Rows(starts, indices, values)
 
     def restore(self, state: State) -> None:
         super().restore(state)
-        self._forget_slots()
-        self._describe_new_slots()
+        self._forget_kinds()
+        self._describe_new_features()
 
-    def _forget_slots(self) -> None:
-        self.kinds = np.zeros(0, np.int8)  # [slots]
-        self.scale_of = np.zeros(0, np.int32)  # [slots]; -1 for a category
+    def _forget_kinds(self) -> None:
+        self.kinds = np.zeros(0, np.int8)  # [indices]
+        self.scale_of = np.zeros(0, np.int32)  # [indices]; -1 for a category
         self._scale_or_none = np.array([-1], np.int32)  # As above, and -1 at the index UNKNOWN.
         self._scale_of_path: dict[tuple[int, Key], int] = {}
 
-    def _describe_new_slots(self) -> None:
+    def _describe_new_features(self) -> None:
         kinds, scales = [], []
         for key in self.vocabulary.keys[len(self.kinds) :]:
             kind = CATEGORY if type(key[-1]) is str else NUMBER if key[-1] is None else ELEMENT

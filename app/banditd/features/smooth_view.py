@@ -29,7 +29,7 @@ class SmoothView(DenseView):
 @kernel
 def _add_bins(
     starts: np.ndarray,
-    slots: np.ndarray,
+    indices: np.ndarray,
     raw: np.ndarray,
     kinds: np.ndarray,
     scale_of: np.ndarray,
@@ -48,10 +48,10 @@ def _add_bins(
                 slope[scale, bin], mean[scale, bin] = 1 / span, 1 - (bin + 0.5) / bins
     for row in range(len(dense)):
         for at in range(starts[row], starts[row + 1]):
-            slot = slots[at]
-            if slot < 0 or kinds[slot] != NUMBER:
+            index = indices[at]
+            if index < 0 or kinds[index] != NUMBER:
                 continue
-            scale, value, column = scale_of[slot], raw[at], first[slot] + 1
+            scale, value, column = scale_of[index], raw[at], first[index] + 1
             if column + bins <= width:
                 out, low, slopes, means = dense[row, column : column + bins], edges[scale], slope[scale], mean[scale]
                 for bin in range(bins):

@@ -11,7 +11,7 @@ from banditd.features.scales import INTERVALS
 
 
 class View:
-    """Gives each slot its columns, in order of arrival. Past `max_width`, columns are shared."""
+    """Gives each index its columns, in order of arrival. Past `max_width`, columns are shared."""
 
     def __init__(self, encoder: Encoder, max_width: int, columns_per_number: int) -> None:
         self.encoder = encoder
@@ -21,7 +21,7 @@ class View:
         self._laid_out_for: np.ndarray | None = None
 
     @property
-    def first_columns(self) -> np.ndarray:  # [slots + 1]
+    def first_columns(self) -> np.ndarray:  # [indices + 1]
         kinds = self.encoder.kinds
         if kinds is not self._laid_out_for:  # The encoder replaces the array whenever it changes.
             self._laid_out_for = kinds
@@ -84,7 +84,7 @@ class VectorView(DenseView):
         return self._fill(rows, self.first_columns, self.width)
 
     def _lay_out(self) -> np.ndarray:
-        """An element's column is its place in the vector. Every other slot has none, -1."""
+        """An element's column is its place in the vector. Every other index has none, -1."""
         keys = self.encoder.vocabulary.keys
         path = next((key[:-1] for key in keys if type(key[-1]) is int), None)
         places = [key[-1] if type(key[-1]) is int and key[:-1] == path else -1 for key in keys]
@@ -92,7 +92,7 @@ class VectorView(DenseView):
 
 
 @kernel
-def _tamed(standardised: float) -> float:
+def _soft_clip(standardised: float) -> float:
     """Unchanged within 3, logarithmic beyond, and never above 10."""
     size = abs(standardised)
     return standardised if size <= 3 else math.copysign(min(3 + math.log(size - 2), 10.0), standardised)
@@ -101,13 +101,13 @@ def _tamed(standardised: float) -> float:
 @kernel
 def _element(value: float, centre: float, spread: float) -> float:
     """An element of a long vector keeps its zero: it is divided by the vector's root mean square."""
-    return _tamed(value / math.sqrt(centre * centre + spread * spread))
+    return _soft_clip(value / math.sqrt(centre * centre + spread * spread))
 
 
 @kernel
 def _binned(
     starts: np.ndarray,
-    slots: np.ndarray,
+    indices: np.ndarray,
     raw: np.ndarray,
     kinds: np.ndarray,
     scale_of: np.ndarray,
@@ -119,18 +119,18 @@ def _binned(
     max_width: int,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     new_starts = np.zeros(len(starts), np.int64)
-    columns = np.empty(len(slots), np.int32)
-    values = np.empty(len(slots), np.float32)
+    columns = np.empty(len(indices), np.int32)
+    values = np.empty(len(indices), np.float32)
     count = 0
     for row in range(len(starts) - 1):
         for at in range(starts[row], starts[row + 1]):
-            slot = slots[at]
-            if slot < 0:
+            index = indices[at]
+            if index < 0:
                 continue
-            column, value, scale = first[slot], 1.0, scale_of[slot]
-            if kinds[slot] == ELEMENT:
+            column, value, scale = first[index], 1.0, scale_of[index]
+            if kinds[index] == ELEMENT:
                 value = _element(raw[at], centre[scale], spread[scale])
-            elif kinds[slot] != CATEGORY:
+            elif kinds[index] != CATEGORY:
                 # The middle of a tied value's ranks, so that both values of a lopsided flag get a bin.
                 twice_rank = 0
                 for level in range(INTERVALS + 1):
@@ -145,7 +145,7 @@ def _binned(
 @kernel
 def _dense(
     starts: np.ndarray,
-    slots: np.ndarray,
+    indices: np.ndarray,
     raw: np.ndarray,
     kinds: np.ndarray,
     scale_of: np.ndarray,
@@ -157,13 +157,13 @@ def _dense(
     dense = np.zeros((len(starts) - 1, width), np.float32)
     for row in range(len(dense)):
         for at in range(starts[row], starts[row + 1]):
-            slot = slots[at]
-            if slot < 0 or not 0 <= column_of[slot] < width:
+            index = indices[at]
+            if index < 0 or not 0 <= column_of[index] < width:
                 continue
-            value, scale = 1.0, scale_of[slot]
-            if kinds[slot] == ELEMENT:
+            value, scale = 1.0, scale_of[index]
+            if kinds[index] == ELEMENT:
                 value = _element(raw[at], centre[scale], spread[scale])
-            elif kinds[slot] == NUMBER:
-                value = _tamed((raw[at] - centre[scale]) / spread[scale])
-            dense[row, column_of[slot]] += value
+            elif kinds[index] == NUMBER:
+                value = _soft_clip((raw[at] - centre[scale]) / spread[scale])
+            dense[row, column_of[index]] += value
     return dense

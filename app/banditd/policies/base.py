@@ -12,7 +12,7 @@ from banditd.records.fields import Record
 from banditd.records.state import Stateful
 
 NEW_ARM = 0
-"""The slot of every arm that has no outcome yet. It is scored like any other, and never trained."""
+"""The arm row of every arm that has no outcome yet. It is scored like any other, and never trained."""
 
 
 class Parameters(Record):
@@ -31,27 +31,27 @@ class Encoders(NamedTuple):
 
 class Offers(NamedTuple):
     context: Rows  # n rows
-    arms: np.ndarray  # int32 [n, k]: slots
+    arms: np.ndarray  # int32 [n, k]: arm rows
     arm_features: Rows | None  # n * k rows, for a policy that reads them
 
 
-class Assessment(NamedTuple):
-    probabilities: np.ndarray  # float64 [n, k]
-    scores: np.ndarray  # [n, k]: the expected scaled reward, as well as the policy can say
-    workings: Any = None  # What `trace` needs.
+class Prediction(NamedTuple):
+    mean: np.ndarray  # [n, k]: the expected scaled reward, as well as the policy can say
+    variance: np.ndarray = np.zeros((1, 1))  # [n, k]: of that mean, in units of the noise's, if the policy knows it
+    details: Any = None  # What else the policy's own `explore` and `trace` need, such as each member's opinion.
 
 
 class Outcomes(NamedTuple):
     context: Rows  # n rows
-    arm: np.ndarray  # int32 [n]: the slot that was played
+    arm: np.ndarray  # int32 [n]: the arm row that was played
     arm_features: Rows | None  # n rows: those of the played arm
-    offered: Ragged  # int32 slots
+    offered: Ragged  # int32 arm rows
     propensity: np.ndarray  # float64 [n]
     reward: np.ndarray  # float64 [n]: clipped to the bandit's range
     scaled_reward: np.ndarray  # float64 [n]: that range mapped to [0, 1]
     trace: Ragged  # float64
     elapsed: float | None = None  # Seconds of the log's time since the batch before; None in a replay.
-    position: np.ndarray | None = None  # int64 [n]: the place on the page, from 0. None where all are 0.
+    slot: np.ndarray | None = None  # int64 [n]: from 0. None where all are 0.
 
 
 P = TypeVar("P", bound=Parameters)
@@ -61,7 +61,7 @@ class Policy(Stateful, ABC, Generic[P]):
     parameters_type: ClassVar[type[Parameters]]
     reads_arm_features: ClassVar[bool] = False
     scores_raw_rewards: ClassVar[bool] = False
-    """Whether scores are in the reward's own units, not scaled to [0, 1]."""
+    """Whether predictions are in the reward's own units, not scaled to [0, 1]."""
 
     def __init__(self, parameters: P, encoders: Encoders, rng: np.random.Generator) -> None:
         self.parameters = parameters
@@ -69,22 +69,26 @@ class Policy(Stateful, ABC, Generic[P]):
         """For learning only. It is saved with the model."""
 
     @abstractmethod
-    def assess(self, offers: Offers, rng: np.random.Generator) -> Assessment:
-        """The probability of playing each arm. Changes nothing that was learned."""
+    def predict(self, offers: Offers, rng: np.random.Generator) -> Prediction:
+        """What each arm would earn. Neither this nor `explore` changes anything that was learned."""
+
+    @abstractmethod
+    def explore(self, offers: Offers, prediction: Prediction, rng: np.random.Generator) -> np.ndarray:
+        """The probability of playing each arm: float64 [n, k]."""
 
     def trace(
-        self, offers: Offers, assessment: Assessment, chosen: np.ndarray, rng: np.random.Generator
+        self, offers: Offers, prediction: Prediction, chosen: np.ndarray, rng: np.random.Generator
     ) -> list[list[float]]:
         """What `learn` will need to know about how each arm, an index into the offer, came to be chosen."""
         return [[]] * len(chosen)
 
     @abstractmethod
-    def reset_arm(self, slot: int) -> None:
-        """Give the slot an untrained model. It is either in use or the next after the highest so far."""
+    def reset_arm(self, arm_row: int) -> None:
+        """Give the row an untrained model. It is either in use or the next after the highest so far."""
 
     @abstractmethod
     def learn(self, outcomes: Outcomes) -> None: ...
 
     def committee(self) -> dict[str, float]:
-        """Each member's share of the say, if the policy is a committee."""
+        """Each member's weight, if the policy is a committee."""
         return {}

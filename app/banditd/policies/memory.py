@@ -18,7 +18,7 @@ def memory_bytes(capacity: int, *, arm_features: bool = False) -> int:
     return (32 * capacity + 8 * MAX_ENTRIES * (1 + arm_features)) * 5 // 4
 
 
-class Recalled(NamedTuple):
+class Minibatch(NamedTuple):
     context: Rows
     arm: np.ndarray  # int32 [n]; NEW_ARM where the arm has since been forgotten
     arm_features: Rows
@@ -113,12 +113,12 @@ class Memory(Stateful):
             for queue in (self.context, self.arm_features, self.arm, self.target, self.tag):
                 queue.drop(excess)
 
-    def forget_arm(self, slot: int) -> None:
+    def forget_arm(self, arm_row: int) -> None:
         arms = self.arm.items
-        arms[arms == slot] = NEW_ARM
+        arms[arms == arm_row] = NEW_ARM
 
-    def recall(self, rows: np.ndarray) -> Recalled:
-        return Recalled(
+    def recall(self, rows: np.ndarray) -> Minibatch:
+        return Minibatch(
             self.context.take(rows),
             self.arm.items[rows],
             self.arm_features.take(rows),

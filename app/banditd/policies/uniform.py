@@ -1,6 +1,6 @@
 import numpy as np
 
-from banditd.policies.base import Assessment, Offers, Outcomes, Parameters, Policy
+from banditd.policies.base import Offers, Outcomes, Parameters, Policy, Prediction
 
 
 class Uniform(Policy[Parameters]):
@@ -8,11 +8,13 @@ class Uniform(Policy[Parameters]):
 
     parameters_type = Parameters
 
-    def assess(self, offers: Offers, rng: np.random.Generator) -> Assessment:
-        shape = offers.arms.shape
-        return Assessment(np.full(shape, 1 / shape[1]), np.zeros(shape))
+    def predict(self, offers: Offers, rng: np.random.Generator) -> Prediction:
+        return Prediction(np.zeros(offers.arms.shape))
 
-    def reset_arm(self, slot: int) -> None:
+    def explore(self, offers: Offers, prediction: Prediction, rng: np.random.Generator) -> np.ndarray:
+        return np.full(offers.arms.shape, 1 / offers.arms.shape[1])
+
+    def reset_arm(self, arm_row: int) -> None:
         pass
 
     def learn(self, outcomes: Outcomes) -> None:

@@ -1,6 +1,5 @@
 """Field types that requests and configurations share."""
 
-from functools import cached_property
 from typing import Annotated, Any, Self
 
 import msgspec
@@ -22,17 +21,13 @@ class Record(BaseModel):
     def from_json(cls, body: bytes) -> Self:
         # msgspec parses in half the time. Whatever fails is read again by pydantic, which says why in JSON's terms.
         try:
-            return cls.model_validate(cls._decoded(body))
+            return cls.model_validate(msgspec.json.decode(body))
         except (ValueError, RecursionError):
             pass
         try:
             return cls.model_validate_json(body)
         except ValidationError as error:
             raise explain(error) from None
-
-    @classmethod
-    def _decoded(cls, body: bytes) -> Any:
-        return msgspec.json.decode(body)
 
     @classmethod
     def from_fields(cls, fields: object, within: str = "") -> Self:
@@ -43,7 +38,7 @@ class Record(BaseModel):
 
 
 def one_error(message: str) -> GetPydanticSchema:
-    """Report a failed union as one sentence, not one for each of its branches."""
+    """FeedbackRequest a failed union as one sentence, not one for each of its branches."""
     return GetPydanticSchema(
         lambda source, handler: core_schema.custom_error_schema(
             handler(source), "wrong_type", custom_error_message=message
@@ -60,13 +55,9 @@ class DescribedArm(Record):
     features: Context | None = None
     """Read like a context. Without them, the arm has the features that the bandit lists for its id."""
 
-    @cached_property
-    def encoded_features(self) -> bytes:
-        return msgspec.json.encode(self.features)
-
 
 def _arm_form(arm: object) -> str:
-    return OBJECT_BRANCH if type(arm) is dict or type(arm) is DescribedArm else ID_BRANCH
+    return OBJECT_BRANCH if isinstance(arm, (dict, DescribedArm)) else ID_BRANCH
 
 
 Arm = Annotated[

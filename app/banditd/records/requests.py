@@ -1,23 +1,11 @@
 """The bodies of /decide, /reward, /activate and /void, and their answers."""
 
-from functools import lru_cache
-from typing import Annotated, Any, Literal, NotRequired
+from typing import Annotated, Literal, NotRequired
 
-import msgspec
 from pydantic import ConfigDict, Field
 from typing_extensions import TypedDict
 
-from banditd.records.fields import DEFAULT_BANDIT, Arm, ArmId, Context, DescribedArm, Record, one_error
-
-_LARGEST_CACHED_ARM = 512
-_split_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-_split_list = msgspec.json.Decoder(list[msgspec.Raw] | None).decode
-
-
-@lru_cache(8192)
-def _cached_arm(text: bytes) -> Any:
-    arm = msgspec.json.decode(text)
-    return DescribedArm.model_validate(arm) if type(arm) is dict else arm
+from banditd.records.fields import DEFAULT_BANDIT, Arm, ArmId, Context, Record, one_error
 
 
 class DecideRequest(Record):
@@ -47,19 +35,6 @@ class DecideRequest(Record):
     rollout_key: Annotated[str | int, one_error("Expected a string or an integer")] | None = None
     """Such as a user's id. Requests with the same key fall on the same side of a rollout."""
 
-    @classmethod
-    def _decoded(cls, body: bytes) -> Any:
-        """A catalogue's arms come back request after request, so each one's text is parsed and checked once."""
-        if b'"features"' not in body:
-            return msgspec.json.decode(body)
-        members = _split_object(body)
-        texts = _split_list(members.pop("arms", b"null"))
-        arms = texts and [
-            _cached_arm(bytes(text)) if len(text) <= _LARGEST_CACHED_ARM else msgspec.json.decode(text)
-            for text in texts
-        ]
-        return {name: msgspec.json.decode(text) for name, text in members.items()} | {"arms": arms}
-
 
 class Placed(TypedDict):
     arm: str | int
@@ -78,7 +53,7 @@ class DecideReply(TypedDict):
     scores: NotRequired[dict[str, float]]
 
 
-class Report(Record):
+class FeedbackRequest(Record):
     """Something that became of a decision."""
 
     model_config = ConfigDict(json_schema_extra={"examples": [{"decision_id": "paste the id from /decide"}]})
@@ -88,7 +63,7 @@ class Report(Record):
     """Needed only, and always, with a decision id of your own."""
 
 
-class RewardRequest(Report):
+class RewardRequest(FeedbackRequest):
     model_config = ConfigDict(
         json_schema_extra={"examples": [{"decision_id": "paste the id from /decide", "reward": 1}]}
     )
@@ -102,15 +77,15 @@ class RewardRequest(Report):
     """The arm that earned it."""
 
 
-class ActivateRequest(Report):
+class ActivateRequest(FeedbackRequest):
     slots: list[int] | None = None
     """The slots that were seen, from 0. All, if absent."""
 
 
-class VoidRequest(Report):
+class VoidRequest(FeedbackRequest):
     pass
 
 
-class ReportReply(TypedDict):
+class FeedbackReply(TypedDict):
     status: Literal["accepted", "duplicate"]
     clipped: NotRequired[bool]

@@ -9,6 +9,7 @@ import numpy as np
 import safetensors.numpy
 
 from banditd.records.errors import Damaged, NewerFormat
+from banditd.records.migrations import upgraded_state
 
 FORMAT = 1
 _CHECKSUM_BYTES = 4
@@ -17,24 +18,29 @@ State = dict[str, Any]
 
 
 class Stateful:
-    """An object that names the attributes which hold what it has learned.
+    """An object that lists the names under which what it has learned is stored.
 
-    An attribute may be an array, a generator, another `Stateful`, JSON, or a list or dict of arrays.
+    Those names are the file format. To rename an attribute, leave its stored name and map it in `attributes`. To
+    change what is stored, raise `FORMAT` and add a step to `migrations`.
+
+    A value may be an array, a generator, another `Stateful`, JSON, or a list or dict of arrays.
     """
 
     serving: ClassVar[tuple[str, ...]] = ()
     """What deciding reads."""
     training: ClassVar[tuple[str, ...]] = ()
     """What only further learning needs."""
+    attributes: ClassVar[dict[str, str]] = {}
+    """The attribute behind each stored name, where the two differ."""
 
     def state(self, *, full: bool) -> State:
         """The arrays are shared, not copied: pack them before learning goes on."""
         names = self.serving + self.training if full else self.serving
-        return {name: _export(getattr(self, name), full) for name in names}
+        return {name: _export(getattr(self, self.attributes.get(name, name)), full) for name in names}
 
     def restore(self, state: State) -> None:
         for name, saved in state.items():
-            present = getattr(self, name)
+            present = getattr(self, attribute := self.attributes.get(name, name))
             if isinstance(present, Stateful):
                 present.restore(saved)
             elif isinstance(present, np.random.Generator):
@@ -43,7 +49,7 @@ class Stateful:
                 for part, saved_part in zip(present, saved, strict=True):
                     part.restore(saved_part)
             else:
-                setattr(self, name, saved)
+                setattr(self, attribute, saved)
 
 
 def _holds(value: object, kinds: Any) -> bool:
@@ -114,5 +120,4 @@ def unpack(data: bytes, what: str) -> State:
     document = json.loads(text, object_hook=lambda node: tensors[node[marker]] if marker in node else node)
     if document["format"] > FORMAT:
         raise NewerFormat(what, document["format"], FORMAT)
-    state: State = document["state"]
-    return state
+    return upgraded_state(document["state"], document["format"], FORMAT)

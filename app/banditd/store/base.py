@@ -74,7 +74,7 @@ class DecisionRules(NamedTuple):
     many_rewards: bool
 
 
-class ReportWrite(NamedTuple):
+class FeedbackWrite(NamedTuple):
     """A reward, an activation or a void."""
 
     decision_id: str
@@ -138,7 +138,7 @@ class Store(Protocol):
     def open_decisions(self, name: str, ids: Sequence[str]) -> dict[str, bytes]:
         """The logged body of each that is open. It may also have some that have just closed."""
 
-    def log_reports(self, name: str, writes: Sequence[ReportWrite]) -> list[Verdict]:
+    def log_feedback(self, name: str, writes: Sequence[FeedbackWrite]) -> list[Verdict]:
         """`Stale` if there is no such bandit. Acknowledge none before a `sync`."""
 
     def sync(self) -> None:

@@ -8,10 +8,10 @@ from banditd.api.metrics import Metrics
 from banditd.api.personalizer import bodies, configuration, ranking
 from banditd.records.config import BanditConfig
 from banditd.records.errors import BanditdError, WindowClosed
-from banditd.records.requests import ActivateRequest, DecideReply, DecideRequest, Report, RewardRequest
+from banditd.records.requests import ActivateRequest, DecideReply, DecideRequest, FeedbackRequest, RewardRequest
 from banditd.service.admin.bandits import Bandits, config_of
 from banditd.service.serving.decider import Decider
-from banditd.service.serving.feedback import Reporter
+from banditd.service.serving.feedback import FeedbackLogger
 from banditd.service.serving.served import ServedBandits
 from banditd.service.settings import Settings
 
@@ -26,13 +26,13 @@ class Calls:
     def __init__(
         self,
         decider: Decider,
-        reporter: Reporter,
+        feedback_logger: FeedbackLogger,
         bandits: Bandits,
         served: ServedBandits,
         metrics: Metrics,
         settings: Settings,
     ) -> None:
-        self._decider, self._reporter, self._bandits, self._served = decider, reporter, bandits, served
+        self._decider, self._feedback_logger, self._bandits, self._served = decider, feedback_logger, bandits, served
         self.metrics, self.settings = metrics, settings
 
     async def rank(self, call: Call) -> dict[str, Any]:
@@ -45,17 +45,17 @@ class Calls:
 
     async def reward(self, call: Call) -> None:
         value = bodies.Reward.from_json(call.body).value
-        await self._report(call, [RewardRequest(bandit=call.bandit, decision_id=call.event_id, reward=value)])
+        await self._feedback(call, [RewardRequest(bandit=call.bandit, decision_id=call.event_id, reward=value)])
 
     async def reward_slots(self, call: Call) -> None:
         rewards = [
             RewardRequest(bandit=call.bandit, decision_id=call.event_id, reward=each.value, slot=each.slot_id)
             for each in bodies.MultiSlotReward.from_json(call.body).reward
         ]
-        await self._report(call, rewards)
+        await self._feedback(call, rewards)
 
     async def activate(self, call: Call) -> None:
-        await self._report(call, [ActivateRequest(bandit=call.bandit, decision_id=call.event_id)])
+        await self._feedback(call, [ActivateRequest(bandit=call.bandit, decision_id=call.event_id)])
 
     async def show_configuration(self, call: Call) -> dict[str, Any]:
         return configuration.shown(await self._config(call.bandit), self.settings.retention_seconds)
@@ -80,14 +80,14 @@ class Calls:
         self.metrics.decided(request.bandit, decision)
         return decision
 
-    async def _report(self, call: Call, reports: Sequence[Report]) -> None:
+    async def _feedback(self, call: Call, feedbacks: Sequence[FeedbackRequest]) -> None:
         refusals = []
-        for report, result in zip(reports, await self._reporter.report(reports), strict=True):
+        for feedback, result in zip(feedbacks, await self._feedback_logger.feedback(feedbacks), strict=True):
             if isinstance(result, WindowClosed):  # Personalizer's callers expect a late report to be dropped quietly.
                 self.metrics.refused(result.code)
             elif isinstance(result, BanditdError):
                 refusals.append(result)
-            elif isinstance(report, RewardRequest):
-                self.metrics.rewarded(call.bandit, result["status"], report.reward)
+            elif isinstance(feedback, RewardRequest):
+                self.metrics.rewarded(call.bandit, result["status"], feedback.reward)
         if refusals:
             raise refusals[0]

@@ -1,8 +1,9 @@
-"""An arm's features, which come back request after request: they are read once and stored once."""
+"""An arm's features, flattened for the model and digested for the store, which keeps each distinct body once."""
 
 import hashlib
+from contextlib import suppress
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -10,8 +11,11 @@ from banditd.features.flatten import NO_FEATURES, Features, flatten
 from banditd.records.errors import Invalid
 from banditd.records.fields import DescribedArm
 from banditd.records.limits import Limits
+from banditd.records.requests import DecideRequest
 
-_LARGEST_CACHED = 1024
+_CACHED_ARMS, _LARGEST_CACHED_ARM = 16_384, 1024
+_split_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_split_list = msgspec.json.Decoder(list[msgspec.Raw] | None).decode
 
 
 class Description(NamedTuple):
@@ -24,31 +28,41 @@ class Description(NamedTuple):
 UNDESCRIBED = Description(NO_FEATURES, "", b"")
 
 
+class _CachedArm(DescribedArm):
+    description: Description
+
+
 def describe(arm: DescribedArm, limits: Limits | None) -> Description:
-    if not (raw := arm.features):
+    if type(arm) is _CachedArm:
+        return arm.description
+    if not arm.features:
         return UNDESCRIBED
-    try:
-        body = arm.encoded_features
-    except RecursionError:
-        raise Invalid("An arm's features nest deeper than max_nesting.", "limit_exceeded") from None
-    if len(body) > _LARGEST_CACHED:
-        return _read(body, flatten(raw, limits, "arm"))
-    description, may_hide_nan, brackets = _read_cached(body)
-    # The length of a body bounds its features, and its brackets its depth. So most need no check.
-    if may_hide_nan or (limits and (len(body) > limits.max_features or brackets > limits.max_nesting)):
-        flatten(raw, limits, "arm")
-    return description
-
-
-def described(body: bytes) -> Description:
-    return _read_cached(body)[0] if len(body) <= _LARGEST_CACHED else _read(body, flatten(msgspec.json.decode(body)))
-
-
-def _read(body: bytes, features: Features) -> Description:
+    features, body = flatten(arm.features, limits, "arm"), msgspec.json.encode(arm.features)
     return Description(features, hashlib.blake2b(body, digest_size=10).hexdigest(), body)
 
 
-@lru_cache(20_000)
-def _read_cached(body: bytes) -> tuple[Description, bool, int]:
-    """With whether it has a null, which is how JSON writes NaN, and its count of opening brackets."""
-    return _read(body, flatten(msgspec.json.decode(body))), b"null" in body, body.count(b"{") + body.count(b"[")
+class RequestReader:
+    """A catalogue's arms come back request after request, so each one's text is parsed, checked and described once."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._limits, self._cached_arm = limits, lru_cache(_CACHED_ARMS)(self._read_arm)
+
+    def __call__(self, body: bytes) -> DecideRequest:
+        if b'"features"' in body:
+            # A request that fails here is read again below, which words the error.
+            with suppress(ValueError, RecursionError, Invalid):
+                members = _split_object(body)
+                texts = _split_list(members.pop("arms", b"null"))
+                arms = texts and [
+                    self._cached_arm(bytes(text)) if len(text) <= _LARGEST_CACHED_ARM else msgspec.json.decode(text)
+                    for text in texts
+                ]
+                fields = {name: msgspec.json.decode(text) for name, text in members.items()}
+                return DecideRequest.model_validate(fields | {"arms": arms})
+        return DecideRequest.from_json(body)
+
+    def _read_arm(self, text: bytes) -> Any:
+        if type(fields := msgspec.json.decode(text)) is not dict:
+            return fields
+        arm = DescribedArm.model_validate(fields)
+        return _CachedArm.model_construct(id=arm.id, features=arm.features, description=describe(arm, self._limits))

@@ -11,6 +11,14 @@ class InvalidDistribution(ArithmeticError):
     pass
 
 
+class Choice(NamedTuple):
+    arm: int
+    """An index into the offer."""
+    probabilities: list[float]
+    scores: list[float]
+    trace: list[float]
+
+
 class Draws(NamedTuple):
     probabilities: np.ndarray  # [n, k]: with the floor mixed in
     chosen: np.ndarray  # [n]

@@ -1,8 +1,10 @@
-"""What a model decides on and learns from."""
+"""The arms that a request offers."""
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeGuard
 
 from banditd.engine.deciding.descriptions import UNDESCRIBED, Description, describe
 from banditd.features.flatten import Features
@@ -11,7 +13,8 @@ from banditd.records.fields import Arm, ArmId, DescribedArm
 from banditd.records.limits import Limits
 
 
-class Offer(NamedTuple):
+@dataclass
+class Offer:
     """The arms of one request."""
 
     sent: list[ArmId]
@@ -21,6 +24,10 @@ class Offer(NamedTuple):
     """None where no arm has features."""
     features: list[Features]
 
+    @cached_property
+    def described(self) -> dict[str, Description]:
+        return dict(zip(self.ids, self.descriptions or (), strict=False))
+
     def among(self, arms: list[int]) -> "Offer":
         if len(arms) == len(self.ids):
             return self
@@ -29,30 +36,8 @@ class Offer(NamedTuple):
         return Offer(sent, tuple(self.ids[arm] for arm in arms), descriptions, features)
 
 
-class Choice(NamedTuple):
-    arm: int
-    """An index into the offer."""
-    probabilities: list[float]
-    scores: list[float]
-    trace: list[float]
-
-
-class Outcome(NamedTuple):
-    context: Features
-    offered: tuple[str, ...]
-    arm: int
-    arm_features: Features
-    propensity: float
-    trace: list[float]
-    reward: float
-    position: int = 0
-    """The place on the page."""
-
-
-def make_offer(
-    arms: Sequence[Arm], limits: Limits | None = None, listed: dict[str, Description] | None = None
-) -> Offer:
-    """`listed` holds the features that arms without their own inherit, by id."""
+def make_offer(arms: Sequence[Arm], limits: Limits | None = None, listed: Offer | None = None) -> Offer:
+    """An arm with no features of its own has those of the `listed` arm with its id."""
     if limits and len(arms) > limits.max_arms:
         raise Invalid(f"There are {len(arms)} arms; max_arms is {limits.max_arms}.", "limit_exceeded")
     sent = [arm if isinstance(arm, (str, int)) else arm.id for arm in arms]
@@ -64,15 +49,17 @@ def make_offer(
         raise Invalid("An arm id is empty. Give each arm a name or a number.")
     if limits and ids:
         check_id_length(max(ids, key=len), "An arm id", limits)
-    inherited = listed or {}
+    inherited = listed.described if listed else {}
     descriptions = [
-        describe(arm, limits)
-        if type(arm) is DescribedArm and arm.features is not None
-        else inherited.get(name, UNDESCRIBED)
+        describe(arm, limits) if _has_features(arm) else inherited.get(name, UNDESCRIBED)
         for name, arm in zip(ids, arms, strict=True)
     ]
     features = [description.features for description in descriptions]
     return Offer(sent, ids, descriptions if any(each.digest for each in descriptions) else None, features)
+
+
+def _has_features(arm: Arm) -> TypeGuard[DescribedArm]:
+    return not isinstance(arm, (str, int)) and arm.features is not None
 
 
 def check_id_length(text: str, what: str, limits: Limits) -> None:

@@ -3,27 +3,17 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
-from banditd.engine.deciding.offer import Choice, Offer
-from banditd.engine.model.model import Model
+from banditd.engine.deciding.draw import Choice
+from banditd.engine.deciding.layout import Layout
+from banditd.engine.deciding.offer import Offer
 from banditd.features.flatten import Features
 from banditd.records.events import Slot, candidates
 
 
-class Layout(NamedTuple):
-    """Arms are indices into the offer."""
-
-    slots: int = 1
-    excluded: list[list[int]] = []
-    baseline: list[int] = []
-    rollout: float = 1.0
-    by_baseline: bool = False
-    """The side of the rollout that the request fell on."""
-    key_group: int | None = None
-
-
-ONE_SLOT = Layout()
+class Plan(NamedTuple):
+    context: Features
+    offer: Offer
+    layout: Layout
 
 
 class Slate(NamedTuple):
@@ -34,36 +24,14 @@ class Slate(NamedTuple):
     """Likewise; None for an excluded arm."""
 
 
-def fill(
-    model: Model,
-    contexts: Sequence[Features],
-    offers: Sequence[Offer],
-    layouts: Sequence[Layout],
-    floor: float,
-    rng: np.random.Generator,
-) -> list[Slate]:
-    if all(layout is ONE_SLOT for layout in layouts):
-        return [
-            Slate([Slot(arm, probabilities[arm], trace)], probabilities, scores)
-            for arm, probabilities, scores, trace in model.decide(contexts, offers, floor, rng)
-        ]
-    fillings = list(map(_Filling, contexts, offers, layouts))
-    while unfilled := [filling for filling in fillings if filling.left]:
-        offered = [filling.offer.among(filling.left) for filling in unfilled]
-        choices = model.decide([filling.context for filling in unfilled], offered, floor, rng)
-        for filling, choice in zip(unfilled, choices, strict=True):
-            filling.place(choice)
-    return [filling.slate for filling in fillings]
-
-
-class _Filling:
-    def __init__(self, context: Features, offer: Offer, layout: Layout) -> None:
-        self.context, self.offer, self._layout = context, offer, layout
+class Filling:
+    def __init__(self, plan: Plan) -> None:
+        self.context, self.offer, self._layout = _, offer, layout = plan
         self._scores: list[float | None] = [None] * len(offer.ids)
         self.slate = Slate([], [0.0] * len(offer.ids), self._scores)
         self.left = candidates(len(offer.ids), [], layout.excluded)
         self._baseline_chance = 1 - layout.rollout
-        """That the baseline is choosing, given the slots so far. It makes a propensity cover both sides."""
+        """The chance that the baseline is the one choosing, given the slots so far. A propensity covers both."""
 
     def place(self, choice: Choice) -> None:
         layout, slots, chance = self._layout, self.slate.slots, self._baseline_chance

@@ -26,11 +26,11 @@ class Settled(NamedTuple):
     seen: bool = True
 
 
-class _Doubt(IntEnum):
-    """What is known of a deferred slot that nothing has yet shown to be seen."""
+class _Visibility(IntEnum):
+    """What is known of a deferred slot that is not yet confirmed as seen."""
 
-    NOTHING = 0
-    # If a click activated its own slot alone, clicks would be learned and their neighbours' silences not.
+    UNKNOWN = 0
+    # It counts as seen. Otherwise a slate's clicked slots would be learned and its unclicked ones never.
     NEIGHBOUR_REWARDED = 1
     LEFT_OUT_OF_ACTIVATION = 2
 
@@ -46,14 +46,14 @@ def _keys(position: int) -> range:
 
 
 class Join(Stateful):
-    """A slot's key is its decision's position times `MAX_SLOTS`, plus its place."""
+    """A slot's key is its decision's position times `MAX_SLOTS`, plus the slot's number."""
 
     KINDS = frozenset({events.DECISION, events.REWARD, events.ACTIVATION, events.VOID})
 
     def __init__(self) -> None:
         self._rules: dict[int, Rule] = {}  # The open slots, oldest first.
         self._rewards: dict[int, float] = {}
-        self._doubts: dict[int, int] = {}
+        self._unconfirmed: dict[int, int] = {}
         self._deadlines: list[tuple[int, int]] = []  # A heap; it may still hold settled slots.
         self.further_slots = 0
         """How many it has opened besides each decision's first."""
@@ -97,8 +97,8 @@ class Join(Stateful):
             self._rules[key] = rule
             heapq.heappush(self._deadlines, (deadline, key))
             if deferred:
-                self._doubts[key] = _Doubt.NOTHING
-        # Behind one silent decision, those settled early would pile up for a whole window.
+                self._unconfirmed[key] = _Visibility.UNKNOWN
+        # Settled slots leave the heap only from its top, so one that stays open would keep them all for a window.
         if len(self._deadlines) > 2 * len(self._rules) + 1024:
             self._deadlines = sorted(self._open_deadlines())
 
@@ -107,12 +107,12 @@ class Join(Stateful):
         rule = self._rules.get(key) if 0 <= slot < MAX_SLOTS else None
         if rule is None:
             return []
-        if key in self._doubts and rule.reward_activates:
-            del self._doubts[key]
+        if key in self._unconfirmed and rule.reward_activates:
+            del self._unconfirmed[key]
             for neighbour in _keys(position):
-                if self._doubts.get(neighbour) == _Doubt.NOTHING:
-                    self._doubts[neighbour] = _Doubt.NEIGHBOUR_REWARDED
-        if not (rule.waits_for_window or key in self._doubts):
+                if self._unconfirmed.get(neighbour) == _Visibility.UNKNOWN:
+                    self._unconfirmed[neighbour] = _Visibility.NEIGHBOUR_REWARDED
+        if not (rule.waits_for_window or key in self._unconfirmed):
             del self._rules[key]
             return [Settled(position, slot, self._rewards.pop(key, value))]
         earlier = self._rewards.get(key)
@@ -127,9 +127,9 @@ class Join(Stateful):
     def _activate(self, position: int, slots: list[int] | None) -> None:
         for slot, key in enumerate(_keys(position)):
             if slots is None or slot in slots:
-                self._doubts.pop(key, None)
-            elif key in self._doubts:
-                self._doubts[key] = _Doubt.LEFT_OUT_OF_ACTIVATION
+                self._unconfirmed.pop(key, None)
+            elif key in self._unconfirmed:
+                self._unconfirmed[key] = _Visibility.LEFT_OUT_OF_ACTIVATION
 
     def _void(self, position: int) -> list[Settled]:
         """A slot that has been rewarded was evidently shown, and stays."""
@@ -137,7 +137,7 @@ class Join(Stateful):
         for slot, key in enumerate(_keys(position)):
             if key in self._rules and key not in self._rewards:
                 del self._rules[key]
-                self._doubts.pop(key, None)
+                self._unconfirmed.pop(key, None)
                 settled.append(Settled(position, slot, None, seen=False))
         return settled
 
@@ -146,8 +146,8 @@ class Join(Stateful):
         while self._deadlines and self._deadlines[0][0] < now:
             _, key = heapq.heappop(self._deadlines)
             if (rule := self._rules.pop(key, None)) is not None:
-                reward, doubt = self._rewards.pop(key, rule.on_silence), self._doubts.pop(key, None)
-                seen = doubt is None or doubt == _Doubt.NEIGHBOUR_REWARDED
+                reward, visibility = self._rewards.pop(key, rule.on_silence), self._unconfirmed.pop(key, None)
+                seen = visibility is None or visibility == _Visibility.NEIGHBOUR_REWARDED
                 return Settled(key // MAX_SLOTS, key % MAX_SLOTS, reward if seen else None, seen)
         return None
 
@@ -166,8 +166,8 @@ class Join(Stateful):
             "deadlines": deadlines[:, 0],
             "rewarded": np.array(list(self._rewards), np.int64),
             "rewards": np.array(list(self._rewards.values()), np.float64),
-            "doubted": np.array(list(self._doubts), np.int64),
-            "doubts": np.array(list(self._doubts.values()), np.int8),
+            "doubted": np.array(list(self._unconfirmed), np.int64),
+            "doubts": np.array(list(self._unconfirmed.values()), np.int8),
         }
 
     def restore(self, state: State) -> None:
@@ -175,5 +175,5 @@ class Join(Stateful):
         self.further_slots = state["further_slots"]
         self._rules = dict(zip(keys, map(rules.__getitem__, state["rule_of"].tolist()), strict=True))
         self._rewards = dict(zip(state["rewarded"].tolist(), state["rewards"].tolist(), strict=True))
-        self._doubts = dict(zip(state["doubted"].tolist(), state["doubts"].tolist(), strict=True))
+        self._unconfirmed = dict(zip(state["doubted"].tolist(), state["doubts"].tolist(), strict=True))
         self._deadlines = sorted(zip(state["deadlines"].tolist(), keys, strict=True))

@@ -4,8 +4,9 @@ import logging
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from banditd.engine.deciding.descriptions import described
-from banditd.engine.deciding.offer import Outcome
+import msgspec
+
+from banditd.engine.model.model import Outcome
 from banditd.features.flatten import NO_FEATURES, flatten
 from banditd.records import events
 from banditd.records.events import Decision, Entry
@@ -57,6 +58,7 @@ def look_up(ready: Sequence[tuple[int, int, float]], archive: Archive) -> list[J
 def outcomes_of(joined: Sequence[Joined], archive: Archive) -> list[Outcome]:
     digests = list({each.digest for each in joined} - {""})
     bodies = archive.arm_features(digests) if digests else {}
+    arm_features = {digest: flatten(msgspec.json.decode(body)) for digest, body in bodies.items()}
     outcomes = []
     for each in joined:
         _, decision, slot, reward = each
@@ -65,7 +67,7 @@ def outcomes_of(joined: Sequence[Joined], archive: Archive) -> list[Outcome]:
         if slot or decision.excluded:
             candidates = decision.candidates(slot)
             offered, arm = tuple(offered[at] for at in candidates), candidates.index(arm)
-        features = described(bodies[each.digest]).features if each.digest in bodies else NO_FEATURES
+        features = arm_features.get(each.digest, NO_FEATURES)
         context = flatten(decision.context)
         outcomes.append(Outcome(context, offered, arm, features, filled.propensity, filled.trace, reward, slot))
     return outcomes

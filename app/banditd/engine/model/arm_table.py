@@ -6,27 +6,27 @@ from banditd.records.state import State, Stateful
 
 
 class ArmTable(Stateful):
-    """The slot of each arm that has a model of its own. When full, the stalest arm gives up its slot."""
+    """Which row of the weights each arm has. When all are taken, the arm longest without an outcome loses its row."""
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
-        self._slots: OrderedDict[str, int] = OrderedDict()  # Stalest first.
+        self._arm_rows: OrderedDict[str, int] = OrderedDict()  # Longest without an outcome first.
 
     def find(self, ids: tuple[str, ...]) -> list[int]:
-        return list(map(self._slots.get, ids, repeat(NEW_ARM)))
+        return list(map(self._arm_rows.get, ids, repeat(NEW_ARM)))
 
     def touch(self, arm: str) -> int | None:
-        """Note an outcome for the arm. Returns the slot that it was given, if it had none."""
-        if arm in self._slots:
-            self._slots.move_to_end(arm)
+        """Note an outcome for the arm. Returns the arm row that it was given, if it had none."""
+        if arm in self._arm_rows:
+            self._arm_rows.move_to_end(arm)
             return None
-        full = len(self._slots) == self.capacity
-        slot = self._slots.popitem(last=False)[1] if full else len(self._slots) + 1
-        self._slots[arm] = slot
-        return slot
+        full = len(self._arm_rows) == self.capacity
+        arm_row = self._arm_rows.popitem(last=False)[1] if full else len(self._arm_rows) + 1
+        self._arm_rows[arm] = arm_row
+        return arm_row
 
     def state(self, *, full: bool) -> State:
-        return {"ids": list(self._slots), "slots": list(self._slots.values())}
+        return {"ids": list(self._arm_rows), "slots": list(self._arm_rows.values())}
 
     def restore(self, state: State) -> None:
-        self._slots = OrderedDict(zip(state["ids"], state["slots"], strict=True))
+        self._arm_rows = OrderedDict(zip(state["ids"], state["slots"], strict=True))

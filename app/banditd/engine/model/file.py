@@ -2,7 +2,8 @@
 
 import json
 
-from banditd.engine.model.model import Model, is_sound
+from banditd.engine.model.model import Model
+from banditd.engine.model.rehearsal import is_sound
 from banditd.records.config import BanditConfig
 from banditd.records.errors import Conflict, Invalid, NewerFormat
 from banditd.records.state import State, pack, unpack

@@ -1,12 +1,12 @@
-"""Follows a bandit's log, and sums it up in a report of a few kilobytes."""
+"""Follows a bandit's log, and sums it up in a few kilobytes."""
 
 from collections import Counter
 from collections.abc import Sequence
 
 import msgspec
 
-from banditd.engine.deciding.offer import Outcome
 from banditd.engine.joining.joined import Joined
+from banditd.engine.model.model import Outcome
 from banditd.engine.monitor.feature_watch import FeatureWatch
 from banditd.engine.monitor.lifts import Lifts
 from banditd.engine.monitor.reward_watch import FallDetector, SuccessRun
@@ -15,8 +15,9 @@ from banditd.features.flatten import flatten
 from banditd.records import events
 from banditd.records.state import State, Stateful
 
-# Looking at a sample costs credit by its size. Each chance to look earns 1 and each millisecond of the log 2,
-# so light traffic is read whole, and heavy traffic costs about one feature's work a decision.
+# The monitor inspects only as many decisions as a token bucket allows. Inspecting one costs `_CREDIT_A_SAMPLE`, and
+# one more for each feature. Every decision adds 1 to the bucket, and every millisecond `_CREDIT_A_MS`. So all of
+# light traffic is inspected, and heavy traffic is sampled.
 _MOST_CREDIT = 20_000
 _CREDIT_A_MS = 2
 _CREDIT_A_SAMPLE = 16
@@ -30,7 +31,7 @@ _RECENT_SAMPLES = 50
 _OUTCOMES_TO_ADAPT = 2000
 
 
-class Report(msgspec.Struct, omit_defaults=True):
+class Summary(msgspec.Struct, omit_defaults=True):
     lifts: Lifts = msgspec.field(default_factory=Lifts)
     timeline: list[Point] = []
     arm_shares: dict[str, float] = {}
@@ -125,11 +126,11 @@ class Monitor(Stateful):
     def world_changed(self, now: int) -> None:
         self._sums.changed_at, self._sums.since_change = now, 0
 
-    def report(self, waiting: int) -> Report:
+    def summary(self, waiting: int) -> Summary:
         """`waiting` is the number of open slots."""
         sums = self._sums
         most_played = Counter(sums.plays).most_common(_SHOWN_ARMS)
-        return Report(
+        return Summary(
             lifts=sums.lifts,
             timeline=sums.timeline.points(),
             arm_shares={arm: round(plays / sums.all_plays, 4) for arm, plays in most_played},

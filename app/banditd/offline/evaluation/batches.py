@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from banditd.engine.deciding.offer import Offer, Outcome
+from banditd.engine.deciding.offer import Offer
+from banditd.engine.model.model import Outcome
 from banditd.features.flatten import Features, flatten
 from banditd.features.rows import starts_of
 from banditd.offline.logs.base import Row

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from banditd.engine.deciding.stages import choose
 from banditd.engine.model.model import Model
 from banditd.offline.configs import configs_for
 from banditd.offline.evaluation.batches import Batch
@@ -58,7 +59,7 @@ class Learner(Candidate):
         self._model, self._rng = Model(config, seed), np.random.default_rng([seed, 1])
 
     def choose(self, batch: Batch) -> Choices:
-        choices = self._model.decide(batch.contexts, batch.offers, self._floor, self._rng)
+        choices = choose(self._model, batch.contexts, batch.offers, self._floor, self._rng)
         self._model.learn(batch.outcomes)
         return Choices(np.fromiter(chain.from_iterable(choice.probabilities for choice in choices), np.float64))
 

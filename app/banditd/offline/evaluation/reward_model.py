@@ -4,8 +4,8 @@ from itertools import chain
 
 import numpy as np
 
-from banditd.engine.deciding.offer import Outcome
-from banditd.engine.model.model import Model
+from banditd.engine.deciding.stages import choose
+from banditd.engine.model.model import Model, Outcome
 from banditd.features.flatten import Features
 from banditd.offline.evaluation.batches import Batch
 from banditd.records.config import BanditConfig
@@ -21,8 +21,8 @@ class RewardModel:
 
     def predict_then_learn(self, batch: Batch) -> np.ndarray:
         """The scaled reward of each of the m offered arms, from earlier batches alone."""
-        outcomes = [_placed(outcome) if outcome.position else outcome for outcome in batch.outcomes]
-        choices = self._model.decide([outcome.context for outcome in outcomes], batch.offers, 0.0, self._rng)
+        outcomes = [_placed(outcome) if outcome.slot else outcome for outcome in batch.outcomes]
+        choices = choose(self._model, [outcome.context for outcome in outcomes], batch.offers, 0.0, self._rng)
         self._model.learn(outcomes, len(outcomes) / _ROWS_A_SECOND)
         return np.fromiter(chain.from_iterable(choice.scores for choice in choices), np.float64)
 
@@ -30,4 +30,4 @@ class RewardModel:
 def _placed(outcome: Outcome) -> Outcome:
     """With its position as a feature: a model's own scores are those of the first place."""
     keys, values = outcome.context
-    return outcome._replace(context=Features([*keys, ("", f"position {outcome.position}")], [*values, 1.0]), position=0)
+    return outcome._replace(context=Features([*keys, ("", f"position {outcome.slot}")], [*values, 1.0]), slot=0)

@@ -6,8 +6,10 @@ from typing import Protocol
 
 import numpy as np
 
-from banditd.engine.deciding.offer import Offer, Outcome, make_offer
-from banditd.engine.model.model import Model, warm_up
+from banditd.engine.deciding.offer import Offer, make_offer
+from banditd.engine.deciding.stages import choose
+from banditd.engine.model.model import Model, Outcome
+from banditd.engine.model.rehearsal import warm_up
 from banditd.features.flatten import flatten
 from banditd.offline.replay.score import Played
 from banditd.offline.streams.base import Rounds
@@ -69,7 +71,7 @@ class LocalPlayer:
         contexts = list(map(flatten, rounds.contexts))
         offers = [self._offer if arms is self._arms else self._new_offer(arms) for arms in rounds.arms]
         began = perf_counter()
-        choices = self.model.decide(contexts, offers, self._floor, self._rng)
+        choices = choose(self.model, contexts, offers, self._floor, self._rng)
         seconds = perf_counter() - began
         self.model.learn(
             [

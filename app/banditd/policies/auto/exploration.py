@@ -13,26 +13,26 @@ _FIRST_SQUARED_ERROR = 0.25
 _LARGEST_NOISE = 0.1
 
 
-def inverse_gap(predicted: np.ndarray, sharpness: np.ndarray | float, doubt: np.ndarray) -> np.ndarray:
+def inverse_gap(predicted: np.ndarray, sharpness: np.ndarray | float, bonus: np.ndarray) -> np.ndarray:
     """An arm's chance falls with how far it trails the best (Foster and Rakhlin, 2020). Shapes are [n, k].
 
-    `doubt` beyond the best arm's narrows a gap but never reverses it, so an arm whose outcomes are still on
-    their way cannot take the traffic.
+    An exploration `bonus` beyond the best arm's narrows a gap but never reverses it, so an arm whose outcomes
+    are still on their way cannot take the traffic.
     """
     sharpness = np.full(predicted.shape, sharpness)
-    return _inverse_gap(predicted, win_shares(predicted), sharpness, doubt)
+    return _inverse_gap(predicted, win_shares(predicted), sharpness, bonus)
 
 
 @kernel
-def _inverse_gap(predicted: np.ndarray, best: np.ndarray, sharpness: np.ndarray, doubt: np.ndarray) -> np.ndarray:
+def _inverse_gap(predicted: np.ndarray, best: np.ndarray, sharpness: np.ndarray, bonus: np.ndarray) -> np.ndarray:
     probabilities, arms = np.zeros(predicted.shape), predicted.shape[1]
     for row in range(len(predicted)):
-        top, top_doubt, left = predicted[row].max(), 0.0, 1.0
+        top, top_bonus, left = predicted[row].max(), 0.0, 1.0
         for arm in range(arms):
-            top_doubt += best[row, arm] * doubt[row, arm]
+            top_bonus += best[row, arm] * bonus[row, arm]
         for arm in range(arms):
             if not best[row, arm]:
-                gap = max(top - predicted[row, arm] - max(doubt[row, arm] - top_doubt, 0.0), 0.0)
+                gap = max(top - predicted[row, arm] - max(bonus[row, arm] - top_bonus, 0.0), 0.0)
                 probabilities[row, arm] = 1 / (arms * (1 + sharpness[row, arm] * gap))
                 left -= probabilities[row, arm]
         for arm in range(arms):
@@ -50,11 +50,11 @@ class TrackRecord(Stateful):
     serving = ("tries", "squared_error")
 
     def __init__(self) -> None:
-        self.tries, self.squared_error = np.zeros(1), np.zeros(1)  # [slots]
+        self.tries, self.squared_error = np.zeros(1), np.zeros(1)  # [arm rows]
 
-    def reset(self, slot: int) -> None:
-        self.tries, self.squared_error = grown(self.tries, slot + 1), grown(self.squared_error, slot + 1)
-        self.tries[slot] = self.squared_error[slot] = 0
+    def reset(self, arm_row: int) -> None:
+        self.tries, self.squared_error = grown(self.tries, arm_row + 1), grown(self.squared_error, arm_row + 1)
+        self.tries[arm_row] = self.squared_error[arm_row] = 0
 
     def restart(self) -> None:
         self.tries[:] = self.squared_error[:] = 0

@@ -1,8 +1,8 @@
 """One member of `auto`: a ReLU network over the context, whose last layer is assembled for each arm.
 
 With h the last hidden layer (the inputs, in a linear member) and a the arm's features, the log-odds are
-base + [1, h] · (arms[slot] + a @ described). A new arm has no weights of its own, and is ranked by the rest.
-A place on the page after the first adds its own offset, the same for every arm and context.
+base + [1, h] · (arms[arm's row] + a @ described). A new arm has no weights of its own, and is ranked by the rest.
+A slot after the first adds its own offset, the same for every arm and context.
 """
 
 from itertools import pairwise
@@ -18,6 +18,7 @@ from banditd.records.state import Stateful
 
 Weights = dict[str, np.ndarray]
 
+_SLOT_OFFSETS = "positions"  # The name under which they are stored.
 _LONGEST_AVERAGE = 5000
 # Where features describe the arms, an id must earn its own taste in contexts against a tight prior.
 _DESCRIBED_ARM_PRIOR = 200
@@ -37,7 +38,7 @@ class Network(Stateful):
         width = 1 + (member.hidden[-1] if member.hidden else 0)
         self.weights["arms"] = np.zeros((1, width), np.float32)  # The row NEW_ARM holds only the base.
         self.weights["described"] = np.zeros((0, width), np.float32)
-        self.weights["positions"] = np.zeros((1, 0), np.float32)  # From position 1: the first has no offset.
+        self.weights[_SLOT_OFFSETS] = np.zeros((1, 0), np.float32)  # From slot 1: the first has no offset.
         self.average = {name: array.copy() for name, array in self.weights.items()}
         """What decides: a running average of the weights, free of the noise of the last few steps."""
         self.momentum = {name: np.zeros_like(array) for name, array in self.weights.items()}
@@ -71,13 +72,13 @@ class Network(Stateful):
             self._grow("arms", 1 + inputs, 1)
             self._grow("described", 1 + inputs, 1)
 
-    def fit_positions(self, last: int) -> None:
-        self._grow("positions", last, 1)
+    def fit_slots(self, last: int) -> None:
+        self._grow(_SLOT_OFFSETS, last, 1)
 
-    def reset_arm(self, slot: int) -> None:
-        self._grow("arms", slot + 1, 0)
+    def reset_arm(self, arm_row: int) -> None:
+        self._grow("arms", arm_row + 1, 0)
         for part in (self.weights, self.average, self.momentum, self.square):
-            part["arms"][slot] = 0
+            part["arms"][arm_row] = 0
 
     def restart_output(self, log_odds: float) -> None:
         """Forget which arm suits which context, and keep the picture of the contexts and of the page."""
@@ -99,22 +100,22 @@ class Network(Stateful):
         top: np.ndarray,
         arms: np.ndarray,
         features: np.ndarray | None,
-        positions: np.ndarray | None,
+        slots: np.ndarray | None,
     ) -> np.ndarray:
         log_odds = kernels.by_arm(top, arms, weights["arms"])
         if features is not None:
             worth = top @ weights["described"][:, 1:].T + weights["described"][:, 0]  # [n, arm inputs]
             log_odds += (features @ worth[:, :, None])[:, :, 0]
-        if positions is not None:
-            log_odds += np.append(np.float32(0), weights["positions"])[positions, None]
+        if slots is not None:
+            log_odds += np.append(np.float32(0), weights[_SLOT_OFFSETS])[slots, None]
         return log_odds
 
     def predict(
-        self, inputs: np.ndarray, arms: np.ndarray, features: np.ndarray | None, positions: np.ndarray | None = None
+        self, inputs: np.ndarray, arms: np.ndarray, features: np.ndarray | None, slots: np.ndarray | None = None
     ) -> np.ndarray:
-        """Inputs [n, d], arms [n, k], their features [n, k, e] and positions [n] to rewards [n, k] within 0 and 1."""
+        """Inputs [n, d], arms [n, k], their features [n, k, e] and slots [n] to rewards [n, k] within 0 and 1."""
         top = self._layers(self.average, inputs)[-1]
-        predicted: np.ndarray = expit(self._log_odds(self.average, top, arms, features, positions), dtype=np.float64)
+        predicted: np.ndarray = expit(self._log_odds(self.average, top, arms, features, slots), dtype=np.float64)
         return predicted
 
     def gradients(
@@ -123,19 +124,19 @@ class Network(Stateful):
         arms: np.ndarray,
         features: np.ndarray | None,
         target: np.ndarray,
-        positions: np.ndarray | None,
+        slots: np.ndarray | None,
     ) -> Weights:
         """Of the mean log loss, for one arm a row: k is 1."""
         weights = self.weights
         layers = self._layers(weights, inputs)
         top = layers[-1]
-        predicted = expit(self._log_odds(weights, top, arms, features, positions))
+        predicted = expit(self._log_odds(weights, top, arms, features, slots))
         error = (predicted - target[:, None]) / np.float32(len(target))
         by_arm, back = kernels.by_arm_backward(top, arms, weights["arms"], error)
         gradients = {"arms": by_arm}
-        if positions is not None:
-            by_position = np.bincount(positions, error[:, 0], 1 + weights["positions"].size)
-            gradients["positions"] = by_position[None, 1:].astype(np.float32)
+        if slots is not None:
+            by_slot = np.bincount(slots, error[:, 0], 1 + weights[_SLOT_OFFSETS].size)
+            gradients[_SLOT_OFFSETS] = by_slot[None, 1:].astype(np.float32)
         if features is not None:
             weighted = features[:, 0] * error
             gradients["described"] = np.column_stack([weighted.sum(axis=0), weighted.T @ top])
@@ -161,8 +162,8 @@ class Network(Stateful):
             own_gradient[:, 1:] += np.float32(_DESCRIBED_ARM_PRIOR / evidence) * own[:, 1:]
         for name, gradient in gradients.items():
             parts = self.weights[name], self.average[name], self.momentum[name], self.square[name]
-            # A shrunken offset would leave the rest of a position's effect on the arms shown there.
+            # A shrunken offset would leave the rest of a slot's effect on the arms shown there.
             decay, pull = (
-                (0.0, 0.0) if name in ("arms", "positions") else (rate * member.decay, member.prior / evidence)
+                (0.0, 0.0) if name in ("arms", _SLOT_OFFSETS) else (rate * member.decay, member.prior / evidence)
             )
             kernels.adam(gradient, *parts, unbiased_rate, decay, pull, share)

@@ -13,11 +13,12 @@ from banditd.policies.auto.exploration import TrackRecord, inverse_gap
 from banditd.policies.auto.network import Network
 from banditd.policies.auto.recipe import Recipe
 from banditd.policies.auto.ridge import MOST_COVARIANCES, Ridge
-from banditd.policies.base import Assessment, Encoders, Offers, Outcomes, Parameters, Policy
+from banditd.policies.base import Encoders, Offers, Outcomes, Parameters, Policy, Prediction
+from banditd.policies.choice import win_shares
 from banditd.policies.memory import Memory, memory_bytes
 
-# Once the ranking means something, a member with no say trains on one minibatch in this many.
-_RANKED_AFTER, _BENCHED_PACE = 2000, 4
+# After this many outcomes, a member with no weight in the blend trains on one minibatch in this many.
+_RANKED_AFTER, _UNUSED_MEMBER_PACE = 2000, 4
 
 
 class AutoParameters(Parameters):
@@ -66,30 +67,36 @@ class Auto(Policy[AutoParameters]):
         """The blend holds the networks, then the ridge until it retires."""
         return Blend(len(self.networks) + (not self.ridge.retired))
 
-    def assess(self, offers: Offers, rng: np.random.Generator) -> Assessment:
-        count, arms = offers.arms.shape
+    def predict(self, offers: Offers, rng: np.random.Generator) -> Prediction:
+        """The details are each arm's scaled reward and exploration bonus, or None while all rewards are equal."""
+        shape = offers.arms.shape
         if self.lowest == self.highest:
-            return Assessment(np.full((count, arms), 1 / arms), np.full((count, arms), self.lowest))
-        inputs, features = self._context_view(offers.context), self._arm_inputs(offers.arm_features, count)
-        predicted, doubt, says = np.zeros((count, arms)), np.zeros((count, arms)), self.blend.say.tolist()
-        for say, network in zip(says, self.networks, strict=False):
-            if say:
-                predicted += say * network.predict(inputs, offers.arms, features)
-        if not self.ridge.retired and says[-1]:
+            return Prediction(np.full(shape, self.lowest))
+        inputs, features = self._context_view(offers.context), self._arm_inputs(offers.arm_features, shape[0])
+        scaled, bonus, weights = np.zeros(shape), np.zeros(shape), self.blend.weights.tolist()
+        for weight, network in zip(weights, self.networks, strict=False):
+            if weight:
+                scaled += weight * network.predict(inputs, offers.arms, features)
+        if not self.ridge.retired and weights[-1]:
             rewards, novelty = self.ridge.predict(self._unbinned(inputs), offers.arms, self.lowest, self.highest)
-            predicted += says[-1] * rewards
-            doubt = self.recipe.benefit_of_doubt * says[-1] * self.record.noise(offers.arms) * novelty
+            scaled += weights[-1] * rewards
+            bonus = self.recipe.bonus_deviations * weights[-1] * self.record.noise(offers.arms) * novelty
+        return Prediction(self.lowest + scaled * (self.highest - self.lowest), details=(scaled, bonus, features))
+
+    def explore(self, offers: Offers, prediction: Prediction, rng: np.random.Generator) -> np.ndarray:
+        if prediction.details is None:
+            return win_shares(prediction.mean)
+        scaled, bonus, features = prediction.details
         # Gaps count in standard errors, so rare clicks are explored as well as clean labels are.
         certainty = self.record.certainty(offers.arms, pooled=features is not None)
-        probabilities = inverse_gap(predicted, self.recipe.greed * certainty, doubt)
-        return Assessment(probabilities, self.lowest + predicted * (self.highest - self.lowest))
+        return inverse_gap(scaled, self.recipe.greed * certainty, bonus)
 
-    def reset_arm(self, slot: int) -> None:
-        self.memory.forget_arm(slot)
-        self.record.reset(slot)
-        self.ridge.reset_arm(slot)
+    def reset_arm(self, arm_row: int) -> None:
+        self.memory.forget_arm(arm_row)
+        self.record.reset(arm_row)
+        self.ridge.reset_arm(arm_row)
         for network in self.networks:
-            network.reset_arm(slot)
+            network.reset_arm(arm_row)
 
     def learn(self, outcomes: Outcomes) -> None:
         count, was_flat = len(outcomes.reward), self.lowest == self.highest
@@ -97,7 +104,7 @@ class Auto(Policy[AutoParameters]):
         self.lowest, self.highest = float(min(extremes)), float(max(extremes))
         self.age += count
         self.unreplayed += count
-        self.memory.add(outcomes, outcomes.reward, tag=outcomes.position)
+        self.memory.add(outcomes, outcomes.reward, tag=outcomes.slot)
         self._fit(outcomes)
         inputs = self._context_view(outcomes.context)
         if not was_flat:
@@ -114,18 +121,18 @@ class Auto(Policy[AutoParameters]):
 
     def committee(self) -> dict[str, float]:
         names = [*(member.name for member in self.recipe.members), "ridge"]
-        return {"ridge": 0.0} | dict(zip(names, self.blend.say.tolist(), strict=False))
+        return {"ridge": 0.0} | dict(zip(names, self.blend.weights.tolist(), strict=False))
 
     def _fit(self, outcomes: Outcomes) -> None:
         """Make room in every member for what the outcomes bring."""
         for network in self.networks:
             network.fit_inputs(self._context_view.width, self._arm_view.width)
-            if outcomes.position is not None:
-                network.fit_positions(int(outcomes.position.max()))
+            if outcomes.slot is not None:
+                network.fit_slots(int(outcomes.slot.max()))
         self.ridge.fit_inputs(len(self._context_view.first_columns) - 1)
-        if self._arm_view.width or outcomes.position is not None:  # It has no terms for either.
+        if self._arm_view.width or outcomes.slot is not None:  # It has no terms for either.
             self.ridge.retire()
-        if self.ridge.retired and len(self.blend.say) > len(self.networks):
+        if self.ridge.retired and len(self.blend.weights) > len(self.networks):
             self.blend = self._new_blend()
 
     def _unbinned(self, inputs: np.ndarray) -> np.ndarray:
@@ -146,12 +153,12 @@ class Auto(Policy[AutoParameters]):
         arms = outcomes.arm[:, None]
         features, target = self._arm_inputs(outcomes.arm_features, len(arms)), self._scaled(outcomes.reward)
         predicted = np.array(
-            [network.predict(inputs, arms, features, outcomes.position)[:, 0] for network in self.networks]
+            [network.predict(inputs, arms, features, outcomes.slot)[:, 0] for network in self.networks]
         )
         if not self.ridge.retired:
             rewards, _ = self.ridge.predict(self._unbinned(inputs), arms, self.lowest, self.highest)
             predicted = np.vstack([predicted, rewards.T])
-        blended = self.blend.say @ predicted
+        blended = self.blend.weights @ predicted
         since_change = self.detector.observe(blended, target)
         self.record.observe(outcomes.arm, blended - target)
         self.blend.observe(predicted - target, self.age)
@@ -177,11 +184,11 @@ class Auto(Policy[AutoParameters]):
         fresh = min(waiting, size // 4)
         rows[:fresh] = np.arange(held - waiting, held - waiting + fresh)
         self.unreplayed, self.steps = min(waiting - fresh, 16 * size), self.steps + 1
-        recalled = self.memory.recall(rows)
-        inputs, features = self._context_view(recalled.context), self._arm_inputs(recalled.arm_features, size)
-        arms, target = recalled.arm[:, None], self._scaled(recalled.target)
-        positions = recalled.tag if recalled.tag.any() else None
-        everyone = self.age < _RANKED_AFTER or self.steps % _BENCHED_PACE == 0
-        for say, network in zip(self.blend.say.tolist(), self.networks, strict=False):
-            if say or everyone:
-                network.step(network.gradients(inputs, arms, features, target, positions), held)
+        batch = self.memory.recall(rows)
+        inputs, features = self._context_view(batch.context), self._arm_inputs(batch.arm_features, size)
+        arms, target = batch.arm[:, None], self._scaled(batch.target)
+        slots = batch.tag if batch.tag.any() else None
+        everyone = self.age < _RANKED_AFTER or self.steps % _UNUSED_MEMBER_PACE == 0
+        for weight, network in zip(self.blend.weights.tolist(), self.networks, strict=False):
+            if weight or everyone:
+                network.step(network.gradients(inputs, arms, features, target, slots), held)

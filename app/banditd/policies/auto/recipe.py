@@ -33,7 +33,7 @@ class Recipe:
     """Each outcome buys this many replayed ones over the square root of their count, within the bounds above."""
     greed: float = 10
     has_ridge: bool = True
-    benefit_of_doubt: float = 3
+    bonus_deviations: float = 3
     """The standard errors by which a trailing arm is forgiven in a context that is new to it."""
     reads_arm_features: bool = True
     detects_change: bool = True

@@ -23,8 +23,8 @@ class Ridge(Stateful):
     serving = ("weights", "covariance")
 
     def __init__(self) -> None:
-        self.weights = np.zeros((1, 1))  # [slots, 1 + d]. The row NEW_ARM is the mean of the others.
-        self.covariance = np.zeros((1, 1, 1))  # [slots, 1 + d, 1 + d]
+        self.weights = np.zeros((1, 1))  # [arm rows, 1 + d]. The row NEW_ARM is the mean of the others.
+        self.covariance = np.zeros((1, 1, 1))  # [arm rows, 1 + d, 1 + d]
 
     @property
     def retired(self) -> bool:
@@ -36,23 +36,23 @@ class Ridge(Stateful):
     def fit_inputs(self, inputs: int) -> None:
         self._grow(len(self.weights), 1 + inputs)
 
-    def reset_arm(self, slot: int) -> None:
-        self._grow(max(slot + 1, len(self.weights)), self.weights.shape[1])
+    def reset_arm(self, arm_row: int) -> None:
+        self._grow(max(arm_row + 1, len(self.weights)), self.weights.shape[1])
         if not self.retired:
-            self.weights[slot], self.covariance[slot] = 0, _prior(self.weights.shape[1])
+            self.weights[arm_row], self.covariance[arm_row] = 0, _prior(self.weights.shape[1])
 
     def restart(self) -> None:
-        for slot in range(1, len(self.weights)):
-            self.reset_arm(slot)
+        for arm_row in range(1, len(self.weights)):
+            self.reset_arm(arm_row)
 
-    def _grow(self, slots: int, width: int) -> None:
-        known_slots, known = self.weights.shape
-        if self.retired or slots * width * width > MOST_COVARIANCES:
+    def _grow(self, arm_rows: int, width: int) -> None:
+        known_rows, known = self.weights.shape
+        if self.retired or arm_rows * width * width > MOST_COVARIANCES:
             self.retire()
-        elif slots > known_slots or width > known:
-            covariance = np.tile(_prior(width), (slots, 1, 1))
-            covariance[:known_slots, :known, :known], covariance[NEW_ARM] = self.covariance, 0
-            self.weights, self.covariance = grown(grown(self.weights, slots), width, 1), covariance
+        elif arm_rows > known_rows or width > known:
+            covariance = np.tile(_prior(width), (arm_rows, 1, 1))
+            covariance[:known_rows, :known, :known], covariance[NEW_ARM] = self.covariance, 0
+            self.weights, self.covariance = grown(grown(self.weights, arm_rows), width, 1), covariance
 
     def predict(
         self, inputs: np.ndarray, arms: np.ndarray, lowest: float, highest: float

@@ -20,6 +20,6 @@ class Adam(Stateful):
         adam_step(weights, gradient, self.first, self.second, self.steps, self._rate)
         self.steps += 1
 
-    def reset_arm(self, slot: int) -> None:
-        clear_arm(self.first, slot, 0.0)
-        clear_arm(self.second, slot, 0.0)
+    def reset_arm(self, arm_row: int) -> None:
+        clear_arm(self.first, arm_row, 0.0)
+        clear_arm(self.second, arm_row, 0.0)

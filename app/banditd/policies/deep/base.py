@@ -8,10 +8,10 @@ from pydantic import Field
 
 from banditd.features.rows import Rows, grown
 from banditd.features.views import DenseView, VectorView
-from banditd.policies.base import NEW_ARM, Assessment, Encoders, Outcomes, Parameters, Policy
+from banditd.policies.base import NEW_ARM, Encoders, Offers, Outcomes, Parameters, Policy, Prediction
 from banditd.policies.choice import win_shares
 from banditd.policies.deep.network import Layout, Network, Weights, patches, predict
-from banditd.policies.memory import Memory, Recalled, memory_bytes
+from banditd.policies.memory import Memory, Minibatch, memory_bytes
 
 LearningRate = Annotated[float, Field(gt=0, le=0.1)]
 PriorVariance = Annotated[float, Field(ge=1e-4, le=100)]
@@ -45,9 +45,9 @@ class DeepParameters(Parameters):
         return 3
 
     def memory_bound(self) -> int:
-        slots = self.tracked_arms + 1
-        networks = self.copies() * self.layout().bytes(self.max_inputs, slots)
-        return networks + 8 * slots + memory_bytes(self.memory_size)
+        arm_rows = self.tracked_arms + 1
+        networks = self.copies() * self.layout().bytes(self.max_inputs, arm_rows)
+        return networks + 8 * arm_rows + memory_bytes(self.memory_size)
 
 
 D = TypeVar("D", bound=DeepParameters)
@@ -63,7 +63,7 @@ class DeepPolicy(Policy[D]):
         super().__init__(parameters, encoders, rng)
         self.network = Network(parameters.layout(), members, rng)
         self.memory = Memory(parameters.memory_size)
-        self.plays = np.zeros(1, np.int64)  # [slots]
+        self.plays = np.zeros(1, np.int64)  # [arm rows]
         self.learned = 0
         image = self.network.layout.image_shape
         self._view = (
@@ -72,11 +72,16 @@ class DeepPolicy(Policy[D]):
             else DenseView(encoders.context, parameters.max_inputs)
         )
 
-    def reset_arm(self, slot: int) -> None:
-        self.network.reset_arm(slot)
-        self.memory.forget_arm(slot)
-        self.plays = grown(self.plays, slot + 1)
-        self.plays[slot] = 0
+    def explore(self, offers: Offers, prediction: Prediction, rng: np.random.Generator) -> np.ndarray:
+        """Each member votes for its best arm."""
+        shares: np.ndarray = win_shares(prediction.details).mean(axis=0)
+        return shares
+
+    def reset_arm(self, arm_row: int) -> None:
+        self.network.reset_arm(arm_row)
+        self.memory.forget_arm(arm_row)
+        self.plays = grown(self.plays, arm_row + 1)
+        self.plays[arm_row] = 0
 
     def learn(self, outcomes: Outcomes) -> None:
         self.memory.add(outcomes, outcomes.scaled_reward, self._tags(outcomes))
@@ -91,13 +96,13 @@ class DeepPolicy(Policy[D]):
         return None
 
     @abstractmethod
-    def _step(self, batch: Recalled) -> None: ...
+    def _step(self, batch: Minibatch) -> None: ...
 
     def _inputs(self, context: Rows) -> np.ndarray:
         dense, image = self._view(context), self.network.layout.image_shape
         return patches(dense, image) if image else dense
 
-    def _gradient(self, weights: Weights, batch: Recalled, given: np.ndarray | bool = True) -> Weights:
+    def _gradient(self, weights: Weights, batch: Minibatch, given: np.ndarray | bool = True) -> Weights:
         """Of half the mean squared error. `given`, [members, n], says which outcomes each member may see."""
         from banditd.policies.deep.backprop import gradients
 
@@ -108,8 +113,8 @@ class DeepPolicy(Policy[D]):
         predicted: np.ndarray = predict(weights, self._inputs(context), arms)
         return predicted
 
-    def _vote(self, predicted: np.ndarray, arms: np.ndarray) -> Assessment:
-        """Win shares over [members, n, k] predictions.
+    def _combined(self, predicted: np.ndarray, arms: np.ndarray) -> Prediction:
+        """One prediction from those of the members, [members, n, k].
 
         Networks can agree about an arm that they have hardly seen. So each member also has its own first
         guess at any arm's reward, which counts as one outcome.
@@ -117,4 +122,4 @@ class DeepPolicy(Policy[D]):
         plays = self.plays[arms]
         guesses = np.linspace(_HIGHEST_GUESS, _LOWEST_GUESS, len(predicted))[:, None, None]
         values = (plays * predicted + guesses) / (plays + 1)
-        return Assessment(win_shares(values).mean(axis=0), values.mean(axis=0).clip(0, 1))
+        return Prediction(values.mean(axis=0).clip(0, 1), details=values)

@@ -3,11 +3,11 @@ import math
 import numpy as np
 from pydantic import Field
 
-from banditd.policies.base import Assessment, Encoders, Offers
+from banditd.policies.base import Encoders, Offers, Prediction
 from banditd.policies.deep.adam import Adam
 from banditd.policies.deep.base import DeepParameters, DeepPolicy, LearningRate, NoiseDeviation, PriorVariance
 from banditd.policies.deep.network import Layout, Weights, clear_arm, shaped_like
-from banditd.policies.memory import Recalled
+from banditd.policies.memory import Minibatch
 
 # A deviation of 0.018. From the prior's, noise would drown the gradients of the means for thousands of steps.
 _FIRST_RHO = -4.0
@@ -52,17 +52,17 @@ class BayesByBackprop(DeepPolicy[BayesByBackpropParameters]):
         rho = shaped_like(self.network.weights, self.rho, _FIRST_RHO)
         return {name: np.log1p(np.exp(value)) for name, value in rho.items()}
 
-    def assess(self, offers: Offers, rng: np.random.Generator) -> Assessment:
+    def predict(self, offers: Offers, rng: np.random.Generator) -> Prediction:
         deviations = self.deviations()
         drawn = (self._draw(deviations, rng)[0] for _ in range(self.parameters.draws))
         predicted = [self._predict(weights, offers.context, offers.arms) for weights in drawn]
-        return self._vote(np.concatenate(predicted), offers.arms)
+        return self._combined(np.concatenate(predicted), offers.arms)
 
-    def reset_arm(self, slot: int) -> None:
-        super().reset_arm(slot)
-        clear_arm(self.rho, slot, _FIRST_RHO)
-        self.mean_adam.reset_arm(slot)
-        self.rho_adam.reset_arm(slot)
+    def reset_arm(self, arm_row: int) -> None:
+        super().reset_arm(arm_row)
+        clear_arm(self.rho, arm_row, _FIRST_RHO)
+        self.mean_adam.reset_arm(arm_row)
+        self.rho_adam.reset_arm(arm_row)
 
     def _draw(self, deviations: Weights, rng: np.random.Generator) -> tuple[Weights, Weights]:
         """Weights, and the standard noise that they were made from."""
@@ -70,7 +70,7 @@ class BayesByBackprop(DeepPolicy[BayesByBackpropParameters]):
         noise = {name: rng.standard_normal(mean.shape, np.float32) for name, mean in means.items()}
         return {name: mean + deviations[name] * noise[name] for name, mean in means.items()}, noise
 
-    def _step(self, batch: Recalled) -> None:
+    def _step(self, batch: Minibatch) -> None:
         means, prior = self.network.weights, self.parameters.prior_variance
         self.rho = shaped_like(means, self.rho, _FIRST_RHO)
         deviations = self.deviations()

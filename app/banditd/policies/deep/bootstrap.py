@@ -1,10 +1,10 @@
 import numpy as np
 from pydantic import Field
 
-from banditd.policies.base import Assessment, Encoders, Offers, Outcomes
+from banditd.policies.base import Encoders, Offers, Outcomes, Prediction
 from banditd.policies.deep.adam import Adam
 from banditd.policies.deep.base import DeepParameters, DeepPolicy
-from banditd.policies.memory import Recalled
+from banditd.policies.memory import Minibatch
 
 
 class BootstrapParameters(DeepParameters):
@@ -31,17 +31,17 @@ class Bootstrap(DeepPolicy[BootstrapParameters]):
         self.adam = Adam(parameters.learning_rate)
         self._bits = 1 << np.arange(parameters.networks, dtype=np.int64)
 
-    def assess(self, offers: Offers, rng: np.random.Generator) -> Assessment:
-        return self._vote(self._predict(self.network.weights, offers.context, offers.arms), offers.arms)
+    def predict(self, offers: Offers, rng: np.random.Generator) -> Prediction:
+        return self._combined(self._predict(self.network.weights, offers.context, offers.arms), offers.arms)
 
-    def reset_arm(self, slot: int) -> None:
-        super().reset_arm(slot)
-        self.adam.reset_arm(slot)
+    def reset_arm(self, arm_row: int) -> None:
+        super().reset_arm(arm_row)
+        self.adam.reset_arm(arm_row)
 
     def _tags(self, outcomes: Outcomes) -> np.ndarray:
         """An outcome's tag has a bit set for each network that is given it."""
         return (self.rng.random((len(outcomes.arm), len(self._bits))) < self.parameters.inclusion) @ self._bits
 
-    def _step(self, batch: Recalled) -> None:
+    def _step(self, batch: Minibatch) -> None:
         given = (batch.tag & self._bits[:, None]) != 0
         self.adam.step(self.network.weights, self._gradient(self.network.weights, batch, given))

@@ -1,11 +1,11 @@
 import numpy as np
 from pydantic import Field
 
-from banditd.policies.base import NEW_ARM, Assessment, Encoders, Offers
+from banditd.policies.base import NEW_ARM, Encoders, Offers, Prediction
 from banditd.policies.choice import mixed_with_uniform, win_shares
 from banditd.policies.deep.adam import Adam
 from banditd.policies.deep.base import DeepParameters, DeepPolicy
-from banditd.policies.memory import Recalled
+from banditd.policies.memory import Minibatch
 
 
 class EpsilonGreedyParameters(DeepParameters):
@@ -26,14 +26,17 @@ class EpsilonGreedy(DeepPolicy[EpsilonGreedyParameters]):
         super().__init__(parameters, encoders, rng)
         self.adam = Adam(parameters.learning_rate)
 
-    def assess(self, offers: Offers, rng: np.random.Generator) -> Assessment:
+    def predict(self, offers: Offers, rng: np.random.Generator) -> Prediction:
         predicted = self._predict(self.network.weights, offers.context, offers.arms)[0]
-        scores = np.where(offers.arms == NEW_ARM, 0.5, predicted.astype(np.float64))
-        return Assessment(mixed_with_uniform(win_shares(scores), self.parameters.epsilon), scores.clip(0, 1))
+        unclipped = np.where(offers.arms == NEW_ARM, 0.5, predicted.astype(np.float64))
+        return Prediction(unclipped.clip(0, 1), details=unclipped)
 
-    def reset_arm(self, slot: int) -> None:
-        super().reset_arm(slot)
-        self.adam.reset_arm(slot)
+    def explore(self, offers: Offers, prediction: Prediction, rng: np.random.Generator) -> np.ndarray:
+        return mixed_with_uniform(win_shares(prediction.details), self.parameters.epsilon)
 
-    def _step(self, batch: Recalled) -> None:
+    def reset_arm(self, arm_row: int) -> None:
+        super().reset_arm(arm_row)
+        self.adam.reset_arm(arm_row)
+
+    def _step(self, batch: Minibatch) -> None:
         self.adam.step(self.network.weights, self._gradient(self.network.weights, batch))

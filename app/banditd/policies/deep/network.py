@@ -16,7 +16,7 @@ from banditd.records.state import Stateful
 Weights = dict[str, np.ndarray]
 
 FILTERS, FILTER_SIDE, STRIDE = 5, 5, 3
-_BY_SLOT = ("head", "head_bias", "arm")  # [members, slots, ...]
+_BY_ARM = ("head", "head_bias", "arm")  # [members, arm rows, ...]
 # Zero weights predict the middle of the reward range.
 _MIDDLE = 0.5
 _BIAS_SCALE = 0.1
@@ -30,7 +30,7 @@ class Layout(NamedTuple):
     image_shape: tuple[int, int] | None = None
     """With it, a convolution comes before the hidden layers."""
 
-    def shapes(self, inputs: int, slots: int) -> dict[str, tuple[int, ...]]:
+    def shapes(self, inputs: int, arm_rows: int) -> dict[str, tuple[int, ...]]:
         shapes: dict[str, tuple[int, ...]] = {}
         if self.image_shape:
             shapes |= {"filters": (FILTER_SIDE**2, FILTERS), "filters_bias": (1, FILTERS)}
@@ -39,11 +39,11 @@ class Layout(NamedTuple):
             shapes |= {f"layer{layer}": (inputs, self.hidden_size), f"layer{layer}_bias": (1, self.hidden_size)}
             inputs = self.hidden_size
         if self.arm_as_input:
-            return shapes | {"arm": (slots, self.hidden_size), "output": (inputs, 1), "output_bias": (1, 1)}
-        return shapes | {"head": (slots, inputs), "head_bias": (slots, 1)}
+            return shapes | {"arm": (arm_rows, self.hidden_size), "output": (inputs, 1), "output_bias": (1, 1)}
+        return shapes | {"head": (arm_rows, inputs), "head_bias": (arm_rows, 1)}
 
-    def bytes(self, inputs: int, slots: int) -> int:
-        return 4 * sum(map(math.prod, self.shapes(inputs, slots).values()))
+    def bytes(self, inputs: int, arm_rows: int) -> int:
+        return 4 * sum(map(math.prod, self.shapes(inputs, arm_rows).values()))
 
 
 class Network(Stateful):
@@ -56,21 +56,21 @@ class Network(Stateful):
         self.weights = {name: self._random(name, shape) for name, shape in layout.shapes(0, 1).items()}
 
     @property
-    def slots(self) -> int:
+    def arm_rows(self) -> int:
         return int(self.weights["arm" if self.layout.arm_as_input else "head"].shape[1])
 
     def widen(self, inputs: int, *, untrained: bool) -> None:
         """New inputs get zero weights, which change no prediction, unless there is nothing yet to disturb."""
-        for name, shape in self.layout.shapes(inputs, self.slots).items():
+        for name, shape in self.layout.shapes(inputs, self.arm_rows).items():
             if (old := self.weights[name]).shape[1:] != shape:
                 new = self._random(name, shape) if untrained else np.zeros((self.members, *shape), np.float32)
                 new[tuple(map(slice, old.shape))] = old
                 self.weights[name] = new
 
-    def reset_arm(self, slot: int) -> None:
-        clear_arm(self.weights, slot, 0.0)
+    def reset_arm(self, arm_row: int) -> None:
+        clear_arm(self.weights, arm_row, 0.0)
         name = "arm" if self.layout.arm_as_input else "head"
-        self.weights[name][:, slot] = self._random(name, self.weights[name].shape[2:])
+        self.weights[name][:, arm_row] = self._random(name, self.weights[name].shape[2:])
 
     def _random(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
         if name.endswith("_bias"):
@@ -83,12 +83,12 @@ class Network(Stateful):
         return scale * self._rng.standard_normal((self.members, *shape), np.float32)
 
 
-def clear_arm(arrays: Weights, slot: int, fill: float) -> None:
-    """Set the slot's part of weights, or of arrays shaped like them, adding the slot if it is new."""
-    for name in _BY_SLOT:
+def clear_arm(arrays: Weights, arm_row: int, fill: float) -> None:
+    """Set the arm row's part of weights, or of arrays shaped like them, adding the arm row if it is new."""
+    for name in _BY_ARM:
         if name in arrays:
-            arrays[name] = grown(arrays[name], slot + 1, axis=1)
-            arrays[name][:, slot] = fill
+            arrays[name] = grown(arrays[name], arm_row + 1, axis=1)
+            arrays[name][:, arm_row] = fill
 
 
 def shaped_like(weights: Weights, arrays: Weights, fill: float) -> Weights:
@@ -123,10 +123,10 @@ def represent(weights: dict[str, Any], inputs: Any, relu: Callable[[Any], Any] =
 
 
 def predict(weights: dict[str, Any], inputs: Any, arms: np.ndarray, relu: Callable[[Any], Any] = _relu) -> Any:
-    """The scaled reward of each of [n, k] slots: [members, n, k]."""
+    """The scaled reward of each of [n, k] arm rows: [members, n, k]."""
     if "head" in weights:
-        by_slot = _times(represent(weights, inputs, relu), weights["head"].mT) + weights["head_bias"].mT
-        return by_slot[:, np.arange(len(arms))[:, None], arms] + _MIDDLE
+        by_arm = _times(represent(weights, inputs, relu), weights["head"].mT) + weights["head_bias"].mT
+        return by_arm[:, np.arange(len(arms))[:, None], arms] + _MIDDLE
     hidden = relu(_through(weights, "layer0", inputs)[:, :, None] + weights["arm"][:, arms])
     hidden = hidden.reshape(len(hidden), arms.size, -1)
     if "layer1" in weights:

@@ -4,13 +4,13 @@ import numpy as np
 from pydantic import Field
 
 from banditd.features.rows import Rows
-from banditd.policies.base import NEW_ARM, Assessment, Encoders, Offers, Outcomes
+from banditd.policies.base import NEW_ARM, Encoders, Offers, Outcomes, Prediction
 from banditd.policies.choice import thompson_shares
 from banditd.policies.deep.adam import Adam
 from banditd.policies.deep.base import DeepParameters, DeepPolicy
 from banditd.policies.deep.network import Layout, Weights, represent
 from banditd.policies.linear.posterior import LinearPosterior
-from banditd.policies.memory import Recalled
+from banditd.policies.memory import Minibatch
 
 # 9 by 9 is the smallest square that the encoder reads as one vector.
 ImageSide = Annotated[int, Field(ge=9, le=256)]
@@ -66,26 +66,28 @@ class NeuralLinear(DeepPolicy[NeuralLinearParameters]):
         self.frozen = self._hidden_layers()
         self.rebuilt_at = 0
 
-    def assess(self, offers: Offers, rng: np.random.Generator) -> Assessment:
-        prediction = self.posterior.predict(self.features(offers.context), offers.arms)
+    def predict(self, offers: Offers, rng: np.random.Generator) -> Prediction:
+        return self.posterior.predict(self.features(offers.context), offers.arms)
+
+    def explore(self, offers: Offers, prediction: Prediction, rng: np.random.Generator) -> np.ndarray:
         draws = self.posterior.draw(prediction, offers.arms, self.parameters.draws, rng)
         # The prior is about zero. Where rewards are large, only this gets a new arm tried.
         draws[:, 0][offers.arms == NEW_ARM] = np.inf
-        return Assessment(thompson_shares(draws), prediction.mean)
+        return thompson_shares(draws)
 
     def features(self, context: Rows) -> np.ndarray:  # [n, hidden size + 1]
         hidden = represent(self.frozen, self._inputs(context))[0]
         return np.concatenate([hidden, np.ones((len(hidden), 1), np.float32)], axis=1)
 
-    def largest_eigenvalue(self, slot: int) -> float:
+    def largest_eigenvalue(self, arm_row: int) -> float:
         """Of the covariance of the arm's β, with the noise variance at its posterior mean."""
-        noise = self.posterior.noise_scale[slot] / (self.posterior.noise_shape[slot] - 1)
-        return float(noise) * self.posterior.largest_eigenvalue(slot)
+        noise = self.posterior.noise_scale[arm_row] / (self.posterior.noise_shape[arm_row] - 1)
+        return float(noise) * self.posterior.largest_eigenvalue(arm_row)
 
-    def reset_arm(self, slot: int) -> None:
-        super().reset_arm(slot)
-        self.adam.reset_arm(slot)
-        self.posterior.reset_arm(slot)
+    def reset_arm(self, arm_row: int) -> None:
+        super().reset_arm(arm_row)
+        self.adam.reset_arm(arm_row)
+        self.posterior.reset_arm(arm_row)
 
     def learn(self, outcomes: Outcomes) -> None:
         super().learn(outcomes)
@@ -98,7 +100,7 @@ class NeuralLinear(DeepPolicy[NeuralLinearParameters]):
         """The network learns scaled rewards and the regression raw ones, whose bits are kept as the tag."""
         return outcomes.reward.view(np.int64)
 
-    def _step(self, batch: Recalled) -> None:
+    def _step(self, batch: Minibatch) -> None:
         self.adam.step(self.network.weights, self._gradient(self.network.weights, batch))
 
     def _hidden_layers(self) -> Weights:

@@ -3,10 +3,10 @@ import math
 import numpy as np
 from pydantic import Field
 
-from banditd.policies.base import Assessment, Encoders, Offers
+from banditd.policies.base import Encoders, Offers, Prediction
 from banditd.policies.deep.base import DeepParameters, DeepPolicy, LearningRate, NoiseDeviation, PriorVariance
 from banditd.policies.deep.network import Layout, Weights, clear_arm, shaped_like
-from banditd.policies.memory import Recalled
+from banditd.policies.memory import Minibatch
 
 # Longer gradients are cut to this, so that an outlier cannot fling the chain away.
 _LONGEST_GRADIENT = 1.0
@@ -51,15 +51,15 @@ class Sghmc(DeepPolicy[SghmcParameters]):
         self.velocity: Weights = {}
         self.steps = 0
 
-    def assess(self, offers: Offers, rng: np.random.Generator) -> Assessment:
-        return self._vote(self._predict(self.pool, offers.context, offers.arms), offers.arms)
+    def predict(self, offers: Offers, rng: np.random.Generator) -> Prediction:
+        return self._combined(self._predict(self.pool, offers.context, offers.arms), offers.arms)
 
-    def reset_arm(self, slot: int) -> None:
-        super().reset_arm(slot)
-        clear_arm(self.velocity, slot, 0.0)
-        clear_arm(self.pool, slot, 0.0)
+    def reset_arm(self, arm_row: int) -> None:
+        super().reset_arm(arm_row)
+        clear_arm(self.velocity, arm_row, 0.0)
+        clear_arm(self.pool, arm_row, 0.0)
 
-    def _step(self, batch: Recalled) -> None:
+    def _step(self, batch: Minibatch) -> None:
         weights, prior, friction = self.network.weights, self.parameters.prior_variance, self.parameters.friction
         # The energy is scaled by this, which makes its likelihood term half the mean squared error.
         temperature = self.parameters.noise_deviation**2 / self.memory.size

@@ -4,7 +4,7 @@ from pydantic import Field
 from banditd.features.jit import kernel
 from banditd.features.rows import grown
 from banditd.features.views import BinnedView
-from banditd.policies.base import NEW_ARM, Assessment, Encoders, Offers, Outcomes, Parameters, Policy
+from banditd.policies.base import NEW_ARM, Encoders, Offers, Outcomes, Parameters, Policy, Prediction
 from banditd.policies.choice import mixed_with_uniform, win_shares
 
 _SMALLEST_PROPENSITY = 1e-9  # Keeps a step finite, whatever a log claims.
@@ -34,15 +34,17 @@ class Banditron(Policy[BanditronParameters]):
         self.view = BinnedView(encoders.context, parameters.max_inputs)
         self.weights = np.zeros((1, 1))  # [arms, 1 + inputs]: the intercept comes first
 
-    def assess(self, offers: Offers, rng: np.random.Generator) -> Assessment:
+    def predict(self, offers: Offers, rng: np.random.Generator) -> Prediction:
         margins = _margins(*self.view(offers.context), offers.arms, self.weights)
         # A perceptron only ranks. Unlike a sigmoid, this squashing keeps large margins apart.
-        scores = (1 + margins / (1 + np.abs(margins))) / 2
-        return Assessment(mixed_with_uniform(win_shares(margins), self.parameters.gamma), scores)
+        return Prediction((1 + margins / (1 + np.abs(margins))) / 2, details=margins)
 
-    def reset_arm(self, slot: int) -> None:
-        self.weights = grown(self.weights, slot + 1)
-        self.weights[slot] = 0
+    def explore(self, offers: Offers, prediction: Prediction, rng: np.random.Generator) -> np.ndarray:
+        return mixed_with_uniform(win_shares(prediction.details), self.parameters.gamma)
+
+    def reset_arm(self, arm_row: int) -> None:
+        self.weights = grown(self.weights, arm_row + 1)
+        self.weights[arm_row] = 0
 
     def learn(self, outcomes: Outcomes) -> None:
         self.weights = grown(self.weights, 1 + self.view.width, axis=1)
@@ -72,8 +74,8 @@ def _margins(
     margins = np.empty(arms.shape)
     for row in range(len(arms)):
         span = slice(starts[row], starts[row + 1])
-        for place, slot in enumerate(arms[row]):
-            margins[row, place] = _margin(weights[slot], columns[span], values[span])
+        for place, arm_row in enumerate(arms[row]):
+            margins[row, place] = _margin(weights[arm_row], columns[span], values[span])
     return margins
 
 
@@ -90,10 +92,10 @@ def _learn(
 ) -> None:
     for row in range(len(played)):
         span = slice(starts[row], starts[row + 1])
-        slots = offered[offer_starts[row] : offer_starts[row + 1]]
-        margins = np.array([_margin(weights[slot], columns[span], values[span]) for slot in slots])
-        greedy = slots[margins == margins.max()]
-        for slot in greedy:
-            if slot != NEW_ARM:
-                _step(weights[slot], columns[span], values[span], -1 / len(greedy))
+        arm_rows = offered[offer_starts[row] : offer_starts[row + 1]]
+        margins = np.array([_margin(weights[arm_row], columns[span], values[span]) for arm_row in arm_rows])
+        greedy = arm_rows[margins == margins.max()]
+        for arm_row in greedy:
+            if arm_row != NEW_ARM:
+                _step(weights[arm_row], columns[span], values[span], -1 / len(greedy))
         _step(weights[played[row]], columns[span], values[span], gains[row])

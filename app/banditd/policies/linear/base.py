@@ -9,8 +9,8 @@ from banditd.features.encoder import Encoder
 from banditd.features.jit import kernel
 from banditd.features.rows import Rows
 from banditd.features.views import BinnedView, DenseView
-from banditd.policies.base import Offers, Outcomes, Parameters, Policy
-from banditd.policies.linear.posterior import LinearPosterior, Prediction
+from banditd.policies.base import Offers, Outcomes, Parameters, Policy, Prediction
+from banditd.policies.linear.posterior import LinearPosterior
 
 
 class LinearParameters(Parameters):
@@ -58,11 +58,11 @@ class LinearPolicy(Policy[P]):
     inputs: BinnedInputs | StandardisedInputs
     posterior: LinearPosterior
 
-    def predict(self, offers: Offers) -> Prediction:
+    def predict(self, offers: Offers, rng: np.random.Generator) -> Prediction:
         return self.posterior.predict(self.inputs(offers.context), offers.arms)
 
-    def reset_arm(self, slot: int) -> None:
-        self.posterior.reset_arm(slot)
+    def reset_arm(self, arm_row: int) -> None:
+        self.posterior.reset_arm(arm_row)
 
     def learn(self, outcomes: Outcomes) -> None:
         rewards = outcomes.reward if self.scores_raw_rewards else outcomes.scaled_reward

@@ -1,7 +1,7 @@
 import numpy as np
 from pydantic import Field
 
-from banditd.policies.base import Assessment, Encoders, Offers
+from banditd.policies.base import Encoders, Offers, Prediction
 from banditd.policies.choice import thompson_shares
 from banditd.policies.linear.base import BinnedInputs, LinearPolicy, SamplingParameters
 from banditd.policies.linear.posterior import LinearPosterior
@@ -25,8 +25,7 @@ class CTS(LinearPolicy[CTSParameters]):
         self.inputs = BinnedInputs(encoders.context, parameters.max_inputs)
         self.posterior = LinearPosterior(parameters.prior_precision)
 
-    def assess(self, offers: Offers, rng: np.random.Generator) -> Assessment:
-        mean, variance = self.predict(offers)
-        spread = self.parameters.scale * np.sqrt(variance)
+    def explore(self, offers: Offers, prediction: Prediction, rng: np.random.Generator) -> np.ndarray:
+        mean, spread = prediction.mean, self.parameters.scale * np.sqrt(prediction.variance)
         noise = rng.standard_normal((len(mean), self.parameters.draws, mean.shape[1]))
-        return Assessment(thompson_shares(mean[:, None] + spread[:, None] * noise), mean)
+        return thompson_shares(mean[:, None] + spread[:, None] * noise)

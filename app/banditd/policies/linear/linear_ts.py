@@ -1,7 +1,7 @@
 import numpy as np
 from pydantic import Field
 
-from banditd.policies.base import Assessment, Encoders, Offers
+from banditd.policies.base import Encoders, Offers, Prediction
 from banditd.policies.choice import thompson_shares
 from banditd.policies.linear.base import LinearPolicy, SamplingParameters, StandardisedInputs
 from banditd.policies.linear.posterior import LinearPosterior
@@ -32,7 +32,5 @@ class LinearTS(LinearPolicy[LinearTSParameters]):
             parameters.prior_precision, parameters.prior_shape, parameters.prior_scale, parameters.diagonal
         )
 
-    def assess(self, offers: Offers, rng: np.random.Generator) -> Assessment:
-        prediction = self.predict(offers)
-        draws = self.posterior.draw(prediction, offers.arms, self.parameters.draws, rng)
-        return Assessment(thompson_shares(draws), prediction.mean)
+    def explore(self, offers: Offers, prediction: Prediction, rng: np.random.Generator) -> np.ndarray:
+        return thompson_shares(self.posterior.draw(prediction, offers.arms, self.parameters.draws, rng))

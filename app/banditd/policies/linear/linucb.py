@@ -1,7 +1,7 @@
 import numpy as np
 from pydantic import Field
 
-from banditd.policies.base import Assessment, Encoders, Offers
+from banditd.policies.base import Encoders, Offers, Prediction
 from banditd.policies.choice import win_shares
 from banditd.policies.linear.base import BinnedInputs, LinearParameters, LinearPolicy
 from banditd.policies.linear.posterior import LinearPosterior
@@ -25,6 +25,5 @@ class LinUCB(LinearPolicy[LinUCBParameters]):
         self.inputs = BinnedInputs(encoders.context, parameters.max_inputs)
         self.posterior = LinearPosterior(parameters.prior_precision)
 
-    def assess(self, offers: Offers, rng: np.random.Generator) -> Assessment:
-        mean, variance = self.predict(offers)
-        return Assessment(win_shares(mean + self.parameters.alpha * np.sqrt(variance)), mean)
+    def explore(self, offers: Offers, prediction: Prediction, rng: np.random.Generator) -> np.ndarray:
+        return win_shares(prediction.mean + self.parameters.alpha * np.sqrt(prediction.variance))

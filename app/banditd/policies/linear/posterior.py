@@ -3,23 +3,17 @@
 reward = inputs · β + noise,   noise ~ N(0, σ²),   β | σ² ~ N(mean, σ² covariance),   σ² ~ IG(shape, scale)
 """
 
-from typing import NamedTuple
-
 import numpy as np
 import scipy.linalg
 
 from banditd.features.rows import grown
+from banditd.policies.base import Prediction
 from banditd.policies.linear.posterior_kernels import predict_diagonal, predict_exact, update
 from banditd.records.state import State, Stateful
 
 REFACTORISE_EVERY = 1024
 """Outcomes of an arm between two inversions of its precision, which clear the rounding of rank-one updates."""
 _LARGEST_REWARD = 1e100  # Squares of rewards are summed, and must stay finite.
-
-
-class Prediction(NamedTuple):
-    mean: np.ndarray  # float64 [n, k]: of inputs · β
-    variance: np.ndarray  # float64 [n, k]: of inputs · β, in units of σ²
 
 
 class LinearPosterior(Stateful):
@@ -55,8 +49,8 @@ class LinearPosterior(Stateful):
         return state
 
     def predict(self, inputs: np.ndarray, arms: np.ndarray) -> Prediction:
-        """For inputs [n, d] and slots [n, k]. A column never learned from counts with its prior."""
-        known, arms = self._fitted(inputs), self._slots(arms)
+        """For inputs [n, d] and arm rows [n, k]. A column never learned from counts with its prior."""
+        known, arms = self._fitted(inputs), self._rows(arms)
         if self._diagonal:
             mean, variance = predict_diagonal(known, arms, self.mean, self.independent_variance)
         else:
@@ -69,7 +63,7 @@ class LinearPosterior(Stateful):
     def draw(self, prediction: Prediction, arms: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
         """[n, count, k] draws of inputs · β, whose marginal over σ² is Student's t.
 
-        Every entry is independent, so arms that share a slot, as new ones do, do not move together.
+        Every entry is independent, so arms that share a arm row, as new ones do, do not move together.
         """
         shape = self.noise_shape[arms]
         spread = np.sqrt(prediction.variance * self.noise_scale[arms] / shape)
@@ -77,23 +71,23 @@ class LinearPosterior(Stateful):
         draws: np.ndarray = prediction.mean[:, None] + spread[:, None] * noise
         return draws
 
-    def largest_eigenvalue(self, slot: int) -> float:
+    def largest_eigenvalue(self, row: int) -> float:
         """Of the arm's covariance, in units of σ²: the variance along its least known direction."""
-        spectrum = self.independent_variance[slot] if self._diagonal else np.linalg.eigvalsh(self.covariance[slot])
+        spectrum = self.independent_variance[row] if self._diagonal else np.linalg.eigvalsh(self.covariance[row])
         return float(spectrum.max()) if self.width else 1 / self._prior_precision
 
-    def reset_arm(self, slot: int) -> None:
+    def reset_arm(self, row: int) -> None:
         for name, prior in self._prior(1, self.width).items():
-            array = grown(getattr(self, name), slot + 1, fill=prior)
-            array[slot] = prior[0]
+            array = grown(getattr(self, name), row + 1, fill=prior)
+            array[row] = prior[0]
             setattr(self, name, array)
 
     def learn(self, inputs: np.ndarray, arms: np.ndarray, rewards: np.ndarray) -> None:
-        """One rank-one update for each of inputs [n, d], slots [n] and rewards [n]."""
+        """One rank-one update for each of inputs [n, d], arm rows [n] and rewards [n]."""
         self._widen(inputs.shape[1])
         update(
             self._fitted(inputs),
-            self._slots(arms),
+            self._rows(arms),
             _bounded(rewards),
             self.mean,
             self.covariance,
@@ -104,24 +98,24 @@ class LinearPosterior(Stateful):
             self.noise_scale,
             self.unchecked,
         )
-        for slot in np.flatnonzero(self.unchecked >= REFACTORISE_EVERY):
-            self._refactorise(int(slot))
+        for row in np.flatnonzero(self.unchecked >= REFACTORISE_EVERY):
+            self._refactorise(int(row))
 
     def rebuild(self, inputs: np.ndarray, arms: np.ndarray, rewards: np.ndarray) -> None:
         """Forget everything, then take in these outcomes at once. Arms that have none return to the prior."""
-        arms, rewards = self._slots(arms), _bounded(rewards)
+        arms, rewards = self._rows(arms), _bounded(rewards)
         self._start(len(self.mean), inputs.shape[1])
-        for slot in np.unique(arms):
-            own = arms == slot
+        for row in np.unique(arms):
+            own = arms == row
             design, earned = inputs[own].astype(np.float64), rewards[own]
-            self.precision[slot] += design.T @ design
-            self.moment[slot] = earned @ design
-            self._refactorise(int(slot))
-            mean = self.mean[slot]
+            self.precision[row] += design.T @ design
+            self.moment[row] = earned @ design
+            self._refactorise(int(row))
+            mean = self.mean[row]
             residuals = earned - design @ mean
-            self.noise_shape[slot] += len(earned) / 2
+            self.noise_shape[row] += len(earned) / 2
             # Equal to (y'y - mean' precision mean) / 2, but a sum of squares, which rounding cannot make negative.
-            self.noise_scale[slot] += (residuals @ residuals + self._prior_precision * (mean @ mean)) / 2
+            self.noise_scale[row] += (residuals @ residuals + self._prior_precision * (mean @ mean)) / 2
 
     def _prior(self, arms: int, width: int) -> dict[str, np.ndarray]:
         identity = np.tile(np.eye(width), (arms, 1, 1))
@@ -156,8 +150,8 @@ class LinearPosterior(Stateful):
             widened[tuple(map(slice, learned.shape))] = learned
             setattr(self, name, widened)
 
-    def _refactorise(self, slot: int) -> None:
-        precision = self.precision[slot]
+    def _refactorise(self, row: int) -> None:
+        precision = self.precision[row]
         try:
             factor = scipy.linalg.cho_factor(precision, check_finite=False)
             covariance = scipy.linalg.cho_solve(factor, np.eye(self.width), check_finite=False)
@@ -166,18 +160,18 @@ class LinearPosterior(Stateful):
             values, vectors = np.linalg.eigh(precision)
             floor = max(self._prior_precision, values[-1] * self.width * np.finfo(np.float64).eps)
             covariance = (vectors / np.maximum(values, floor)) @ vectors.T
-        self.covariance[slot] = (covariance + covariance.T) / 2
-        self.independent_variance[slot] = 1 / precision.diagonal()
-        self.mean[slot] = self.covariance[slot] @ self.moment[slot]
-        self.unchecked[slot] = 0
+        self.covariance[row] = (covariance + covariance.T) / 2
+        self.independent_variance[row] = 1 / precision.diagonal()
+        self.mean[row] = self.covariance[row] @ self.moment[row]
+        self.unchecked[row] = 0
 
     def _fitted(self, inputs: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(grown(inputs[:, : self.width], self.width, axis=1), np.float64)
 
-    def _slots(self, arms: np.ndarray) -> np.ndarray:
+    def _rows(self, arms: np.ndarray) -> np.ndarray:
         """The kernels check no index."""
         if arms.size and not 0 <= arms.min() <= arms.max() < len(self.mean):
-            raise IndexError(f"The posterior has {len(self.mean)} slots. Call reset_arm for a new one first.")
+            raise IndexError(f"The posterior has {len(self.mean)} arm rows. Call reset_arm for a new one first.")
         return np.ascontiguousarray(arms, np.int32)
 
 

@@ -35,11 +35,11 @@ def predict_exact(
     for request in range(len(arms)):
         row = inputs[request]
         active = _active(row, buffer)
-        for place, slot in enumerate(arms[request]):
+        for place, arm_row in enumerate(arms[request]):
             variance = 0.0
             for column in active:
-                variance += row[column] * _dot(covariance[slot, column], row, active)
-            means[request, place] = _dot(mean[slot], row, active)
+                variance += row[column] * _dot(covariance[arm_row, column], row, active)
+            means[request, place] = _dot(mean[arm_row], row, active)
             variances[request, place] = max(variance, 0.0)
     return means, variances
 
@@ -53,9 +53,9 @@ def predict_diagonal(
     for request in range(len(arms)):
         row = inputs[request]
         active, squares = _active(row, buffer), row * row
-        for place, slot in enumerate(arms[request]):
-            means[request, place] = _dot(mean[slot], row, active)
-            variances[request, place] = _dot(independent_variance[slot], squares, active)
+        for place, arm_row in enumerate(arms[request]):
+            means[request, place] = _dot(mean[arm_row], row, active)
+            variances[request, place] = _dot(independent_variance[arm_row], squares, active)
     return means, variances
 
 
@@ -76,8 +76,8 @@ def update(
     """Sherman-Morrison on the covariance, beside the plain sums from which it can be recomputed."""
     width = inputs.shape[1]
     buffer, gain = np.empty(width, np.uint32), np.empty(width)
-    for outcome, slot in enumerate(arms):
-        row, reward, matrix = inputs[outcome], rewards[outcome], covariance[slot]
+    for outcome, arm_row in enumerate(arms):
+        row, reward, matrix = inputs[outcome], rewards[outcome], covariance[arm_row]
         active = _active(row, buffer)
         gain[:] = 0.0
         for column in active:
@@ -85,17 +85,17 @@ def update(
             for other in range(width):
                 gain[other] += value * matrix[column, other]
             for other in active:
-                precision[slot, column, other] += value * row[other]
-            moment[slot, column] += value * reward
-            independent_variance[slot, column] = 1 / precision[slot, column, column]
+                precision[arm_row, column, other] += value * row[other]
+            moment[arm_row, column] += value * reward
+            independent_variance[arm_row, column] = 1 / precision[arm_row, column, column]
         spread = np.sqrt(1 + max(_dot(gain, row, active), 0.0))
-        surprise = (reward - _dot(mean[slot], row, active)) / spread
+        surprise = (reward - _dot(mean[arm_row], row, active)) / spread
         gain /= spread  # Scaling both factors alike keeps the matrix exactly symmetric.
         for column in range(width):
             step = gain[column]
-            mean[slot, column] += step * surprise
+            mean[arm_row, column] += step * surprise
             for other in range(width):
                 matrix[column, other] -= step * gain[other]
-        noise_shape[slot] += 0.5
-        noise_scale[slot] += surprise * surprise / 2
-        unchecked[slot] += 1
+        noise_shape[arm_row] += 0.5
+        noise_scale[arm_row] += surprise * surprise / 2
+        unchecked[arm_row] += 1

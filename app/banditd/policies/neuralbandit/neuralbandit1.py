@@ -1,7 +1,7 @@
 import numpy as np
 from scipy.special import expit
 
-from banditd.policies.base import Assessment, Encoders, Offers, Outcomes, Policy
+from banditd.policies.base import Encoders, Offers, Outcomes, Policy, Prediction
 from banditd.policies.choice import mixed_with_uniform, win_shares
 from banditd.policies.neuralbandit.sigmoid_networks import HiddenSize, LearningRate, NetworkParameters, SigmoidNetworks
 
@@ -29,12 +29,15 @@ class NeuralBandit1(Policy[NeuralBandit1Parameters]):
         super().__init__(parameters, encoders, rng)
         self.networks = SigmoidNetworks(parameters, encoders.context, rng)
 
-    def assess(self, offers: Offers, rng: np.random.Generator) -> Assessment:
+    def predict(self, offers: Offers, rng: np.random.Generator) -> Prediction:
         logits = self.networks.logits(offers)[:, 0]
-        return Assessment(mixed_with_uniform(win_shares(logits), self.parameters.gamma), expit(logits))
+        return Prediction(expit(logits), details=logits)
 
-    def reset_arm(self, slot: int) -> None:
-        self.networks.reset_arm(slot)
+    def explore(self, offers: Offers, prediction: Prediction, rng: np.random.Generator) -> np.ndarray:
+        return mixed_with_uniform(win_shares(prediction.details), self.parameters.gamma)
+
+    def reset_arm(self, arm_row: int) -> None:
+        self.networks.reset_arm(arm_row)
 
     def learn(self, outcomes: Outcomes) -> None:
         self.networks.learn(outcomes)

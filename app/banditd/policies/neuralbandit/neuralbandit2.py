@@ -1,7 +1,7 @@
 import numpy as np
 from scipy.special import expit
 
-from banditd.policies.base import Assessment, Encoders, Offers, Outcomes, Policy
+from banditd.policies.base import Encoders, Offers, Outcomes, Policy, Prediction
 from banditd.policies.choice import draw_index, mixed_with_uniform, win_shares
 from banditd.policies.neuralbandit.exp3 import Exp3
 from banditd.policies.neuralbandit.sigmoid_networks import CommitteeParameters, SigmoidNetworks
@@ -21,23 +21,26 @@ class NeuralBandit2(Policy[CommitteeParameters]):
         self.networks = SigmoidNetworks(parameters, encoders.context, rng)
         self.exp3 = Exp3(len(parameters.members()), parameters.gamma_model)
 
-    def assess(self, offers: Offers, rng: np.random.Generator) -> Assessment:
-        logits = self.networks.logits(offers)  # [n, members, k]
+    def predict(self, offers: Offers, rng: np.random.Generator) -> Prediction:
+        """The details are each member's probability of deciding, and its advice: [n, members, k] probabilities."""
+        logits, mix = self.networks.logits(offers), self.exp3.probabilities()[0]
         advice = mixed_with_uniform(win_shares(logits), self.parameters.gamma)
-        say = self.exp3.probabilities()[0]
-        return Assessment(say @ advice, say @ expit(logits), (say, advice))
+        return Prediction(mix @ expit(logits), details=(mix, advice))
+
+    def explore(self, offers: Offers, prediction: Prediction, rng: np.random.Generator) -> np.ndarray:
+        return np.asarray(np.matmul(*prediction.details))
 
     def trace(
-        self, offers: Offers, assessment: Assessment, chosen: np.ndarray, rng: np.random.Generator
+        self, offers: Offers, prediction: Prediction, chosen: np.ndarray, rng: np.random.Generator
     ) -> list[list[float]]:
         # The member is drawn given the arm. Drawn apart from it, every member would earn the same.
-        say, advice = assessment.workings
-        member = draw_index(say * advice[np.arange(len(chosen)), :, chosen], rng)
-        traces: list[list[float]] = np.column_stack([member, say[member]]).tolist()
+        mix, advice = prediction.details
+        member = draw_index(mix * advice[np.arange(len(chosen)), :, chosen], rng)
+        traces: list[list[float]] = np.column_stack([member, mix[member]]).tolist()
         return traces
 
-    def reset_arm(self, slot: int) -> None:
-        self.networks.reset_arm(slot)
+    def reset_arm(self, arm_row: int) -> None:
+        self.networks.reset_arm(arm_row)
 
     def learn(self, outcomes: Outcomes) -> None:
         self.networks.learn(outcomes)

@@ -2,7 +2,7 @@ import numpy as np
 from scipy.special import expit
 
 from banditd.features.jit import kernel
-from banditd.policies.base import NEW_ARM, Assessment, Encoders, Offers, Outcomes, Policy
+from banditd.policies.base import NEW_ARM, Encoders, Offers, Outcomes, Policy, Prediction
 from banditd.policies.choice import mixed_with_uniform
 from banditd.policies.neuralbandit.exp3 import Exp3
 from banditd.policies.neuralbandit.sigmoid_networks import CommitteeParameters, SigmoidNetworks
@@ -23,36 +23,38 @@ class NeuralBandit3(Policy[CommitteeParameters]):
         self.networks = SigmoidNetworks(parameters, encoders.context, rng)
         self.exp3 = Exp3(len(parameters.members()), parameters.gamma_model)
 
-    def assess(self, offers: Offers, rng: np.random.Generator) -> Assessment:
+    def predict(self, offers: Offers, rng: np.random.Generator) -> Prediction:
         logits = np.ascontiguousarray(self.networks.logits(offers).transpose(0, 2, 1))  # [n, k, members]
-        say = self.exp3.probabilities()[offers.arms]
+        mix = self.exp3.probabilities()[offers.arms]  # The probability with which each arm draws each member.
         best_first = np.argsort(-logits.reshape(len(logits), -1), axis=1)
-        wins = _win_chances(best_first, say)
-        greedy = wins.sum(axis=2)
+        return Prediction((mix * expit(logits)).sum(axis=2), details=(best_first, mix, _win_chances(best_first, mix)))
+
+    def explore(self, offers: Offers, prediction: Prediction, rng: np.random.Generator) -> np.ndarray:
+        greedy = prediction.details[-1].sum(axis=2)
         # New arms share one network, so their scores tie. The sort broke those ties; averaging shares them.
         new = offers.arms == NEW_ARM
         if new.any():
             mean = (greedy * new).sum(axis=1, keepdims=True) / np.maximum(new.sum(axis=1, keepdims=True), 1)
             greedy = np.where(new, mean, greedy)
-        probabilities = mixed_with_uniform(greedy, self.parameters.gamma)
-        return Assessment(probabilities, (say * expit(logits)).sum(axis=2), (best_first, say, wins))
+        return mixed_with_uniform(greedy, self.parameters.gamma)
 
     def trace(
-        self, offers: Offers, assessment: Assessment, chosen: np.ndarray, rng: np.random.Generator
+        self, offers: Offers, prediction: Prediction, chosen: np.ndarray, rng: np.random.Generator
     ) -> list[list[float]]:
-        best_first, say, wins = assessment.workings
+        best_first, mix, wins = prediction.details
         rows, (count, arms) = np.arange(len(chosen)), offers.arms.shape
-        explored = rng.random(count) * assessment.probabilities[rows, chosen] < self.parameters.gamma / arms
-        drawn = _members_given_winner(best_first, say, wins, chosen, explored, rng.random((count, arms)))
+        propensity = self.explore(offers, prediction, rng)[rows, chosen]
+        explored = rng.random(count) * propensity < self.parameters.gamma / arms
+        drawn = _members_given_winner(best_first, mix, wins, chosen, explored, rng.random((count, arms)))
         traces: list[list[float]] = drawn.reshape(count, -1).tolist()
         # A new arm's share came from the averaging above, so no one draw of members accounts for it.
         for row in np.flatnonzero(offers.arms[rows, chosen] == NEW_ARM):
             traces[row] = []
         return traces
 
-    def reset_arm(self, slot: int) -> None:
-        self.networks.reset_arm(slot)
-        self.exp3.reset(slot)
+    def reset_arm(self, arm_row: int) -> None:
+        self.networks.reset_arm(arm_row)
+        self.exp3.reset(arm_row)
 
     def learn(self, outcomes: Outcomes) -> None:
         self.networks.learn(outcomes)
@@ -64,16 +66,16 @@ class NeuralBandit3(Policy[CommitteeParameters]):
         self.exp3.update(arms, member.astype(int), chance, rewards * (arms != NEW_ARM))
 
     def committee(self) -> dict[str, float]:
-        say = self.exp3.probabilities()
-        mean_over_arms = (say[1:] if len(say) > 1 else say).mean(axis=0)
+        mix = self.exp3.probabilities()
+        mean_over_arms = (mix[1:] if len(mix) > 1 else mix).mean(axis=0)
         return dict(zip(self.networks.names, mean_over_arms.tolist(), strict=True))
 
 
 @kernel
-def _win_chances(best_first: np.ndarray, say: np.ndarray) -> np.ndarray:
+def _win_chances(best_first: np.ndarray, mix: np.ndarray) -> np.ndarray:
     """[n, k, members]: the chance that the arm draws that member and no other arm draws a higher score."""
-    count, arms, members = say.shape
-    wins = np.zeros_like(say)
+    count, arms, members = mix.shape
+    wins = np.zeros_like(mix)
     for row in range(count):
         lower = np.ones(arms)  # Each arm's chance of drawing a score not yet passed.
         passed = np.zeros(arms, np.int64)
@@ -81,8 +83,8 @@ def _win_chances(best_first: np.ndarray, say: np.ndarray) -> np.ndarray:
         for flat in best_first[row]:
             arm, member = flat // members, flat % members
             others_lower = all_lower / lower[arm]
-            wins[row, arm, member] = say[row, arm, member] * others_lower
-            lower[arm] -= say[row, arm, member]
+            wins[row, arm, member] = mix[row, arm, member] * others_lower
+            lower[arm] -= mix[row, arm, member]
             passed[arm] += 1
             if passed[arm] == members or lower[arm] <= 0:
                 break
@@ -93,17 +95,17 @@ def _win_chances(best_first: np.ndarray, say: np.ndarray) -> np.ndarray:
 @kernel
 def _members_given_winner(
     best_first: np.ndarray,
-    say: np.ndarray,
+    mix: np.ndarray,
     wins: np.ndarray,
     chosen: np.ndarray,
     explored: np.ndarray,
     noise: np.ndarray,
 ) -> np.ndarray:
     """[n, k, 2]: each arm's member and its probability, drawn given that `chosen` was played."""
-    count, arms, members = say.shape
+    count, arms, members = mix.shape
     drawn = np.empty((count, arms, 2))
     for row in range(count):
-        allowed = say[row].copy()
+        allowed = mix[row].copy()
         winner = chosen[row]
         if not explored[row]:
             best = _pick(wins[row, winner], noise[row, winner])
@@ -115,7 +117,7 @@ def _members_given_winner(
             allowed[winner, best] = 1
         for arm in range(arms):
             member = _pick(allowed[arm], noise[row, arm])
-            drawn[row, arm, 0], drawn[row, arm, 1] = member, say[row, arm, member]
+            drawn[row, arm, 0], drawn[row, arm, 1] = member, mix[row, arm, member]
     return drawn
 
 

@@ -75,10 +75,10 @@ class SigmoidNetworks(Stateful):
     def _initial(self, shape: tuple[int, ...]) -> np.ndarray:
         return self._rng.random(shape, np.float32) - np.float32(0.5)
 
-    def reset_arm(self, slot: int) -> None:
-        self.hidden, self.output = grown(self.hidden, slot + 1), grown(self.output, slot + 1)
-        self.hidden[slot] = self._initial(self.hidden.shape[1:])
-        self.output[slot] = self._initial(self.output.shape[1:])
+    def reset_arm(self, arm_row: int) -> None:
+        self.hidden, self.output = grown(self.hidden, arm_row + 1), grown(self.output, arm_row + 1)
+        self.hidden[arm_row] = self._initial(self.hidden.shape[1:])
+        self.output[arm_row] = self._initial(self.output.shape[1:])
 
     def logits(self, offers: Offers) -> np.ndarray:
         """[n, members, k]. Ranked before the output sigmoid, which would round close scores into ties."""

@@ -18,7 +18,7 @@ _PAGE = 128
 _encode_lines = msgspec.json.Encoder().encode_lines
 
 
-def outcome_lines(store: Store, state: BanditState) -> Iterator[bytes]:
+def export_outcomes(store: Store, state: BanditState) -> Iterator[bytes]:
     """Pages of JSON lines, up to the moment of `state`."""
     log = LogReader(store, state.name)
     ready: list[tuple[int, int, float]] = []

@@ -25,7 +25,7 @@ class History(msgspec.Struct, forbid_unknown_fields=True):
     rows: list[HistoryRow]
 
 
-def import_history(store: Store, state: BanditState, body: bytes, limits: Limits) -> dict[str, int]:
+def import_outcomes(store: Store, state: BanditState, body: bytes, limits: Limits) -> dict[str, int]:
     try:
         rows = msgspec.json.decode(body, type=History).rows
     except msgspec.ValidationError as error:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from banditd.engine.monitor.monitor import Report
+from banditd.engine.monitor.monitor import Summary
 from banditd.policies.registry import POLICIES
 from banditd.records.config import BanditConfig
 from banditd.records.errors import quoted
@@ -16,7 +16,7 @@ _NEWS_MS = 86_400_000
 # A few strays are part of healthy traffic.
 _FEWEST_REWARDS = 3
 _SHARE_OF_REWARDS = 0.05
-# One reward in 200 outcomes would leave this many silent less than once in 100 starts.
+# At a reward rate of 0.5%, fewer than 1 new bandit in 100 begins with this many outcomes and no reward.
 _SILENT_OUTCOMES = 1000
 _FEWEST_UNSEEN = _FEWEST_SUCCESSES = 20
 
@@ -27,13 +27,13 @@ class Finding(Record):
     """What is seen, and what to do."""
 
 
-def findings_of(state: BanditState, status: Status, report: Report, config: BanditConfig) -> list[Finding]:
+def findings_of(state: BanditState, status: Status, summary: Summary, config: BanditConfig) -> list[Finding]:
     found = (
         *_of_learner(state, status),
-        *_of_missing_calls(state, status, report, config),
-        *_of_rewards(state, status, report, config),
-        *_of_features(report, config),
-        *_of_world(state, report, config),
+        *_of_missing_calls(state, status, summary, config),
+        *_of_rewards(state, status, summary, config),
+        *_of_features(summary, config),
+        *_of_world(state, summary, config),
     )
     return [Finding(code=code, message=message) for code, message in found]
 
@@ -51,7 +51,7 @@ def _of_learner(state: BanditState, status: Status) -> Iterator[tuple[str, str]]
 
 
 def _of_missing_calls(
-    state: BanditState, status: Status, report: Report, config: BanditConfig
+    state: BanditState, status: Status, summary: Summary, config: BanditConfig
 ) -> Iterator[tuple[str, str]]:
     outcomes = status.learned + status.skipped - status.imported
     if not state.rewards and not state.late and (silent := outcomes + status.expired) >= _SILENT_OUTCOMES:
@@ -60,7 +60,7 @@ def _of_missing_calls(
             f"No reward has arrived, and {silent:,} outcomes have closed in silence, so no arm can be told from "
             "another. Unless rewards are that rare, check that /reward is called, and what it answers.",
         )
-    only_rewarded = report.rewarded == outcomes >= _FEWEST_SUCCESSES
+    only_rewarded = summary.rewarded == outcomes >= _FEWEST_SUCCESSES
     if only_rewarded and status.unseen >= _FEWEST_UNSEEN and config.feedback.on_silence != "ignore":
         yield (
             "never_activated",
@@ -69,8 +69,10 @@ def _of_missing_calls(
         )
 
 
-def _of_rewards(state: BanditState, status: Status, report: Report, config: BanditConfig) -> Iterator[tuple[str, str]]:
-    if report.only_successes and config.feedback.on_silence == "ignore":
+def _of_rewards(
+    state: BanditState, status: Status, summary: Summary, config: BanditConfig
+) -> Iterator[tuple[str, str]]:
+    if summary.only_successes and config.feedback.on_silence == "ignore":
         yield (
             "only_successes",
             "Only successes are reported, and the decisions that hear nothing are ignored, so every arm looks "
@@ -93,22 +95,22 @@ def _of_rewards(state: BanditState, status: Status, report: Report, config: Band
         )
 
 
-def _of_features(report: Report, config: BanditConfig) -> Iterator[tuple[str, str]]:
-    if report.ids:
+def _of_features(summary: Summary, config: BanditConfig) -> Iterator[tuple[str, str]]:
+    if summary.ids:
         yield (
             "id_feature",
-            f"An id that hardly ever repeats arrives in {', '.join(map(quoted, report.ids))}. Nothing learned of one "
+            f"An id that hardly ever repeats arrives in {', '.join(map(quoted, summary.ids))}. Nothing learned of one "
             "value helps with the next. Leave it out of the context, or send what it stands for, such as a segment.",
         )
-    arm_features = [f"the arm feature {quoted(name)}" for name in report.quoted_arm_numbers]
-    if names := [*map(quoted, report.quoted_numbers), *arm_features]:
+    arm_features = [f"the arm feature {quoted(name)}" for name in summary.quoted_arm_numbers]
+    if names := [*map(quoted, summary.quoted_numbers), *arm_features]:
         yield (
             "numbers_as_strings",
             f"Numbers arrive as strings in {', '.join(names)}, so each is a category of its own, with no order. "
             "Send them without quotes. If they are codes, such as postcodes, put a letter in front to say so.",
         )
     policy = POLICIES.get(config.policy.name)
-    if report.has_arm_features and policy and not policy.reads_arm_features:
+    if summary.has_arm_features and policy and not policy.reads_arm_features:
         readers = " or ".join(name for name, each in POLICIES.items() if each.reads_arm_features)
         yield (
             "arm_features_ignored",
@@ -117,9 +119,9 @@ def _of_features(report: Report, config: BanditConfig) -> Iterator[tuple[str, st
         )
 
 
-def _of_world(state: BanditState, report: Report, config: BanditConfig) -> Iterator[tuple[str, str]]:
-    if report.changed_at and state.now - report.changed_at < _NEWS_MS:
-        when = as_datetime(report.changed_at)
+def _of_world(state: BanditState, summary: Summary, config: BanditConfig) -> Iterator[tuple[str, str]]:
+    if summary.changed_at and state.now - summary.changed_at < _NEWS_MS:
+        when = as_datetime(summary.changed_at)
         remedy = "auto adapts by itself" if config.policy.name == "auto" else "reset the bandit if it does not recover"
         yield (
             "world_changed",

@@ -2,14 +2,14 @@
 
 from datetime import datetime
 
-from banditd.engine.monitor.monitor import Report
+from banditd.engine.monitor.monitor import Summary
 from banditd.records.config import BanditConfig
 from banditd.records.events import as_datetime
 from banditd.records.fields import Record
 from banditd.service.admin.bandits import config_of, unknown_bandit
 from banditd.service.insight.findings import Finding, findings_of
 from banditd.service.insight.lift import LiftView, lift_of
-from banditd.service.learning.status import Status, lag_seconds, report_of, status_with_lag
+from banditd.service.learning.status import Status, lag_seconds, status_with_lag, summary_of
 from banditd.service.serving.served import ServedBandits
 from banditd.store.base import BanditState, Store
 
@@ -60,7 +60,7 @@ class BanditView(BanditConfig):
     model_version: int
     stats: Stats
     committee: dict[str, float]
-    """Each member's share of the say, where the policy is a committee."""
+    """Each member's weight, where the policy is a committee."""
     learner_error: str | None
     """Why learning has stopped, if it has."""
     findings: list[Finding]
@@ -70,7 +70,7 @@ class BanditView(BanditConfig):
 
 def describe(store: Store, state: BanditState) -> BanditView:
     status, config = status_with_lag(store, state), config_of(state)
-    report = report_of(status)
+    summary = summary_of(status)
     return BanditView(
         **dict(config),
         name=state.name,
@@ -78,9 +78,9 @@ def describe(store: Store, state: BanditState) -> BanditView:
         stats=stats_of(state, status),
         committee=status.committee,
         learner_error=status.error,
-        findings=findings_of(state, status, report, config),
-        lift=lift_of(report.lifts, config),
-        activity=_activity(state, status, report, config),
+        findings=findings_of(state, status, summary, config),
+        lift=lift_of(summary.lifts, config),
+        activity=_activity(state, status, summary, config),
     )
 
 
@@ -107,17 +107,17 @@ def stats_of(state: BanditState, status: Status) -> Stats:
     )
 
 
-def _activity(state: BanditState, status: Status, report: Report, config: BanditConfig) -> Activity:
+def _activity(state: BanditState, status: Status, summary: Summary, config: BanditConfig) -> Activity:
     if config.feedback.aggregate == "first":
         rewarded, slots = state.rewards, state.decisions + status.further_slots - status.unseen
     else:  # One slot may get many rewards, so only those whose window has closed can be counted.
-        rewarded, slots = report.rewarded, sum((status.learned, status.skipped, status.expired, -status.imported))
+        rewarded, slots = summary.rewarded, sum((status.learned, status.skipped, status.expired, -status.imported))
     return Activity(
         reward_over_time=[
             RewardPoint(time=as_datetime(time), outcomes=count, policy=policy, baseline=baseline)
-            for time, count, policy, baseline in report.timeline
+            for time, count, policy, baseline in summary.timeline
         ],
-        arm_shares=report.arm_shares,
+        arm_shares=summary.arm_shares,
         rewarded_share=min(rewarded / slots, 1.0) if slots > 0 else None,
         learner_lag_seconds=lag_seconds(state, status),
         model_age_seconds=max(state.now - status.model_time, 0) / 1000 if status.model_time else None,

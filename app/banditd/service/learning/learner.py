@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import msgspec
 
-from banditd.engine.model.model import warm_up
+from banditd.engine.model.rehearsal import warm_up
 from banditd.records.config import BanditConfig
 from banditd.records.errors import BanditdError, Unavailable
 from banditd.service.learning.log_reader import Rewound

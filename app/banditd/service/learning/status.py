@@ -1,6 +1,6 @@
 import msgspec
 
-from banditd.engine.monitor.monitor import Report
+from banditd.engine.monitor.monitor import Summary
 from banditd.store.base import BanditState, Store
 
 _REWARDS_A_TALLY = 200
@@ -64,8 +64,8 @@ def status_with_lag(store: Store, state: BanditState) -> Status:
     return status
 
 
-def report_of(status: Status) -> Report:
-    return msgspec.json.decode(status.report, type=Report)
+def summary_of(status: Status) -> Summary:
+    return msgspec.json.decode(status.report, type=Summary)
 
 
 def lag_seconds(state: BanditState, status: Status) -> float:

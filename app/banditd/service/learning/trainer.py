@@ -6,9 +6,9 @@ from bisect import bisect_left
 
 import msgspec
 
-from banditd.engine.bandit import Bandit
+from banditd.engine.bandit import Engine
 from banditd.engine.model.file import write_model
-from banditd.engine.model.model import is_sound
+from banditd.engine.model.rehearsal import is_sound
 from banditd.records.config import BanditConfig
 from banditd.records.errors import BanditdError
 from banditd.records.state import State, is_finite, pack
@@ -43,16 +43,16 @@ class Trainer:
         self._next_checkpoint = time.monotonic() + settings.checkpoint_seconds
         self.last_event = time.monotonic()
 
-    def _recover(self, state: BanditState) -> Bandit:
+    def _recover(self, state: BanditState) -> Engine:
         def fits_the_log(checkpoint: State) -> bool:
             position, logged_at = int(checkpoint["bandit"]["position"]), int(checkpoint["bandit"]["time"])
             return position < max(state.first, state.generation) or self._log.time_of(position) == logged_at
 
         if checkpoint := self._checkpoints.newest(fits_the_log):
-            return Bandit.from_checkpoint(checkpoint, self._log)
+            return Engine.from_checkpoint(checkpoint, self._log)
         if not (origin := self._store.fetch(state.name, [state.generation])):
             raise unrecoverable(state.name)
-        return Bandit(state.generation, BanditConfig.from_json(origin[state.generation].body), self._log)
+        return Engine(state.generation, BanditConfig.from_json(origin[state.generation].body), self._log)
 
     def advance(self, state: BanditState) -> bool:
         """Do a bounded piece of whatever is due. Says whether more is waiting."""
@@ -123,7 +123,7 @@ class Trainer:
         wake_times = [bandit.join.next_deadline, self._trim_at, bandit.time if bandit.has_unlearned else None]
         report, window_ms = self._published.report, bandit.config.feedback.window_ms
         if bandit.position != self._published.position:
-            report = msgspec.Raw(msgspec.json.encode(bandit.monitor.report(waiting=len(bandit.join))))
+            report = msgspec.Raw(msgspec.json.encode(bandit.monitor.summary(waiting=len(bandit.join))))
         status = Status(
             position=bandit.position,
             time=bandit.time,

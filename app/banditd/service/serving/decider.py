@@ -1,7 +1,7 @@
 """Answers decisions from memory, scoring and committing all that are in flight together."""
 
 import time
-from typing import NamedTuple
+from typing import NamedTuple, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -23,6 +23,12 @@ _SECONDS_A_WRITE = 0.0001
 _REMEMBERED_FEATURES = 200_000
 
 Decided = DecideReply | BanditdError
+
+
+class _Outdated(NamedTuple):
+    """The store refused the draft because its bandit has been reconfigured, so the request is decided again."""
+
+    draft: Draft
 
 
 class _Group(NamedTuple):
@@ -47,23 +53,20 @@ class Decider:
         missing = await self._follower.missing([request.bandit for request in requests])
         deadline = time.monotonic() + self._patience
         results = await self._batcher.submit(requests)
-        # A draft that comes back was made under a configuration that has since changed: decide it again.
-        while stale := [row for row, result in enumerate(results) if type(result) is Draft]:
+        while stale := [row for row, result in enumerate(results) if type(result) is _Outdated]:
             if not await self._follower.look_for({requests[row].bandit for row in stale}, deadline):
                 break
             for row, result in zip(stale, await self._batcher.submit([requests[row] for row in stale]), strict=True):
                 results[row] = result
-        return [
-            result.unlogged()
-            if isinstance(result, Draft)
-            else missing.get(request.bandit, result)
-            if isinstance(result, BanditdError)
-            else result
-            for request, result in zip(requests, results, strict=True)
-        ]
+        for row, result in enumerate(results):
+            if isinstance(result, _Outdated):
+                results[row] = result.draft.unlogged()
+            elif isinstance(result, BanditdError):
+                results[row] = missing.get(requests[row].bandit, result)
+        return cast(list[Decided], results)
 
-    async def _decide_together(self, requests: list[DecideRequest], since: float) -> list[Decided | Draft]:
-        results: dict[int, Decided | Draft] = {}
+    async def _decide_together(self, requests: list[DecideRequest], since: float) -> list[Decided | _Outdated]:
+        results: dict[int, Decided | _Outdated] = {}
         groups = []
         for name, rows in rows_by([request.bandit for request in requests]).items():
             if (served := self._follower.served.get(name)) is None:
@@ -71,9 +74,9 @@ class Decider:
                 continue
             own = [requests[row] for row in rows]
             drafts = draft_decisions(served, own, self._settings, self._follower.now(), self._rng_for(served.model))
-            results.update(zip(rows, drafts, strict=True))
+            results.update({row: each for row, each in zip(rows, drafts, strict=True) if not isinstance(each, Draft)})
             if sound := [draft for draft in drafts if isinstance(draft, Draft)]:
-                groups.append(_Group(served, [row for row in rows if type(results[row]) is Draft], sound))
+                groups.append(_Group(served, [row for row in rows if row not in results], sound))
         if groups:
             # Behind a write that stalled, these requests have already used up some of their time.
             start = since if self._writer.is_stalled else time.monotonic()
@@ -82,8 +85,9 @@ class Decider:
             for group, commit in zip(groups, commits or [None] * len(groups), strict=True):
                 if isinstance(commit, list):
                     results.update(zip(group.rows, map(Draft.confirmed, group.drafts, commit), strict=True))
-                elif commit is None:
-                    results.update(zip(group.rows, map(Draft.unlogged, group.drafts), strict=True))
+                else:
+                    failed = [_Outdated(draft) if commit else draft.unlogged() for draft in group.drafts]
+                    results.update(zip(group.rows, failed, strict=True))
         return [results[row] for row in range(len(requests))]
 
     def _rng_for(self, model: Model) -> np.random.Generator:

@@ -3,34 +3,36 @@
 from banditd.records import events
 from banditd.records.errors import Invalid, quoted
 from banditd.records.events import Activation, Decision, Reward, encode_event
-from banditd.records.requests import ActivateRequest, Report, RewardRequest
-from banditd.store.base import ReportWrite
+from banditd.records.requests import ActivateRequest, FeedbackRequest, RewardRequest
+from banditd.store.base import FeedbackWrite
 
 
-def names_slots(report: Report) -> bool:
+def names_slots(feedback: FeedbackRequest) -> bool:
     """Whether its entry can only be written with the decision at hand."""
-    if isinstance(report, RewardRequest):
-        return report.slot is not None or report.arm is not None
-    return isinstance(report, ActivateRequest) and report.slots is not None
+    if isinstance(feedback, RewardRequest):
+        return feedback.slot is not None or feedback.arm is not None
+    return isinstance(feedback, ActivateRequest) and feedback.slots is not None
 
 
-def writes_for(report: Report, decision: Decision | None, *, clipped: bool, overdue: bool) -> list[ReportWrite]:
-    """With no decision, a report's slots cannot be checked. The store finds one only if it was logged just now."""
-    if isinstance(report, RewardRequest):
-        slot = _rewarded_slot(report, decision) if decision else 0
-        body = encode_event(Reward(report.reward, report.reward_id, slot))
+def writes_for(
+    feedback: FeedbackRequest, decision: Decision | None, *, clipped: bool, overdue: bool
+) -> list[FeedbackWrite]:
+    """With no decision, the slots named cannot be checked. The store finds one only if it was logged just now."""
+    if isinstance(feedback, RewardRequest):
+        slot = _rewarded_slot(feedback, decision) if decision else 0
+        body = encode_event(Reward(feedback.reward, feedback.reward_id, slot))
         part = str(slot) if decision and len(decision.slots) > 1 else ""
-        return [ReportWrite(report.decision_id, report.reward_id, body, clipped, overdue, events.REWARD, part)]
-    if isinstance(report, ActivateRequest):
-        slots = None if report.slots is None else _seen_slots(report.slots, decision)
+        return [FeedbackWrite(feedback.decision_id, feedback.reward_id, body, clipped, overdue, events.REWARD, part)]
+    if isinstance(feedback, ActivateRequest):
+        slots = None if feedback.slots is None else _seen_slots(feedback.slots, decision)
         # An entry for each slot, so that a caller with no key cannot fill the log with every subset of them.
         parts = [[slot] for slot in slots] if slots else [slots]
-        return [_activation(report.decision_id, part) for part in parts]
-    return [ReportWrite(report.decision_id, "", b"", kind=events.VOID, part="void")]
+        return [_activation(feedback.decision_id, part) for part in parts]
+    return [FeedbackWrite(feedback.decision_id, "", b"", kind=events.VOID, part="void")]
 
 
-def _activation(decision_id: str, slots: list[int] | None) -> ReportWrite:
-    return ReportWrite(decision_id, "", encode_event(Activation(slots)), kind=events.ACTIVATION, part=f"seen {slots}")
+def _activation(decision_id: str, slots: list[int] | None) -> FeedbackWrite:
+    return FeedbackWrite(decision_id, "", encode_event(Activation(slots)), kind=events.ACTIVATION, part=f"seen {slots}")
 
 
 def _seen_slots(named: list[int], decision: Decision | None) -> list[int]:

@@ -6,9 +6,9 @@ import threading
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from banditd.engine.deciding.descriptions import Description
 from banditd.engine.deciding.offer import Offer, make_offer
-from banditd.engine.model.model import Model, rehearse, warm_up
+from banditd.engine.model.model import Model
+from banditd.engine.model.rehearsal import rehearse, warm_up
 from banditd.records.config import BanditConfig
 from banditd.records.errors import Unavailable
 from banditd.records.state import unpack
@@ -24,7 +24,6 @@ class Served(NamedTuple):
     rules: DecisionRules
     config: BanditConfig
     listed: Offer
-    listed_features: dict[str, Description]
     model: Model
     model_time: int
     stored_features: dict[str, float]
@@ -63,7 +62,7 @@ class ServedBandits:
             except Unavailable:
                 raise
             except Exception as error:
-                self._report(states[name], error)
+                self._feedback(states[name], error)
         return states
 
     def _swap(self, name: str, served: Served | None, turn: int) -> None:
@@ -88,10 +87,8 @@ class ServedBandits:
             model, model_time = present.model, present.model_time
         else:
             model, model_time = Model(config, state.generation), 0
-        listed = make_offer(config.arms)
-        features = dict(zip(listed.ids, listed.descriptions, strict=True)) if listed.descriptions else {}
         rules = DecisionRules(state.revision, config.feedback.window_ms, config.feedback.aggregate != "first")
-        return Served(state.name, state.generation, rules, config, listed, features, model, model_time, {})
+        return Served(state.name, state.generation, rules, config, make_offer(config.arms), model, model_time, {})
 
     def _with_model(self, served: Served, state: BanditState) -> Served:
         model_time = status_of(state).model_time
@@ -106,11 +103,11 @@ class ServedBandits:
             model.restore(saved["model"])
             rehearse(model)
         except Exception as error:
-            self._report(state, error)
+            self._feedback(state, error)
             return served._replace(model_time=model_time)
         return served._replace(model=model, model_time=model_time)
 
-    def _report(self, state: BanditState, error: Exception) -> None:
+    def _feedback(self, state: BanditState, error: Exception) -> None:
         if self._reported.get(state.name) != (state.generation, state.revision):
             log.error("Cannot load the latest of %s, so it is served as it was: %s", state.name, error)
         self._reported[state.name] = state.generation, state.revision

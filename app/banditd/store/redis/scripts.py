@@ -109,7 +109,7 @@ return repeats
 
 # KEYS: then each report's index key and set of marks. ARGV: backlog cap, then a MessagePack list
 # of each report's kind, body, part, reward id or false, and whether it is clipped and overdue.
-LOG_REPORTS = f"""#!lua{_HEAD}
+LOG_FEEDBACK = f"""#!lua{_HEAD}
 if generation == 0 then return 'STALE' end
 if is_full(ARGV[1]) then return 'FULL' end
 local function judge(key, marks, kind, part, reward_id)

@@ -10,7 +10,7 @@ import msgspec
 from banditd.records.errors import NewerFormat
 from banditd.records.events import Entry
 from banditd.store import base
-from banditd.store.base import BanditState, DecisionRules, DecisionWrite, EventWrite, Lease, ReportWrite, Verdict
+from banditd.store.base import BanditState, DecisionRules, DecisionWrite, EventWrite, FeedbackWrite, Lease, Verdict
 from banditd.store.redis import scripts as scripts
 from banditd.store.redis.connection import Connection, translated_errors
 
@@ -19,7 +19,7 @@ _BANDITS_KEY = "banditd:bandits"  # Each name, scored by its last write.
 _LEARNERS_KEY = "banditd:learners"  # Each learner, scored by the end of its heartbeat.
 _TOUCH_SECONDS = 0.5
 _OWN_KEYS = ("state", "log", "blobs", "features", "features-written", "event-keys")
-_ACKNOWLEDGED = {scripts.CONFIGURE, scripts.DELETE, scripts.LOG_DECISIONS, scripts.LOG_REPORTS, scripts.LOG_EVENTS}
+_ACKNOWLEDGED = {scripts.CONFIGURE, scripts.DELETE, scripts.LOG_DECISIONS, scripts.LOG_FEEDBACK, scripts.LOG_EVENTS}
 _COUNTS = ("first", "position", "decisions", "rewards", "clipped", "late", "last_late")
 
 
@@ -124,7 +124,7 @@ class RedisStore:
         bodies = self._run_on(name, scripts.OPEN_DECISIONS, keys=[f"{_prefix(name)}d:{id}" for id in ids])
         return {id: body for id, body in zip(ids, bodies, strict=True) if body}
 
-    def log_reports(self, name: str, writes: Sequence[ReportWrite]) -> list[Verdict]:
+    def log_feedback(self, name: str, writes: Sequence[FeedbackWrite]) -> list[Verdict]:
         self._touch(name)
         prefix = _prefix(name)
         keys = [f"{prefix}{kind}:{write.decision_id}" for write in writes for kind in "dr"]
@@ -134,7 +134,7 @@ class RedisStore:
                 for _, reward_id, body, clipped, overdue, kind, part in writes
             ]
         )
-        return list(map(Verdict, self._run_on(name, scripts.LOG_REPORTS, self._max_backlog, packed, keys=keys)))
+        return list(map(Verdict, self._run_on(name, scripts.LOG_FEEDBACK, self._max_backlog, packed, keys=keys)))
 
     def sync(self) -> None:
         """Redis has already done what its `appendfsync` says, before it answered."""

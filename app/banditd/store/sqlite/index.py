@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from banditd.records import events
 from banditd.store import base
-from banditd.store.base import ReportWrite, Verdict
+from banditd.store.base import FeedbackWrite, Verdict
 from banditd.store.sqlite.database import Database
 from banditd.store.sqlite.tables import DELETION_STEP, POSITION_BITS, YIELD_SECONDS, Head, now
 
@@ -36,7 +36,7 @@ def open_receipt(db: sqlite3.Connection, head: Head, decision_id: str) -> bytes 
     return (row[0] or base.NO_RECEIPT) if row else None
 
 
-def judge(db: sqlite3.Connection, head: Head, write: ReportWrite) -> tuple[Verdict, int]:
+def judge(db: sqlite3.Connection, head: Head, write: FeedbackWrite) -> tuple[Verdict, int]:
     found = db.execute(
         "SELECT position, deadline, many_rewards, several_slots, voided FROM decisions"
         " WHERE log = ? AND id = ? AND position > ?",

@@ -12,7 +12,7 @@ from banditd.records import events
 from banditd.records.errors import NewerFormat
 from banditd.records.events import Entry
 from banditd.store import base
-from banditd.store.base import BanditState, DecisionRules, DecisionWrite, EventWrite, Lease, ReportWrite, Verdict
+from banditd.store.base import BanditState, DecisionRules, DecisionWrite, EventWrite, FeedbackWrite, Lease, Verdict
 from banditd.store.sqlite.blob_files import SnapshotFiles
 from banditd.store.sqlite.database import Database, insert
 from banditd.store.sqlite.index import expire, judge, open_bodies, open_receipt
@@ -139,7 +139,7 @@ class SqliteStore:
             append(db, head, entries)
             return positions
 
-    def log_reports(self, name: str, writes: Sequence[ReportWrite]) -> list[Verdict]:
+    def log_feedback(self, name: str, writes: Sequence[FeedbackWrite]) -> list[Verdict]:
         with self._database.transaction() as db:
             head = head_of(db, name)
             if not head.generation:

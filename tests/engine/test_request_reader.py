@@ -7,12 +7,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
+from banditd.engine.deciding.descriptions import RequestReader
 from banditd.engine.deciding.offer import make_offer
 from banditd.records.config import BanditConfig
 from banditd.records.errors import Invalid
 from banditd.records.limits import Limits
 from banditd.records.requests import DecideRequest
 
+read = RequestReader(Limits())
 scalars = st.none() | st.booleans() | st.integers(-5, 5) | st.floats(allow_nan=False) | st.text(max_size=3)
 features = st.dictionaries(st.sampled_from(["a", "features"]), scalars | st.just("long" * 200)) | st.lists(scalars)
 arms = st.fixed_dictionaries({"id": st.integers(0, 3) | scalars, "features": features | scalars})
@@ -28,15 +30,15 @@ def test_a_body_is_read_as_pydantic_alone_reads_it(fields):
         expected = DecideRequest.model_validate_json(body)
     except ValidationError:
         with pytest.raises(Invalid):
-            DecideRequest.from_json(body)
+            read(body)
     else:
-        assert [DecideRequest.from_json(body).model_dump() for _ in range(2)] == [expected.model_dump()] * 2
+        assert [read(body).model_dump() for _ in range(2)] == [expected.model_dump()] * 2
 
 
 def test_an_arm_seen_before_gets_its_present_features_and_limits():
     def offer(price, **limits):
         body = json.dumps({"arms": [{"id": "hat", "features": {"price": price, "size": 2}}]}).encode()
-        return make_offer(DecideRequest.from_json(body).arms, Limits(**limits))
+        return make_offer(RequestReader(Limits(**limits))(body).arms, Limits(**limits))
 
     assert [offer(price).features[0].values for price in (1, 3, 1)] == [[1, 2], [3, 2], [1, 2]]
     with pytest.raises(Invalid, match="max_features"):

@@ -2,16 +2,31 @@
 
 import hashlib
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from banditd.engine.deciding.offer import Offer, check_id_length
-from banditd.engine.deciding.slate import ONE_SLOT, Layout
 from banditd.records.errors import Invalid, quoted
 from banditd.records.events import KEY_GROUPS, MAX_SLOTS
 from banditd.records.fields import ArmId
 from banditd.records.limits import Limits
 from banditd.records.requests import DecideRequest
+
+
+class Layout(NamedTuple):
+    """Arms are indices into the offer."""
+
+    slots: int = 1
+    excluded: list[list[int]] = []
+    baseline: list[int] = []
+    rollout: float = 1.0
+    by_baseline: bool = False
+    """The side of the rollout that the request fell on."""
+    key_group: int | None = None
+
+
+ONE_SLOT = Layout()
 
 
 def layout_of(request: DecideRequest, offer: Offer, rollout: float, limits: Limits, rng: np.random.Generator) -> Layout:
@@ -48,8 +63,8 @@ def layout_of(request: DecideRequest, offer: Offer, rollout: float, limits: Limi
         )
     if request.rollout_key is None:
         return layout._replace(by_baseline=rng.random() >= rollout)
-    place, group = _place_and_group(request.bandit, str(request.rollout_key))
-    return layout._replace(by_baseline=place >= rollout, key_group=group)
+    percentile, group = _percentile_and_group(request.bandit, str(request.rollout_key))
+    return layout._replace(by_baseline=percentile >= rollout, key_group=group)
 
 
 def _baseline(arms: Sequence[ArmId], index: dict[str, int]) -> list[int]:
@@ -61,7 +76,7 @@ def _baseline(arms: Sequence[ArmId], index: dict[str, int]) -> list[int]:
     return [index[str(arm)] for arm in arms]
 
 
-def _place_and_group(bandit: str, key: str) -> tuple[float, int]:
-    """The place is even on [0, 1), and the same at every share: raising it moves no user back to the baseline."""
+def _percentile_and_group(bandit: str, key: str) -> tuple[float, int]:
+    """A key's percentile, in [0, 1), never changes. So raising the rollout moves no user back to the baseline."""
     hashed = int.from_bytes(hashlib.blake2b(f"{bandit}/{key}".encode(), digest_size=6).digest())
     return hashed / 2**48, hashed % KEY_GROUPS
