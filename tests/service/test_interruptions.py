@@ -38,28 +38,30 @@ def log_clicks(store, ids):
     """Decisions for which silence would mean 0, and then a click for each."""
     decisions = [Decision(id, None, ["a"], [1.0], [Slot(0, 1.0)], 0, rule=Rule(on_silence=0.0)) for id in ids]
     writes = [DecisionWrite(decision.id, encode_event(decision), b"") for decision in decisions]
-    store.log_decisions("b", DecisionRules(1, 60_000, False), writes, {})
-    store.log_feedback("b", [FeedbackWrite(id, None, encode_event(Reward(1.0))) for id in ids])
+    store.index.log_decisions("b", DecisionRules(1, 60_000, False), writes, {})
+    store.index.log_feedback("b", [FeedbackWrite(id, None, encode_event(Reward(1.0))) for id in ids])
 
 
 def rewards_exported_while(store, monkeypatch, interrupt):
     """`interrupt` runs after each read of the log. By the time of the export, every window has closed."""
-    store.configure("b", b"{}", revision=0, reset=True)
+    store.bandits.configure("b", b"{}", revision=0, reset=True)
     log_clicks(store, [f"old-{number}" for number in range(200)])
     log_clicks(store, ["new"])
-    state, read = store.states(["b"])["b"], store.read
-    monkeypatch.setattr(store, "read", lambda *span: (read(*span), interrupt())[0])
+    state, read = store.bandits.states(["b"])["b"], store.log.read
+    monkeypatch.setattr(store.log, "read", lambda *span: (read(*span), interrupt())[0])
     lines = b"".join(export_outcomes(store, state._replace(now=state.now + 120_000))).splitlines()
     return {row["id"]: row["reward"] for row in map(json.loads, lines)}
 
 
 def test_an_export_that_trimming_overtakes_turns_no_click_into_a_silence(store, monkeypatch):
-    rewards = rewards_exported_while(store, monkeypatch, lambda: store.trim(store.acquire("b", 1, "one"), 402, 0))
+    rewards = rewards_exported_while(
+        store, monkeypatch, lambda: store.log.trim(store.leases.acquire("b", 1, "one"), 402, 0)
+    )
     assert rewards == {"new": 1}
 
 
 def test_an_export_of_a_bandit_deleted_meanwhile_turns_no_click_into_a_silence(store, monkeypatch):
-    assert rewards_exported_while(store, monkeypatch, lambda: store.delete("b")) == {}
+    assert rewards_exported_while(store, monkeypatch, lambda: store.bandits.delete("b")) == {}
 
 
 def test_an_activation_that_overtakes_its_decision_keeps_to_the_slots_that_it_names():
@@ -68,13 +70,13 @@ def test_an_activation_that_overtakes_its_decision_keeps_to_the_slots_that_it_na
 
 
 def test_a_configuration_that_cannot_be_read_stops_no_scrape(store):
-    store.configure("b", b'{"field_from_the_future": 1}', revision=0, reset=True)
+    store.bandits.configure("b", b'{"field_from_the_future": 1}', revision=0, reset=True)
     log_clicks(store, ["x"])
     assert b'banditd_pending_decisions{bandit="b"} 1.0' in Metrics(store).render()
 
 
 def test_a_configuration_that_cannot_be_read_hides_no_other_bandit(store, store_flags, tmp_path):
-    store.configure("b", b'{"field_from_the_future": 1}', revision=0, reset=True)
+    store.bandits.configure("b", b'{"field_from_the_future": 1}', revision=0, reset=True)
     with lean_server(tmp_path, *store_flags) as server:
         listing = ok(server.http.get("/bandits"))
         assert refusal(server.http.put("/bandits/b?reset=true", json={}))[:2] == (422, "newer_format")
@@ -88,7 +90,7 @@ def test_a_retried_reward_for_a_slate_that_is_learned_and_trimmed_is_a_duplicate
         bandit = Bandit(server).put(policy={"name": "uniform"})
         slate = bandit.decide(slots=2)
         assert [bandit.reward(slate, 1, slot=slot)["status"] for slot in (0, 1)] == ["accepted"] * 2
-        eventually(lambda: (bandit.play([{}]), not store.open_decisions(bandit.name, [slate["decision_id"]]))[1])
+        eventually(lambda: (bandit.play([{}]), not store.index.open_decisions(bandit.name, [slate["decision_id"]]))[1])
         assert bandit.reward(slate, 1, slot=1)["status"] == "duplicate"
         assert refusal(bandit.try_reward(slate, 1))[:2] == (422, "slot_required")
 
@@ -96,11 +98,11 @@ def test_a_retried_reward_for_a_slate_that_is_learned_and_trimmed_is_a_duplicate
 @pytest.mark.parametrize(("before", "after"), [(0.5, 1), (None, 1), (0.5, None)])
 def test_a_slow_refresh_does_not_undo_a_later_one(store, monkeypatch, before, after):
     """`before` and `after` are the bandit's rollout, or None where it does not exist."""
-    bandits, served, states = Bandits(store, Limits()), ServedBandits(store), store.states
+    bandits, served, states = Bandits(store, Limits()), ServedBandits(store), store.bandits.states
 
     def change_to(rollout):
         if rollout is None:
-            store.delete("b")
+            store.bandits.delete("b")
         else:
             bandits.put("b", BanditConfig.from_fields({"policy": {"name": "uniform"}, "rollout": rollout}), reset=False)
         served.refresh(["b"])
@@ -112,6 +114,6 @@ def test_a_slow_refresh_does_not_undo_a_later_one(store, monkeypatch, before, af
         return found
 
     change_to(before)
-    monkeypatch.setattr(store, "states", overtaken)
+    monkeypatch.setattr(store.bandits, "states", overtaken)
     served.refresh(["b"])
     assert (served.get("b") and served.get("b").config.rollout) == after

@@ -31,17 +31,17 @@ class Rig:
         self.learner = Learner(self.store, Settings(**settings))
 
     def state(self, name="b"):
-        return self.store.states([name])[name]
+        return self.store.bandits.states([name])[name]
 
     def decide(self, name="b", body=None):
         self.count += 1
         event = Decision(str(self.count), {"x": self.count}, ["a", "b"], [0.5, 0.5], [Slot(self.count % 2, 0.5)], 0)
         write = DecisionWrite(event.id, body or encode_event(event), b"")
-        self.store.log_decisions(name, DecisionRules(1, 600_000, False), [write], {})
+        self.store.index.log_decisions(name, DecisionRules(1, 600_000, False), [write], {})
         return event.id
 
     def reward(self, decision_id, name="b"):
-        self.store.log_feedback(name, [FeedbackWrite(decision_id, None, encode_event(Reward(1.0)), False)])
+        self.store.index.log_feedback(name, [FeedbackWrite(decision_id, None, encode_event(Reward(1.0)), False)])
 
     def step_until(self, holds, name="b"):
         eventually(lambda: (self.learner.step(), holds(status_of(self.state(name))))[1])
@@ -58,10 +58,10 @@ class Rig:
         self.restart(**settings)
 
     def spoil(self, choose_key, change):
-        lease = self.store.acquire("b", 1, "editor")
-        key = choose_key(sorted(self.store.blob_keys("b")))
-        self.store.put_blob(lease, key, change(self.store.blob("b", key)))
-        self.store.renew(lease, release=True)
+        lease = self.store.leases.acquire("b", 1, "editor")
+        key = choose_key(sorted(self.store.blobs.keys("b", "")))
+        self.store.blobs.put(lease, key, change(self.store.blobs.get("b", key)))
+        self.store.leases.renew(lease, release=True)
 
 
 @pytest.fixture
@@ -95,11 +95,11 @@ def test_a_newer_checkpoint_is_refused_by_name_and_stops_no_other_bandit(rig):
     rig.learn(1)
     rig.hand_over()
     rig.spoil(newest(".manifest"), lambda data: msgspec.json.encode(msgspec.json.decode(data) | {"format": 99}))
-    before = {key: rig.store.blob("b", key) for key in rig.store.blob_keys("b")}
+    before = {key: rig.store.blobs.get("b", key) for key in rig.store.blobs.keys("b", "")}
     rig.reward(rig.decide())
     assert "format 99" in rig.step_until(lambda status: status.error is not None).error
     assert rig.learn(1, "other").learned == 1
-    assert {key: rig.store.blob("b", key) for key in rig.store.blob_keys("b")} == before
+    assert {key: rig.store.blobs.get("b", key) for key in rig.store.blobs.keys("b", "")} == before
 
 
 def test_an_unreadable_event_is_passed_over(rig):
@@ -115,7 +115,7 @@ def test_a_non_finite_model_is_never_published(rig):
     rig.reward(rig.decide())
     status = rig.step_until(lambda status: status.rollbacks == 1)
     assert (status.learned, status.skipped) == (4, 2)
-    served = unpack(rig.store.blob("b", MODEL), "the model")
+    served = unpack(rig.store.blobs.get("b", MODEL), "the model")
     assert is_finite(served) and len(served["model"]["arms"]["ids"]) == 2
 
 
@@ -129,30 +129,30 @@ def test_the_log_is_trimmed_but_never_past_an_open_decision(rig):
     rig.hand_over(retention_seconds=0, checkpoint_seconds=0.01)
     rig.reward(still_open)
     rig.step_until(lambda status: status.learned == 11 and rig.state().first > rig.state().position)
-    assert rig.store.read("b", 0, 10) == []
+    assert rig.store.log.read("b", 0, 10) == []
     rig.hand_over()
     rig.spoil(newest(".0"), lambda data: data[1:])
     assert rig.learn(1).learned == 12
 
 
 def test_failing_checkpoints_leave_no_litter_and_stop_no_learning(rig, monkeypatch):
-    put_blob = rig.store.put_blob
+    put_blob = rig.store.blobs.put
 
     def refuse_manifests(lease, key, data):
         if key.endswith(".manifest"):
             raise Full("No room.")
         put_blob(lease, key, data)
 
-    monkeypatch.setattr(rig.store, "put_blob", refuse_manifests)
+    monkeypatch.setattr(rig.store.blobs, "put", refuse_manifests)
     rig.restart(checkpoint_seconds=0.1)
     for _ in range(3):
         rig.learn(2)
     assert rig.learn(1, "other").learned == 1
-    assert len(rig.store.blob_keys("b")) <= 2
+    assert len(rig.store.blobs.keys("b", "")) <= 2
 
 
 def test_a_bandit_that_cannot_be_read_stops_no_other(rig):
-    rig.store.configure("b", b'{"policy": {"name": "from-the-future"}}', revision=1, reset=True)
+    rig.store.bandits.configure("b", b'{"policy": {"name": "from-the-future"}}', revision=1, reset=True)
     rig.learner.warm_up()
     assert "from-the-future" in rig.step_until(lambda status: status.error is not None).error
     assert rig.learn(1, "other").learned == 1

@@ -11,7 +11,7 @@ from banditd.store.base import Lease
 def assert_checkpoint_equals_a_clean_run(store, name):
     log = LogReader(store, name)
     saved = Engine.from_checkpoint(Checkpoints(store, Lease(name, "reading")).newest(), log)
-    entries = store.read(name, saved.generation - 1, saved.position - saved.generation + 1)
+    entries = store.log.read(name, saved.generation - 1, saved.position - saved.generation + 1)
     clean = Engine(saved.generation, BanditConfig.from_json(entries[0].body), log)
     clean.apply(entries)
     assert saved.learned > 0

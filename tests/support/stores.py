@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager, nullcontext
 from banditd.records.events import REWARD
 from support.servers import RedisServer, paused
 
-_CHECKPOINT_PART = re.compile(r"\d+\.(\d+|manifest)")
+_CHECKPOINT_PART = re.compile(r"checkpoint-\d+\.(\d+|manifest)")
 _INDEX_TABLES = ("decisions", "rewarded")
 _GARBAGE = b"\xff not an event"
 

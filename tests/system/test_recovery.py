@@ -12,7 +12,7 @@ def test_kill_9_loses_nothing_that_was_acknowledged(store_flags, store, tmp_path
     with Server([*store_flags, "--checkpoint-seconds", 0.5], tmp_path) as server:
         bandit = Bandit(server).put(min_exploration=0.5)
         bandit.teach_colours(450)
-        eventually(lambda: any(key.endswith("manifest") for key in store.blob_keys(bandit.name)))
+        eventually(lambda: any(key.endswith("manifest") for key in store.blobs.keys(bandit.name, "")))
         unrewarded, *decisions = [bandit.decide({"favourite": "none"}) for _ in range(21)]
         for decision in decisions:
             bandit.reward(decision, 0)

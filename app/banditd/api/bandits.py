@@ -15,7 +15,7 @@ from banditd.service.admin.bandits import Bandits
 from banditd.service.insight.view import BanditView, describe, serve_and_describe
 from banditd.service.serving.served import ServedBandits
 from banditd.service.settings import Settings
-from banditd.store.base import Store
+from banditd.store.protocols import Store
 
 Name = Annotated[str, Path(openapi_examples={"home": {"value": "home"}, DEFAULT_BANDIT: {"value": DEFAULT_BANDIT}})]
 Reset = Annotated[bool, Query(description="Discard what the bandit has learned, and its open decisions.")]

@@ -13,7 +13,8 @@ from banditd.records.errors import Unavailable
 from banditd.records.requests import DecideReply
 from banditd.service.insight.view import stats_of
 from banditd.service.learning.status import status_of
-from banditd.store.base import BanditState, Store
+from banditd.store.base import BanditState
+from banditd.store.protocols import Store
 
 MULTIPROCESS_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 LABELLED_BANDITS = 100
@@ -83,7 +84,7 @@ class _LearnerCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         try:
-            states = self._store.states(self._store.names()).values()
+            states = self._store.bandits.states(self._store.bandits.names()).values()
             busiest = sorted(states, key=lambda state: -state.decisions)[:LABELLED_BANDITS]
             families = self._families(busiest)
         except Unavailable:
@@ -105,7 +106,7 @@ class _LearnerCollector(Collector):
         rollbacks = CounterMetricFamily("banditd_model_rollbacks", "Unsound models undone.", labels=["bandit"])
         for state in states:
             name, status = [state.name], status_of(state)
-            unread = self._store.read(state.name, status.position, 1) if status.position < state.position else []
+            unread = self._store.log.read(state.name, status.position, 1) if status.position < state.position else []
             lag.add_metric(name, state.position - status.position)
             lag_seconds.add_metric(name, (state.now - unread[0].time) / 1000 if unread else 0)
             stopped.add_metric(name, status.error is not None)

@@ -20,7 +20,7 @@ from banditd.service.insight.view import BanditView, serve_and_describe
 from banditd.service.serving.served import ServedBandits
 from banditd.service.settings import Settings
 from banditd.service.snapshots.saved_models import saved_models
-from banditd.store.base import Store
+from banditd.store.protocols import Store
 
 _BYTES, _LINES = "application/octet-stream", "application/x-ndjson"
 _FILE = {"content": {_BYTES: {"schema": {"type": "string", "format": "binary"}}}}

@@ -61,3 +61,11 @@ def parameters_of(choice: PolicyChoice) -> Parameters:
 def spelled_out(choice: PolicyChoice) -> PolicyChoice:
     """The choice with every default written in, so that a later change of defaults leaves it alone."""
     return PolicyChoice(name=choice.name, **parameters_of(choice).model_dump())
+
+
+def is_same_policy(one: PolicyChoice, other: PolicyChoice) -> bool:
+    """A choice that was stored before a parameter existed has that parameter's default."""
+    try:
+        return one == other or spelled_out(one) == spelled_out(other)
+    except Invalid:  # A later release wrote it.
+        return False

@@ -21,7 +21,7 @@ from banditd.service.settings import Settings
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
 
-    from banditd.store.base import Store
+    from banditd.store.protocols import Store
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from banditd.records.limits import Limits
 
 if TYPE_CHECKING:
-    from banditd.store.base import Store
+    from banditd.store.protocols import Store
 
 ENV_PREFIX = "BANDITD_"
 _DEFAULT_PORT = 8000

@@ -1,1 +1,1 @@
-"""Logs, decision indexes, snapshots and leases, in SQLite or Redis."""
+"""Where everything is kept. `protocols` says what a store does, and `sqlite` and `redis` do it."""

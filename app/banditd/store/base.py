@@ -1,11 +1,10 @@
-"""What the service needs of a store. Every method is atomic, thread-safe, and may raise `Unavailable`."""
+"""The records, errors and durations that both stores share."""
 
-from collections.abc import Mapping, Sequence
 from enum import IntEnum
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from banditd.records.errors import Unavailable
-from banditd.records.events import REWARD, Entry
+from banditd.records.events import REWARD
 
 FORMAT = 1
 LEASE_MS = 4000
@@ -16,7 +15,7 @@ PATIENCE_SECONDS = 2.0
 # A decider rewrites arm features that it still uses this often, and the store keeps them well past that.
 FEATURES_REFRESH_SECONDS = 60
 FEATURES_MARGIN_MS = 600_000
-MODEL = "model"
+MODEL = "model"  # The blob of the serving model.
 # The receipt of an open decision that was written without one.
 NO_RECEIPT = b"-"
 
@@ -108,74 +107,3 @@ class Verdict(IntEnum):
 class Lease(NamedTuple):
     name: str
     token: str
-
-
-class Store(Protocol):
-    kind: str
-
-    def cautions(self) -> list[str]:
-        """What in the store's own set-up could lose data."""
-
-    def names(self, *, active_only: bool = False) -> list[str]:
-        """It may name some that are gone. The active ones include every bandit written to in the last `ACTIVE_MS`."""
-
-    def states(self, names: Sequence[str]) -> dict[str, BanditState]:
-        """Of those that exist."""
-
-    def configure(self, name: str, config: bytes, *, revision: int, reset: bool) -> None:
-        """Log a configuration, if `revision` is still the bandit's (0: it does not exist); else `Stale`.
-
-        A reset starts a generation: counters, lease, status, blobs, event keys and open decisions are dropped.
-        """
-
-    def delete(self, name: str) -> bool: ...
-
-    def log_decisions(
-        self, name: str, rules: DecisionRules, writes: Sequence[DecisionWrite], features: Mapping[str, bytes]
-    ) -> list[bytes | None]:
-        """None for each decision logged, and the first receipt for an id that is still open. May be `Stale`."""
-
-    def open_decisions(self, name: str, ids: Sequence[str]) -> dict[str, bytes]:
-        """The logged body of each that is open. It may also have some that have just closed."""
-
-    def log_feedback(self, name: str, writes: Sequence[FeedbackWrite]) -> list[Verdict]:
-        """`Stale` if there is no such bandit. Acknowledge none before a `sync`."""
-
-    def sync(self) -> None:
-        """Wait until the writes so far are as safe as the store can make them."""
-
-    def log_events(self, name: str, generation: int, writes: Sequence[EventWrite]) -> list[int]:
-        """Each one's position, or 0 for a duplicate. `Stale` in another generation."""
-
-    def read(self, name: str, after: int, limit: int) -> list[Entry]: ...
-
-    def fetch(self, name: str, positions: Sequence[int]) -> dict[int, Entry]: ...
-
-    def arm_features(self, name: str, digests: Sequence[str]) -> dict[str, bytes]: ...
-
-    def blob(self, name: str, key: str) -> bytes | None: ...
-
-    def blob_keys(self, name: str) -> list[str]: ...
-
-    def heartbeat(self, learner: str, *, leaving: bool = False) -> list[str]:
-        """Mark the learner alive for `LEASE_MS`, and list all that are."""
-
-    def acquire(self, name: str, generation: int, learner: str) -> Lease | None:
-        """None while another learner's lease runs. Each method below raises `Fenced` for an old lease."""
-
-    def renew(self, lease: Lease, *, release: bool = False) -> None: ...
-
-    def tick(self, lease: Lease) -> int:
-        """Log a tick, even in a full store, and return its position."""
-
-    def publish(self, lease: Lease, status: bytes, position: int, model: bytes | None) -> None:
-        """`position` is how far the learner has read. The model becomes the blob `MODEL`."""
-
-    def put_blob(self, lease: Lease, key: str, data: bytes) -> None: ...
-
-    def drop_blobs(self, lease: Lease, keys: Sequence[str]) -> None: ...
-
-    def trim(self, lease: Lease, before: int, features_before: int) -> None:
-        """Drop the entries before a position, and the arm features last written before a time."""
-
-    def close(self) -> None: ...

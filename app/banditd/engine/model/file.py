@@ -4,17 +4,14 @@ import json
 
 from banditd.engine.model.model import Model
 from banditd.engine.model.rehearsal import is_sound
-from banditd.records.config import BanditConfig
+from banditd.policies.registry import is_same_policy
+from banditd.records.config import BanditConfig, PolicyChoice
 from banditd.records.errors import Conflict, Invalid, NewerFormat
-from banditd.records.state import State, pack, unpack
-
-
-def _shape(config: BanditConfig) -> State:
-    return {"policy": config.policy.model_dump(), "reward_range": list(config.reward_range)}
+from banditd.records.state import pack, unpack
 
 
 def write_model(model: Model, config: BanditConfig) -> bytes:
-    return pack({"made_under": _shape(config), "model": model.state(full=True)})
+    return pack({"made_under": config.model_dump(include={"policy", "reward_range"}), "model": model.state(full=True)})
 
 
 def read_model(data: bytes, config: BanditConfig) -> Model:
@@ -22,11 +19,12 @@ def read_model(data: bytes, config: BanditConfig) -> Model:
     try:
         saved = unpack(data, "The model file")
         made_under = dict(saved["made_under"])
+        policy = PolicyChoice.from_fields(made_under["policy"])
     except NewerFormat as error:
         raise Invalid(str(error), error.code) from None
     except Exception:
         raise not_a_model from None
-    if made_under != _shape(config):
+    if not is_same_policy(policy, config.policy) or made_under.get("reward_range") != config.reward_range:
         raise Conflict(
             "The model was made under other settings. "
             f"First PATCH the bandit, with ?reset=true, to: {json.dumps(made_under)}",

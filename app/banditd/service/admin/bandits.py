@@ -6,17 +6,18 @@ from collections.abc import Callable
 from typing import Any
 
 from banditd.engine.deciding.offer import make_offer
-from banditd.policies.registry import spelled_out
+from banditd.policies.registry import is_same_policy, spelled_out
 from banditd.records.config import BanditConfig
 from banditd.records.errors import Conflict, Invalid, NotFound, quoted
 from banditd.records.fields import BANDIT_NAME, DEFAULT_BANDIT
 from banditd.records.limits import Limits
 from banditd.service.learning.status import status_of
-from banditd.store.base import BanditState, Stale, Store
+from banditd.store.base import BanditState, Stale
+from banditd.store.protocols import Store
 
 log = logging.getLogger(__name__)
 
-# What a model has learned means nothing under another value of these.
+# Changing one of these fields makes what the model has learned useless.
 _SHAPES_THE_MODEL = ("policy", "reward_range")
 
 is_bandit_name = re.compile(BANDIT_NAME).fullmatch
@@ -50,7 +51,7 @@ class Bandits:
         return state
 
     def states(self) -> list[BanditState]:
-        return sorted(self._store.states(self._store.names()).values())
+        return sorted(self._store.bandits.states(self._store.bandits.names()).values())
 
     def put(self, name: str, config: BanditConfig, *, reset: bool) -> None:
         self._change(name, lambda _: config, reset)
@@ -64,7 +65,7 @@ class Bandits:
         self._change(name, patched, reset)
 
     def delete(self, name: str) -> None:
-        if not (is_bandit_name(name) and self._store.delete(name)):
+        if not (is_bandit_name(name) and self._store.bandits.delete(name)):
             raise unknown_bandit(name)
         self.create_missing({})
 
@@ -75,7 +76,7 @@ class Bandits:
             state = self._find(name)
             if state is None:
                 try:
-                    self._store.configure(name, config.model_dump_json().encode(), revision=0, reset=True)
+                    self._store.bandits.configure(name, config.model_dump_json().encode(), revision=0, reset=True)
                 except Stale:  # Another server made it first.
                     continue
             elif name in configs:
@@ -97,7 +98,7 @@ class Bandits:
         return config.model_copy(update={"policy": spelled_out(config.policy)})
 
     def _find(self, name: str) -> BanditState | None:
-        return self._store.states([name]).get(name) if is_bandit_name(name) else None
+        return self._store.bandits.states([name]).get(name) if is_bandit_name(name) else None
 
     def _change(self, name: str, change: Callable[[BanditConfig | None], BanditConfig], reset: bool) -> None:
         while True:
@@ -115,10 +116,12 @@ class Bandits:
                 return None
             try:
                 revision, body = state.revision if state else 0, config.model_dump_json().encode()
-                return self._store.configure(name, body, revision=revision, reset=reset or bool(reshaped))
+                return self._store.bandits.configure(name, body, revision=revision, reset=reset or bool(reshaped))
             except Stale:
                 continue
 
 
 def _differences(one: BanditConfig, other: BanditConfig, fields: tuple[str, ...]) -> list[str]:
+    if is_same_policy(one.policy, other.policy):
+        one = one.model_copy(update={"policy": other.policy})
     return [field for field in fields if getattr(one, field) != getattr(other, field)]

@@ -11,7 +11,8 @@ from banditd.records import events
 from banditd.records.events import as_datetime
 from banditd.records.logged import FORMAT, LoggedArm, LoggedOutcome
 from banditd.service.learning.log_reader import LogReader
-from banditd.store.base import BanditState, Store
+from banditd.store.base import BanditState
+from banditd.store.protocols import Store
 
 # Each page is worked out while holding the GIL, in a process that also decides.
 _PAGE = 128

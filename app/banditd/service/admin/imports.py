@@ -13,7 +13,8 @@ from banditd.records.fields import DescribedArm
 from banditd.records.limits import Limits
 from banditd.records.logged import LoggedArm, LoggedOutcome
 from banditd.service.admin.bandits import config_of
-from banditd.store.base import BanditState, EventWrite, Stale, Store
+from banditd.store.base import BanditState, EventWrite, Stale
+from banditd.store.protocols import Store
 
 
 class HistoryRow(msgspec.Struct, forbid_unknown_fields=True):
@@ -50,7 +51,7 @@ def import_outcomes(store: Store, state: BanditState, body: bytes, limits: Limit
 
 def log_events(store: Store, state: BanditState, writes: list[EventWrite]) -> list[int]:
     try:
-        return store.log_events(state.name, state.generation, writes)
+        return store.log.append(state.name, state.generation, writes)
     except Stale:
         raise Conflict(f"{state.name} was reset or deleted during this call. Send it again.") from None
 

@@ -13,7 +13,8 @@ from banditd.service.admin.imports import log_events
 from banditd.service.learning.status import status_of
 from banditd.service.snapshots.chunks import split
 from banditd.service.snapshots.saved_models import read_saved, saved_models
-from banditd.store.base import BanditState, EventWrite, Store
+from banditd.store.base import BanditState, EventWrite
+from banditd.store.protocols import Store
 
 _LEARNER_WAIT_SECONDS = 30
 T = TypeVar("T")
@@ -38,7 +39,7 @@ def replace(store: Store, state: BanditState, data: bytes, reason: Literal["uplo
     parts = [log_events(store, state, [EventWrite(events.MODEL_PART, part)])[0] for part in split(data)]
     change = events.encode_event(events.ModelChange(parts, reason))
     (position,) = log_events(store, state, [EventWrite(events.MODEL, change)])
-    _wait_for(lambda: all(status_of(now).position >= position for now in store.states([state.name]).values()))
+    _wait_for(lambda: all(status_of(now).position >= position for now in store.bandits.states([state.name]).values()))
 
 
 def roll_back(store: Store, state: BanditState, model_version: int | None) -> None:

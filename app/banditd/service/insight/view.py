@@ -11,7 +11,8 @@ from banditd.service.insight.findings import Finding, findings_of
 from banditd.service.insight.lift import LiftView, lift_of
 from banditd.service.learning.status import Status, lag_seconds, status_with_lag, summary_of
 from banditd.service.serving.served import ServedBandits
-from banditd.store.base import BanditState, Store
+from banditd.store.base import BanditState
+from banditd.store.protocols import Store
 
 
 class Stats(Record):

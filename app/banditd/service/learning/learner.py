@@ -17,7 +17,8 @@ from banditd.service.learning.status import status_of
 from banditd.service.learning.trainer import Trainer
 from banditd.service.outage import OutageLog
 from banditd.service.settings import Settings
-from banditd.store.base import LEASE_MS, BanditState, Fenced, Lease, Store
+from banditd.store.base import LEASE_MS, BanditState, Fenced, Lease
+from banditd.store.protocols import Store
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +45,7 @@ class Learner:
     def warm_up(self) -> None:
         """Compile the kernels of every policy in use."""
         warm = set()
-        for state in self._store.states(self._store.names()).values():
+        for state in self._store.bandits.states(self._store.bandits.names()).values():
             # A bandit that cannot be read is reported when its turn comes.
             with suppress(Exception):
                 config = BanditConfig.from_json(state.config)
@@ -67,14 +68,14 @@ class Learner:
             done.set()
             heart.join()
             with suppress(Unavailable):
-                self._store.heartbeat(self._id, leaving=True)
+                self._store.leases.heartbeat(self._id, leaving=True)
 
     def step(self) -> bool:
         """Give each bandit one turn. Says whether any has more waiting."""
         try:
             sweep = time.monotonic() >= self._next_sweep
-            names = {*self._store.names(active_only=not sweep), *self._trainers, *self._waiting}
-            states = self._store.states(list(names))
+            names = {*self._store.bandits.names(active_only=not sweep), *self._trainers, *self._waiting}
+            states = self._store.bandits.states(list(names))
             if sweep:
                 self._next_sweep = time.monotonic() + _SWEEP_SECONDS
                 self._retry_at = {key: at for key, at in self._retry_at.items() if at > time.monotonic()}
@@ -112,7 +113,7 @@ class Learner:
         try:
             with suppress(Unavailable):
                 if lease := self._leases.get(name):
-                    self._store.renew(lease)
+                    self._store.leases.renew(lease)
         except Fenced:
             return True
         return False
@@ -140,7 +141,7 @@ class Learner:
         resting = time.monotonic() < self._retry_at.get((state.name, state.generation), 0)
         if resting or not self._is_ours(state.name) or not _needs_learner(state):
             return None
-        if (lease := self._store.acquire(state.name, state.generation, self._id)) is None:
+        if (lease := self._store.leases.acquire(state.name, state.generation, self._id)) is None:
             self._waiting.add(state.name)
             return None
         self._leases[state.name] = lease
@@ -170,15 +171,15 @@ class Learner:
         if lease:
             with suppress(Fenced, Unavailable):
                 status = msgspec.structs.replace(status_of(state), error=reason)
-                self._store.publish(lease, msgspec.json.encode(status), status.position, None)
-                self._store.renew(lease, release=True)
+                self._store.leases.publish(lease, msgspec.json.encode(status), status.position, None)
+                self._store.leases.renew(lease, release=True)
 
     def _beat(self) -> None:
         with suppress(Unavailable):
-            self._peers = self._store.heartbeat(self._id)
+            self._peers = self._store.leases.heartbeat(self._id)
             for lease in list(self._leases.values()):
                 with suppress(Fenced):  # The trainer finds out at its next write.
-                    self._store.renew(lease)
+                    self._store.leases.renew(lease)
 
     def _beat_until(self, done: threading.Event) -> None:
         while not done.wait(LEASE_MS / 4000):
@@ -192,7 +193,7 @@ class Learner:
         while self.step() and time.monotonic() < give_up:
             pass
         with suppress(Unavailable):
-            for name, state in self._store.states(list(self._trainers)).items():
+            for name, state in self._store.bandits.states(list(self._trainers)).items():
                 with suppress(Fenced):
                     self._trainers[name].finish(state)
 

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from banditd.records import events
 from banditd.records.errors import Damaged
 from banditd.records.events import Entry
-from banditd.store.base import Store
+from banditd.store.protocols import Store
 
 _READ = 512
 _CACHE_BYTES = 16 << 20
@@ -31,7 +31,7 @@ class LogReader:
         return entries
 
     def read(self, after: int, limit: int) -> list[Entry]:
-        entries = self._store.read(self._name, after, limit)
+        entries = self._store.log.read(self._name, after, limit)
         while self._recent_bytes > _CACHE_BYTES:
             self._recent_bytes -= len(self._recent.popitem(last=False)[1].body)
         for entry in entries:
@@ -42,12 +42,12 @@ class LogReader:
 
     def time_of(self, position: int) -> int:
         """0 where the log has no such entry."""
-        entry = self._store.fetch(self._name, [position]).get(position)
+        entry = self._store.log.fetch(self._name, [position]).get(position)
         return entry.time if entry else 0
 
     def entries(self, positions: list[int]) -> dict[int, Entry]:
         missing = [position for position in positions if position not in self._recent]
-        found = self._store.fetch(self._name, missing) if missing else {}
+        found = self._store.log.fetch(self._name, missing) if missing else {}
         for position in positions:
             if entry := self._recent.pop(position, None):
                 self._recent_bytes -= len(entry.body)
@@ -55,4 +55,4 @@ class LogReader:
         return found
 
     def arm_features(self, digests: list[str]) -> dict[str, bytes]:
-        return self._store.arm_features(self._name, digests)
+        return self._store.log.arm_features(self._name, digests)

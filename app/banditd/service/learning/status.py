@@ -1,7 +1,8 @@
 import msgspec
 
 from banditd.engine.monitor.monitor import Summary
-from banditd.store.base import BanditState, Store
+from banditd.store.base import BanditState
+from banditd.store.protocols import Store
 
 _REWARDS_A_TALLY = 200
 
@@ -59,7 +60,7 @@ def status_with_lag(store: Store, state: BanditState) -> Status:
     status = status_of(state)
     # A change of configuration is served at once, with or without a learner.
     read = status.position + (status.position + 1 in (state.generation, state.revision))
-    if read < state.position and (unread := store.read(state.name, read, 1)):
+    if read < state.position and (unread := store.log.read(state.name, read, 1)):
         status.unread_since = unread[0].time
     return status
 

@@ -17,7 +17,8 @@ from banditd.service.learning.status import Status, next_tallies, status_of
 from banditd.service.settings import Settings
 from banditd.service.snapshots.checkpoints import Checkpoints, unrecoverable
 from banditd.service.snapshots.saved_models import SavedModel, saved_models, write_saved
-from banditd.store.base import FEATURES_MARGIN_MS, BanditState, Fenced, Lease, Store
+from banditd.store.base import FEATURES_MARGIN_MS, BanditState, Fenced, Lease
+from banditd.store.protocols import Store
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +51,7 @@ class Trainer:
 
         if checkpoint := self._checkpoints.newest(fits_the_log):
             return Engine.from_checkpoint(checkpoint, self._log)
-        if not (origin := self._store.fetch(state.name, [state.generation])):
+        if not (origin := self._store.log.fetch(state.name, [state.generation])):
             raise unrecoverable(state.name)
         return Engine(state.generation, BanditConfig.from_json(origin[state.generation].body), self._log)
 
@@ -62,7 +63,7 @@ class Trainer:
         if bandit.position < state.position:
             self._read()
         if self._tick_is_due(state.now):
-            self._last_tick = self._store.tick(self.lease)
+            self._last_tick = self._store.log.tick(self.lease)
             self._next_tick = time.monotonic() + _TICK_SECONDS
             self._read()
         if time.monotonic() >= self._next_checkpoint:
@@ -75,7 +76,7 @@ class Trainer:
         """Save all, and hand the bandit back."""
         self._checkpoint(state)
         self._publish(state)
-        self._store.renew(self.lease, release=True)
+        self._store.leases.renew(self.lease, release=True)
 
     def _tick_is_due(self, now: int) -> bool:
         if self.bandit.position < self._last_tick or time.monotonic() < self._next_tick:
@@ -144,7 +145,7 @@ class Trainer:
             window_ms=window_ms,
         )
         if status != self._published:
-            self._store.publish(self.lease, msgspec.json.encode(status), bandit.position, model)
+            self._store.leases.publish(self.lease, msgspec.json.encode(status), bandit.position, model)
             self._published, self._published_version = status, bandit.model.version
             self._next_publish = started + max(_PUBLISH_SECONDS, (time.monotonic() - started) / _PUBLISH_SHARE)
 
@@ -169,6 +170,6 @@ class Trainer:
         unneeded = range(state.first, min(self._checkpoints.oldest_needed, self.bandit.oldest_needed))
         first = state.first + bisect_left(unneeded, state.now - retention, key=self._log.time_of)
         if first > state.first:
-            self._store.trim(self.lease, first, (self._log.time_of(first) or state.now) - FEATURES_MARGIN_MS)
+            self._store.log.trim(self.lease, first, (self._log.time_of(first) or state.now) - FEATURES_MARGIN_MS)
         # An idle bandit is woken once more, when all that it has logged is past retention.
         self._trim_at = self.bandit.time + retention + 1 if first < self.bandit.oldest_needed else None

@@ -16,7 +16,8 @@ from banditd.service.serving.follower import Follower
 from banditd.service.serving.served import Served
 from banditd.service.serving.writer import Writer
 from banditd.service.settings import Settings
-from banditd.store.base import FEATURES_REFRESH_SECONDS, Stale, Store
+from banditd.store.base import FEATURES_REFRESH_SECONDS, Stale
+from banditd.store.protocols import Store
 
 _PACE_SECONDS = 0.0015
 _SECONDS_A_WRITE = 0.0001
@@ -110,7 +111,7 @@ class Decider:
         }
         writes = [draft.write for draft in group.drafts]
         try:
-            receipts = self._store.log_decisions(served.name, served.rules, writes, features)
+            receipts = self._store.index.log_decisions(served.name, served.rules, writes, features)
         except Stale as stale:
             return stale
         except Unavailable:

@@ -16,7 +16,8 @@ from banditd.service.serving.follower import Follower
 from banditd.service.serving.ids import parse_id
 from banditd.service.serving.writer import Writer
 from banditd.service.settings import Settings
-from banditd.store.base import PATIENCE_SECONDS, FeedbackWrite, Stale, Store, Verdict
+from banditd.store.base import PATIENCE_SECONDS, FeedbackWrite, Stale, Verdict
+from banditd.store.protocols import Store
 
 _PACE_SECONDS = 0.008
 
@@ -86,7 +87,7 @@ class FeedbackLogger:
     async def _log_together(self, batch: list[_Pending], since: float) -> list[FeedbackResult]:
         deadline = time.monotonic() + PATIENCE_SECONDS
         try:
-            results = await self._writer.run(lambda: self._log_all(batch), deadline, then=self._store.sync)
+            results = await self._writer.run(lambda: self._log_all(batch), deadline, then=self._store.index.sync)
         except Unavailable as error:
             return [error] * len(batch)
         return results or [Unavailable("The store did not answer in time. Send this again.")] * len(batch)
@@ -104,7 +105,7 @@ class FeedbackLogger:
 
     def _log(self, name: str, batch: list[_Pending]) -> list[FeedbackResult]:
         wanted = list({pending.feedback.decision_id for pending in batch if names_slots(pending.feedback)})
-        bodies = self._store.open_decisions(name, wanted) if wanted else {}
+        bodies = self._store.index.open_decisions(name, wanted) if wanted else {}
         planned: list[list[FeedbackWrite] | BanditdError] = []
         for _, feedback, clipped, overdue in batch:
             body = bodies.get(feedback.decision_id) if names_slots(feedback) else None
@@ -114,7 +115,7 @@ class FeedbackLogger:
             except BanditdError as error:
                 planned.append(error)
         writes = [write for own in planned if isinstance(own, list) for write in own]
-        verdicts = iter(self._store.log_feedback(name, writes))
+        verdicts = iter(self._store.index.log_feedback(name, writes))
         # The least verdict is ACCEPTED, which feedback is if any of its entries was.
         return [
             self._reply(pending, min(islice(verdicts, len(own)))) if isinstance(own, list) else own
@@ -125,7 +126,7 @@ class FeedbackLogger:
         if verdict != Verdict.NEEDS_SLOT or not names_slots(pending.feedback):
             return _answer(pending, verdict)
         # The slate is open but was not in the log: it has only just been written, or was learned whole and trimmed.
-        if self._store.open_decisions(pending.bandit, [pending.feedback.decision_id]):
+        if self._store.index.open_decisions(pending.bandit, [pending.feedback.decision_id]):
             return Unavailable("This decision was still being logged. Send this again.")
         return _answer(pending, Verdict.DUPLICATE)
 

@@ -10,7 +10,8 @@ from banditd.service.admin.bandits import Bandits, is_bandit_name, unknown_bandi
 from banditd.service.outage import OutageLog
 from banditd.service.serving.served import ServedBandits
 from banditd.service.serving.writer import finished
-from banditd.store.base import PATIENCE_SECONDS, Store
+from banditd.store.base import PATIENCE_SECONDS
+from banditd.store.protocols import Store
 
 _POLL_SECONDS = 0.08
 _POLLS_A_SWEEP = 40

@@ -13,7 +13,8 @@ from banditd.records.config import BanditConfig
 from banditd.records.errors import Unavailable
 from banditd.records.state import unpack
 from banditd.service.learning.status import status_of
-from banditd.store.base import MODEL, BanditState, DecisionRules, Store
+from banditd.store.base import MODEL, BanditState, DecisionRules
+from banditd.store.protocols import Store
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +44,7 @@ class ServedBandits:
         self.get = self._served.get
 
     def refresh_all(self, *, active_only: bool) -> dict[str, BanditState]:
-        names = self._store.names(active_only=active_only)
+        names = self._store.bandits.names(active_only=active_only)
         if not active_only:
             with self._swapping:
                 self._swapped_in = {name: self._swapped_in[name] for name in self._served}
@@ -51,7 +52,7 @@ class ServedBandits:
 
     def refresh(self, names: Sequence[str]) -> dict[str, BanditState]:
         turn = next(self._turns)
-        states = self._store.states(names)
+        states = self._store.bandits.states(names)
         for name in names:
             if name not in states:
                 self._swap(name, None, turn)
@@ -94,7 +95,7 @@ class ServedBandits:
         model_time = status_of(state).model_time
         if model_time in (0, served.model_time):
             return served
-        data = self._store.blob(state.name, MODEL)
+        data = self._store.blobs.get(state.name, MODEL)
         try:
             saved = unpack(data or b"", f"The serving model of {state.name}")
             if saved["generation"] != state.generation:

@@ -7,14 +7,16 @@ from collections.abc import Callable, Iterator
 import msgspec
 
 from banditd.records.errors import Damaged, NewerFormat
-from banditd.records.state import FORMAT, State, pack, unpack
+from banditd.records.migrations import UNPREFIXED_CHECKPOINTS
+from banditd.records.state import State, pack, unpack
 from banditd.service.snapshots.chunks import read_chunks, stem_of, write_chunks
-from banditd.service.snapshots.saved_models import SAVED
-from banditd.store.base import MODEL, Lease, Store
+from banditd.store.base import Lease
+from banditd.store.protocols import Store
 
 log = logging.getLogger(__name__)
 
-_MANIFEST = ".manifest"
+_PREFIX, _MANIFEST = "checkpoint-", ".manifest"
+_FORMAT = 2  # Of the manifest. The state inside has a format of its own.
 
 
 class Manifest(msgspec.Struct):
@@ -24,6 +26,10 @@ class Manifest(msgspec.Struct):
     oldest_needed: int
     sha256: str
     """Of `oldest_needed`, which steers trimming, and then the data."""
+
+
+def _number(key: str) -> int:
+    return int(stem_of(key).removeprefix(_PREFIX))
 
 
 def _digest(oldest_needed: int, data: bytes) -> str:
@@ -54,33 +60,35 @@ class Checkpoints:
 
     def _manifests(self) -> Iterator[Manifest]:
         name = self._lease.name
-        for key in sorted((key for key in self._store.blob_keys(name) if key.endswith(_MANIFEST)), reverse=True):
+        for key in sorted((key for key in self._keys() if key.endswith(_MANIFEST)), key=_number, reverse=True):
             try:
-                fields = msgspec.json.decode(self._store.blob(name, key) or b"", type=dict)
-                if fields["format"] > FORMAT:
-                    raise NewerFormat(f"Checkpoint {key} of {name}", fields["format"], FORMAT)
+                fields = msgspec.json.decode(self._store.blobs.get(name, key) or b"", type=dict)
+                if fields["format"] > _FORMAT:
+                    raise NewerFormat(f"Checkpoint {key} of {name}", fields["format"], _FORMAT)
                 yield msgspec.convert(fields, Manifest)
             except (ValueError, KeyError, TypeError):
                 log.error("Manifest %s of %s is damaged; trying the one before.", key, name)
 
     def write(self, state: State, oldest_needed: int) -> None:
         # First free what failed attempts left behind: they may be what filled the store.
-        whole = {stem_of(key) for key in self._store.blob_keys(self._lease.name) if key.endswith(_MANIFEST)}
+        whole = {stem_of(key) for key in self._keys() if key.endswith(_MANIFEST)}
         self._keep_only(whole)
-        stem, data = f"{1 + max(map(int, filter(str.isdigit, whole)), default=0):012d}", pack(state)
+        stem, data = f"{_PREFIX}{1 + max(map(_number, whole), default=0):012d}", pack(state)
         chunks = write_chunks(self._store, self._lease, stem, data)
-        manifest = Manifest(FORMAT, stem, chunks, oldest_needed, _digest(oldest_needed, data))
-        self._store.put_blob(self._lease, stem + _MANIFEST, msgspec.json.encode(manifest))
+        manifest = Manifest(_FORMAT, stem, chunks, oldest_needed, _digest(oldest_needed, data))
+        self._store.blobs.put(self._lease, stem + _MANIFEST, msgspec.json.encode(manifest))
         previous, self._sound = self._sound, manifest
         self._keep_only({stem, previous.stem if previous else stem})
         # With a single checkpoint, the fallback is the whole log.
         self.oldest_needed = previous.oldest_needed if previous else 0
 
+    def _keys(self) -> list[str]:
+        prefixes = _PREFIX, UNPREFIXED_CHECKPOINTS
+        return [key for prefix in prefixes for key in self._store.blobs.keys(self._lease.name, prefix)]
+
     def _keep_only(self, stems: set[str]) -> None:
-        keys = self._store.blob_keys(self._lease.name)
-        stale = [key for key in keys if stem_of(key) not in {MODEL, *stems} and not key.startswith(SAVED)]
-        if stale:
-            self._store.drop_blobs(self._lease, sorted(stale, key=lambda key: not key.endswith(_MANIFEST)))
+        if stale := [key for key in self._keys() if stem_of(key) not in stems]:
+            self._store.blobs.drop(self._lease, sorted(stale, key=lambda key: not key.endswith(_MANIFEST)))
 
 
 def unrecoverable(name: str) -> Damaged:

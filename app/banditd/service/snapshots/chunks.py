@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from banditd.store.base import Lease, Store
+from banditd.store.base import Lease
+from banditd.store.protocols import Store
 
 _CHUNK_BYTES = 512 << 10
 
@@ -15,14 +16,14 @@ def write_chunks(store: Store, lease: Lease, stem: str, data: bytes) -> int:
     """Returns how many there are."""
     count = 0
     for chunk in split(data):
-        store.put_blob(lease, f"{stem}.{count}", chunk)
+        store.blobs.put(lease, f"{stem}.{count}", chunk)
         count += 1
     return count
 
 
 def read_chunks(store: Store, name: str, stem: str, count: int) -> bytes:
     """A missing chunk is left out, for the caller's checksum to find."""
-    return b"".join(store.blob(name, f"{stem}.{index}") or b"" for index in range(count))
+    return b"".join(store.blobs.get(name, f"{stem}.{index}") or b"" for index in range(count))
 
 
 def stem_of(key: str) -> str:

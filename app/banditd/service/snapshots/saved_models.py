@@ -5,9 +5,10 @@ from contextlib import suppress
 import msgspec
 
 from banditd.service.snapshots.chunks import read_chunks, stem_of, write_chunks
-from banditd.store.base import Lease, Store
+from banditd.store.base import Lease
+from banditd.store.protocols import Store
 
-SAVED = "saved-"
+_PREFIX = "saved-"
 _LABEL = ".label"
 
 
@@ -22,16 +23,16 @@ class SavedModel(msgspec.Struct):
 
     @property
     def stem(self) -> str:
-        return f"{SAVED}{self.position}"
+        return f"{_PREFIX}{self.position}"
 
 
 def saved_models(store: Store, name: str) -> list[SavedModel]:
     """Newest first."""
     found = []
-    for key in store.blob_keys(name):
+    for key in store.blobs.keys(name, _PREFIX):
         if key.endswith(_LABEL):
             with suppress(ValueError):  # Dropped since it was listed, or damaged.
-                found.append(msgspec.json.decode(store.blob(name, key) or b"", type=SavedModel))
+                found.append(msgspec.json.decode(store.blobs.get(name, key) or b"", type=SavedModel))
     return sorted(found, key=lambda saved: -saved.position)
 
 
@@ -41,9 +42,9 @@ def read_saved(store: Store, name: str, saved: SavedModel) -> bytes:
 
 def write_saved(store: Store, lease: Lease, saved: SavedModel, data: bytes, keep: int) -> None:
     saved.chunks = write_chunks(store, lease, saved.stem, data)
-    store.put_blob(lease, saved.stem + _LABEL, msgspec.json.encode(saved))
+    store.blobs.put(lease, saved.stem + _LABEL, msgspec.json.encode(saved))
     # Downloading an unchanged model again must not push out the others.
     newest_of_version = {each.model_version: each for each in reversed(saved_models(store, lease.name))}
     kept = {each.stem for each in sorted(newest_of_version.values(), key=lambda each: -each.position)[:keep]}
-    stale = [key for key in store.blob_keys(lease.name) if key.startswith(SAVED) and stem_of(key) not in kept]
-    store.drop_blobs(lease, sorted(stale, key=lambda key: not key.endswith(_LABEL)))
+    stale = [key for key in store.blobs.keys(lease.name, _PREFIX) if stem_of(key) not in kept]
+    store.blobs.drop(lease, sorted(stale, key=lambda key: not key.endswith(_LABEL)))

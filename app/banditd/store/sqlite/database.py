@@ -14,6 +14,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from banditd.records.errors import Unavailable
 from banditd.store.base import PATIENCE_SECONDS, Full
 
@@ -27,7 +29,7 @@ _RESTART_PATIENCE_SECONDS = 0.02
 
 class Database:
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self._path, self.folder = path, path.parent
         self._writer_lock, self._reader_lock = threading.Lock(), threading.Lock()
         with translated_errors():
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -94,6 +96,11 @@ def insert(connection: sqlite3.Connection, table: str, rows: Sequence[tuple[Any,
         part = rows[start : start + _ROWS_A_STATEMENT]
         marks = ",".join([f"({','.join('?' * len(part[0]))})"] * len(part))
         connection.execute(f"INSERT OR REPLACE INTO {table} VALUES {marks}", list(chain.from_iterable(part)))
+
+
+def as_json(values: Sequence[object]) -> str:
+    """For `json_each`, which takes any number of values as one argument."""
+    return msgspec.json.encode(values).decode()
 
 
 def sync_path(path: Path) -> None:

@@ -1,34 +1,100 @@
-"""The SQLite store's index of open decisions, by which it judges retries and reports."""
-
 import sqlite3
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from banditd.records import events
 from banditd.store import base
-from banditd.store.base import FeedbackWrite, Verdict
-from banditd.store.sqlite.database import Database
-from banditd.store.sqlite.tables import DELETION_STEP, POSITION_BITS, YIELD_SECONDS, Head, now
+from banditd.store.base import DecisionRules, DecisionWrite, FeedbackWrite, Verdict
+from banditd.store.sqlite.database import Database, insert
+from banditd.store.sqlite.tables import (
+    DELETION_STEP,
+    POSITION_BITS,
+    YIELD_SECONDS,
+    Head,
+    append,
+    head_of,
+    now,
+)
 
 _EXPIRY_SECONDS = 1.0
 _IDS_A_STATEMENT = 128
 
 
-def open_bodies(database: Database, name: str, ids: Sequence[str]) -> dict[str, bytes]:
-    bodies: dict[str, bytes] = {}
-    # Each id is bound by itself, since json_each ends a string at its first NUL.
-    for start in range(0, len(ids), _IDS_A_STATEMENT):
-        part = ids[start : start + _IDS_A_STATEMENT]
-        statement = (
-            "SELECT id, body FROM bandits CROSS JOIN decisions USING (log) CROSS JOIN entries"
-            f" ON key = (log << {POSITION_BITS}) + decisions.position"
-            f" WHERE name = ? AND decisions.position > generation AND id IN ({','.join('?' * len(part))})"
-        )
-        bodies.update(database.query(statement, [name, *part]))
-    return bodies
+@dataclass
+class SqliteIndex:
+    _database: Database
+    _max_backlog: int
+
+    def log_decisions(
+        self, name: str, rules: DecisionRules, writes: Sequence[DecisionWrite], features: Mapping[str, bytes]
+    ) -> list[bytes | None]:
+        with self._database.transaction() as db:
+            head = head_of(db, name)
+            if head.revision != rules.revision:
+                raise base.Stale
+            deadline = head.time + rules.window_ms
+            receipts: dict[str, bytes] = {}
+            results: list[bytes | None] = []
+            entries, index = [], []
+            for write in writes:
+                if write.receipt:
+                    if earlier := receipts.get(write.id) or _open_receipt(db, head, write.id):
+                        results.append(earlier)
+                        continue
+                    receipts[write.id] = write.receipt
+                results.append(None)
+                entries.append((events.DECISION, deadline, write.body))
+                position = head.position + len(entries)
+                flags = rules.many_rewards, write.several_slots, False
+                index.append((head.log, write.id, position, deadline, *flags, write.receipt))
+            head.check_backlog(self._max_backlog)
+            insert(db, "features", [(head.log, digest, head.time, body) for digest, body in features.items()])
+            insert(db, "decisions", index)
+            append(db, head, entries, decisions=len(entries))
+            return results
+
+    def open_decisions(self, name: str, ids: Sequence[str]) -> dict[str, bytes]:
+        bodies: dict[str, bytes] = {}
+        # Each id is bound by itself, since json_each ends a string at its first NUL.
+        for start in range(0, len(ids), _IDS_A_STATEMENT):
+            part = ids[start : start + _IDS_A_STATEMENT]
+            statement = (
+                "SELECT id, body FROM bandits CROSS JOIN decisions USING (log) CROSS JOIN entries"
+                f" ON key = (log << {POSITION_BITS}) + decisions.position"
+                f" WHERE name = ? AND decisions.position > generation AND id IN ({','.join('?' * len(part))})"
+            )
+            bodies.update(self._database.query(statement, [name, *part]))
+        return bodies
+
+    def log_feedback(self, name: str, writes: Sequence[FeedbackWrite]) -> list[Verdict]:
+        with self._database.transaction() as db:
+            head = head_of(db, name)
+            if not head.generation:
+                raise base.Stale
+            head.check_backlog(self._max_backlog)
+            verdicts, entries, rewards, clipped, late = [], [], 0, 0, 0
+            for write in writes:
+                verdict, position = _judge(db, head, write)
+                verdicts.append(verdict)
+                if verdict == Verdict.ACCEPTED:
+                    entries.append((write.kind, position, write.body))
+                    rewards += write.kind == events.REWARD
+                    clipped += write.clipped
+                elif write.kind == events.REWARD:
+                    late += verdict == Verdict.CLOSED or (verdict == Verdict.UNKNOWN and write.overdue)
+            append(db, head, entries, rewards=rewards, clipped=clipped)
+            if late:
+                db.execute(
+                    "UPDATE bandits SET late = late + ?, last_late = ? WHERE log = ?", [late, head.time, head.log]
+                )
+            return verdicts
+
+    def sync(self) -> None:
+        self._database.sync()
 
 
-def open_receipt(db: sqlite3.Connection, head: Head, decision_id: str) -> bytes | None:
+def _open_receipt(db: sqlite3.Connection, head: Head, decision_id: str) -> bytes | None:
     row = db.execute(
         "SELECT receipt FROM decisions WHERE log = ? AND id = ? AND position > ? AND deadline >= ?",
         [head.log, decision_id, head.generation, head.time],
@@ -36,7 +102,7 @@ def open_receipt(db: sqlite3.Connection, head: Head, decision_id: str) -> bytes 
     return (row[0] or base.NO_RECEIPT) if row else None
 
 
-def judge(db: sqlite3.Connection, head: Head, write: FeedbackWrite) -> tuple[Verdict, int]:
+def _judge(db: sqlite3.Connection, head: Head, write: FeedbackWrite) -> tuple[Verdict, int]:
     found = db.execute(
         "SELECT position, deadline, many_rewards, several_slots, voided FROM decisions"
         " WHERE log = ? AND id = ? AND position > ?",
@@ -62,7 +128,7 @@ def judge(db: sqlite3.Connection, head: Head, write: FeedbackWrite) -> tuple[Ver
 
 
 def expire(database: Database) -> None:
-    """What Redis does by itself. It takes a bounded time, so that the heartbeat stays regular."""
+    """Drop closed decisions from the index. It takes a bounded time, so that the heartbeat stays regular."""
     closed, stop = now() - base.INDEX_GRACE_MS, time.monotonic() + _EXPIRY_SECONDS
     for table, key in (("rewarded", "deadline, decision, id"), ("decisions", "log, id")):
         old = f"SELECT {key} FROM {table} WHERE deadline < ? LIMIT"

@@ -2,10 +2,12 @@
 
 import sqlite3
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
-from banditd.store.sqlite.database import insert
+from banditd.store.base import Fenced, Lease, backlog_full
+from banditd.store.sqlite.database import Database, insert
 
 # A deleted bandit keeps its row, with generation 0, so that its positions never restart.
 SCHEMA = """
@@ -35,6 +37,8 @@ YIELD_SECONDS = 0.001
 
 
 class Head(NamedTuple):
+    """A bandit's row, as a transaction finds it."""
+
     log: int
     generation: int
     revision: int
@@ -46,6 +50,10 @@ class Head(NamedTuple):
 
     def key(self, position: int) -> int:
         return (self.log << POSITION_BITS) + position
+
+    def check_backlog(self, limit: int) -> None:
+        if self.position - self.read_up_to >= limit:
+            raise backlog_full(limit)
 
 
 def now() -> int:
@@ -81,3 +89,25 @@ def append(
             " rewards = rewards + ?4, clipped = clipped + ?5 WHERE log = ?6",
             [len(entries), head.time, decisions, rewards, clipped, head.log],
         )
+
+
+@contextmanager
+def fenced(database: Database, lease: Lease) -> Iterator[tuple[sqlite3.Connection, Head]]:
+    with database.transaction() as db:
+        head = head_of(db, lease.name)
+        if head.token != lease.token:
+            raise Fenced
+        yield db, head
+
+
+def trim(database: Database, name: str, before: int) -> None:
+    while True:
+        with database.transaction() as db:
+            head = head_of(db, name)
+            if head.first >= before:
+                return
+            first = min(before, head.first + DELETION_STEP)
+            span = [head.key(head.first), head.key(first) - 1]
+            db.execute("DELETE FROM entries WHERE key BETWEEN ? AND ?", span)
+            db.execute("UPDATE bandits SET first = ? WHERE log = ?", [first, head.log])
+        time.sleep(YIELD_SECONDS)

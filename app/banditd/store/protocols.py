@@ -1,0 +1,107 @@
+"""What the service needs of a store, by job.
+
+Every method is atomic and thread-safe, and may raise `Unavailable`. One that takes a lease raises `Fenced` if the
+lease is no longer the bandit's.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+from banditd.records.events import Entry
+from banditd.store.base import BanditState, DecisionRules, DecisionWrite, EventWrite, FeedbackWrite, Lease, Verdict
+
+
+class Bandits(Protocol):
+    """Which bandits exist, with their configurations and counts."""
+
+    def names(self, *, active_only: bool = False) -> list[str]:
+        """It may name some that are gone. The active ones include every bandit written to in the last `ACTIVE_MS`."""
+
+    def states(self, names: Sequence[str]) -> dict[str, BanditState]:
+        """Of those that exist."""
+
+    def configure(self, name: str, config: bytes, *, revision: int, reset: bool) -> None:
+        """Log a configuration, if `revision` is still the bandit's (0: it does not exist); else `Stale`.
+
+        A reset starts a generation: counters, lease, status, blobs, event keys and open decisions are dropped.
+        """
+
+    def delete(self, name: str) -> bool: ...
+
+
+class Log(Protocol):
+    """Each bandit's entries, in order."""
+
+    def append(self, name: str, generation: int, writes: Sequence[EventWrite]) -> list[int]:
+        """Each one's position, or 0 for a duplicate. `Stale` in another generation."""
+
+    def read(self, name: str, after: int, limit: int) -> list[Entry]: ...
+
+    def fetch(self, name: str, positions: Sequence[int]) -> dict[int, Entry]: ...
+
+    def arm_features(self, name: str, digests: Sequence[str]) -> dict[str, bytes]: ...
+
+    def tick(self, lease: Lease) -> int:
+        """Log a tick, even in a full store, and return its position."""
+
+    def trim(self, lease: Lease, before: int, features_before: int) -> None:
+        """Drop the entries before a position, and the arm features last written before a time."""
+
+
+class Index(Protocol):
+    """The open decisions. A decision or its feedback is judged against them and logged in one atomic step."""
+
+    def log_decisions(
+        self, name: str, rules: DecisionRules, writes: Sequence[DecisionWrite], features: Mapping[str, bytes]
+    ) -> list[bytes | None]:
+        """None for each decision logged, and the first receipt for an id that is still open. May be `Stale`."""
+
+    def open_decisions(self, name: str, ids: Sequence[str]) -> dict[str, bytes]:
+        """The logged body of each that is open. It may also have some that have just closed."""
+
+    def log_feedback(self, name: str, writes: Sequence[FeedbackWrite]) -> list[Verdict]:
+        """`Stale` if there is no such bandit. Acknowledge none before a `sync`."""
+
+    def sync(self) -> None:
+        """Wait until the writes so far are as safe as the store can make them."""
+
+
+class Blobs(Protocol):
+    """Named bytes that last for one generation of a bandit. Each owner keeps to a prefix of its own."""
+
+    def get(self, name: str, key: str) -> bytes | None: ...
+
+    def keys(self, name: str, prefix: str) -> list[str]: ...
+
+    def put(self, lease: Lease, key: str, data: bytes) -> None: ...
+
+    def drop(self, lease: Lease, keys: Sequence[str]) -> None: ...
+
+
+class Leases(Protocol):
+    """Which learner may write for each bandit."""
+
+    def heartbeat(self, learner: str, *, leaving: bool = False) -> list[str]:
+        """Mark the learner alive for `LEASE_MS`, and list all that are."""
+
+    def acquire(self, name: str, generation: int, learner: str) -> Lease | None:
+        """None while another learner's lease runs."""
+
+    def renew(self, lease: Lease, *, release: bool = False) -> None: ...
+
+    def publish(self, lease: Lease, status: bytes, position: int, model: bytes | None) -> None:
+        """`position` is how far the learner has read. The model becomes the blob `MODEL`."""
+
+
+class Store(Protocol):
+    kind: str
+    bandits: Bandits
+    log: Log
+    index: Index
+    blobs: Blobs
+    leases: Leases
+
+    def cautions(self) -> list[str]:
+        """What in the store's own set-up could lose data."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,144 @@
+"""Each open decision has a key, whose value is `<state><position> <deadline> <receipt>`.
+
+The state is o for open, d for done, m for open to many rewards or v for voided. A decision with several slots has
+O or M. A second key holds the marks by which its feedback is found to be a duplicate.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import msgspec
+
+from banditd.records import events
+from banditd.store import base
+from banditd.store.base import DecisionRules, DecisionWrite, FeedbackWrite, Verdict
+from banditd.store.redis.scripts import HEAD, Scripts, prefix_of
+
+# KEYS: then each decision's index key. ARGV: revision, window, backlog cap, then the bodies,
+# receipts and index states in one MessagePack list, which costs the client far less than an argument each,
+# then a MessagePack map of arm features.
+_LOG_DECISIONS = f"""#!lua{HEAD}
+if revision ~= tonumber(ARGV[1]) then return 'STALE' end
+if is_full(ARGV[3]) then return 'FULL' end
+for digest, body in pairs(cmsgpack.unpack(ARGV[5])) do
+    redis.call('HSET', KEYS[4], digest, body)
+    redis.call('ZADD', KEYS[5], time, digest)
+end
+local writes, start, repeats = cmsgpack.unpack(ARGV[4]), position, {{}}
+local deadline = string.format('%d', time + ARGV[2])
+local expiry = string.format('%d', time + ARGV[2] + {base.INDEX_GRACE_MS})
+for i = 1, #KEYS - 6 do
+    local key, receipt = KEYS[i + 6], writes[3 * i - 1]
+    local state, _, open_until, earlier
+    if receipt ~= '' then state, _, open_until, earlier = indexed(key) end
+    if state and open_until >= time then
+        repeats[#repeats + 1] = {{i - 1, earlier}}
+    else
+        append('{events.DECISION}', deadline, writes[3 * i - 2])
+        redis.call('SET', key, string.format('%s%d %s ', writes[3 * i], position, deadline) .. receipt,
+                   'PXAT', expiry)
+    end
+end
+redis.call('HINCRBY', KEYS[1], 'decisions', position - start)
+save()
+return repeats
+"""
+
+# KEYS: then each report's index key and set of marks. ARGV: backlog cap, then a MessagePack list
+# of each report's kind, body, part, reward id or false, and whether it is clipped and overdue.
+_LOG_FEEDBACK = f"""#!lua{HEAD}
+if generation == 0 then return 'STALE' end
+if is_full(ARGV[1]) then return 'FULL' end
+local function judge(key, marks, kind, part, reward_id)
+    local state, at, deadline = indexed(key)
+    if not state then return {Verdict.UNKNOWN:d} end
+    if deadline < time then return {Verdict.CLOSED:d} end
+    local voids = kind == '{events.VOID}'
+    if state == 'v' then return voids and {Verdict.DUPLICATE:d} or {Verdict.VOIDED:d} end
+    local many = state == 'm' or state == 'M'
+    if voids then redis.call('SETRANGE', key, 0, 'v')
+    elseif part == '' and (state == 'O' or state == 'M') then return {Verdict.NEEDS_SLOT:d}
+    elseif part == '' and not many then
+        if state == 'd' then return {Verdict.DUPLICATE:d} end
+        redis.call('SETRANGE', key, 0, 'd')
+    elseif reward_id or not many then
+        local mark = at .. '/' .. part .. '/' .. (many and reward_id or '')
+        if redis.call('SADD', marks, mark) == 0 then return {Verdict.DUPLICATE:d} end
+        redis.call('PEXPIREAT', marks, string.format('%d', deadline + {base.INDEX_GRACE_MS}))
+    end
+    return {Verdict.ACCEPTED:d}, at
+end
+local rewards, clipped, late, verdicts = 0, 0, 0, {{}}
+for i, write in ipairs(cmsgpack.unpack(ARGV[2])) do
+    local kind, body, part, reward_id, is_clipped, overdue = unpack(write)
+    local verdict, at = judge(KEYS[2 * i + 5], KEYS[2 * i + 6], kind, part, reward_id)
+    if at then append(kind, at, body) end
+    if kind == '{events.REWARD}' then
+        if at then rewards = rewards + 1 end
+        if at and is_clipped then clipped = clipped + 1 end
+        if verdict == {Verdict.CLOSED:d} or (verdict == {Verdict.UNKNOWN:d} and overdue) then late = late + 1 end
+    end
+    verdicts[i] = verdict
+end
+redis.call('HINCRBY', KEYS[1], 'rewards', rewards)
+if clipped > 0 then redis.call('HINCRBY', KEYS[1], 'clipped', clipped) end
+if late > 0 then
+    redis.call('HINCRBY', KEYS[1], 'late', late)
+    redis.call('HSET', KEYS[1], 'last_late', time)
+end
+save()
+return verdicts
+"""
+
+# KEYS: then index keys.
+_OPEN_DECISIONS = f"""#!lua flags=no-writes{HEAD}
+local bodies = {{}}
+for i = 7, #KEYS do
+    local _, at = indexed(KEYS[i])
+    local entry = at and redis.call('XRANGE', KEYS[2], at, at)[1]
+    bodies[i - 6] = entry and entry[2][6] or ''
+end
+return bodies
+"""
+
+
+@dataclass
+class RedisIndex:
+    _redis: Scripts
+
+    def log_decisions(
+        self, name: str, rules: DecisionRules, writes: Sequence[DecisionWrite], features: Mapping[str, bytes]
+    ) -> list[bytes | None]:
+        self._redis.touch(name)
+        index = f"{prefix_of(name)}d:"
+        # Redis reads MessagePack's strings but not its binaries.
+        states, fields = "mM" if rules.many_rewards else "oO", []
+        for write in writes:
+            fields += [write.body.decode(), write.receipt.decode(), states[write.several_slots]]
+        values = rules.revision, rules.window_ms, self._redis.max_backlog, msgspec.msgpack.encode(fields)
+        described = msgspec.msgpack.encode({digest: body.decode() for digest, body in features.items()})
+        results: list[bytes | None] = [None] * len(writes)
+        for at, receipt in self._redis.write(
+            name, _LOG_DECISIONS, *values, described, keys=[index + write.id for write in writes]
+        ):
+            results[at] = receipt or base.NO_RECEIPT
+        return results
+
+    def open_decisions(self, name: str, ids: Sequence[str]) -> dict[str, bytes]:
+        bodies = self._redis.run_on(name, _OPEN_DECISIONS, keys=[f"{prefix_of(name)}d:{id}" for id in ids])
+        return {id: body for id, body in zip(ids, bodies, strict=True) if body}
+
+    def log_feedback(self, name: str, writes: Sequence[FeedbackWrite]) -> list[Verdict]:
+        self._redis.touch(name)
+        prefix = prefix_of(name)
+        keys = [f"{prefix}{kind}:{write.decision_id}" for write in writes for kind in "dr"]
+        packed = msgspec.msgpack.encode(
+            [
+                (kind, body.decode(), part, reward_id is not None and reward_id, clipped, overdue)
+                for _, reward_id, body, clipped, overdue, kind, part in writes
+            ]
+        )
+        return list(map(Verdict, self._redis.write(name, _LOG_FEEDBACK, self._redis.max_backlog, packed, keys=keys)))
+
+    def sync(self) -> None:
+        """Redis has already done what its `appendfsync` says, before it answered."""

@@ -1,0 +1,60 @@
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from banditd.records import events
+from banditd.store import base
+from banditd.store.base import BanditState
+from banditd.store.sqlite.blobs import drop_all
+from banditd.store.sqlite.database import Database, as_json
+from banditd.store.sqlite.tables import append, head_of, now, trim
+
+
+@dataclass
+class SqliteBandits:
+    _database: Database
+
+    def names(self, *, active_only: bool = False) -> list[str]:
+        since = now() - base.ACTIVE_MS if active_only else 0
+        rows = self._database.query("SELECT name FROM bandits WHERE generation > 0 AND touched >= ?", [since])
+        return [name for (name,) in rows]
+
+    def states(self, names: Sequence[str]) -> dict[str, BanditState]:
+        rows = self._database.query(
+            "SELECT name, generation, revision, config, first, position, decisions, rewards, clipped, late, last_late,"
+            " status, max(time, ?) FROM bandits WHERE generation > 0 AND name IN (SELECT value FROM json_each(?))",
+            [now(), as_json(names)],
+        )
+        return {row[0]: BanditState(*row) for row in rows}
+
+    def configure(self, name: str, config: bytes, *, revision: int, reset: bool) -> None:
+        with self._database.transaction(synced=True) as db:
+            db.execute("INSERT OR IGNORE INTO bandits (name) VALUES (?)", [name])
+            head = head_of(db, name)
+            if head.revision != revision:
+                raise base.Stale
+            position = head.position + 1
+            generation = position if reset or not revision else head.generation
+            append(db, head, [(events.CONFIGURED, generation, config)])
+            db.execute("UPDATE bandits SET revision = ?, config = ? WHERE log = ?", [position, config, head.log])
+            if generation != head.generation:
+                db.execute(
+                    "UPDATE bandits SET generation = ?1, read_up_to = ?1, decisions = 0, rewards = 0, clipped = 0,"
+                    " late = 0, last_late = 0, status = x'', token = NULL, holder = NULL, held_until = 0"
+                    " WHERE log = ?2",
+                    [generation, head.log],
+                )
+                db.execute("DELETE FROM event_keys WHERE log = ?", [head.log])
+        if generation != head.generation:
+            drop_all(self._database, head)
+
+    def delete(self, name: str) -> bool:
+        with self._database.transaction(synced=True) as db:
+            head = head_of(db, name)
+            if not head.generation:
+                return False
+            db.execute("UPDATE bandits SET generation = 0, revision = 0, token = NULL WHERE log = ?", [head.log])
+            for table in ("features", "event_keys"):
+                db.execute(f"DELETE FROM {table} WHERE log = ?", [head.log])
+        drop_all(self._database, head)
+        trim(self._database, name, head.position + 1)
+        return True

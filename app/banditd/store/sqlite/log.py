@@ -1,0 +1,59 @@
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from banditd.records import events
+from banditd.records.events import Entry
+from banditd.store import base
+from banditd.store.base import EventWrite, Lease
+from banditd.store.sqlite.database import Database, as_json
+from banditd.store.sqlite.tables import POSITION_BITS, append, fenced, head_of, trim
+
+_ENTRY = f"key & {(1 << POSITION_BITS) - 1}, time, kind, link, body"
+_ORIGIN = f"(SELECT log << {POSITION_BITS} FROM bandits WHERE name = ?1)"
+
+
+@dataclass
+class SqliteLog:
+    _database: Database
+    _max_backlog: int
+
+    def append(self, name: str, generation: int, writes: Sequence[EventWrite]) -> list[int]:
+        with self._database.transaction(synced=True) as db:
+            head = head_of(db, name)
+            if head.generation != generation:
+                raise base.Stale
+            head.check_backlog(self._max_backlog)
+            positions, entries = [], []
+            for kind, body, key in writes:
+                if key and not db.execute("INSERT OR IGNORE INTO event_keys VALUES (?, ?)", [head.log, key]).rowcount:
+                    positions.append(0)
+                else:
+                    entries.append((kind, 0, body))
+                    positions.append(head.position + len(entries))
+            append(db, head, entries)
+            return positions
+
+    def read(self, name: str, after: int, limit: int) -> list[Entry]:
+        statement = f"SELECT {_ENTRY} FROM entries WHERE key > {_ORIGIN} + ?2 AND key < {_ORIGIN} + ?3 LIMIT ?4"
+        return list(map(Entry._make, self._database.query(statement, [name, after, 1 << POSITION_BITS, limit])))
+
+    def fetch(self, name: str, positions: Sequence[int]) -> dict[int, Entry]:
+        statement = f"SELECT {_ENTRY} FROM entries WHERE key IN (SELECT {_ORIGIN} + value FROM json_each(?2))"
+        return {row[0]: Entry(*row) for row in self._database.query(statement, [name, as_json(positions)])}
+
+    def arm_features(self, name: str, digests: Sequence[str]) -> dict[str, bytes]:
+        statement = (
+            "SELECT digest, body FROM features WHERE log = (SELECT log FROM bandits WHERE name = ?)"
+            " AND digest IN (SELECT value FROM json_each(?))"
+        )
+        return dict(self._database.query(statement, [name, as_json(digests)]))
+
+    def tick(self, lease: Lease) -> int:
+        with fenced(self._database, lease) as (db, head):
+            append(db, head, [(events.TICK, 0, b"")])
+            return head.position + 1
+
+    def trim(self, lease: Lease, before: int, features_before: int) -> None:
+        with fenced(self._database, lease) as (db, head):
+            db.execute("DELETE FROM features WHERE log = ? AND written < ?", [head.log, features_before])
+        trim(self._database, lease.name, before)
