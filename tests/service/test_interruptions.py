@@ -5,7 +5,6 @@ import json
 import numpy as np
 import pytest
 
-from banditd.api.metrics import Metrics
 from banditd.records import events
 from banditd.records.config import BanditConfig
 from banditd.records.events import Decision, Reward, Rule, Slot, encode_event
@@ -69,10 +68,11 @@ def test_an_activation_that_overtakes_its_decision_keeps_to_the_slots_that_it_na
     assert events.decode_activation(write.body).slots == [1]
 
 
-def test_a_configuration_that_cannot_be_read_stops_no_scrape(store):
+def test_a_configuration_that_cannot_be_read_stops_no_scrape(store, store_flags, tmp_path):
     store.bandits.configure("b", b'{"field_from_the_future": 1}', revision=0, reset=True)
     log_clicks(store, ["x"])
-    assert b'banditd_pending_decisions{bandit="b"} 1.0' in Metrics(store).render()
+    with lean_server(tmp_path, *store_flags, "--role", "decider") as server:
+        assert 'banditd_pending_decisions{bandit="b"} 1.0' in server.http.get("/metrics").text
 
 
 def test_a_configuration_that_cannot_be_read_hides_no_other_bandit(store, store_flags, tmp_path):

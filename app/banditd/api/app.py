@@ -1,8 +1,5 @@
 """Puts the service behind HTTP."""
 
-import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response
@@ -23,42 +20,25 @@ from banditd.api.personalizer.calls import Calls
 from banditd.api.personalizer.routes import PersonalizerRoutes
 from banditd.api.traffic import TrafficRoutes
 from banditd.api.transfers import transfer_routes
-from banditd.records.errors import BanditdError, Invalid, Unavailable, quoted
-from banditd.service.admin.bandits import Bandits
-from banditd.service.serving.decider import Decider
-from banditd.service.serving.feedback import FeedbackLogger
-from banditd.service.serving.follower import Follower
+from banditd.records.errors import BanditdError, Invalid, quoted
+from banditd.service.facade import Service
 from banditd.service.settings import Settings
 
 
 def create_app(settings: Settings) -> ASGIApp:
-    store = settings.open_store()
-    bandits = Bandits(store, settings)
-    follower = Follower(store, bandits)
-    decider, feedback_logger = Decider(store, follower, settings), FeedbackLogger(store, follower, settings)
-    metrics = Metrics(store)
-
-    @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        await follower.sync(active_only=False)
-        following = asyncio.create_task(follower.run())
-        yield
-        following.cancel()
-        decider.close()
-        feedback_logger.close()
-        store.close()
-
+    metrics = Metrics()
+    service = Service(settings, metrics)
+    metrics.watch(service)
     app: FastAPI = FastAPIOffline(
         title="banditd",
         version=version("banditd"),
         description="Post a context to `/decide` and get an arm. Post the outcome to `/reward`, and it learns.",
         redoc_url=None,
         swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},
-        lifespan=lifespan,
+        lifespan=lambda _: service.running(),
     )
-    app.include_router(bandit_routes(store, bandits, follower.served, settings))
-    app.include_router(transfer_routes(store, bandits, follower.served, settings))
-    app.include_router(dashboard_routes(follower, settings))
+    for router in (bandit_routes, transfer_routes, dashboard_routes):
+        app.include_router(router(service))
 
     @app.head("/healthz", include_in_schema=False)
     @app.get("/healthz", tags=["operations"], summary="Whether the process is alive")
@@ -69,13 +49,7 @@ def create_app(settings: Settings) -> ASGIApp:
     @app.get("/readyz", tags=["operations"], summary="Whether it can decide", responses=error_responses(503))
     async def readiness() -> dict[str, str]:
         """It names the store but does not depend on it: deciders answer from memory through an outage."""
-        if not follower.is_loaded:
-            raise Unavailable("The models are not loaded yet.", "not_ready")
-        return {
-            "status": "ready",
-            "store": store.kind,
-            "store_status": "down" if follower.outage.is_down else "up",
-        }
+        return service.readiness()
 
     @app.get("/metrics", tags=["operations"], summary="Prometheus metrics", response_class=PlainTextResponse)
     def prometheus_metrics() -> Response:
@@ -85,8 +59,7 @@ def create_app(settings: Settings) -> ASGIApp:
         app.add_exception_handler(kind, _answer_error)
     app.openapi_schema = document(app)
     app.openapi = lambda: app.openapi_schema or {}  # type: ignore[method-assign]
-    personalizer = PersonalizerRoutes(app, Calls(decider, feedback_logger, bandits, follower.served, metrics, settings))
-    routes = TrafficRoutes(personalizer, decider, feedback_logger, metrics, settings)
+    routes = TrafficRoutes(PersonalizerRoutes(app, Calls(service, metrics)), service, metrics)
     if not settings.cors_origins:
         return routes
     origins = [origin.strip().rstrip("/") for origin in settings.cors_origins.split(",")]

@@ -9,22 +9,12 @@ from banditd.api.access import Rank
 from banditd.api.dependencies import body_within, key_check
 from banditd.api.openapi import body_of, error_responses
 from banditd.records.config import BanditConfig
-from banditd.records.errors import Invalid
 from banditd.records.fields import DEFAULT_BANDIT, Record
-from banditd.service.admin.bandits import Bandits
-from banditd.service.insight.view import BanditView, describe, serve_and_describe
-from banditd.service.serving.served import ServedBandits
-from banditd.service.settings import Settings
-from banditd.store.protocols import Store
+from banditd.service.facade import Service
+from banditd.service.insight.view import BanditList, BanditView
 
 Name = Annotated[str, Path(openapi_examples={"home": {"value": "home"}, DEFAULT_BANDIT: {"value": DEFAULT_BANDIT}})]
 Reset = Annotated[bool, Query(description="Discard what the bandit has learned, and its open decisions.")]
-
-
-class BanditList(Record):
-    bandits: list[BanditView]
-    unreadable: dict[str, str]
-    """Why each other bandit cannot be shown, as when a later release has configured it."""
 
 
 class Deleted(Record):
@@ -42,25 +32,19 @@ def _settable(body: bytes) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if name not in shown_only}
 
 
-def bandit_routes(store: Store, bandits: Bandits, served: ServedBandits, settings: Settings) -> APIRouter:
+def bandit_routes(service: Service) -> APIRouter:
     router = APIRouter(
         prefix="/bandits",
         tags=["bandits"],
         responses=error_responses(401, 403, 503),
-        dependencies=[key_check(settings, to_read=Rank.CALLER)],
+        dependencies=[key_check(service.settings, to_read=Rank.CALLER)],
     )
     write_errors = error_responses(400, 404, 409, 413, 422)
-    body = body_within(settings, "max_body_bytes")
+    body = body_within(service.settings, "max_body_bytes")
 
     @router.get("", summary="List the bandits")
     def list_bandits() -> BanditList:
-        listing = BanditList(bandits=[], unreadable={})
-        for state in bandits.states():
-            try:
-                listing.bandits.append(describe(store, state))
-            except Invalid as error:
-                listing.unreadable[state.name] = str(error)
-        return listing
+        return service.list_bandits()
 
     @router.put(
         "/{name}",
@@ -69,12 +53,11 @@ def bandit_routes(store: Store, bandits: Bandits, served: ServedBandits, setting
         openapi_extra=body_of(BanditConfig),
     )
     def put_bandit(name: Name, fields: Annotated[bytes, body], reset: Reset = False) -> BanditView:
-        bandits.put(name, BanditConfig.from_fields(_settable(fields)), reset=reset)
-        return serve_and_describe(store, served, name)
+        return service.put(name, BanditConfig.from_fields(_settable(fields)), reset=reset)
 
     @router.get("/{name}", summary="Show a bandit", responses=error_responses(404, 422))
     def get_bandit(name: Name) -> BanditView:
-        return describe(store, bandits.state(name))
+        return service.show(name)
 
     @router.patch(
         "/{name}",
@@ -83,14 +66,12 @@ def bandit_routes(store: Store, bandits: Bandits, served: ServedBandits, setting
         openapi_extra=body_of(BanditConfig, example={"min_exploration": 0.01}),
     )
     def patch_bandit(name: Name, fields: Annotated[bytes, body], reset: Reset = False) -> BanditView:
-        bandits.patch(name, _settable(fields), reset=reset)
-        return serve_and_describe(store, served, name)
+        return service.patch(name, _settable(fields), reset=reset)
 
     @router.delete("/{name}", summary="Delete a bandit and its log", responses=error_responses(404, 422))
     def delete_bandit(name: Name) -> Deleted:
         """`default` comes back at once, empty."""
-        bandits.delete(name)
-        served.refresh([name])
+        service.delete(name)
         return Deleted(deleted=name)
 
     return router

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, disable_created_metrics, generate_latest
@@ -11,10 +12,8 @@ from prometheus_client.registry import Collector
 
 from banditd.records.errors import Unavailable
 from banditd.records.requests import DecideReply
-from banditd.service.insight.view import stats_of
-from banditd.service.learning.status import status_of
-from banditd.store.base import BanditState
-from banditd.store.protocols import Store
+from banditd.service.facade import Service
+from banditd.service.insight.view import Progress
 
 MULTIPROCESS_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 LABELLED_BANDITS = 100
@@ -25,14 +24,13 @@ _REWARD_BUCKETS = (-1, 0, 0.1, 0.5, 1, 10, 100, 1000)
 
 
 class Metrics:
-    def __init__(self, store: Store) -> None:
+    def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry = CollectorRegistry()
         shared = MULTIPROCESS_FOLDER in os.environ
         if shared:
             MultiProcessCollector(self._registry)  # type: ignore[no-untyped-call]
         own = None if shared else self._registry
-        self._registry.register(_LearnerCollector(store))
 
         def counter(name: str, meaning: str, *labels: str) -> Counter:
             return Counter(f"banditd_{name}", meaning, labels, registry=own)
@@ -47,6 +45,9 @@ class Metrics:
         self._values = cache(histogram("reward_value", "Accepted rewards.", "bandit", _REWARD_BUCKETS).labels)
         self._latency = cache(histogram("request_seconds", "Time to answer.", "route", _LATENCY_BUCKETS).labels)
         self._arms: dict[str, set[str]] = {}
+
+    def watch(self, service: Service) -> None:
+        self._registry.register(_LearnerCollector(service))
 
     def _bandit_label(self, bandit: str) -> str:
         if bandit not in self._arms and len(self._arms) < LABELLED_BANDITS:
@@ -78,21 +79,19 @@ class Metrics:
         return generate_latest(self._registry)
 
 
+@dataclass(eq=False)
 class _LearnerCollector(Collector):
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    _service: Service
 
     def collect(self) -> Iterator[Metric]:
         try:
-            states = self._store.bandits.states(self._store.bandits.names()).values()
-            busiest = sorted(states, key=lambda state: -state.decisions)[:LABELLED_BANDITS]
-            families = self._families(busiest)
+            families = self._families(self._service.progress(LABELLED_BANDITS))
         except Unavailable:
             families = []
         yield GaugeMetricFamily("banditd_store_up", "Whether the store answered this scrape.", bool(families))
         yield from families
 
-    def _families(self, states: list[BanditState]) -> list[Metric]:
+    def _families(self, bandits: list[Progress]) -> list[Metric]:
         def gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
             return GaugeMetricFamily(f"banditd_{name}", meaning, labels=["bandit", *labels])
 
@@ -104,16 +103,15 @@ class _LearnerCollector(Collector):
         weights = gauge("committee_weight", "A member's weight in its committee.", "member")
         outcomes = CounterMetricFamily("banditd_outcomes", "Decisions settled.", labels=["bandit", "result"])
         rollbacks = CounterMetricFamily("banditd_model_rollbacks", "Unsound models undone.", labels=["bandit"])
-        for state in states:
-            name, status = [state.name], status_of(state)
-            unread = self._store.log.read(state.name, status.position, 1) if status.position < state.position else []
-            lag.add_metric(name, state.position - status.position)
-            lag_seconds.add_metric(name, (state.now - unread[0].time) / 1000 if unread else 0)
+        for bandit in bandits:
+            name, status = [bandit.name], bandit.status
+            lag.add_metric(name, bandit.unread_events)
+            lag_seconds.add_metric(name, bandit.lag_seconds)
             stopped.add_metric(name, status.error is not None)
-            pending.add_metric(name, stats_of(state, status).pending)
+            pending.add_metric(name, bandit.pending)
             rollbacks.add_metric(name, status.rollbacks)
-            if status.model_time:
-                age.add_metric(name, (state.now - status.model_time) / 1000)
+            if bandit.model_age_seconds is not None:
+                age.add_metric(name, bandit.model_age_seconds)
             for member, weight in status.committee.items():
                 weights.add_metric([*name, member], weight)
             for result in ("learned", "expired", "unseen", "skipped"):

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, TypeVar
 
@@ -13,8 +13,7 @@ from banditd.api.access import Access, Rank, missing_key
 from banditd.api.body import read_body
 from banditd.api.errors import INTERNAL_ERROR, error_body, error_headers, http_status
 from banditd.api.metrics import Metrics
-from banditd.engine.deciding.descriptions import RequestReader
-from banditd.records.errors import BanditdError, Invalid
+from banditd.records.errors import BanditdError, Invalid, only
 from banditd.records.fields import Record
 from banditd.records.requests import (
     ActivateRequest,
@@ -25,13 +24,10 @@ from banditd.records.requests import (
     RewardRequest,
     VoidRequest,
 )
-from banditd.service.serving.decider import Decided, Decider
-from banditd.service.serving.feedback import FeedbackLogger, FeedbackResult, bandit_of
-from banditd.service.settings import Settings
+from banditd.service.facade import Service
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 _encode = msgspec.json.Encoder().encode
 R = TypeVar("R", bound=Record)
 
@@ -44,19 +40,16 @@ class _Batch(Record):
 class TrafficRoutes:
     """Answers its own paths, and passes every other request to `rest`."""
 
-    def __init__(
-        self, rest: ASGIApp, decider: Decider, feedback_logger: FeedbackLogger, metrics: Metrics, settings: Settings
-    ) -> None:
-        self._rest, self._decider, self._feedback_logger, self._metrics = rest, decider, feedback_logger, metrics
-        self._settings, self._access = settings, Access(settings)
-        self._read_request = RequestReader(settings)
+    def __init__(self, rest: ASGIApp, service: Service, metrics: Metrics) -> None:
+        self._rest, self._service, self._metrics = rest, service, metrics
+        self._settings, self._access = service.settings, Access(service.settings)
         self._routes: dict[str, Callable[[Scope, Receive], Awaitable[Any]]] = {
             "/decide": self._decide,
             "/reward": partial(self._feedback, RewardRequest),
             "/activate": partial(self._feedback, ActivateRequest),
             "/void": partial(self._feedback, VoidRequest),
-            "/decide/batch": partial(self._batch, DecideRequest, self._decide_all),
-            "/reward/batch": partial(self._batch, RewardRequest, self._log_feedback),
+            "/decide/batch": partial(self._batch, DecideRequest, service.decide),
+            "/reward/batch": partial(self._batch, RewardRequest, service.take_feedback),
         }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -79,18 +72,18 @@ class TrafficRoutes:
 
     async def _decide(self, scope: Scope, receive: Receive) -> DecideReply:
         self._access.require(scope, Rank.CALLER)
-        request = self._read_request(await read_body(receive, self._settings.max_body_bytes))
-        return _only(await self._decide_all([request]))
+        request = self._service.read_request(await read_body(receive, self._settings.max_body_bytes))
+        return only(await self._service.decide([request]))
 
     async def _feedback(self, shape: type[FeedbackRequest], scope: Scope, receive: Receive) -> FeedbackReply:
         request = shape.from_json(await read_body(receive, self._settings.max_body_bytes))
-        allowed = request if self._access.rank_of(scope) else self._feedback_logger.as_public(request)
+        allowed = request if self._access.rank_of(scope) else self._service.as_public(request)
         if allowed is None:
             raise missing_key(
                 " A page must hold no key: it may post the bandit's public_reward, or activate, "
                 "with an id that the service made."
             )
-        return _only(await self._log_feedback([allowed]))
+        return only(await self._service.take_feedback([allowed]))
 
     async def _batch(
         self, shape: type[R], handle: Callable[[list[R]], Awaitable[list[Any]]], scope: Scope, receive: Receive
@@ -115,27 +108,6 @@ class TrafficRoutes:
     def _refusal(self, error: BanditdError) -> object:
         self._metrics.refused(error.code)
         return error_body(error.code, str(error))
-
-    async def _decide_all(self, requests: list[DecideRequest]) -> list[Decided]:
-        results = await self._decider.decide(requests)
-        for request, result in zip(requests, results, strict=True):
-            if not isinstance(result, BanditdError):
-                self._metrics.decided(request.bandit, result)
-        return results
-
-    async def _log_feedback(self, requests: Sequence[FeedbackRequest]) -> list[FeedbackResult]:
-        results = await self._feedback_logger.feedback(requests)
-        for request, result in zip(requests, results, strict=True):
-            if isinstance(request, RewardRequest) and not isinstance(result, BanditdError):
-                self._metrics.rewarded(bandit_of(request) or "", result["status"], request.reward)
-        return results
-
-
-def _only(results: list[T | BanditdError]) -> T:
-    (result,) = results
-    if isinstance(result, BanditdError):
-        raise result
-    return result
 
 
 async def _respond(send: Send, status: int, reply: object, extra_headers: dict[str, str]) -> None:

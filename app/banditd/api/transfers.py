@@ -1,6 +1,5 @@
 """The routes that move outcomes and models in and out. Both hold users' contexts, so all take the admin key."""
 
-from datetime import datetime
 from typing import Annotated
 
 from fastapi import APIRouter, Response
@@ -10,17 +9,10 @@ from banditd.api.access import Rank
 from banditd.api.bandits import Name
 from banditd.api.dependencies import body_within, key_check
 from banditd.api.openapi import Rollback, body_of, error_responses
-from banditd.records.events import as_datetime
-from banditd.records.fields import Record
-from banditd.service.admin import models
-from banditd.service.admin.bandits import Bandits
-from banditd.service.admin.exports import export_outcomes
-from banditd.service.admin.imports import History, import_outcomes
-from banditd.service.insight.view import BanditView, serve_and_describe
-from banditd.service.serving.served import ServedBandits
-from banditd.service.settings import Settings
-from banditd.service.snapshots.saved_models import saved_models
-from banditd.store.protocols import Store
+from banditd.service.admin.imports import History
+from banditd.service.admin.models import SavedModels
+from banditd.service.facade import Service
+from banditd.service.insight.view import BanditView
 
 _BYTES, _LINES = "application/octet-stream", "application/x-ndjson"
 _FILE = {"content": {_BYTES: {"schema": {"type": "string", "format": "binary"}}}}
@@ -29,18 +21,8 @@ _HISTORY_EXAMPLE = {
 }
 
 
-class SavedModelView(Record):
-    model_version: int
-    time: datetime
-    reason: str
-
-
-class SavedModels(Record):
-    models: list[SavedModelView]
-    """Newest first."""
-
-
-def transfer_routes(store: Store, bandits: Bandits, served: ServedBandits, settings: Settings) -> APIRouter:
+def transfer_routes(service: Service) -> APIRouter:
+    settings = service.settings
     router = APIRouter(
         prefix="/bandits/{name}",
         tags=["logs and models"],
@@ -54,39 +36,28 @@ def transfer_routes(store: Store, bandits: Bandits, served: ServedBandits, setti
         response_class=StreamingResponse,
         responses={200: {"content": {_LINES: {}}}},
     )
-    def get_outcomes(name: Name) -> Response:
-        return StreamingResponse(export_outcomes(store, bandits.state(name)), media_type=_LINES)
+    def export_outcomes(name: Name) -> Response:
+        return StreamingResponse(service.export_outcomes(name), media_type=_LINES)
 
     @router.post("/history", summary="Learn from past outcomes", openapi_extra=body_of(History, _HISTORY_EXAMPLE))
     def post_history(name: Name, body: Annotated[bytes, body_within(settings, "max_batch_bytes")]) -> dict[str, int]:
         """A row whose key has been imported before is a duplicate, and is left out."""
-        return import_outcomes(store, bandits.state(name), body, settings)
+        return service.import_outcomes(name, body)
 
     @router.get("/model", summary="Save the model and download it", response_class=Response, responses={200: _FILE})
     def download_model(name: Name) -> Response:
-        return Response(models.download(store, bandits.state(name)), media_type=_BYTES)
+        return Response(service.download_model(name), media_type=_BYTES)
 
     @router.put("/model", summary="Replace the model with a downloaded one", openapi_extra={"requestBody": _FILE})
     def upload_model(name: Name, body: Annotated[bytes, body_within(settings, "max_model_bytes")]) -> BanditView:
-        models.replace(store, bandits.state(name), body, "upload")
-        return serve_and_describe(store, served, name)
+        return service.upload_model(name, body)
 
     @router.get("/models", summary="List the saved models")
     def list_models(name: Name) -> SavedModels:
-        return SavedModels(
-            models=[
-                SavedModelView(
-                    model_version=saved.model_version,
-                    time=as_datetime(saved.time),
-                    reason=saved.reason,
-                )
-                for saved in saved_models(store, bandits.state(name).name)
-            ]
-        )
+        return service.saved_models(name)
 
     @router.post("/rollback", summary="Go back to a saved model", openapi_extra=body_of(Rollback))
     def roll_back(name: Name, body: Annotated[bytes, body_within(settings, "max_body_bytes")]) -> BanditView:
-        models.roll_back(store, bandits.state(name), Rollback.from_json(body or b"{}").model_version)
-        return serve_and_describe(store, served, name)
+        return service.roll_back(name, Rollback.from_json(body or b"{}").model_version)
 
     return router

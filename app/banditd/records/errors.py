@@ -1,13 +1,16 @@
 """The errors that reach users. Each message says what is wrong and what to do."""
 
+from typing import TypeVar
+
 from pydantic import ValidationError
 
+T = TypeVar("T")
 _SHOWN_PROBLEMS = 5
 # pydantic puts the branch of a union into an error's place, where users would take it for a field.
 ID_BRANCH, OBJECT_BRANCH = "<id>", "<object>"
 _UNSHOWN = ("", ID_BRANCH, OBJECT_BRANCH)
-# Where the fields go that are most often put elsewhere.
-_HOMES = {
+# Fields that users often put in the wrong place, and where each belongs.
+_RIGHT_PLACES = {
     **dict.fromkeys(("on_silence", "window_seconds", "aggregate"), 'a bandit\'s "feedback"'),
     **dict.fromkeys(("baseline", "slots", "deferred", "rollout_key"), "a request to /decide"),
     **dict.fromkeys(("rollout", "policy", "feedback", "reward_range"), "PATCH /bandits/{name}"),
@@ -72,6 +75,14 @@ class NewerFormat(BanditdError):
         )
 
 
+def only(results: list[T | BanditdError]) -> T:
+    """The result of a batch of one, raised if it is an error."""
+    (result,) = results
+    if isinstance(result, BanditdError):
+        raise result
+    return result
+
+
 def quoted(text: object, length: int = 80) -> str:
     """A user's text for a message: quoted, escaped and short."""
     shown = repr(text)
@@ -88,7 +99,7 @@ def explain(error: ValidationError, within: str = "") -> BanditdError:
         place = quoted(".".join(str(part) for part in (within, *problem["loc"]) if part not in _UNSHOWN))
         if problem["type"] == "extra_forbidden":
             within_arm = OBJECT_BRANCH in problem["loc"]
-            home = 'an arm\'s "features"' if within_arm else _HOMES.get(str(problem["loc"][-1]))
+            home = 'an arm\'s "features"' if within_arm else _RIGHT_PLACES.get(str(problem["loc"][-1]))
             sentences.append(f"Unknown field {place}: check its spelling{f', or put it in {home}' if home else ''}.")
         else:
             subject = place if problem["loc"] or within else "The body"

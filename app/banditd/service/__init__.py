@@ -1,1 +1,1 @@
-"""The decider and the learner: engines run against a store."""
+"""Engines run against a store. `facade` lists all that a caller can ask for."""

@@ -4,20 +4,15 @@ from collections.abc import Callable
 from importlib.resources import files
 from importlib.resources.abc import Traversable
 
-import numpy as np
 from fastapi import APIRouter, Request, Response
 
 from banditd.api.access import Access, Rank
 from banditd.api.bandits import Name
 from banditd.api.body import read_body
 from banditd.api.openapi import error_responses
-from banditd.records.errors import BanditdError
 from banditd.records.fields import Arm, Context, Record
 from banditd.records.requests import DecideRequest
-from banditd.service.admin.bandits import unknown_bandit
-from banditd.service.serving.drafts import draft_decisions
-from banditd.service.serving.follower import Follower
-from banditd.service.settings import Settings
+from banditd.service.facade import Service
 
 _OWN = files(__package__) / "static"
 _FILES = {
@@ -56,12 +51,11 @@ class Preview(Record):
     scores: dict[str, float]
 
 
-def dashboard_routes(follower: Follower, settings: Settings) -> APIRouter:
-    router, access, rng = APIRouter(), Access(settings), np.random.default_rng()
+def dashboard_routes(service: Service) -> APIRouter:
+    router, settings = APIRouter(), service.settings
     for path, (file, media_type) in _FILES.items():
         router.add_api_route(path, _sender(file, media_type), methods=["GET", "HEAD"], include_in_schema=False)
 
-    # Async, because a served model is used on the event loop alone.
     @router.post(
         "/bandits/{name}/preview",
         tags=["bandits"],
@@ -71,18 +65,10 @@ def dashboard_routes(follower: Follower, settings: Settings) -> APIRouter:
     )
     async def preview(name: Name, request: Request) -> Preview:
         """`context` and `arms` are as in /decide. Nothing is logged, counted or learned."""
-        access.require(request.scope, Rank.CALLER)
+        Access(settings).require(request.scope, Rank.CALLER)
         trial = _Trial.from_json(await read_body(request.receive, settings.max_body_bytes) or b"{}")
-        missing = await follower.missing([name])
-        if (served := follower.served.get(name)) is None:
-            raise missing.get(name) or unknown_bandit(name)
-        policy_alone = served._replace(config=served.config.model_copy(update={"rollout": 1.0}))
-        asked = DecideRequest.model_construct(bandit=name, context=trial.context, arms=trial.arms, explain=True)
-        (draft,) = draft_decisions(policy_alone, [asked], settings, follower.now(), rng)
-        if isinstance(draft, BanditdError):
-            raise draft
-        reply = draft.reply
-        return Preview(model_version=served.model.version, probabilities=reply["probabilities"], scores=reply["scores"])
+        reply = await service.preview(DecideRequest.model_construct(bandit=name, explain=True, **dict(trial)))
+        return Preview.model_validate(reply, extra="ignore")
 
     return router
 

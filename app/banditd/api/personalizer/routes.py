@@ -1,5 +1,6 @@
 """Personalizer's paths, keys and errors."""
 
+import asyncio
 import logging
 import re
 import time
@@ -14,7 +15,7 @@ from banditd.api.access import Access, Rank
 from banditd.api.body import read_body
 from banditd.api.errors import INTERNAL_ERROR, error_body, error_headers, http_status
 from banditd.api.personalizer.calls import Call, Calls
-from banditd.api.personalizer.configuration import BANDIT
+from banditd.api.personalizer.configuration import BANDIT, STARTING_CONFIG
 from banditd.records.errors import BanditdError, NotFound, Unauthorized, quoted
 
 log = logging.getLogger(__name__)
@@ -69,7 +70,7 @@ class PersonalizerRoutes:
     """Answers every path under its prefixes, and passes other requests to `rest`."""
 
     def __init__(self, rest: ASGIApp, calls: Calls) -> None:
-        self._rest, self._calls, self._access = rest, calls, Access(calls.settings)
+        self._rest, self._calls, self._access = rest, calls, Access(calls.service.settings)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         found = _PATH.fullmatch(scope["path"]) if scope["type"] == "http" else None
@@ -94,7 +95,7 @@ class PersonalizerRoutes:
     async def _answer(self, route: _Route, bandit: str, event_id: str, scope: Scope, receive: Receive) -> Response:
         try:
             self._check_key(scope, route.needs)
-            body = await read_body(receive, self._calls.settings.max_body_bytes)
+            body = await read_body(receive, self._calls.service.settings.max_body_bytes)
             reply = await self._handle(route, Call(bandit, event_id, body))
             return Response(status_code=route.status) if reply is None else JSONResponse(reply, route.status)
         except BanditdError as error:
@@ -111,7 +112,7 @@ class PersonalizerRoutes:
         except NotFound as error:
             if (error.code, call.bandit) != ("unknown_bandit", BANDIT):
                 raise
-        await self._calls.create_bandit()
+        await asyncio.to_thread(self._calls.service.create_if_missing, BANDIT, STARTING_CONFIG)
         return await route.handle(self._calls, call)
 
     def _check_key(self, scope: Scope, needed: Rank) -> None:

@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Callable
+from datetime import datetime
 from typing import Literal, TypeVar
 
 from banditd.engine.model.file import read_model
 from banditd.records import events
 from banditd.records.errors import NotFound, Unavailable
+from banditd.records.fields import Record
 from banditd.records.state import is_whole
 from banditd.service.admin.bandits import config_of
 from banditd.service.admin.imports import log_events
@@ -18,6 +20,25 @@ from banditd.store.protocols import Store
 
 _LEARNER_WAIT_SECONDS = 30
 T = TypeVar("T")
+
+
+class SavedModelView(Record):
+    model_version: int
+    time: datetime
+    reason: str
+
+
+class SavedModels(Record):
+    models: list[SavedModelView]
+    """Newest first."""
+
+
+def listing(store: Store, state: BanditState) -> SavedModels:
+    views = [
+        SavedModelView(model_version=saved.model_version, time=events.as_datetime(saved.time), reason=saved.reason)
+        for saved in saved_models(store, state.name)
+    ]
+    return SavedModels(models=views)
 
 
 def download(store: Store, state: BanditState) -> bytes:

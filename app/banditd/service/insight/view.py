@@ -1,16 +1,16 @@
 """A bandit as GET /bandits/{name} shows it."""
 
 from datetime import datetime
+from typing import NamedTuple
 
 from banditd.engine.monitor.monitor import Summary
 from banditd.records.config import BanditConfig
 from banditd.records.events import as_datetime
 from banditd.records.fields import Record
-from banditd.service.admin.bandits import config_of, unknown_bandit
+from banditd.service.admin.bandits import config_of
 from banditd.service.insight.findings import Finding, findings_of
 from banditd.service.insight.lift import LiftView, lift_of
 from banditd.service.learning.status import Status, lag_seconds, status_with_lag, summary_of
-from banditd.service.serving.served import ServedBandits
 from banditd.store.base import BanditState
 from banditd.store.protocols import Store
 
@@ -69,6 +69,12 @@ class BanditView(BanditConfig):
     activity: Activity
 
 
+class BanditList(Record):
+    bandits: list[BanditView]
+    unreadable: dict[str, str]
+    """Why each other bandit cannot be shown, as when a later release has configured it."""
+
+
 def describe(store: Store, state: BanditState) -> BanditView:
     status, config = status_with_lag(store, state), config_of(state)
     summary = summary_of(status)
@@ -85,11 +91,25 @@ def describe(store: Store, state: BanditState) -> BanditView:
     )
 
 
-def serve_and_describe(store: Store, served: ServedBandits, name: str) -> BanditView:
-    """After a change, so that this process decides under it before the caller hears of it."""
-    if (state := served.refresh([name]).get(name)) is None:
-        raise unknown_bandit(name)
-    return describe(store, state)
+class Progress(NamedTuple):
+    """How far learning has come. It needs no configuration, so it is known for an unreadable bandit too."""
+
+    name: str
+    status: Status
+    pending: int
+    unread_events: int
+    lag_seconds: float
+    model_age_seconds: float | None
+
+
+def progress_of(store: Store, state: BanditState) -> Progress:
+    status = status_with_lag(store, state)
+    pending, unread = stats_of(state, status).pending, state.position - status.position
+    return Progress(state.name, status, pending, unread, lag_seconds(state, status), _model_age(state, status))
+
+
+def _model_age(state: BanditState, status: Status) -> float | None:
+    return max(state.now - status.model_time, 0) / 1000 if status.model_time else None
 
 
 def stats_of(state: BanditState, status: Status) -> Stats:
@@ -121,5 +141,5 @@ def _activity(state: BanditState, status: Status, summary: Summary, config: Band
         arm_shares=summary.arm_shares,
         rewarded_share=min(rewarded / slots, 1.0) if slots > 0 else None,
         learner_lag_seconds=lag_seconds(state, status),
-        model_age_seconds=max(state.now - status.model_time, 0) / 1000 if status.model_time else None,
+        model_age_seconds=_model_age(state, status),
     )

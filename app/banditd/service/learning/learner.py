@@ -14,7 +14,7 @@ from banditd.records.config import BanditConfig
 from banditd.records.errors import BanditdError, Unavailable
 from banditd.service.learning.log_reader import Rewound
 from banditd.service.learning.status import status_of
-from banditd.service.learning.trainer import Trainer
+from banditd.service.learning.trainer import Clock, Trainer
 from banditd.service.outage import OutageLog
 from banditd.service.settings import Settings
 from banditd.store.base import LEASE_MS, BanditState, Fenced, Lease
@@ -30,8 +30,9 @@ _DRAIN_SECONDS = 2.0
 
 
 class Learner:
-    def __init__(self, store: Store, settings: Settings) -> None:
-        self._store, self._settings = store, settings
+    def __init__(self, store: Store, settings: Settings, clock: Clock = time.monotonic) -> None:
+        """`clock` gives the seconds by which it paces its work. Windows go by the store's clock."""
+        self._store, self._settings, self._clock = store, settings, clock
         self._id = secrets.token_hex(8)
         self._peers = [self._id]
         self._leases: dict[str, Lease] = {}
@@ -73,12 +74,12 @@ class Learner:
     def step(self) -> bool:
         """Give each bandit one turn. Says whether any has more waiting."""
         try:
-            sweep = time.monotonic() >= self._next_sweep
+            sweep = self._clock() >= self._next_sweep
             names = {*self._store.bandits.names(active_only=not sweep), *self._trainers, *self._waiting}
             states = self._store.bandits.states(list(names))
             if sweep:
-                self._next_sweep = time.monotonic() + _SWEEP_SECONDS
-                self._retry_at = {key: at for key, at in self._retry_at.items() if at > time.monotonic()}
+                self._next_sweep = self._clock() + _SWEEP_SECONDS
+                self._retry_at = {key: at for key, at in self._retry_at.items() if at > self._clock()}
             for name in names - states.keys():
                 self._forget(name)
         except Unavailable as error:
@@ -130,7 +131,7 @@ class Learner:
         if trainer is None and (trainer := self._take(state)) is None:
             return False
         busy = trainer.advance(state)
-        idle = time.monotonic() - trainer.last_event > _IDLE_SECONDS and not _needs_learner(state)
+        idle = self._clock() - trainer.last_event > _IDLE_SECONDS and not _needs_learner(state)
         if idle or not self._is_ours(state.name):
             trainer.finish(state)
             self._forget(state.name)
@@ -138,14 +139,14 @@ class Learner:
 
     def _take(self, state: BanditState) -> Trainer | None:
         self._waiting.discard(state.name)
-        resting = time.monotonic() < self._retry_at.get((state.name, state.generation), 0)
+        resting = self._clock() < self._retry_at.get((state.name, state.generation), 0)
         if resting or not self._is_ours(state.name) or not _needs_learner(state):
             return None
         if (lease := self._store.leases.acquire(state.name, state.generation, self._id)) is None:
             self._waiting.add(state.name)
             return None
         self._leases[state.name] = lease
-        trainer = self._trainers[state.name] = Trainer(self._store, lease, state, self._settings)
+        trainer = self._trainers[state.name] = Trainer(self._store, lease, state, self._settings, self._clock)
         log.info("Learning %s from position %d.", state.name, trainer.bandit.position)
         warm_up(trainer.bandit.config, learning=True)
         return trainer
@@ -165,7 +166,7 @@ class Learner:
         expected = isinstance(error, BanditdError)
         reason = str(error) if expected else f"The learner failed with {type(error).__name__}; see its log."
         log.error("Learning has stopped for %s: %s", state.name, reason, exc_info=not expected)
-        self._retry_at[state.name, state.generation] = time.monotonic() + _RETRY_SECONDS
+        self._retry_at[state.name, state.generation] = self._clock() + _RETRY_SECONDS
         lease = self._leases.get(state.name)
         self._forget(state.name)
         if lease:
@@ -189,8 +190,8 @@ class Learner:
                 log.exception("A heartbeat failed.")
 
     def shut_down(self) -> None:
-        give_up = time.monotonic() + _DRAIN_SECONDS
-        while self.step() and time.monotonic() < give_up:
+        give_up = self._clock() + _DRAIN_SECONDS
+        while self.step() and self._clock() < give_up:
             pass
         with suppress(Unavailable):
             for name, state in self._store.bandits.states(list(self._trainers)).items():

@@ -1,8 +1,8 @@
 """One bandit's engine, run against the store under a lease."""
 
 import logging
-import time
 from bisect import bisect_left
+from collections.abc import Callable
 
 import msgspec
 
@@ -22,6 +22,7 @@ from banditd.store.protocols import Store
 
 log = logging.getLogger(__name__)
 
+Clock = Callable[[], float]
 _TICK_SECONDS = 0.1
 _PUBLISH_SECONDS = 0.35
 # A large model is published less often, so that it takes at most this share of the learner's time.
@@ -29,9 +30,8 @@ _PUBLISH_SHARE = 0.1
 
 
 class Trainer:
-    def __init__(self, store: Store, lease: Lease, state: BanditState, settings: Settings) -> None:
-        self.lease = lease
-        self._store, self._settings = store, settings
+    def __init__(self, store: Store, lease: Lease, state: BanditState, settings: Settings, clock: Clock) -> None:
+        self.lease, self._store, self._settings, self._clock = lease, store, settings, clock
         self._checkpoints = Checkpoints(store, lease)
         self._log = LogReader(store, state.name)
         self.bandit = self._recover(state)
@@ -41,8 +41,8 @@ class Trainer:
         self._trim_at: int | None = None
         self._last_tick = 0
         self._next_tick = self._next_publish = 0.0
-        self._next_checkpoint = time.monotonic() + settings.checkpoint_seconds
-        self.last_event = time.monotonic()
+        self._next_checkpoint = self._clock() + settings.checkpoint_seconds
+        self.last_event = self._clock()
 
     def _recover(self, state: BanditState) -> Engine:
         def fits_the_log(checkpoint: State) -> bool:
@@ -64,11 +64,11 @@ class Trainer:
             self._read()
         if self._tick_is_due(state.now):
             self._last_tick = self._store.log.tick(self.lease)
-            self._next_tick = time.monotonic() + _TICK_SECONDS
+            self._next_tick = self._clock() + _TICK_SECONDS
             self._read()
-        if time.monotonic() >= self._next_checkpoint:
+        if self._clock() >= self._next_checkpoint:
             self._checkpoint(state)
-        if time.monotonic() >= self._next_publish:
+        if self._clock() >= self._next_publish:
             self._publish(state)
         return bandit.position < max(state.position, self._last_tick)
 
@@ -79,14 +79,14 @@ class Trainer:
         self._store.leases.renew(self.lease, release=True)
 
     def _tick_is_due(self, now: int) -> bool:
-        if self.bandit.position < self._last_tick or time.monotonic() < self._next_tick:
+        if self.bandit.position < self._last_tick or self._clock() < self._next_tick:
             return False
         deadline = self.bandit.join.next_deadline
         return self.bandit.has_unlearned or (deadline is not None and deadline < now)
 
     def _read(self) -> None:
         entries = self._log.after(self.bandit.position, self.bandit.time)
-        self.last_event = time.monotonic()
+        self.last_event = self._clock()
         try:
             self.bandit.apply(entries, lambda entry, reason: self._save(entry.position, entry.time, reason))
         except (BanditdError, Fenced):
@@ -116,7 +116,7 @@ class Trainer:
         # While it replays the log after a restart, the learner is behind what it once published.
         if bandit.position < self._published.position:
             return
-        started, model = time.monotonic(), None
+        started, model = self._clock(), None
         if bandit.model.version != self._published_version:
             if not is_sound(bandit.model):
                 self._roll_back()
@@ -147,11 +147,11 @@ class Trainer:
         if status != self._published:
             self._store.leases.publish(self.lease, msgspec.json.encode(status), bandit.position, model)
             self._published, self._published_version = status, bandit.model.version
-            self._next_publish = started + max(_PUBLISH_SECONDS, (time.monotonic() - started) / _PUBLISH_SHARE)
+            self._next_publish = started + max(_PUBLISH_SECONDS, (self._clock() - started) / _PUBLISH_SHARE)
 
     def _checkpoint(self, state: BanditState) -> None:
         bandit = self.bandit
-        self._next_checkpoint = time.monotonic() + self._settings.checkpoint_seconds
+        self._next_checkpoint = self._clock() + self._settings.checkpoint_seconds
         trim_is_due = self._trim_at is None or self._trim_at <= state.now
         # A second checkpoint of an unchanged bandit frees the log that the one before still needs.
         holds_log = trim_is_due and self._checkpoints.oldest_needed < bandit.oldest_needed

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from banditd.engine.model.model import Model
-from banditd.records.errors import BanditdError, Unavailable
+from banditd.records.errors import BanditdError, Unavailable, only
 from banditd.records.requests import DecideReply, DecideRequest
 from banditd.service.admin.bandits import unknown_bandit
 from banditd.service.serving.batcher import Batcher, rows_by
@@ -65,6 +65,14 @@ class Decider:
             elif isinstance(result, BanditdError):
                 results[row] = missing.get(requests[row].bandit, result)
         return cast(list[Decided], results)
+
+    async def preview(self, request: DecideRequest) -> DecideReply:
+        """What the policy would answer, whatever the rollout. Nothing is logged."""
+        missing = await self._follower.missing([request.bandit])
+        if (served := self._follower.served.get(request.bandit)) is None:
+            raise missing.get(request.bandit) or unknown_bandit(request.bandit)
+        policy_alone = served._replace(config=served.config.model_copy(update={"rollout": 1.0}))
+        return only(draft_decisions(policy_alone, [request], self._settings, 0, self._rng)).reply
 
     async def _decide_together(self, requests: list[DecideRequest], since: float) -> list[Decided | _Outdated]:
         results: dict[int, Decided | _Outdated] = {}

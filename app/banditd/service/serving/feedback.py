@@ -37,17 +37,17 @@ class FeedbackLogger:
     def __init__(self, store: Store, follower: Follower, settings: Settings) -> None:
         self._store, self._follower, self._settings = store, follower, settings
         self._batcher = Batcher(self._log_together, _PACE_SECONDS)
-        self._writer = Writer("reports")
+        self._writer = Writer("feedback")
 
     def close(self) -> None:
         self._writer.close()
 
-    async def feedback(self, feedbacks: Sequence[FeedbackRequest]) -> list[FeedbackResult]:
-        names = list(map(bandit_of, feedbacks))
+    async def log(self, requests: Sequence[FeedbackRequest]) -> list[FeedbackResult]:
+        names = list(map(bandit_of, requests))
         missing = await self._follower.missing([name for name in names if name is not None])
         batch = [
             missing.get(name or "") or self._checked(name, feedback)
-            for name, feedback in zip(names, feedbacks, strict=True)
+            for name, feedback in zip(names, requests, strict=True)
         ]
         sound = [pending for pending in batch if isinstance(pending, _Pending)]
         verdicts = iter(await self._batcher.submit(sound) if sound else ())
@@ -96,14 +96,14 @@ class FeedbackLogger:
         results: dict[int, FeedbackResult] = {}
         for name, rows in rows_by([pending.bandit for pending in batch]).items():
             try:
-                results.update(zip(rows, self._log(name, [batch[row] for row in rows]), strict=True))
+                results.update(zip(rows, self._log_for(name, [batch[row] for row in rows]), strict=True))
             except Stale:
                 results.update(dict.fromkeys(rows, unknown_bandit(name)))
             except Unavailable as error:
                 results.update(dict.fromkeys(rows, error))
         return [results[row] for row in range(len(batch))]
 
-    def _log(self, name: str, batch: list[_Pending]) -> list[FeedbackResult]:
+    def _log_for(self, name: str, batch: list[_Pending]) -> list[FeedbackResult]:
         wanted = list({pending.feedback.decision_id for pending in batch if names_slots(pending.feedback)})
         bodies = self._store.index.open_decisions(name, wanted) if wanted else {}
         planned: list[list[FeedbackWrite] | BanditdError] = []

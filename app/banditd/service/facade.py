@@ -1,0 +1,128 @@
+"""All that the service does for a caller, with no word of HTTP. The routes call this and nothing behind it.
+
+The `async` methods use the served models, which belong to the event loop. The others wait for the store, so they
+are called on a thread.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, closing
+from typing import Any, Protocol
+
+from banditd.engine.deciding.descriptions import RequestReader
+from banditd.records.config import BanditConfig
+from banditd.records.errors import BanditdError, Invalid, Unavailable
+from banditd.records.requests import DecideReply, DecideRequest, FeedbackRequest, RewardRequest
+from banditd.service.admin import models
+from banditd.service.admin.bandits import Bandits, unknown_bandit
+from banditd.service.admin.exports import export_outcomes
+from banditd.service.admin.imports import import_outcomes
+from banditd.service.insight.view import BanditList, BanditView, Progress, describe, progress_of
+from banditd.service.serving.decider import Decided, Decider
+from banditd.service.serving.feedback import FeedbackLogger, FeedbackResult, bandit_of
+from banditd.service.serving.follower import Follower
+from banditd.service.settings import Settings
+
+
+class Counters(Protocol):
+    def decided(self, bandit: str, reply: DecideReply) -> None: ...
+
+    def rewarded(self, bandit: str, status: str, value: float) -> None: ...
+
+
+class Service:
+    def __init__(self, settings: Settings, counters: Counters) -> None:
+        self.settings, self._counters, self._store = settings, counters, settings.open_store()
+        self._bandits = Bandits(self._store, settings)
+        self._follower = Follower(self._store, self._bandits)
+        self._decider = Decider(self._store, self._follower, settings)
+        self._feedback = FeedbackLogger(self._store, self._follower, settings)
+        self.read_request = RequestReader(settings)
+        self.preview, self.as_public = self._decider.preview, self._feedback.as_public
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        await self._follower.sync(active_only=False)
+        following = asyncio.create_task(self._follower.run())
+        with closing(self._store), closing(self._feedback), closing(self._decider):
+            yield
+            following.cancel()
+
+    def readiness(self) -> dict[str, str]:
+        if not self._follower.is_loaded:
+            raise Unavailable("The models are not loaded yet.", "not_ready")
+        is_down = self._follower.outage.is_down
+        return {"status": "ready", "store": self._store.kind, "store_status": "down" if is_down else "up"}
+
+    async def decide(self, requests: list[DecideRequest]) -> list[Decided]:
+        results = await self._decider.decide(requests)
+        for request, result in zip(requests, results, strict=True):
+            if not isinstance(result, BanditdError):
+                self._counters.decided(request.bandit, result)
+        return results
+
+    async def take_feedback(self, requests: Sequence[FeedbackRequest]) -> list[FeedbackResult]:
+        results = await self._feedback.log(requests)
+        for request, result in zip(requests, results, strict=True):
+            if isinstance(request, RewardRequest) and not isinstance(result, BanditdError):
+                self._counters.rewarded(bandit_of(request) or "", result["status"], request.reward)
+        return results
+
+    def list_bandits(self) -> BanditList:
+        listing = BanditList(bandits=[], unreadable={})
+        for state in self._bandits.states():
+            try:
+                listing.bandits.append(describe(self._store, state))
+            except Invalid as error:
+                listing.unreadable[state.name] = str(error)
+        return listing
+
+    def show(self, name: str) -> BanditView:
+        return describe(self._store, self._bandits.state(name))
+
+    def progress(self, most: int) -> list[Progress]:
+        """Of the busiest bandits."""
+        busiest = sorted(self._bandits.states(), key=lambda state: -state.decisions)[:most]
+        return [progress_of(self._store, state) for state in busiest]
+
+    def create_if_missing(self, name: str, config: BanditConfig) -> BanditView:
+        self._bandits.create_missing({name: config})
+        return self._changed(name)
+
+    def put(self, name: str, config: BanditConfig, *, reset: bool) -> BanditView:
+        self._bandits.put(name, config, reset=reset)
+        return self._changed(name)
+
+    def patch(self, name: str, changes: dict[str, Any], *, reset: bool) -> BanditView:
+        self._bandits.patch(name, changes, reset=reset)
+        return self._changed(name)
+
+    def delete(self, name: str) -> None:
+        self._bandits.delete(name)
+        self._follower.served.refresh([name])
+
+    def export_outcomes(self, name: str) -> Iterator[bytes]:
+        return export_outcomes(self._store, self._bandits.state(name))
+
+    def import_outcomes(self, name: str, body: bytes) -> dict[str, int]:
+        return import_outcomes(self._store, self._bandits.state(name), body, self.settings)
+
+    def download_model(self, name: str) -> bytes:
+        return models.download(self._store, self._bandits.state(name))
+
+    def upload_model(self, name: str, data: bytes) -> BanditView:
+        models.replace(self._store, self._bandits.state(name), data, "upload")
+        return self._changed(name)
+
+    def saved_models(self, name: str) -> models.SavedModels:
+        return models.listing(self._store, self._bandits.state(name))
+
+    def roll_back(self, name: str, model_version: int | None) -> BanditView:
+        models.roll_back(self._store, self._bandits.state(name), model_version)
+        return self._changed(name)
+
+    def _changed(self, name: str) -> BanditView:
+        """This process decides under a change before its caller hears of it."""
+        if (state := self._follower.served.refresh([name]).get(name)) is None:
+            raise unknown_bandit(name)
+        return describe(self._store, state)
