@@ -49,6 +49,7 @@ class Server:
             self.port: int = listener.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}"
         self.command: list[object] = []
+        self.variables: dict[str, str] = {}
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -99,7 +100,7 @@ class Server:
             self.process = subprocess.Popen(
                 list(map(str, self.command)),
                 cwd=self.folder,
-                env=environment,
+                env=environment | self.variables,
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
@@ -178,11 +179,13 @@ class Banditd(Server):
 
 
 @contextmanager
-def deployment(store: str, **settings: object) -> Iterator[Banditd]:
-    """One decider and one learner on an empty store."""
+def deployment(store: str, checkout: Path | None = None, **settings: object) -> Iterator[Banditd]:
+    """One decider and one learner on an empty store, from this checkout or another."""
     with ExitStack() as stack:
         shared = stack.enter_context(Redis()) if store == "redis" else None
-        yield stack.enter_context(Banditd(shared, "all", **settings))
+        server = Banditd(shared, "all", **settings)
+        server.variables = {"PYTHONPATH": str(checkout.resolve() / "app")} if checkout else {}
+        yield stack.enter_context(server)
 
 
 def since(before: dict[str, float], now: dict[str, float]) -> dict[str, float]:

@@ -88,6 +88,7 @@ def row_of(name: str, targets: dict[str, Target]) -> Row:
         "Range": f"{min(rates):,.0f} to {max(rates):,.0f}",
         "Times Vowpal Wabbit": target.times(vw) if vw else "",
         "Times single calls": target.times(single) if single and single is not target else "",
+        "Times the other checkout": target.times(other) if (other := targets.get(f"{name}-other")) else "",
         "p50 ms": target.median("p50_ms"),
         "p99 ms": target.median("p99_ms"),
         "CPU µs a decision": target.median("cpu_us"),
@@ -101,6 +102,7 @@ def parse_options() -> argparse.Namespace:
     add("--rounds", type=bounded(int, 1, 50), default=3, help="turns of each route")
     add("--seconds", type=bounded(int, 1, 120), default=5, help="of a turn")
     add("--connections", type=bounded(int, 1, 1000), default=32, help=f"of wrk; batches get {_BATCH_CONNECTIONS}")
+    add("--against", type=Path, metavar="CHECKOUT", help="also time /decide of this checkout, such as a release")
     add("--latency", action="store_true", help="then run the generator at a share of each store's /decide rate")
     add("--latency-load", type=bounded(float, 0.01, 1), default=0.5, help="that share; rewards come on top of it")
     add("--latency-seconds", type=bounded(float, 0.1, 600), default=20, help="how long it runs")
@@ -132,6 +134,12 @@ def compare(options: argparse.Namespace, stack: ExitStack) -> dict[str, Target]:
                 title, stack.enter_context(peer(name, options)), "/decide", bodies, options.connections
             )
     targets = {name: targets[name] for name in options.only}
+    for store in STORES:
+        if options.against and store in targets:
+            server = stack.enter_context(deployment(store, options.against))
+            driver, title = Driver(server.http, stream), f"/decide, {STORE_NAMES[store]}, the other checkout"
+            driver.train(options.train)
+            targets[f"{store}-other"] = Target(title, server, "/decide", driver.bodies(_CONTEXTS), options.connections)
     servers = list(dict.fromkeys(target.server for target in targets.values()))
     for target in targets.values():
         target.take_turn(1, servers)  # Warms it up.

@@ -2,7 +2,9 @@
 
 from enum import IntEnum
 from hmac import compare_digest
+from typing import Any
 
+from fastapi import Depends, Request
 from starlette.types import Scope
 
 from banditd.records.errors import Forbidden, Unauthorized
@@ -41,3 +43,13 @@ class Access:
 
 def missing_key(advice: str = "") -> Unauthorized:
     return Unauthorized(f"The key is missing or wrong. Send it in a header: Authorization: Bearer KEY.{advice}")
+
+
+def key_check(settings: Settings, *, to_read: Rank) -> Any:
+    """Every method but GET takes the admin key."""
+    access = Access(settings)
+
+    async def check_key(request: Request) -> None:
+        access.require(request.scope, to_read if request.method == "GET" else Rank.ADMIN)
+
+    return Depends(check_key)

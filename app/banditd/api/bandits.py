@@ -5,8 +5,8 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Path, Query
 from pydantic import ConfigDict
 
-from banditd.api.access import Rank
-from banditd.api.dependencies import body_within, key_check
+from banditd.api.access import Rank, key_check
+from banditd.api.body import body_within
 from banditd.api.openapi import body_of, error_responses
 from banditd.records.config import BanditConfig
 from banditd.records.fields import DEFAULT_BANDIT, Record

@@ -1,6 +1,10 @@
+from typing import Any
+
+from fastapi import Depends, Request
 from starlette.types import Receive
 
 from banditd.records.errors import Malformed, TooLarge
+from banditd.service.settings import Settings
 
 
 async def read_body(receive: Receive, limit: int, setting: str = "max_body_bytes") -> bytes:
@@ -16,3 +20,10 @@ async def read_body(receive: Receive, limit: int, setting: str = "max_body_bytes
             raise TooLarge(f"The body is larger than {setting}, {limit} bytes.")
         if not message.get("more_body"):
             return b"".join(parts).removeprefix(b"\xef\xbb\xbf")
+
+
+def body_within(settings: Settings, setting: str) -> Any:
+    async def body(request: Request) -> bytes:
+        return await read_body(request.receive, getattr(settings, setting), setting)
+
+    return Depends(body)

@@ -5,9 +5,9 @@ from typing import Annotated
 from fastapi import APIRouter, Response
 from fastapi.responses import StreamingResponse
 
-from banditd.api.access import Rank
+from banditd.api.access import Rank, key_check
 from banditd.api.bandits import Name
-from banditd.api.dependencies import body_within, key_check
+from banditd.api.body import body_within
 from banditd.api.openapi import Rollback, body_of, error_responses
 from banditd.service.admin.imports import History
 from banditd.service.admin.models import SavedModels

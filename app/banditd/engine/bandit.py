@@ -89,10 +89,10 @@ class Engine(Stateful):
                 if entry.kind == events.DECISION:
                     self.monitor.decided(entry)
             else:
-                self._obey(entry, save_model)
+                self._apply_control(entry, save_model)
             self.position, self.time = entry.position, entry.time
 
-    def _obey(self, entry: Entry, save_model: Callable[[Entry, str], None]) -> None:
+    def _apply_control(self, entry: Entry, save_model: Callable[[Entry, str], None]) -> None:
         if entry.kind == events.TICK:
             self._learn()
             self.model_parts = [part for part in self.model_parts if entry.time - part[1] < _LONGEST_UPLOAD_MS]
@@ -134,7 +134,7 @@ class Engine(Stateful):
         if self.imports:
             count, self.imports = len(self.imports), []
             self.imported += count
-            # History comes far faster than it happened, so the log's time is no measure of the effort to spend.
+            # Imported rows arrive far faster than they happened, so the time between them must not limit training.
             self._train(imported, count, None)
         if self.ready:
             count, self.ready = len(self.ready), []

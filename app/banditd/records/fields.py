@@ -2,7 +2,6 @@
 
 from typing import Annotated, Any, Self
 
-import msgspec
 from pydantic import BaseModel, ConfigDict, Discriminator, GetPydanticSchema, Tag, ValidationError
 from pydantic_core import core_schema
 
@@ -19,11 +18,6 @@ class Record(BaseModel):
 
     @classmethod
     def from_json(cls, body: bytes) -> Self:
-        # msgspec parses in half the time. Whatever fails is read again by pydantic, which says why in JSON's terms.
-        try:
-            return cls.model_validate(msgspec.json.decode(body))
-        except (ValueError, RecursionError):
-            pass
         try:
             return cls.model_validate_json(body)
         except ValidationError as error:

@@ -85,7 +85,7 @@ class FeedbackWrite(NamedTuple):
     """Its id shows that it is late, should the store have forgotten the decision."""
     kind: str = REWARD
     part: str = ""
-    """What of the decision it is about. Each part has duplicates of its own, and a slate has no empty part."""
+    """Such as a slot's number. Duplicates are looked for within a part. Feedback on a slate must name one."""
 
 
 class EventWrite(NamedTuple):

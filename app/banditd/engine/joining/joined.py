@@ -1,4 +1,4 @@
-"""From settled slots, which are only positions, back to their decisions."""
+"""Turns settled slots into outcomes. The join keeps only positions, so their decisions are read from the log."""
 
 import logging
 from collections.abc import Sequence

@@ -5,7 +5,7 @@ import msgspec
 from banditd.estimators.lift import RunningLift
 from banditd.records.events import Decision
 
-# An arm that would weigh more than this is as good as never tried, and so is a side of a rollout.
+# An arm, or a side of a rollout, whose importance weight would be above this counts as never tried.
 _LARGEST_WEIGHT = 1e5
 
 

@@ -24,9 +24,9 @@ class SuccessRun(msgspec.Struct):
             self.follows_failure, self.successes, self.expired, self.varied = True, 0, 0, False
 
     def hides_failures(self, waiting: int) -> bool:
-        # Open decisions may yet be answered, so they count only against rewards that are all alike, as clicks are.
+        # An open decision may yet be rewarded. It counts as silent only where all rewards are equal, as clicks are.
         silent = self.expired + (0 if self.varied else waiting)
-        # A good policy has long runs of successes too.
+        # Where failures have been reported before, a long run of successes may only mean a good policy.
         enough = 200 if self.follows_failure else 3 if self.expired >= 20 else 8
         return self.successes >= enough and silent >= max(20, self.successes / 4)
 

@@ -20,7 +20,7 @@ Weights = dict[str, np.ndarray]
 
 _SLOT_OFFSETS = "positions"  # The name under which they are stored.
 _LONGEST_AVERAGE = 5000
-# Where features describe the arms, an id must earn its own taste in contexts against a tight prior.
+# Where arms have features, the weights that tie an arm's id to the context get this much tighter prior.
 _DESCRIBED_ARM_PRIOR = 200
 
 

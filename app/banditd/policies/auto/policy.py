@@ -68,7 +68,7 @@ class Auto(Policy[AutoParameters]):
         return Blend(len(self.networks) + (not self.ridge.retired))
 
     def predict(self, offers: Offers, rng: np.random.Generator) -> Prediction:
-        """The details are each arm's scaled reward and exploration bonus, or None while all rewards are equal."""
+        """The details are the scaled rewards, exploration bonuses and arm inputs; None while all rewards are equal."""
         shape = offers.arms.shape
         if self.lowest == self.highest:
             return Prediction(np.full(shape, self.lowest))

@@ -19,7 +19,7 @@ NoiseDeviation = Annotated[float, Field(ge=1e-3, le=10)]
 
 # Inputs that arrive within this many outcomes get random weights, as if known from the start.
 _UNTRAINED_OUTCOMES = 32
-# The members' first guesses reach past the scaled range, so that a new arm beats even a perfect one in some.
+# The members' first guesses reach past the scaled range, so some prefer a new arm even to a perfect one.
 _HIGHEST_GUESS, _LOWEST_GUESS = 1.5, -0.5
 
 

@@ -33,7 +33,7 @@ class NeuralBandit2(Policy[CommitteeParameters]):
     def trace(
         self, offers: Offers, prediction: Prediction, chosen: np.ndarray, rng: np.random.Generator
     ) -> list[list[float]]:
-        # The member is drawn given the arm. Drawn apart from it, every member would earn the same.
+        # The member is drawn in proportion to its advice for the chosen arm. Otherwise all would earn the same.
         mix, advice = prediction.details
         member = draw_index(mix * advice[np.arange(len(chosen)), :, chosen], rng)
         traces: list[list[float]] = np.column_stack([member, mix[member]]).tolist()

@@ -1,4 +1,4 @@
-"""A bandit's joined outcomes, found by joining its retained log again. No second copy is stored."""
+"""Export: a bandit's outcomes, found by joining its retained log again. Its route is /outcomes."""
 
 from collections.abc import Iterator
 from typing import Any

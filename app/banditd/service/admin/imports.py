@@ -1,4 +1,4 @@
-"""Outcomes from another log, taken into a bandit's own."""
+"""Import: outcomes from another log, taken into a bandit's own. Its route is /history."""
 
 import hashlib
 from collections.abc import Mapping

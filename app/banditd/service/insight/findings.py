@@ -13,7 +13,7 @@ from banditd.store.base import BanditState
 
 BEHIND_SECONDS = 10
 _NEWS_MS = 86_400_000
-# A few strays are part of healthy traffic.
+# Healthy traffic has a few late or clipped rewards, so a finding takes this many, and this share.
 _FEWEST_REWARDS = 3
 _SHARE_OF_REWARDS = 0.05
 # At a reward rate of 0.5%, fewer than 1 new bandit in 100 begins with this many outcomes and no reward.

@@ -6,7 +6,7 @@ from banditd.records.config import BanditConfig
 from banditd.records.fields import Record
 
 _FEWEST_OUTCOMES = 30
-# With fewer, one group draws the estimate to itself, and the spread between groups hides its part in the error.
+# With fewer groups of rollout keys, one of them can dominate the estimate, and the interval comes out too narrow.
 _FEWEST_EFFECTIVE_GROUPS = 8
 _SLATES = " For slates this is by slot, and assumes that a slot's reward does not depend on what fills the others."
 

@@ -103,11 +103,11 @@ class Learner:
             if state.name not in self._trainers:
                 self._leases.pop(state.name, None)
         except Exception as error:
-            # Under a lost lease an error means nothing: the new holder may have trimmed what this one was reading.
+            # If the lease was lost, the error is harmless: the new holder may have trimmed what was being read.
             if self._has_lost_lease(state.name):
                 self._start_over(state.name)
             else:
-                self._set_aside(state, error)
+                self._suspend(state, error)
         return False
 
     def _has_lost_lease(self, name: str) -> bool:
@@ -161,7 +161,7 @@ class Learner:
         self._leases.pop(name, None)
         self._waiting.discard(name)
 
-    def _set_aside(self, state: BanditState, error: Exception) -> None:
+    def _suspend(self, state: BanditState, error: Exception) -> None:
         """Stop this bandit's learning for a while, and say why in its status. The others go on."""
         expected = isinstance(error, BanditdError)
         reason = str(error) if expected else f"The learner failed with {type(error).__name__}; see its log."

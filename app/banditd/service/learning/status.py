@@ -1,3 +1,5 @@
+"""What a learner publishes about a bandit, and what others derive from it."""
+
 import msgspec
 
 from banditd.engine.monitor.monitor import Summary
@@ -16,7 +18,7 @@ class Tally(msgspec.Struct, frozen=True):
 
 
 class Status(msgspec.Struct):
-    """What a learner tells everyone else about a bandit. Times are on the store's clock."""
+    """Times are on the store's clock."""
 
     format: int = 1
     position: int = 0
@@ -41,7 +43,7 @@ class Status(msgspec.Struct):
     report: msgspec.Raw = msgspec.field(default_factory=lambda: msgspec.Raw(b"{}"))
     """The monitor's. It is left undecoded, since deciders read the status many times a second."""
     tallies: tuple[Tally, Tally] = (Tally(), Tally())
-    """Rewards since the first are recent. The second takes its place in time."""
+    """Two earlier counts. Rewards since the older are called recent, and every 200 rewards both move up."""
     window_ms: int = 0
     """The window that the tallies were taken under."""
     unread_since: int | None = None

@@ -153,7 +153,7 @@ class Trainer:
         bandit = self.bandit
         self._next_checkpoint = self._clock() + self._settings.checkpoint_seconds
         trim_is_due = self._trim_at is None or self._trim_at <= state.now
-        # A second checkpoint of an unchanged bandit frees the log that the one before still needs.
+        # The log is kept back to the older of two checkpoints, so freeing it may take one of an unchanged bandit.
         holds_log = trim_is_due and self._checkpoints.oldest_needed < bandit.oldest_needed
         try:
             if bandit.position != self._checkpointed or holds_log:

@@ -102,7 +102,7 @@ class Decider:
     def _rng_for(self, model: Model) -> np.random.Generator:
         if self._settings.seed is None:
             return self._rng
-        # One for each model, so that its draws depend on neither other bandits nor the moment when it arrived.
+        # Each model has its own generator, so that a seeded run does not depend on timing or on other bandits.
         if model not in self._seeded:
             self._seeded[model] = np.random.default_rng([self._settings.seed, model.version])
         return self._seeded[model]

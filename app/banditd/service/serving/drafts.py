@@ -1,4 +1,4 @@
-"""From requests for one bandit to their answers and log entries, with no I/O."""
+"""Runs the stages of a decision on one bandit's requests, and words their answers. It does no I/O."""
 
 import hashlib
 import logging

@@ -116,7 +116,7 @@ class FeedbackLogger:
                 planned.append(error)
         writes = [write for own in planned if isinstance(own, list) for write in own]
         verdicts = iter(self._store.index.log_feedback(name, writes))
-        # The least verdict is ACCEPTED, which feedback is if any of its entries was.
+        # Feedback is accepted if any of its entries was, and ACCEPTED is the lowest verdict.
         return [
             self._reply(pending, min(islice(verdicts, len(own)))) if isinstance(own, list) else own
             for pending, own in zip(batch, planned, strict=True)

@@ -40,7 +40,7 @@ class ServedBandits:
         self._warm: set[str] = set()
         self._reported: dict[str, tuple[int, int]] = {}
         self._turns, self._swapping = itertools.count(), threading.Lock()
-        self._swapped_in: dict[str, int] = {}  # The turn of the refresh that each entry, or its removal, is from.
+        self._swapped_in: dict[str, int] = {}  # For each name, the number of the refresh that last changed it.
         self.get = self._served.get
 
     def refresh_all(self, *, active_only: bool) -> dict[str, BanditState]:

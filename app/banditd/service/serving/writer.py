@@ -10,8 +10,8 @@ from typing import Any, Generic, TypeVar
 
 Result = TypeVar("Result")
 
-# The loop stands still this long for a write. Most end sooner, and with the loop running they would wait
-# for the GIL after each of their system calls.
+# The event loop blocks for up to this long on a write. Most end sooner, and would be slower if they had to
+# compete with a running loop for the GIL after each system call.
 _STANDSTILL_SECONDS = 0.0015
 
 

@@ -44,8 +44,8 @@ save()
 return repeats
 """
 
-# KEYS: then each report's index key and set of marks. ARGV: backlog cap, then a MessagePack list
-# of each report's kind, body, part, reward id or false, and whether it is clipped and overdue.
+# KEYS: then each write's index key and set of marks. ARGV: backlog cap, then a MessagePack list
+# of each write's kind, body, part, reward id or false, and whether it is clipped and overdue.
 _LOG_FEEDBACK = f"""#!lua{HEAD}
 if generation == 0 then return 'STALE' end
 if is_full(ARGV[1]) then return 'FULL' end
