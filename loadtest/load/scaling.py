@@ -136,8 +136,8 @@ def rounds(options: argparse.Namespace) -> None:
     player = LocalPlayer(config, seed=0, batch=64)
     tracemalloc.start()
     for count in (2 * size, 20 * size):
-        while reader.position < count:
-            player.play(reader.take(min(512, count - reader.position)))
+        while reader.rounds_taken < count:
+            player.play(reader.take(min(512, count - reader.rounds_taken)))
         held, state = tracemalloc.get_traced_memory()[0], len(pack(player.model.state(full=True)))
         rows.append({"Rounds": count, "MB allocated since the start": held / MB, "Saved state, MB": state / MB})
     tracemalloc.stop()

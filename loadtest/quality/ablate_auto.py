@@ -46,7 +46,7 @@ PARTS = {
     "weight averaging": (every_member(averaged_share=0), COVERTYPE),
     "priors": (every_member(prior=0), CLICKS),
     "ridge member": (replace(WHOLE, has_ridge=False), MUSHROOM),
-    "benefit of the doubt": (replace(WHOLE, bonus_deviations=0), MUSHROOM),
+    "exploration bonus": (replace(WHOLE, bonus_deviations=0), MUSHROOM),
     "all exploration": (replace(WHOLE, greed=1e12, bonus_deviations=0), MUSHROOM),
     "change detection": (replace(WHOLE, detects_change=False), DRIFT),
     "arm features": (replace(WHOLE, reads_arm_features=False), CATALOG),

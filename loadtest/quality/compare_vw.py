@@ -22,7 +22,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from banditd.offline.configs import configs_for
+from banditd.offline.policy_flags import configs_for
 from banditd.offline.replay.player import LocalPlayer, Player
 from banditd.offline.replay.run import run
 from banditd.offline.replay.score import RECOVERED_REWARD, Played

@@ -8,10 +8,10 @@ import numpy as np
 from banditd.engine.deciding.offer import make_offer
 from banditd.engine.deciding.stages import choose
 from banditd.features.flatten import flatten
-from banditd.offline.configs import configs_for
 from banditd.offline.evaluation.batches import Batch
 from banditd.offline.evaluation.candidates import Candidate, Choices
 from banditd.offline.logs.base import Log, Row
+from banditd.offline.policy_flags import configs_for
 from banditd.offline.replay.player import LocalPlayer
 from banditd.offline.streams.labelled import LabelledStream
 from banditd.policies.choice import draw_index, mixed_with_uniform

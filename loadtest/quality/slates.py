@@ -31,8 +31,8 @@ def play(policy: str, rounds: int, seed: int) -> np.ndarray:
     config = BanditConfig.from_fields({"policy": {"name": policy}})
     model, reader, rng = Model(config, seed), Catalog().open(seed), np.random.default_rng([seed, 2])
     measured = []
-    while reader.position < rounds:
-        pages = reader.take(batch_size(reader.position))
+    while reader.rounds_taken < rounds:
+        pages = reader.take(batch_size(reader.rounds_taken))
         contexts, offers = list(map(flatten, pages.contexts)), list(map(make_offer, pages.arms))
         plans = [Plan(*each, Layout(len(ATTENTION))) for each in zip(contexts, offers, strict=True)]
         slates = fill(model, plans, config.min_exploration, rng)
@@ -45,7 +45,7 @@ def play(policy: str, rounds: int, seed: int) -> np.ndarray:
                 for at, (slot, click) in enumerate(zip(slate.slots, clicked, strict=True))
             ]
         )
-        if reader.position > 0.8 * rounds:
+        if reader.rounds_taken > 0.8 * rounds:
             best, first, earned = -np.sort(-pages.expected)[:, :3], shown[:, 0], shown @ ATTENTION
             columns = (
                 earned,

@@ -15,7 +15,7 @@ import httpx
 import numpy as np
 
 from banditd.offline.connection import connect
-from banditd.offline.replay.remote import RemotePlayer
+from banditd.offline.replay.remote_player import RemotePlayer
 from banditd.offline.streams.base import Rounds
 from banditd.offline.streams.registry import load_stream
 from banditd.records.config import BanditConfig

@@ -8,7 +8,7 @@ import pytest
 import vowpalwabbit
 
 from banditd.offline.logs.columns import Columns
-from banditd.offline.logs.keys import keyed
+from banditd.offline.logs.import_keys import keyed
 from banditd.offline.logs.reader import open_log
 from banditd.offline.logs.survey import survey
 from banditd.offline.logs.writer import write_log

@@ -8,7 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 from banditd.cli.main import app
-from banditd.offline.configs import configs_for
+from banditd.offline.policy_flags import configs_for
 from banditd.offline.replay.latency import Latencies
 from banditd.offline.replay.player import LocalPlayer, batch_size
 from banditd.offline.replay.plot import plot

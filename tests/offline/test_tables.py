@@ -130,7 +130,7 @@ def test_lines_and_types_hold_across_batches(saved):
     path = saved("a,plan\n" + "1,x\n\n" * BATCH_ROWS + "oops,y\n")
     first, second = read_batches(path, "plan")
     line = 2 * BATCH_ROWS + 2
-    assert (len(first.cells), second.place(0)) == (BATCH_ROWS, f"{path}, line {line}")
+    assert (len(first.cells), second.location(0)) == (BATCH_ROWS, f"{path}, line {line}")
     with pytest.raises(Invalid, match=f"line {line}: 'oops'"):
         played(path)
 

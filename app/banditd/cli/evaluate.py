@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
-from banditd.cli import log_options as options
+from banditd.cli import options
 
 
 def evaluate(
@@ -20,12 +20,9 @@ def evaluate(
             show_default="auto and uniform",
         ),
     ] = None,
-    settings: Annotated[
-        list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="A policy's parameter, or min_exploration. Repeatable."),
-    ] = None,
+    settings: options.Assignments = None,
     seed: Annotated[int, Option(min=0, metavar="S", help="The seed of the models.")] = 0,
-    as_json: Annotated[bool, Option("--json", help="Print a JSON line for each policy.")] = False,
+    as_json: options.JsonLines = False,
     arm: options.ArmColumn = "arm",
     reward: options.RewardColumn = "reward",
     propensity: options.PropensityColumn = None,
@@ -46,7 +43,7 @@ def evaluate(
     from banditd.offline.logs.survey import survey
 
     candidates, notes = candidates_for(policies or [], settings or [], seed), notes_console()
-    # The collector would otherwise walk all that the imports made, again and again as rows come and go.
+    # Without this, each garbage collection during the pass would scan every object that the imports created.
     gc.freeze()
     with notes.status("Checking the log"):
         log = open_log(path, Columns(arm, reward, propensity, position, arms, ignore or (), categorical or (), decimal))

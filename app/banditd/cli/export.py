@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from typer import Option
 
-from banditd.cli import log_options as options
+from banditd.cli import options
 from banditd.records.logged import LoggedOutcome
 
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-from banditd.cli import log_options as options
+from banditd.cli import options
 
 
 def import_(

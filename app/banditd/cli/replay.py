@@ -5,15 +5,13 @@ import os
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
+from banditd.cli import options
 from banditd.records.config import DEFAULT_POLICY, BanditConfig
 from banditd.records.errors import Invalid, quoted
-
-if TYPE_CHECKING:
-    from banditd.offline.streams.base import Stream
 
 _MOST_ROUNDS = 10**12
 _LARGEST_BATCH = 100_000
@@ -30,10 +28,7 @@ def replay(
         list[str] | None,
         Option("--policy", metavar="NAME", help="Repeat it to compare policies.", show_default=DEFAULT_POLICY),
     ] = None,
-    settings: Annotated[
-        list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="A policy's parameter, or min_exploration. Repeatable."),
-    ] = None,
+    settings: options.Assignments = None,
     rounds: Annotated[
         int | None,
         Option(min=1, max=_MOST_ROUNDS, metavar="N", help="Rounds a run.", show_default="one pass"),
@@ -67,18 +62,19 @@ def replay(
         str | None, Option("--url", metavar="URL", help="Play against this server, on a new bandit.")
     ] = None,
     plot: Annotated[Path | None, Option(metavar="FILE", help="Draw the curves: .png, .svg or .pdf.")] = None,
-    as_json: Annotated[bool, Option("--json", help="Print a JSON line for each policy.")] = False,
+    as_json: options.JsonLines = False,
 ) -> None:
     """Play a data set as a bandit problem, and report reward, regret and latency."""
     from rich.console import Console
 
     from banditd.cli.progress import notes_console, progress_bar
-    from banditd.offline.configs import configs_for
     from banditd.offline.connection import connect
+    from banditd.offline.policy_flags import configs_for
     from banditd.offline.replay import report
     from banditd.offline.replay.player import LocalPlayer, Player
-    from banditd.offline.replay.remote import RemotePlayer
+    from banditd.offline.replay.remote_player import RemotePlayer
     from banditd.offline.replay.run import run
+    from banditd.offline.streams.registry import STREAMS, load_stream
 
     configs = configs_for(policies or [], settings or [])
     if plot:
@@ -99,7 +95,11 @@ def replay(
             return player
 
         if label is None:
-            source = _named_stream(stream, file_options=bool(no_shuffle or categorical or decimal))
+            if stream not in STREAMS and os.path.isfile(stream):
+                raise Invalid(f"To play the file {quoted(stream)}, name its column of classes with --label COLUMN.")
+            if no_shuffle or categorical or decimal:
+                raise Invalid("--no-shuffle, --categorical and --decimal are for a file, given with --label COLUMN.")
+            source = load_stream(stream)
         else:
             from banditd.offline.streams.table import TableStream
 
@@ -126,13 +126,3 @@ def replay(
             Console().print(report.drift_table(summaries))
     if plot:
         curves.plot(plot, title, results)
-
-
-def _named_stream(name: str, *, file_options: bool) -> "Stream":
-    from banditd.offline.streams.registry import STREAMS, load_stream
-
-    if name not in STREAMS and os.path.isfile(name):
-        raise Invalid(f"To play the file {quoted(name)}, name its column of classes with --label COLUMN.")
-    if file_options:
-        raise Invalid("--no-shuffle, --categorical and --decimal are for a file, given with --label COLUMN.")
-    return load_stream(name)

@@ -4,12 +4,18 @@ import json
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any
 
+import msgspec
 from typer import Option
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
 _COUNTS = ("decisions", "rewards", "learned", "pending")
+
+
+class _Listing(msgspec.Struct):
+    bandits: list[dict[str, Any]]
+    unreadable: dict[str, str] = {}
 
 
 def status(
@@ -26,30 +32,19 @@ def status(
     """Show a server's bandits, their lift, and what looks wrong with them."""
     from rich.console import Console
 
-    bandits, unreadable = _bandits_at(url)
+    from banditd.offline.connection import call, connect
+
+    with connect(url) as client:
+        listing = call(client, "GET", "/bandits", _Listing)
     if as_json:
-        print(json.dumps({"bandits": bandits, "unreadable": unreadable}, indent=2))
+        print(json.dumps(msgspec.structs.asdict(listing), indent=2))
         return
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 200
-    for part in _as_text(bandits, unreadable):
+    for part in _as_text(listing.bandits, listing.unreadable):
         # In a pipe each finding keeps to one line, for grep.
         console.print(part, soft_wrap=isinstance(part, str) and not console.is_terminal)
-
-
-def _bandits_at(url: str) -> tuple[list[dict[str, Any]], dict[str, str]]:
-    import msgspec
-
-    from banditd.offline.connection import call, connect
-
-    class Listing(msgspec.Struct):
-        bandits: list[dict[str, Any]]
-        unreadable: dict[str, str] = {}
-
-    with connect(url) as client:
-        listing = call(client, "GET", "/bandits", Listing)
-    return listing.bandits, listing.unreadable
 
 
 def _as_text(bandits: list[dict[str, Any]], unreadable: dict[str, str]) -> Iterator["RenderableType"]:

@@ -1,8 +1,8 @@
 """How much more a policy earns than an alternative, with an interval that may be watched continuously.
 
 An outcome's term is (reward - centre) * contrast. The contrast is a difference of two importance weights, so its
-expectation is 0: any centre fixed before the outcome leaves the term unbiased, and a good one quietens it. The
-interval is the normal-mixture boundary on the terms' sum, with their observed variance: an asymptotic confidence
+expectation is 0: any centre fixed before the outcome leaves the term unbiased, and a good one lowers its variance.
+The interval is the normal-mixture boundary on the terms' sum, with their observed variance: an asymptotic confidence
 sequence for the average lift so far, which may drift as the policy learns.
 
 Where whole users are assigned to a side, one user's terms move together. Users are then hashed into groups, which
@@ -40,7 +40,7 @@ class RunningLift(msgspec.Struct):
     """The part of `variance` from outcomes that have a group."""
 
     def add_side(self, reward: float, share: float, by_policy: bool, slots: int = 1, group: int | None = None) -> None:
-        """An outcome of a split in which the policy got a request, or its user, with the chance `share`."""
+        """Adds an outcome of an A/B split, in which each request or user went to the policy with chance `share`."""
         contrast = 1 / share if by_policy else -1 / (1 - share)
         self._add(reward, contrast, 1 / min(share, 1 - share), slots, group)
 
@@ -51,14 +51,14 @@ class RunningLift(msgspec.Struct):
     def _add(self, reward: float, contrast: float, largest_contrast: float, slots: int, group: int | None) -> None:
         centre = self.centre_sum / self.centre_weight if self.centre_weight else 0.0
         term = (reward - centre) * contrast
-        surprise = term - self.total / (self.count + 1)
+        deviation = term - self.total / (self.count + 1)
         # The slots of a slate may move together, and the square of a sum of k is at most k times their squares.
-        self.variance += slots * surprise * surprise
+        self.variance += slots * deviation * deviation
         if group is not None:
             sums = self.groups.setdefault(group, _Group())
             sums.count += 1
             sums.total += term
-            self.variance_in_groups += slots * surprise * surprise
+            self.variance_in_groups += slots * deviation * deviation
         self.total += term
         self.count += 1
         self.centre_sum += contrast * contrast * reward
@@ -75,7 +75,7 @@ class RunningLift(msgspec.Struct):
         # The largest possible term joins the sample, since a rare, heavy term is most often absent from it.
         variance = observed + self.largest_contrast**2 + _MIXTURE_VARIANCE
         surprisal = math.log(variance / (_MIXTURE_VARIANCE * _ERROR_RATE**2))
-        # The second part is Cornish and Fisher's for skew, at its largest. Rare clicks in an uneven split need it.
-        reach = math.sqrt(variance * surprisal) + self.largest_contrast * surprisal / 6
-        sums = self.total, self.total - reach, self.total + reach
+        # The second part is the largest Cornish-Fisher correction for skew. Rare clicks in an uneven split need it.
+        margin = math.sqrt(variance * surprisal) + self.largest_contrast * surprisal / 6
+        sums = self.total, self.total - margin, self.total + margin
         return Estimate(*(min(max(each / self.count, -1.0), 1.0) for each in sums))

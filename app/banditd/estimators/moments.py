@@ -32,24 +32,24 @@ class Moments:
         return float(above @ self.first / (below @ self.first))
 
     def estimate(self, above: np.ndarray, below: np.ndarray, fall: float, rise: float, z: float = Z_95) -> Estimate:
-        """`fall` and `rise` say how far one more vector could lie below and above the ratio."""
+        """`fall` and `rise` are how far one more vector could lie below and above the ratio."""
         value, total = self.ratio(above, below), float(below @ self.first)
         residual = above - value * below
         squares = max(float(self.second @ residual @ residual), 0.0)
         cubes = float(self.third @ residual @ residual @ residual)
-        down, up = _reach(squares, -cubes, fall, z), _reach(squares, cubes, rise, z)
+        down, up = _margin(squares, -cubes, fall, z), _margin(squares, cubes, rise, z)
         return Estimate(value, value - down / total, value + up / total)
 
 
-def _reach(squares: float, cubes: float, unseen: float, z: float) -> float:
-    """How far above a sum its expectation may lie: the d with d² = z² squares + 2 d lean.
+def _margin(squares: float, cubes: float, unseen: float, z: float) -> float:
+    """How far above a sum its expectation may lie: the d with d² = z² squares + 2 d skew.
 
-    As in Wilson's interval, the variance is the one that holds at the limit. The lean is the Cornish-Fisher term
-    for the skew of a studentised sum. One term of size `unseen` joins the sample, since a rare, heavy term is
+    As in Wilson's interval, the variance is the one that holds at the limit. `skew` is the Cornish-Fisher
+    correction for a studentised sum. One term of size `unseen` joins the sample, since a rare, heavy term is
     most often absent from it.
     """
     squares, cubes = squares + unseen**2, cubes + unseen**3
     if not squares:
         return 0.0
-    lean = (2 * z * z + 1) / 6 * cubes / squares
-    return lean + math.sqrt(lean * lean + z * z * squares)
+    skew = (2 * z * z + 1) / 6 * cubes / squares
+    return skew + math.sqrt(skew * skew + z * z * squares)

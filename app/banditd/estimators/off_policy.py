@@ -28,7 +28,7 @@ class OffPolicy:
     """Decisions count as independent, and the rows within one do not. Estimates are of the reward of a row."""
 
     def __init__(self, lowest: float, highest: float) -> None:
-        """The rewards that 0 and 1 stand for in `Terms`."""
+        """`lowest` and `highest` are the rewards that 0 and 1 stand for in `Terms`."""
         self._lowest, self._span = lowest, highest - lowest
         self._moments = Moments(len(_ENTRIES))
         self._squared_weights = self._heaviest = 0.0

@@ -1,1 +1,4 @@
-"""What the commands do away from the server: replay, evaluation, and reading and writing logs."""
+"""What the commands do outside the server: replay, evaluation, and reading and writing logs.
+
+Each folder is one job. `connection` and `policy_flags` stand beside them because several jobs use them.
+"""

@@ -1,4 +1,4 @@
-"""Calls from a command to a live server, whose failures say what to do."""
+"""HTTP calls from a command to a live server. Each failure becomes an error that says what to do."""
 
 import os
 import re
@@ -32,7 +32,7 @@ UNEXPECTED = Problem("unexpected_reply", "The reply is not one of banditd's. Che
 
 def connect(url: str) -> httpx.Client:
     headers = {b"Content-Type": b"application/json"}
-    for variable in ("BANDITD_API_KEY", "BANDITD_ADMIN_KEY"):  # The second opens more, and wins.
+    for variable in ("BANDITD_API_KEY", "BANDITD_ADMIN_KEY"):  # If both are set, the admin key is sent.
         key = os.environ.get(variable, "").strip()
         # The HTTP library would refuse such a header with a message that shows the key.
         if not key.isprintable():
@@ -55,7 +55,7 @@ def bandit_path(name: str) -> str:
 
 
 def server_of(client: httpx.Client) -> str:
-    """Its address, fit to show."""
+    """The server's address without any user name or password, for use in messages."""
     return str(client.base_url.copy_with(userinfo=b"")).rstrip("/")
 
 
@@ -67,6 +67,7 @@ def call(client: httpx.Client, method: str, path: str, reply_type: type[T], body
 
 @contextmanager
 def answered(client: httpx.Client, method: str, path: str) -> Iterator[None]:
+    """Turns a network failure inside the block into an error that names the server."""
     try:
         yield
     except httpx.HTTPError as error:
@@ -78,7 +79,7 @@ def answered(client: httpx.Client, method: str, path: str) -> Iterator[None]:
 
 
 def decoded(client: httpx.Client, method: str, path: str, reply: httpx.Response, reply_type: type[T]) -> T:
-    """Raises the server's refusal, if that is what the reply is."""
+    """The body of a successful reply. Any other reply raises an error with the server's message."""
     try:
         if reply.is_success:
             return msgspec.json.decode(reply.content, type=reply_type)

@@ -31,7 +31,7 @@ class Batch(NamedTuple):
     stands_for: np.ndarray  # [n]
     first_rows: np.ndarray  # int [decisions]
     starts: np.ndarray  # int [n + 1]: each row's span of the m
-    played: np.ndarray  # int [n]: the logged arm's place among the m
+    played: np.ndarray  # int [n]: the logged arm's index among the m
     untried: np.ndarray  # bool [m]: the log gave the arm no chance, or never played it
 
     def row_sums(self, of_arms: np.ndarray) -> np.ndarray:  # [m] to [n]

@@ -2,25 +2,23 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from banditd.engine.deciding.stages import choose
 from banditd.engine.model.model import Model
-from banditd.offline.configs import configs_for
 from banditd.offline.evaluation.batches import Batch
+from banditd.offline.policy_flags import configs_for
 from banditd.records.config import DEFAULT_POLICY, BanditConfig
 from banditd.records.errors import Invalid
 
 _UNIFORM, _FIXED = "uniform", "arm:"
-DEFAULTS = (DEFAULT_POLICY, _UNIFORM)
 
 
 class Choices(NamedTuple):
     probabilities: np.ndarray  # [m]
-    as_logged: np.ndarray | bool = False  # bool [n]: rows in which it leaves the choice to the log's policy
+    as_logged: np.ndarray | bool = False  # bool [n]: rows in which the candidate keeps the logged choice
 
 
 class Candidate(ABC):
@@ -61,11 +59,11 @@ class Learner(Candidate):
     def choose(self, batch: Batch) -> Choices:
         choices = choose(self._model, batch.contexts, batch.offers, self._floor, self._rng)
         self._model.learn(batch.outcomes)
-        return Choices(np.fromiter(chain.from_iterable(choice.probabilities for choice in choices), np.float64))
+        return Choices(np.concatenate([choice.probabilities for choice in choices], dtype=np.float64))
 
 
 def candidates_for(names: Sequence[str], assignments: Sequence[str] = (), seed: int = 0) -> list[Candidate]:
-    names = list(dict.fromkeys(names or DEFAULTS))
+    names = list(dict.fromkeys(names or [DEFAULT_POLICY, _UNIFORM]))
     if _FIXED in names:
         raise Invalid("--policy arm: needs an arm's id after the colon, such as arm:sale.")
     learning = [name for name in names if name != _UNIFORM and not name.startswith(_FIXED)]

@@ -7,7 +7,7 @@ from banditd.offline.logs.survey import Survey
 NOT_ENOUGH = "not enough data"
 _FEWEST_EFFECTIVE_ROWS = 30
 _RARE_REWARD = 0.1
-# Of what the log earned above its lowest reward: a difference that is surely smaller counts as none.
+# A difference counts as none if it is surely under this share of what the log earned above its lowest reward.
 _NEGLIGIBLE = 0.05
 _NOTABLE_SHARE = 0.01
 
@@ -24,14 +24,14 @@ def verdict(result: Result, found: Survey) -> tuple[str, str]:
         return NOT_ENOUGH, "The arm is never on offer in this log. Check its spelling."
     if found.lowest == found.highest:
         return NOT_ENOUGH, f"Every reward in the log is {figure(found.lowest)}."
+    worth = f"For this policy the log's {sums.rows:,} rows are worth about {effective:,.0f}"
     if effective < _FEWEST_EFFECTIVE_ROWS:
-        return NOT_ENOUGH, f"For this policy the log's {sums.rows:,} rows are worth about {effective:,.0f}."
+        return NOT_ENOUGH, f"{worth}."
     difference = f"Its reward differs from the log's by {figure(gain.low, '+')} to {figure(gain.high, '+')} a row."
     if gain.low > 0 or gain.high < 0:
         return "better than the log" if gain.low > 0 else "worse than the log", difference
     if max(-gain.low, gain.high) <= _NEGLIGIBLE * (sums.observed().value - found.lowest):
         return "about the same as the log", difference
-    worth = f"For this policy the log's {sums.rows:,} rows are worth about {effective:,.0f}"
     if found.above_lowest < _RARE_REWARD * found.rows:
         worth += f", and in the whole log only {found.above_lowest:,} earned more than {figure(found.lowest)}"
     return NOT_ENOUGH, f"It could be better or worse. {difference} {worth}."
@@ -62,7 +62,7 @@ def assumptions(found: Survey) -> list[str]:
             "slate of its own. Rows of one decision are not independent, so the intervals count them as one, if "
             f"they lie within {SLATE_WINDOW:,} decisions of each other."
         ]
-    if found.has_positions:
+    if found.has_slots:
         return [
             "Positions: each propensity is taken as marginal, the arm's chance in that position whatever the others "
             "show, and a reward as depending on its own position's arm alone. Nothing tells which rows shared a "

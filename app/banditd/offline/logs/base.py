@@ -13,7 +13,7 @@ class Row(NamedTuple):
     line: int
     outcome: LoggedOutcome
     stands_for: float = 1.0
-    """More than 1 where sampling dropped others like it."""
+    """How many rows this one represents: more than 1 if the log kept only a sample."""
 
 
 class Log(ABC):

@@ -19,7 +19,7 @@ from banditd.records.logged import FORMAT, LoggedArm, LoggedOutcome
 
 VERSION = 1
 CHECKPOINT = '[{"PartitionId"'
-"""How the lines begin in which Personalizer notes its own progress."""
+"""The start of a line in which Personalizer notes its own progress. Such a line holds no decision."""
 KEYS = {"_label_cost", "_outcomes", "c", "RewardValue"}
 """A line of DSJSON has one of these."""
 
@@ -33,7 +33,7 @@ class Extension(Struct, omit_defaults=True):
     source: Literal["policy", "baseline"] | None = None
     baseline: str | int | None = None
     context: dict[str, Any] | list[Any] | UnsetType | None = UNSET
-    """Present, as `arms` is, only where the line's features cannot say it exactly."""
+    """Present, as `arms` is, only where the line's features cannot express it exactly."""
     arms: list[str | int | LoggedArm] | None = None
 
 
@@ -99,7 +99,7 @@ class DsjsonLog(Log):
             if any(label.true_cost not in (None, label.cost) for label in labels if label.cost is not None):
                 first_imitated, last_imitated = first_imitated or number, number
             yield from (Row(number, outcome, 1 / (1 - line.pdrop)) for outcome in outcomes)
-        # Only some lines of that mode can be told from others, so leaving those out would bias the rest.
+        # Not every line of apprentice mode can be recognised, so dropping those that can would bias the rest.
         if first_imitated:
             raise self.fault(
                 first_imitated,
@@ -133,7 +133,7 @@ class DsjsonLog(Log):
         with suppress(ValueError):
             time = datetime.fromisoformat(line.time)
         taken: set[int] = set()
-        for place, slot in enumerate(line.slots or [_only_slot(line)]):
+        for slot_index, slot in enumerate(line.slots or [_only_slot(line)]):
             ranking = slot.ranking if isinstance(slot.ranking, list) else [slot.ranking]
             chances = slot.chances if isinstance(slot.chances, list) else [slot.chances]
             if not ranking or not all(0 <= action < len(arms) for action in ranking):
@@ -141,7 +141,7 @@ class DsjsonLog(Log):
                 raise Invalid(f"it names an action that is not among the {len(arms)} of `_multi`; {counting}")
             if chances and len(chances) != len(ranking):
                 raise Invalid(f"it ranks {len(ranking)} actions but has {len(chances)} probabilities")
-            included = listed.slots[place].included if place < len(listed.slots) else None
+            included = listed.slots[slot_index].included if slot_index < len(listed.slots) else None
             offered = [at for at in range(len(arms)) if at not in taken and (not included or at in included)]
             taken.add(ranking[0])
             chance_of = dict(zip(ranking, chances, strict=False))
@@ -155,7 +155,7 @@ class DsjsonLog(Log):
                 arm=id_of(arms[ranking[0]]),
                 propensity=chance_of.get(ranking[0]),
                 reward=0.0 - slot.cost,
-                slot=own.slot + place,
+                slot=own.slot + slot_index,
                 model_version=own.model_version,
                 probabilities=[chance_of.get(at, 0.0) for at in offered] if complete else None,
                 source=own.source,

@@ -12,7 +12,7 @@ _IDENTITY = "i"
 
 
 def context_of(shared: dict[str, Any]) -> dict[str, Any] | None:
-    """As the Personalizer routes would have built it from the call, so that history and live traffic agree."""
+    """The context as the Personalizer routes would build it, so that imported rows and live traffic agree."""
     of_slots = [
         {"slots": {str(slot.get("_id", number)): features}}
         for number, slot in enumerate(shared.get("_slots", ()))
@@ -57,7 +57,7 @@ def action_for(arm: str | int | LoggedArm) -> dict[str, Any]:
 
 
 def namespace_for(features: dict[str, Any] | list[Any] | None) -> dict[str, Any]:
-    """In the forms that Vowpal Wabbit parses."""
+    """The features as a namespace, using only the names and values that Vowpal Wabbit can parse."""
     members = {"values": features} if isinstance(features, list) else features or {}
     return {
         f"f{name}" if name.startswith("_") or not name else name: _written(value)

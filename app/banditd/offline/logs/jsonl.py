@@ -40,7 +40,7 @@ def decode(line: str | bytes, source: object) -> LoggedOutcome:
 
 
 def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """Those that are not blank. Files that were joined end to end may each have brought a byte order mark."""
+    """The lines that are not blank. Any may start with a byte order mark, if files were joined end to end."""
     with opened(path) as text:
         for number, line in enumerate(text, 1):
             if content := line.lstrip("\ufeff").strip():

@@ -40,7 +40,7 @@ _GROUP_ROWS = 4096
 
 
 def is_export(path: Path, schema: pa.Schema) -> bool:
-    """Tools that rewrite a file drop its metadata, so the columns count too."""
+    """Whether banditd wrote the file. Its columns decide, since tools that rewrite a file drop its metadata."""
     version = (schema.metadata or {}).get(_FORMAT_KEY, b"")
     if version.isdigit():
         check_format(path, int(version))

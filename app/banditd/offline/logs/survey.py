@@ -45,11 +45,12 @@ class Survey:
     """Rows with more than the lowest reward: the clicks, in a log of clicks."""
     without_propensity: int = 0
     first_without_propensity: int = 0
-    has_positions: bool = False
+    has_slots: bool = False
+    """Whether any row is for a slot after the first."""
     has_slates: bool = False
-    """Whether rows in later positions carry the id of their decision."""
+    """Whether those rows carry their decision's id, so that the slots of a slate can be joined."""
     played: set[str] | None = field(default_factory=set)
-    """None where there are too many to remember."""
+    """The arms that the log played, or None if there are too many to remember."""
 
     def add(self, line: int, outcome: LoggedOutcome) -> None:
         if outcome.reward < self.lowest:
@@ -62,7 +63,7 @@ class Survey:
             self.without_propensity += 1
             self.first_without_propensity = self.first_without_propensity or line
         if outcome.slot:
-            self.has_positions = True
+            self.has_slots = True
             self.has_slates |= outcome.id is not None
         if self.played is not None:
             self.played.add(str(outcome.arm))

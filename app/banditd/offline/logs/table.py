@@ -15,7 +15,7 @@ from banditd.offline.logs.base import Log, Row
 from banditd.offline.logs.columns import Columns
 from banditd.offline.tables.batch import Batch, listed
 from banditd.offline.tables.reader import read_batches
-from banditd.offline.tables.values import ColumnTypes, first_true, identifiers, texts
+from banditd.offline.tables.values import ColumnTypes, check_case, first_true, identifiers, texts
 from banditd.records.errors import Invalid, quoted
 from banditd.records.limits import Limits
 from banditd.records.logged import FORMAT, LoggedOutcome
@@ -35,28 +35,24 @@ class TableLog(Log):
         self._context = [name for name in first.cells.column_names if name not in (*columns.roles, *columns.ignore)]
         self._numbers = [name for name in (columns.reward, columns.propensity, columns.position) if name]
         self._types = ColumnTypes(categorical=columns.categorical, numeric=self._numbers, decimal=columns.decimal)
-        self._arms_are_seen = not (self._arms or columns.arms)
-        self._first_position = 1
-        if self._arms_are_seen or columns.position:
+        self._infers_arms = not (self._arms or columns.arms)
+        self._first_slot = 1
+        if self._infers_arms or columns.position:
             self._scan()
 
     def _scan(self) -> None:
-        """Finds what no single row tells: all the arms, and whether positions count from 0 or 1."""
+        """Finds what no single row tells: all the arms, and whether slots count from 0 or 1."""
         spellings: dict[str, str] = {}
         for batch in read_batches(self.path, self._columns.arm):
-            if self._columns.position and 0 in self._positions(batch):
-                self._first_position = 0
-            if self._arms_are_seen:
+            if self._columns.position and 0 in self._slot_numbers(batch):
+                self._first_slot = 0
+            if self._infers_arms:
                 self._note_arms(batch, spellings)
         self._arms = self._arms or sorted(spellings.values())
 
     def _note_arms(self, batch: Batch, spellings: dict[str, str]) -> None:
-        played, most = self._played(batch), Limits().max_arms
-        for arm in pc.unique(played).to_pylist():
-            if (earlier := spellings.setdefault(arm.casefold(), arm)) != arm:
-                problem = f"differs only in case from {quoted(earlier)}. Spell them alike, or rename one."
-                raise batch.fault(pc.index(played, arm).as_py(), self._columns.arm, problem)
-        if len(spellings) > most:
+        check_case(batch, self._columns.arm, self._played(batch), spellings)
+        if len(spellings) > (most := Limits().max_arms):
             raise Invalid(
                 f"{self.path}: column {quoted(self._columns.arm)} has more than {most:,} different arms. Name the "
                 "column that lists each row's offered arms with --arms.",
@@ -84,11 +80,11 @@ class TableLog(Log):
                 self._played(batch).to_pylist(),
                 cells[columns.propensity].to_pylist() if columns.propensity else [None] * count,
                 cells[columns.reward].to_pylist(),
-                self._positions(batch) if columns.position else [self._first_position] * count,
+                self._slot_numbers(batch) if columns.position else [self._first_slot] * count,
                 strict=True,
             )
-            for line, context, arms, arm, propensity, reward, position in fields:
-                slot = position - self._first_position
+            for line, context, arms, arm, propensity, reward, slot_number in fields:
+                slot = slot_number - self._first_slot
                 outcome = LoggedOutcome(
                     format=FORMAT, context=context, arms=arms, arm=arm, propensity=propensity, reward=reward, slot=slot
                 )
@@ -109,7 +105,7 @@ class TableLog(Log):
         _require(batch, self._columns.arm, cells, "arm")
         return identifiers(cells)
 
-    def _positions(self, batch: Batch) -> list[int]:
+    def _slot_numbers(self, batch: Batch) -> list[int]:
         name = self._columns.position
         assert name
         cells = identifiers(texts(batch, name))

@@ -11,14 +11,14 @@ from pydantic import ValidationError
 from banditd.features.flatten import flatten
 from banditd.offline.connection import bandit_path, call, server_of
 from banditd.offline.logs.base import Log, id_of
-from banditd.offline.logs.keys import keyed
+from banditd.offline.logs.import_keys import keyed
 from banditd.offline.logs.survey import Survey, survey
 from banditd.records.errors import BanditdError, Invalid, NotFound, Unavailable, explain
 from banditd.records.events import MAX_SLOTS
 from banditd.records.limits import Limits
 from banditd.records.logged import LoggedOutcome
 
-# Live rewards queue behind imported rows, so few may wait for the learner.
+# Live rewards queue behind imported rows, so only a few thousand rows may be waiting for the learner.
 _MOST_WAITING, _ROWS_A_CALL = 3000, 500
 _POLL_SECONDS, _STALLED_SECONDS = 0.1, 300
 # Deciders look for a new model about ten times a second.
@@ -47,7 +47,7 @@ class WarmStart:
         self._client, self._name, self._path = client, name, bandit_path(name)
         self._limits = _limits_from_environment()
         try:
-            self.bandit = self._look()
+            self.bandit = self._fetch_bandit()
         except BanditdError as error:
             if error.code != "unknown_bandit":
                 raise
@@ -82,7 +82,7 @@ class WarmStart:
 
     def send(self, log: Log, advance: Callable[[int], None]) -> Counts:
         """Returns once the model that has learned the last row is published."""
-        self.bandit, total = self._look(), Counts(0, 0)
+        self.bandit, total = self._fetch_bandit(), Counts(0, 0)
         before, reported = self.bandit.stats.imported, 0
 
         def wait_until_learned(rows: int) -> None:
@@ -105,12 +105,12 @@ class WarmStart:
         return total
 
     def _calls(self, log: Log) -> Iterator[list[bytes]]:
-        # Half, which leaves room for the envelope.
+        # Rows fill at most half of the byte limit, which leaves room for the JSON around them.
         most_rows, most_bytes = min(_ROWS_A_CALL, self._limits.max_batch_items), self._limits.max_batch_bytes // 2
         rows: list[bytes] = []
         size = 0
         for key, row in keyed(log.rows()):
-            encoded = msgspec.json.encode({"key": key, "outcome": _needed(row.outcome)})
+            encoded = msgspec.json.encode({"key": key, "outcome": _trimmed(row.outcome)})
             if rows and (len(rows) == most_rows or size + len(encoded) > most_bytes):
                 yield rows
                 rows, size = [], 0
@@ -119,10 +119,10 @@ class WarmStart:
         yield rows
 
     def _progress(self, goal: int) -> Iterator[int]:
-        """The count of imported rows, again and again until it reaches `goal`."""
+        """Polls the server, and yields its count of imported rows until that reaches `goal`."""
         moved = time.monotonic()
         while True:
-            last, self.bandit = self.bandit.stats.imported, self._look()
+            last, self.bandit = self.bandit.stats.imported, self._fetch_bandit()
             imported = self.bandit.stats.imported
             if imported < last:
                 raise Unavailable(f"{self._name} was reset during the import. {_RESUME}")
@@ -135,19 +135,19 @@ class WarmStart:
                 raise Unavailable(f"{self._name} is not learning. {cause} {_RESUME}")
             time.sleep(_POLL_SECONDS)
 
-    def _look(self) -> _Bandit:
+    def _fetch_bandit(self) -> _Bandit:
         return call(self._client, "GET", self._path, _Bandit)
 
 
-def _needed(outcome: LoggedOutcome) -> LoggedOutcome:
-    """Learning reads the features of the played arm alone."""
+def _trimmed(outcome: LoggedOutcome) -> LoggedOutcome:
+    """The outcome without what learning never reads, such as the features of the arms that were not played."""
     arms = [arm if str(id_of(arm)) == str(outcome.arm) else id_of(arm) for arm in outcome.arms]
     propensity = outcome.propensity and min(outcome.propensity, 1.0)
     return msgspec.structs.replace(outcome, arms=arms, propensity=propensity, time=None, probabilities=None)
 
 
 def _limits_from_environment() -> Limits:
-    """A server whose limits were changed has these variables too."""
+    """The server's limits, assuming that this command was given the same BANDITD_MAX_* variables."""
     variables = {name: f"BANDITD_{name.upper()}" for name in Limits.model_fields}
     try:
         return Limits.model_validate({name: os.environ[var] for name, var in variables.items() if var in os.environ})

@@ -76,7 +76,7 @@ def _recovery(policy: str, experiment: Experiment, runs: Sequence[Run]) -> Claim
 
 
 def slowest_recovery(run: Run, period: int) -> float:
-    """Rounds from a drift to the end of the first window as good as the first period's last fifth, nearly."""
+    """The most rounds after any drift until a window's error rate is within `_TOLERANCE` of that before the first."""
     window = period / _WINDOWS_A_PERIOD
     edges = np.arange(_PERIODS * _WINDOWS_A_PERIOD + 1) * window
     mistakes = np.diff(np.interp(edges, run.rounds, run.regret)).reshape(_PERIODS, -1) / window

@@ -33,7 +33,7 @@ def gather(
     missing = {trial: path for trial, path in paths.items() if not path.exists()}
     tell(f"Runs to play: {len(missing)}. Already in {folder}: {len(paths) - len(missing)}.")
     if missing:
-        # Here, a missing file is reported at once and downloaded once.
+        # Load each data set before the workers start, so that it is downloaded only once and a failure shows early.
         for stream in dict.fromkeys(trial.experiment.stream for trial in missing):
             stream_named(stream)
         stream_named.cache_clear()
@@ -50,7 +50,8 @@ def gather(
 def _play_all(paths: dict[Trial, Path], jobs: int, tell: Callable[[str], None]) -> None:
     waiting, finished = iter(paths), 0
     running: dict[Future[None], Trial] = {}
-    with ProcessPoolExecutor(jobs, get_context("spawn"), _die_on_interrupt) as pool:
+    # Each worker restores the default handler, so that Ctrl-C ends it at once.
+    with ProcessPoolExecutor(jobs, get_context("spawn"), signal.signal, (signal.SIGINT, signal.SIG_DFL)) as pool:
         while finished < len(paths):
             try:
                 # The pool cannot take back what it has queued, so it gets no more than it can start.
@@ -65,10 +66,6 @@ def _play_all(paths: dict[Trial, Path], jobs: int, tell: Callable[[str], None]) 
                 raise BanditdError(
                     "A worker was killed, perhaps for lack of memory. Run again with fewer --jobs to resume."
                 ) from None
-
-
-def _die_on_interrupt() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def _play(trial: Trial, path: Path) -> None:

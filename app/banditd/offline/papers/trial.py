@@ -9,8 +9,8 @@ from typing import NamedTuple, Protocol, cast
 
 import msgspec
 
-from banditd.offline.configs import configs_for
-from banditd.offline.replay.player import LocalPlayer
+from banditd.offline.policy_flags import configs_for
+from banditd.offline.replay.player import TURN, LocalPlayer
 from banditd.offline.replay.run import run
 from banditd.offline.replay.score import Played
 from banditd.offline.streams.base import Rounds
@@ -70,7 +70,7 @@ class Trial(NamedTuple):
     seed: int
 
     def file_name(self) -> str:
-        """It differs for any other setting, the policy's defaults included."""
+        """The name holds a hash of every setting, defaults included, so a saved run is reused only if they match."""
         experiment, policy = self.experiment, spelled_out(self.contender.config().policy)
         settings = experiment.stream, experiment.drift_every, self.contender.watched_arms, policy.model_dump()
         digest = hashlib.sha256(msgspec.json.encode(settings, order="sorted")).hexdigest()[:8]
@@ -98,15 +98,12 @@ class Trial(NamedTuple):
 
 
 class _HasPosterior(Protocol):
-    def largest_eigenvalue(self, slot: int) -> float: ...
+    def largest_eigenvalue(self, arm_row: int) -> float: ...
 
 
 class _MeteredPlayer(LocalPlayer):
     def __init__(self, config: BanditConfig, seed: int, watched_arms: tuple[str, ...]) -> None:
-        if watched_arms:
-            super().__init__(config, seed, turn=_ROUNDS_BETWEEN_EIGENVALUES)
-        else:
-            super().__init__(config, seed)
+        super().__init__(config, seed, turn=_ROUNDS_BETWEEN_EIGENVALUES if watched_arms else TURN)
         self.cpu_seconds = 0.0
         self.watched_rounds: list[int] = []
         self.eigenvalues: dict[str, list[float]] = {arm: [] for arm in watched_arms}
@@ -122,6 +119,6 @@ class _MeteredPlayer(LocalPlayer):
     def _watch(self) -> None:
         if self.eigenvalues:
             self.watched_rounds.append(self._done)
-            slots = self.model.arms.find(tuple(self.eigenvalues))
-            for values, slot in zip(self.eigenvalues.values(), slots, strict=True):
-                values.append(cast(_HasPosterior, self.model.policy).largest_eigenvalue(slot))
+            arm_rows = self.model.arms.find(tuple(self.eigenvalues))
+            for values, arm_row in zip(self.eigenvalues.values(), arm_rows, strict=True):
+                values.append(cast(_HasPosterior, self.model.policy).largest_eigenvalue(arm_row))

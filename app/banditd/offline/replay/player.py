@@ -17,9 +17,9 @@ from banditd.records.config import BanditConfig
 from banditd.records.fields import Arm
 
 _LARGEST_BATCH = 64
-_HISTORY_PER_BATCHED_ROUND = 200
-# Enough rounds that reading and scoring them together costs next to nothing for each.
-_TURN = 512
+_ROUNDS_DONE_PER_BATCH_ROUND = 200
+# A turn is the rounds that are read, played and scored in one step. At this size the overhead is negligible.
+TURN = 512
 # Keeps the decisions' draws apart from those of the model and the stream, which get the same seed.
 _DECISION_DRAWS = 2
 
@@ -33,14 +33,14 @@ class Player(Protocol):
 
 
 def batch_size(done: int) -> int:
-    """Large batches are faster; these delay no feedback by more than 0.5% of the rounds so far."""
-    return min(max(done // _HISTORY_PER_BATCHED_ROUND, 1), _LARGEST_BATCH)
+    """Large batches are faster but delay learning, so a batch is at most 0.5% of the rounds played so far."""
+    return min(max(done // _ROUNDS_DONE_PER_BATCH_ROUND, 1), _LARGEST_BATCH)
 
 
 class LocalPlayer:
     """Decides a batch of rounds, then learns from it."""
 
-    def __init__(self, config: BanditConfig, seed: int, batch: int | None = None, turn: int = _TURN) -> None:
+    def __init__(self, config: BanditConfig, seed: int, batch: int | None = None, turn: int = TURN) -> None:
         """A turn is the fewest whole batches that hold `turn` rounds, so its size never alters the run."""
         warm_up(config, learning=True)
         self.model = Model(config, seed)

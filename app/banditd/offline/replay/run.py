@@ -24,7 +24,7 @@ def run(
     make_player: PlayerMaker = LocalPlayer,
     advance: Callable[[int], None] | None = None,
 ) -> Score:
-    """One run of one policy, with the stream's reward range. `advance` hears of each turn's rounds."""
+    """One run of one policy, with the stream's reward range. `advance` is called with each turn's size."""
     score = Score(rounds or stream.length, drift_every)
     reader = stream.open(seed, drift_every)
     player = make_player(config.patched({"reward_range": list(stream.reward_range)}), seed)

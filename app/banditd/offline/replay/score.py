@@ -10,7 +10,7 @@ from banditd.records.errors import Invalid
 
 CURVE_POINTS = 2000
 RECOVERED_REWARD = 0.75
-# The mean of fewer rounds would pass the mark of recovery by luck.
+# Recovery is judged over at least this many rounds, since the mean of fewer could reach the mark by luck.
 _SHORTEST_RECOVERY = 1000
 _SHORTEST_BLOCK = 50
 _LONGEST_TAIL = 100_000
@@ -41,8 +41,7 @@ class Score:
         self.seconds = 0.0
         self.latencies = Latencies()
         self._block = max(_SHORTEST_BLOCK, -(-rounds // CURVE_POINTS))
-        self._block_starts = np.arange(0, rounds, self._block)
-        self.block_ends = np.minimum(self._block_starts + self._block, rounds)
+        self.block_ends = np.minimum(np.arange(0, rounds, self._block) + self._block, rounds)
         """The rounds done at each point of the curves."""
         self._reward, self._regret = np.zeros((2, len(self.block_ends)))
         self._period_tails = np.zeros(periods)
@@ -90,7 +89,7 @@ class Score:
     @property
     def reward_curve(self) -> np.ndarray:
         """The mean reward of each block."""
-        means: np.ndarray = self._reward / (self.block_ends - self._block_starts)
+        means: np.ndarray = self._reward / np.diff(self.block_ends, prepend=0)
         return means
 
     @property
@@ -105,7 +104,7 @@ class Score:
 
     @property
     def rounds_to_recover(self) -> list[int | None]:
-        """From each drift to the end of the first good stretch of blocks that lies before the next."""
+        """For each drift, the rounds until the mean reward is back at `RECOVERED_REWARD`; None if not by the next."""
         span = -(-_SHORTEST_RECOVERY // self._block)
         starts, ends = np.r_[0, self.block_ends][:-span], self.block_ends[span - 1 :]
         earned = np.r_[0, self._reward.cumsum()]

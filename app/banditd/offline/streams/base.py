@@ -32,14 +32,14 @@ class Stream(ABC):
     """Use it as `stream.open(seed).take(n)`. To add one, write `blocks`."""
 
     length: int
-    """The rounds of a replay that names no number: one pass."""
+    """The rounds in one pass, which a replay plays unless it is given --rounds."""
     reward_range: tuple[float, float] = (0.0, 1.0)
     can_drift: bool = True
     """Whether rotating the rewards among the arms makes sense: it does where the arms stay the same."""
 
     @abstractmethod
     def blocks(self, rng: np.random.Generator) -> Iterator[Rounds]:
-        """Endless rounds, in blocks of the stream's own size: no reader's batches can alter the draws."""
+        """Endless rounds. The stream sets each block's size, so its draws do not depend on how it is read."""
 
     def open(self, seed: int, drift_every: int | None = None) -> "Reader":
         if drift_every and not self.can_drift:
@@ -48,13 +48,13 @@ class Stream(ABC):
 
 
 class Reader:
-    """A position in a stream. After each `drift_every` rounds, each arm's rewards pass to the next arm."""
+    """Takes a stream's rounds in order. After each `drift_every` rounds, each arm's rewards pass to the next arm."""
 
     def __init__(self, blocks: Iterator[Rounds], drift_every: int | None) -> None:
         self._blocks, self._drift_every = blocks, drift_every
         self._block = next(blocks)
         self._used = 0
-        self.position = 0
+        self.rounds_taken = 0
 
     def take(self, count: int) -> Rounds:
         parts = [self._at_most(count)]
@@ -66,11 +66,11 @@ class Reader:
         expected = np.concatenate([part.expected for part in parts])
         rewards = np.concatenate([part.rewards for part in parts])
         if self._drift_every:
-            drifts = np.arange(self.position, self.position + count) // self._drift_every
+            drifts = np.arange(self.rounds_taken, self.rounds_taken + count) // self._drift_every
             arm_count = expected.shape[1]
             source = (np.arange(arm_count) - drifts[:, None]) % arm_count
             expected, rewards = (np.take_along_axis(table, source, 1) for table in (expected, rewards))
-        self.position += count
+        self.rounds_taken += count
         contexts = [context for part in parts for context in part.contexts]
         return Rounds(contexts, [arms for part in parts for arms in part.arms], expected, rewards)
 

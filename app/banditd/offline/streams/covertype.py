@@ -38,12 +38,26 @@ _WILDERNESS, _SOIL = slice(10, 14), slice(14, 54)
 _BINS = 5
 
 
+class ClickStream(LabelledStream):
+    """Labels seen only through rare, simulated clicks: 5% for the row's own class and 1% for any other."""
+
+    def payoffs(self, labels: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        right, _ = super().payoffs(labels, rng)
+        expected = np.where(right, 0.05, 0.01)
+        return expected, (rng.random(expected.shape) < expected).astype(np.float64)
+
+
 def covertype() -> LabelledStream:
     return from_table(parse(datasets.read(FILE)))
 
 
 def covertype_binary() -> LabelledStream:
     return from_table(parse(datasets.read(FILE)), binned=True)
+
+
+def covertype_clicks() -> ClickStream:
+    labelled = covertype()
+    return ClickStream(labelled.contexts_of, labelled.labels, labelled.arms)
 
 
 def covertype_sample() -> LabelledStream:

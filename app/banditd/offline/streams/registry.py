@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 from banditd.offline.streams.base import Stream
 from banditd.offline.streams.catalog import Catalog
-from banditd.offline.streams.clicks import covertype_clicks
-from banditd.offline.streams.covertype import covertype, covertype_binary, covertype_sample
+from banditd.offline.streams.covertype import covertype, covertype_binary, covertype_clicks, covertype_sample
 from banditd.offline.streams.mnist import mnist
 from banditd.offline.streams.mushroom import mushroom
 from banditd.offline.streams.statlog import statlog

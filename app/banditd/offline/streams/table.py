@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from banditd.offline.streams.labelled import LabelledStream
-from banditd.offline.tables.batch import Batch, joined, listed
+from banditd.offline.tables.batch import Batch, listed
 from banditd.offline.tables.reader import read_batches
-from banditd.offline.tables.values import ColumnTypes, first_true, identifiers, texts
+from banditd.offline.tables.values import ColumnTypes, check_case, first_true, identifiers, texts
 from banditd.records.errors import Invalid, quoted
 from banditd.records.limits import Limits
 
@@ -26,14 +26,16 @@ class TableStream(LabelledStream):
         categorical: Sequence[str] = (),
         decimal: str | None = None,
     ) -> None:
-        table = joined(list(read_batches(path, label)))
+        batches = list(read_batches(path, label))
+        cells = pa.concat_tables(batch.cells for batch in batches)
+        table = batches[0]._replace(cells=cells, lines=np.concatenate([batch.lines for batch in batches]))
         label = table.column_named(label)
         categorical = [table.column_named(name) for name in categorical]
         if table.cells.num_columns == 1:
             raise Invalid(f"{path} has no column but {quoted(label)}. Add columns to use as the context.", "bad_table")
         context = table._replace(cells=table.cells.drop_columns(label))
         self._features = ColumnTypes(categorical=categorical, decimal=decimal).typed(context).combine_chunks()
-        self._start = table.place(0)
+        self._start = table.location(0)
         super().__init__(self._contexts, *_classes(table, label), shuffle=shuffle)
 
     def describe(self) -> str:
@@ -53,7 +55,8 @@ def _classes(table: Batch, label: str) -> tuple[np.ndarray, list[str]]:
     cells = texts(table, label)
     if (row := first_true(pc.is_null(cells))) is not None:
         raise table.fault(row, label, "means a missing label. Write the row's class there, or delete the row.")
-    encoded = identifiers(cells).combine_chunks().dictionary_encode()
+    cells = identifiers(cells)
+    encoded = cells.combine_chunks().dictionary_encode()
     labels, classes = encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
     most = Limits().max_arms
     if not 2 <= len(classes) <= most:
@@ -62,9 +65,5 @@ def _classes(table: Batch, label: str) -> tuple[np.ndarray, list[str]]:
             f"{len(classes):,}. Choose a column of classes.",
             "bad_table",
         )
-    spellings: dict[str, str] = {}
-    for index, name in enumerate(classes):
-        if (earlier := spellings.setdefault(name.casefold(), name)) != name:
-            problem = f"differs only in case from {quoted(earlier)}. Spell them alike, or rename one."
-            raise table.fault(int(np.argmax(labels == index)), label, problem)
+    check_case(table, label, cells, {})
     return labels, classes

@@ -1,4 +1,4 @@
-"""Rows of a table that know where they came from."""
+"""A batch of a table's rows, with the file and line of each for error messages."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,21 +21,16 @@ class Batch(NamedTuple):
     delimiter: str | None
     """None for Parquet."""
 
-    def place(self, row: int) -> str:
+    def location(self, row: int) -> str:
         return f"{self.path}, {'line' if self.delimiter else 'row'} {self.lines[row]}"
 
     def fault(self, row: int, column: str, problem: str) -> Invalid:
         """`problem` continues a sentence about the cell's value."""
         value = quoted(self.cells[column][row].as_py())
-        return Invalid(f"{self.place(row)}: {value} in column {quoted(column)} {problem}", "bad_table")
+        return Invalid(f"{self.location(row)}: {value} in column {quoted(column)} {problem}", "bad_table")
 
     def column_named(self, name: str) -> str:
         return find_column(self.path, self.cells.column_names, name)
-
-
-def joined(batches: Sequence[Batch]) -> Batch:
-    cells = pa.concat_tables(batch.cells for batch in batches)
-    return batches[0]._replace(cells=cells, lines=np.concatenate([batch.lines for batch in batches]))
 
 
 def folded(name: str) -> str:
@@ -53,11 +48,11 @@ def find_column(path: Path, names: Sequence[str], wanted: str) -> str:
     return matches[0]
 
 
-def check_distinct(place: str, names: Sequence[str]) -> None:
+def check_distinct(location: str, names: Sequence[str]) -> None:
     seen = set()
     for name in names:
         if name in seen:
-            raise Invalid(f"{place}: two columns are named {quoted(name)}. Rename one.", "bad_table")
+            raise Invalid(f"{location}: two columns are named {quoted(name)}. Rename one.", "bad_table")
         seen.add(name)
 
 

@@ -10,7 +10,7 @@ from banditd.records.errors import Invalid, quoted
 
 _BOOLEANS = ("true", "false")
 _MISSING = ("", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n")
-# Among words, these may be categories in their own right.
+# These mean a missing value only in a column of numbers. In a column of text they may be categories.
 _MISSING_NUMBER = ("none", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}")
 _GROUPING = "' \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
 _OTHER_MARK = {".": ",", ",": "."}
@@ -70,8 +70,8 @@ class ColumnTypes:
             return None
         try:
             numbers = cells.cast(pa.float64())
-            doubtful = _is_text(batch, name) and self._marks.get(name) != "."
-            if doubtful and pc.any(pc.match_substring(cells, ".")).as_py():
+            may_group_thousands = _is_text(batch, name) and self._marks.get(name) != "."
+            if may_group_thousands and pc.any(pc.match_substring(cells, ".")).as_py():
                 return None
         except pa.ArrowException:
             return None
@@ -91,8 +91,16 @@ class ColumnTypes:
 
 
 def identifiers(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Programs write the class or arm 1 as 1.0 once a column has had a gap."""
+    """Reads 1.0 as 1: programs such as pandas write whole numbers that way if a column has a missing value."""
     return pc.replace_substring_regex(cells, r"^(-?\d+)[.,]00?$", r"\1")
+
+
+def check_case(batch: Batch, name: str, cells: pa.ChunkedArray, spellings: dict[str, str]) -> None:
+    """Refuses two arms or classes that differ only in case. `spellings` collects them from batch to batch."""
+    for value in pc.unique(cells).to_pylist():
+        if (earlier := spellings.setdefault(value.casefold(), value)) != value:
+            problem = f"differs only in case from {quoted(earlier)}. Spell them alike, or rename one."
+            raise batch.fault(pc.index(cells, value).as_py(), name, problem)
 
 
 def first_true(flags: pa.ChunkedArray) -> int | None:
@@ -122,7 +130,7 @@ def _mostly_numbers(cells: pa.ChunkedArray) -> bool:
 
 
 def _settle_mark(batch: Batch, name: str, cells: pa.ChunkedArray, shown: set[str]) -> str:
-    """For a column that reads under both marks. `shown` has the marks that other columns prove."""
+    """The decimal mark of a column that is valid with either. `shown` has those that other columns are known to use."""
     row = first_true(pc.match_substring_regex(cells, "[.,]"))
     if row is None:
         return "."

@@ -11,17 +11,18 @@ _canonical = msgspec.json.Encoder(order="sorted").encode
 
 
 def keyed(rows: Iterable[Row]) -> Iterator[tuple[str, Row]]:
-    """A row with a decision id is known by that and its slot, and any other by itself and all such rows before it.
+    """Each row with its key, which is a hash of its decision id and slot.
 
+    A row without an id gets a hash of its content and of all earlier rows without one.
     So a file keeps its keys when it grows at the end, and equal rows within it have different ones.
     """
     chain = hashlib.blake2b(digest_size=16)
     for row in rows:
         logged = row.outcome
         if logged.id:
-            # An id may be as long as a key may.
+            # Hashed, since an id and a slot together could be longer than a key may be.
             yield hashlib.blake2b(_canonical([logged.id, logged.slot]), digest_size=16).hexdigest(), row
         else:
-            # Not `arms` or `slot`: in a table, a later row can change those of an earlier one.
+            # `arms` and `slot` are left out: a table infers them from all its rows, so new rows can change them.
             chain.update(_canonical([logged.time, logged.context, str(logged.arm), logged.propensity, logged.reward]))
             yield chain.hexdigest(), row

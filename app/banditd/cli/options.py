@@ -1,4 +1,4 @@
-"""The arguments that `export`, `evaluate` and `import` share."""
+"""The arguments and options that several commands share."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -22,6 +22,10 @@ ServerUrl = Annotated[
 LogFile = Annotated[
     Path, Argument(metavar="LOG", help="An export, DSJSON, or a CSV, TSV or Parquet table. It may be gzipped.")
 ]
+Assignments = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="A policy's parameter, or min_exploration. Repeatable.")
+]
+JsonLines = Annotated[bool, Option("--json", help="Print a JSON line for each policy.")]
 ArmColumn = Annotated[str, _column("The arm that was shown.")]
 RewardColumn = Annotated[str, _column("What it earned.")]
 PropensityColumn = Annotated[str | None, _column("The chance that it had of being shown.", show_default="propensity")]
