@@ -1,7 +1,7 @@
 """Connections that are lent to one request at a time.
 
-httpx's own pool does not bear many requests being cut off while they queue: its work grows with the square of the
-queue, and it keeps for good the connections that it had assigned to them.
+httpx's own pool takes more CPU for each call, and when many calls are cut off while they queue, it overruns their
+timeout and can lose its connections for good. loadtest/load/client_pool.py compares the two.
 """
 
 import asyncio
