@@ -67,8 +67,8 @@ def test_it_shows_a_bandit_and_users_text_stays_text(page, width):
     expect(page.locator("#findings")).to_contain_text(MARKUP, **PATIENT)
     expect(page.locator("#lift-baseline")).to_contain_text("earns more than the baseline")
     expect(page.locator("#figures")).to_contain_text("Decisions600Rewarded100%Pending0Learned600")
-    assert page.evaluate("Chart.getChart('arms').data.labels") == ["plain", MARKUP]
-    assert page.evaluate("Chart.getChart('rewards').data.datasets.map(set => set.label)") == ["Policy", "Baseline"]
+    assert page.locator("#arms text").all_text_contents()[::2] == ["plain", MARKUP]
+    assert page.locator("#rewards :is(.policy, .baseline) text").all_text_contents() == ["● Policy", "● Baseline"]
     assert page.locator("main img").count() == 0 and page.title() == "banditd"
     assert page.evaluate("document.documentElement.scrollWidth") <= width
 
@@ -76,6 +76,29 @@ def test_it_shows_a_bandit_and_users_text_stays_text(page, width):
     expect(page.locator("#findings")).to_contain_text("No findings")
     expect(page.get_by_text("No decision yet.")).to_be_visible()
     expect(page.get_by_label("since the bandit lists none")).to_have_attribute("required", "")
+
+
+@pytest.mark.parametrize(
+    ("rewards", "ticks", "heights"),
+    [
+        ([0.25, None, 1], ["0", "0.2", "0.4", "0.6", "0.8", "1"], [0.25, 1]),
+        ([-10, 30], ["-10", "0", "10", "20", "30"], [0, 1]),
+        ([-3000, -1500], ["-3K", "-2K", "-1K", "0"], [0, 0.5]),
+        ([0], ["0", "0.2", "0.4", "0.6", "0.8", "1"], [0]),
+    ],
+)
+def test_rewards_are_drawn_to_scale_on_an_axis_that_includes_zero(page, rewards, ticks, heights):
+    points = [
+        {"time": f"2026-01-01T00:0{minute}:00Z", "policy": reward, "baseline": None}
+        for minute, reward in enumerate(rewards)
+    ]
+    expect(page.locator("#sign-in")).to_be_visible(**PATIENT)
+    script = "async points => (await import('/dashboard/charts.js')).drawRewards(window.rewards, points)"
+    page.evaluate(script, points)
+    assert page.locator("#rewards line + text[x='-8']").all_text_contents() == ticks
+    from_top = [float(dot.get_attribute("cy").rstrip("%")) for dot in page.locator("#rewards circle").all()]
+    assert [1 - percent / 100 for percent in from_top] == pytest.approx(heights)
+    assert page.locator("#rewards .baseline text").count() == 0
 
 
 def test_trying_a_context_teaches_and_counts_nothing(page, shop):

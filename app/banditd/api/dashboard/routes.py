@@ -21,7 +21,6 @@ _FILES = {
     "/dashboard/icon.svg": (_OWN / "icon.svg", "image/svg+xml"),
     "/dashboard/main.js": (_OWN / "main.js", "text/javascript"),
     "/dashboard/charts.js": (_OWN / "charts.js", "text/javascript"),
-    "/dashboard/chart-library.js": (files("chartkick") / "django/static/chartkick/Chart.bundle.js", "text/javascript"),
 }
 _HEADERS = {
     "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
