@@ -3,8 +3,9 @@ FROM python:3.11-slim
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PYTHONUNBUFFERED=1
 
 # The CPU build goes in first, or pip would take the CUDA build of several GB.
+# Its dependencies come with banditd's, since an older pip rejects this index's copies of them.
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
-RUN pip install --index-url "$TORCH_INDEX" torch==2.13.0
+RUN pip install --no-deps --index-url "$TORCH_INDEX" torch==2.13.0
 
 RUN --mount=target=/source pip install /source
 

@@ -23,11 +23,13 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/lint-imports
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("banditd needs Python 3.11 or later. Name one: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 15) or sys.exit("banditd needs Python 3.11 to 3.14. Name one: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 
+# Only torch comes from TORCH_INDEX. An older pip, such as Debian 12's, rejects that index's copies of torch's
+# dependencies over the spelling of their names, so the second command takes them from the usual index.
 $(VENV)/.installed: pyproject.toml | $(BIN)/pip
-	$(if $(TORCH_INDEX),$(BIN)/pip install --index-url '$(TORCH_INDEX)' '$(TORCH)')
+	$(if $(TORCH_INDEX),$(BIN)/pip install --no-deps --index-url '$(TORCH_INDEX)' '$(TORCH)')
 	$(BIN)/pip install --editable .
 	touch $@
 
