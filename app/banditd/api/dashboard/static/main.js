@@ -111,7 +111,7 @@ function showFigures({ stats, activity }) {
 
 function showLift(place, lift) {
   Object.assign(place.querySelector("strong"), {
-    textContent: orDash(lift.value, (value) => brief(value, "exceptZero")),
+    textContent: orDash(lift.value, (value) => brief(Number(value.toFixed(12)), "exceptZero")), // Hides rounding noise.
     className: lift.low > 0 ? "better" : lift.high < 0 ? "worse" : "unknown",
   });
   place.querySelector("p").textContent = lift.verdict;
