@@ -8,13 +8,16 @@ ARGS ?=
 BIN := $(VENV)/bin
 TORCH := $(shell grep -o 'torch==[0-9.]*' pyproject.toml)
 
-.PHONY: run test lint
+.PHONY: run test quick lint
 
 run: $(VENV)/.installed
 	$(BIN)/banditd serve $(ARGS)
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+quick: $(VENV)/.installed-dev
+	$(BIN)/pytest -n 2 --dist loadfile --ignore tests/system --ignore tests/releases -m 'not slow' $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -1,7 +1,4 @@
-"""Each finding is provoked on a live server, and then its cause is removed."""
-
-import os
-import signal
+"""Each finding is provoked, and then its cause is removed."""
 
 import msgspec
 import numpy as np
@@ -13,20 +10,12 @@ from banditd.service.insight.view import describe
 from banditd.service.learning.status import Status
 from banditd.service.settings import Settings
 from support.calls import Bandit, ok
-from support.fleet import lean_server
-from support.servers import eventually
 
 DESCRIBED = [{"id": f"item-{number}", "features": {"price": number + 0.5}} for number in range(3)]
 
 
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with lean_server(tmp_path_factory.mktemp("server")) as running:
-        yield running
-
-
-def uniform(server, **config):
-    return Bandit(server).put(policy={"name": "uniform"}, **config)
+def uniform(service, **config):
+    return Bandit(service).put(policy={"name": "uniform"}, **config)
 
 
 def findings(bandit):
@@ -34,11 +23,11 @@ def findings(bandit):
 
 
 def only_finding(bandit, code):
-    return eventually(lambda: (found := findings(bandit)).keys() == {code} and found[code])
+    return bandit.server.until(lambda: (found := findings(bandit)).keys() == {code} and found[code])
 
 
-def wait_until_clear(bandit):
-    eventually(lambda: not findings(bandit))
+def assert_clears(bandit):
+    bandit.server.until(lambda: not findings(bandit))
 
 
 def visitors(count, seed=0):
@@ -56,62 +45,68 @@ def visitors(count, seed=0):
 
 
 @pytest.mark.parametrize("cure", ["on_silence", "failures"])
-def test_only_successes_show_before_any_window_closes(server, cure):
-    bandit = uniform(server)
+def test_only_successes_show_before_any_window_closes(service, cure):
+    bandit = uniform(service)
     bandit.play([{}] * 60, lambda turn, arm: 1 if turn % 5 == 0 else None)
     assert "on_silence" in only_finding(bandit, "only_successes")
     if cure == "on_silence":
-        ok(server.http.patch(bandit.path, json={"feedback": {"on_silence": 0}}))
+        ok(service.http.patch(bandit.path, json={"feedback": {"on_silence": 0}}))
     else:
         bandit.play([{}] * 10)
-    wait_until_clear(bandit)
+    assert_clears(bandit)
 
 
-def test_only_purchases_show_once_windows_close(server):
-    bandit = uniform(server, reward_range=[0, 100], feedback={"window_seconds": 3})
+def test_only_purchases_show_once_windows_close(service):
+    bandit = uniform(service, reward_range=[0, 100], feedback={"window_seconds": 60})
     bandit.play([{}] * 60, lambda turn, arm: turn + 1 if turn % 10 == 0 else None)
+    service.pass_time(61)
     assert "Only successes" in only_finding(bandit, "only_successes")
 
 
 @pytest.mark.parametrize("on_silence", ["ignore", 0])
-def test_no_rewards(server, on_silence):
-    bandit = uniform(server, feedback={"on_silence": on_silence, "window_seconds": 0.05})
+def test_no_rewards(service, on_silence):
+    bandit = uniform(service, feedback={"on_silence": on_silence, "window_seconds": 60})
     bandit.decide_many([{}] * 999)
+    service.pass_time(61)
     assert bandit.settled()["findings"] == []
     bandit.decide()
+    service.pass_time(61)
     assert "1,000 outcomes" in only_finding(bandit, "no_rewards")
-    ok(server.http.patch(bandit.path, json={"feedback": {"window_seconds": 600}}))
+    ok(service.http.patch(bandit.path, json={"feedback": {"window_seconds": 600}}))
     bandit.reward(bandit.decide(), 1)
-    wait_until_clear(bandit)
+    assert_clears(bandit)
 
 
-def test_deferred_decisions_that_only_clicks_activate(server):
-    bandit = uniform(server, feedback={"on_silence": 0, "window_seconds": 3})
+def test_deferred_decisions_that_only_clicks_activate(service):
+    bandit = uniform(service, feedback={"on_silence": 0, "window_seconds": 60})
     bandit.play([{}] * 100, lambda turn, arm: 1 if turn % 4 == 0 else None, deferred=True)
+    service.pass_time(61)
     bandit.settled()
     assert "All 25 outcomes" in only_finding(bandit, "never_activated")
-    ok(server.http.post("/activate", json={"decision_id": bandit.decide(deferred=True)["decision_id"]}))
+    ok(service.http.post("/activate", json={"decision_id": bandit.decide(deferred=True)["decision_id"]}))
+    service.pass_time(61)
     assert bandit.settled()["findings"] == []
 
 
-def test_late_rewards(server):
-    bandit = uniform(server, feedback={"window_seconds": 0.05})
+def test_late_rewards(service):
+    bandit = uniform(service, feedback={"window_seconds": 60})
     decisions = bandit.decide_many([{}] * 10)
+    service.pass_time(61)
     bandit.wait_for(expired=10)
     bandit.reward_many(decisions, [1] * 10)
     assert "10 of the last 10" in only_finding(bandit, "late_rewards")
-    ok(server.http.patch(bandit.path, json={"feedback": {"window_seconds": 600}}))
-    wait_until_clear(bandit)
+    ok(service.http.patch(bandit.path, json={"feedback": {"window_seconds": 600}}))
+    assert_clears(bandit)
 
 
-def test_clipped_rewards(server):
-    bandit = uniform(server)
+def test_clipped_rewards(service):
+    bandit = uniform(service)
     bandit.play([{}] * 200, lambda turn, arm: 25 * (turn % 2))
     assert "[0, 1]" in only_finding(bandit, "clipped_rewards")
     for _ in range(2):
         bandit.settled()
         bandit.play([{}] * 200)
-    wait_until_clear(bandit)
+    assert_clears(bandit)
 
 
 @pytest.mark.parametrize(
@@ -123,44 +118,39 @@ def test_clipped_rewards(server):
         ("numbers_as_strings", "age", lambda turn: f"777{turn % 30}"),
     ],
 )
-def test_a_faulty_feature_is_named_without_its_values_before_any_reward(server, code, name, value_of):
-    bandit = uniform(server)
+def test_a_faulty_feature_is_named_without_its_values_before_any_reward(service, code, name, value_of):
+    bandit = uniform(service)
     bandit.decide_many([{"visit": {name: value_of(turn)}, "country": "FR"} for turn in range(100)])
     message = only_finding(bandit, code)
     assert f"'visit.{name}'" in message and not any(text in message for text in ("country", "secret", "777"))
     bandit.decide_many([{"country": "FR"}] * 120)
-    wait_until_clear(bandit)
+    assert_clears(bandit)
 
 
-def test_arm_features_for_a_policy_that_ignores_them(server):
-    bandit = uniform(server)
+def test_arm_features_for_a_policy_that_ignores_them(service):
+    bandit = uniform(service)
     bandit.decide_many([{}] * 5, arms=DESCRIBED)
     assert "auto" in only_finding(bandit, "arm_features_ignored")
     bandit.decide_many([{}] * 60)
-    wait_until_clear(bandit)
+    assert_clears(bandit)
 
 
-def test_quoted_numbers_among_arm_features(server):
-    bandit = uniform(server, arms=[{"id": number, "features": {"price": f"{number}.5"}} for number in range(3)])
+def test_quoted_numbers_among_arm_features(service):
+    bandit = uniform(service, arms=[{"id": number, "features": {"price": f"{number}.5"}} for number in range(3)])
     bandit.play([{}] * 60)
-    assert "the arm feature 'price'" in eventually(lambda: findings(bandit).get("numbers_as_strings"))
+    assert "the arm feature 'price'" in service.until(lambda: findings(bandit).get("numbers_as_strings"))
 
 
-def test_a_learner_that_does_not_run(server):
-    bandit = uniform(server)
-    os.kill(server.learner_pid, signal.SIGSTOP)
-    try:
-        # It may have stopped while it held the store's write lock.
-        while not (decision := bandit.decide())["logged"]:
-            os.kill(server.learner_pid, signal.SIGCONT)
-            bandit.decide()
-            os.kill(server.learner_pid, signal.SIGSTOP)
-        assert "seconds behind" in only_finding(bandit, "learner_behind")
-        assert bandit.view()["activity"]["learner_lag_seconds"] >= 10
-    finally:
-        os.kill(server.learner_pid, signal.SIGCONT)
+def test_a_learner_that_does_not_run(service):
+    bandit = uniform(service)
+    decision = bandit.decide()
+    assert not findings(bandit)
+    service.pass_time(11)
+    ((code, message),) = findings(bandit).items()
+    assert code == "learner_behind" and "seconds behind" in message
+    assert bandit.view()["activity"]["learner_lag_seconds"] >= 10
     bandit.reward(decision, 1)
-    wait_until_clear(bandit)
+    assert_clears(bandit)
 
 
 def test_a_learner_stopped_by_an_error(store):
@@ -172,8 +162,8 @@ def test_a_learner_stopped_by_an_error(store):
 
 
 @pytest.mark.parametrize("policy", ["auto", "epsilon-greedy"])
-def test_the_world_changed(server, policy):
-    bandit = Bandit(server).put(policy={"name": policy})
+def test_the_world_changed(service, policy):
+    bandit = Bandit(service).put(policy={"name": policy})
 
     def visit(best):
         bandit.play([{}] * 50, lambda turn, arm: int(arm == best))
@@ -183,11 +173,11 @@ def test_the_world_changed(server, policy):
 
     assert not any(visit("red") for _ in range(12))
     assert any(visit("blue") == {"world_changed"} for _ in range(6))
-    eventually(lambda: (bandit.play([{}] * 500), not bandit.settled()["findings"])[1])
+    assert any((bandit.play([{}] * 500), not bandit.settled()["findings"])[1] for _ in range(40))
 
 
-def test_auto_notices_a_change_for_the_better_too(server):
-    bandit = Bandit(server).put()
+def test_auto_notices_a_change_for_the_better_too(service):
+    bandit = Bandit(service).put()
     for _ in range(8):
         bandit.play([{}] * 100, lambda turn, arm: int(turn % 10 == 0))
         assert bandit.settled()["findings"] == []
@@ -195,23 +185,24 @@ def test_auto_notices_a_change_for_the_better_too(server):
     assert "adapts by itself" in only_finding(bandit, "world_changed")
 
 
-def test_healthy_clicks_show_none(server):
-    bandit = uniform(server, feedback={"on_silence": 0, "window_seconds": 3})
+def test_healthy_clicks_show_none(service):
+    bandit = uniform(service, feedback={"on_silence": 0, "window_seconds": 60})
     bandit.play(visitors(1000), lambda turn, arm: 1 if turn % 50 == 0 else None)
+    service.pass_time(61)
     view = bandit.settled()
     assert view["findings"] == []
     assert view["activity"]["rewarded_share"] == view["stats"]["mean_reward"] == 0.02
 
 
 @pytest.mark.parametrize("reward_of", [lambda turn, arm: 1, lambda turn, arm: (turn % 9 + 1) / 10])
-def test_successes_are_healthy_where_every_outcome_is_reported(server, reward_of):
-    bandit = Bandit(server).put(arms=DESCRIBED)
+def test_successes_are_healthy_where_every_outcome_is_reported(service, reward_of):
+    bandit = Bandit(service).put(arms=DESCRIBED)
     bandit.play(visitors(400), reward_of)
     assert bandit.settled()["findings"] == []
 
 
-def test_auto_on_covertype_shows_none_and_beats_its_baseline(server):
-    bandit, reader = Bandit(server).put(arms=ARMS, rollout=0.7), covertype_sample().open(seed=0)
+def test_auto_on_covertype_shows_none_and_beats_its_baseline(service):
+    bandit, reader = Bandit(service).put(arms=ARMS, rollout=0.7), covertype_sample().open(seed=0)
     for _ in range(30):
         rounds = reader.take(200)
         bandit.play(

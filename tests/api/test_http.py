@@ -1,4 +1,4 @@
-"""Deciding and rewarding through a live server, on each store."""
+"""Deciding and rewarding over HTTP, on each store."""
 
 import json
 import math
@@ -9,11 +9,10 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from banditd.api.metrics import LABELLED_ARMS
 from support.calls import ARMS, Bandit, ok, refusal
-from support.servers import eventually
 
 
-def test_the_default_bandit_decides_with_no_set_up(server):
-    reply = ok(server.http.post("/decide", json={"arms": ["a", "b"]}))
+def test_the_default_bandit_decides_with_no_set_up(service):
+    reply = ok(service.http.post("/decide", json={"arms": ["a", "b"]}))
     assert reply.keys() >= {"decision_id", "arm", "propensity", "model_version", "logged"}
     assert (reply["propensity"], reply["logged"]) == (pytest.approx(0.5), True)
 
@@ -38,8 +37,8 @@ def test_any_finite_context_is_logged_and_learned(bandit):
     assert bandit.wait_for(learned=len(contexts))["skipped"] == 0
 
 
-def test_served_frequencies_match_the_propensities_of_a_trained_frozen_model(server):
-    bandit = Bandit(server).put(policy={"name": "neuralbandit2"}, min_exploration=0.2)
+def test_served_frequencies_match_the_propensities_of_a_trained_frozen_model(service):
+    bandit = Bandit(service).put(policy={"name": "neuralbandit2"}, min_exploration=0.2)
     bandit.teach_colours(60)
     replies = [bandit.decide({"favourite": "red"}, explain=True) for _ in range(1000)]
     served, chances = Counter(reply["arm"] for reply in replies), replies[0]["probabilities"]
@@ -48,11 +47,11 @@ def test_served_frequencies_match_the_propensities_of_a_trained_frozen_model(ser
         assert abs(served[arm] - 1000 * chance) < 4 * math.sqrt(1000 * chance * (1 - chance))
 
 
-def test_a_seed_fixes_the_draws_of_each_bandit_whatever_the_others_do(server):
-    first, second = Bandit(server).put(), Bandit(server).put()
+def test_a_seed_fixes_the_draws_of_each_bandit_whatever_the_others_do(service):
+    first, second = Bandit(service).put(), Bandit(service).put()
     arms = [[bandit.decide()["arm"] for bandit in (first, second)] for _ in range(40)]
     assert all(one == other for one, other in arms) and len({one for one, _ in arms}) == len(ARMS)
-    ok(server.http.patch(f"{first.path}?reset=true", json={}))
+    ok(service.http.patch(f"{first.path}?reset=true", json={}))
     assert [first.decide()["arm"] for _ in arms] == [one for one, _ in arms]
 
 
@@ -73,22 +72,24 @@ def test_a_retry_under_the_callers_id_gets_the_first_answer(bandit):
     assert bandit.stats()["decisions"] == 1
 
 
-def test_ignored_silence_expires_and_a_late_reward_is_told_so(server):
-    bandit = Bandit(server).put(feedback={"window_seconds": 0.2})
+def test_ignored_silence_expires_and_a_late_reward_is_told_so(service):
+    bandit = Bandit(service).put(feedback={"window_seconds": 60})
     decision = bandit.decide()
+    service.pass_time(61)
     stats = bandit.wait_for(expired=1, pending=0, learned=0)
     assert refusal(bandit.try_reward(decision, 1))[:2] == (410, "window_closed")
     assert bandit.stats() == stats
 
 
 @pytest.mark.parametrize(("aggregate", "total"), [("first", 2), ("sum", 5), ("max", 3)])
-def test_windows_close_on_their_own_and_combine_their_rewards(server, aggregate, total):
-    feedback = {"on_silence": -1, "window_seconds": 2, "aggregate": aggregate}
-    bandit = Bandit(server).put(feedback=feedback, reward_range=[-1, 10])
+def test_windows_close_on_their_own_and_combine_their_rewards(service, aggregate, total):
+    feedback = {"on_silence": -1, "window_seconds": 60, "aggregate": aggregate}
+    bandit = Bandit(service).put(feedback=feedback, reward_range=[-1, 10])
     bandit.decide()
     decision = bandit.decide()
     for value, reward_id in [(2, "a"), (3, "b"), (3, "b")]:
         bandit.reward(decision, value, reward_id=reward_id)
+    service.pass_time(61)
     assert bandit.wait_for(learned=2, pending=0)["mean_reward"] == (total - 1) / 2
 
 
@@ -152,23 +153,25 @@ def test_bad_input_is_refused_by_its_cause_and_changes_nothing(bandit, path, fie
     ("fields", "home"),
     [({"on_silence": 0}, '"feedback"'), ({"arms": [{"id": "a", "price": 3}]}, '"features"'), ({"slots": 3}, "/decide")],
 )
-def test_a_misplaced_field_is_told_where_it_goes(server, fields, home):
-    assert home in refusal(server.http.put("/bandits/misplaced", json=fields))[2]
+def test_a_misplaced_field_is_told_where_it_goes(service, fields, home):
+    assert home in refusal(service.http.put("/bandits/misplaced", json=fields))[2]
 
 
-def test_unknown_routes_and_methods_have_the_error_shape(server):
-    assert refusal(server.http.get("/decisions"))[:2] == (404, "unknown_route")
-    assert refusal(server.http.get("/decide"))[:2] == (405, "method_not_allowed")
-    assert refusal(server.http.post("/healthz"))[:2] == (405, "method_not_allowed")
+def test_unknown_routes_and_methods_have_the_error_shape(service):
+    assert refusal(service.http.get("/decisions"))[:2] == (404, "unknown_route")
+    assert refusal(service.http.get("/decide"))[:2] == (405, "method_not_allowed")
+    assert refusal(service.http.post("/healthz"))[:2] == (405, "method_not_allowed")
 
 
-def test_metrics_count_traffic_and_learning_under_bounded_labels(server):
-    bandit = Bandit(server).put(policy={"name": "neuralbandit2"})
+def test_metrics_count_traffic_and_learning_under_bounded_labels(service):
+    bandit = Bandit(service).put(policy={"name": "neuralbandit2"})
     bandit.reward(bandit.decide(arms=['a"\n\\']), 1)
     for arm in range(2 * LABELLED_ARMS):
         bandit.decide(arms=[arm])
     bandit.wait_for(learned=1)
-    samples = [s for family in text_string_to_metric_families(server.http.get("/metrics").text) for s in family.samples]
+    samples = [
+        s for family in text_string_to_metric_families(service.http.get("/metrics").text) for s in family.samples
+    ]
 
     def own(name):
         return [s for s in samples if s.name == f"banditd_{name}" and s.labels.get("bandit") == bandit.name]
@@ -181,11 +184,11 @@ def test_metrics_count_traffic_and_learning_under_bounded_labels(server):
     assert any(s.name == "banditd_request_seconds_bucket" and s.labels["le"] == "0.0001" for s in samples)
 
 
-def test_a_bandit_shows_the_designed_defaults(server):
-    view = ok(server.http.put("/bandits/plain"))
+def test_a_bandit_shows_the_designed_defaults(service):
+    view = ok(service.http.put("/bandits/plain"))
     assert (view["arms"], view["min_exploration"], view["reward_range"]) == ([], 0.002, [0, 1])
     assert view["feedback"] == {"on_silence": "ignore", "window_seconds": 600, "aggregate": "first"}
-    assert {"default", "plain"} <= {bandit["name"] for bandit in ok(server.http.get("/bandits"))["bandits"]}
+    assert {"default", "plain"} <= {bandit["name"] for bandit in ok(service.http.get("/bandits"))["bandits"]}
 
 
 def test_patch_changes_only_what_it_names_and_keeps_the_model(bandit):
@@ -212,8 +215,8 @@ def test_discarding_what_was_learned_takes_a_reset(bandit, change):
     assert bandit.wait_for(learned=1)["mean_reward"] == 0
 
 
-def test_the_printed_update_rule_survives_a_round_trip(server):
-    bandit = Bandit(server).put(policy={"name": "neuralbandit1", "max_importance_weight": "inf"})
+def test_the_printed_update_rule_survives_a_round_trip(service):
+    bandit = Bandit(service).put(policy={"name": "neuralbandit1", "max_importance_weight": "inf"})
     bandit.reward(bandit.decide(), 1)
     bandit.wait_for(learned=1)
     assert bandit.view()["policy"]["max_importance_weight"] == "inf"
@@ -245,4 +248,4 @@ def test_a_deleted_bandit_is_gone_but_default_comes_back(bandit):
     responses = [bandit.try_decide(), bandit.try_reward(decision, 1), http.get(bandit.path), http.delete(bandit.path)]
     assert {refusal(response)[:2] for response in responses} == {(404, "unknown_bandit")}
     ok(http.delete("/bandits/default"))
-    assert eventually(lambda: http.post("/decide", json={"arms": ["a"]}).is_success)
+    assert http.post("/decide", json={"arms": ["a"]}).is_success

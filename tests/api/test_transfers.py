@@ -1,4 +1,4 @@
-"""Outcomes and models, out of a live server and into it."""
+"""Outcomes and models, out of the service and into it."""
 
 import json
 
@@ -31,15 +31,16 @@ def scores(bandit):
     return bandit.decide({"favourite": "red"}, explain=True)["scores"]
 
 
-def test_an_export_has_each_settled_slot_under_the_rule_it_was_made_with(server):
-    bandit = Bandit(server).put(feedback={"on_silence": 0, "window_seconds": 2, "aggregate": "sum"})
+def test_an_export_has_each_settled_slot_under_the_rule_it_was_made_with(service):
+    bandit = Bandit(service).put(feedback={"on_silence": 0, "window_seconds": 60, "aggregate": "sum"})
     arms = [{"id": 7, "features": {"price": 9.5}}, "plain"]
     slate = bandit.decide({"city": "Zürich"}, arms=arms, slots=2)
     for value in (2, 0.5):
         bandit.reward(slate, value, slot=1)
     bandit.decide(deferred=True)
-    ok(server.http.patch(bandit.path, json={"feedback": {"on_silence": "ignore", "window_seconds": 600}}))
+    ok(service.http.patch(bandit.path, json={"feedback": {"on_silence": "ignore", "window_seconds": 600}}))
     bandit.decide()
+    service.pass_time(61)
     bandit.wait_for(learned=2, unseen=1)
     first, second = exported(bandit)
     assert first["time"] == second["time"] and first["id"] == second["id"] == slate["decision_id"]
@@ -69,32 +70,36 @@ def test_a_bad_row_refuses_its_whole_call(bandit, change):
     assert ok(post_history(bandit, [sound]))["accepted"] == 1
 
 
-def test_a_model_moves_between_bandits_and_rolls_back_while_the_log_goes_on(server):
-    source, target = Bandit(server).put(), Bandit(server).put()
-    assert refusal(server.http.post(f"{target.path}/rollback"))[:2] == (404, "unknown_model")
+def test_a_model_moves_between_bandits_and_rolls_back_while_the_log_goes_on(service):
+    source, target = Bandit(service).put(), Bandit(service).put()
+    assert refusal(service.http.post(f"{target.path}/rollback"))[:2] == (404, "unknown_model")
     teach(source, str)
     teach(target, lambda _: "blue")
-    model = server.http.get(f"{source.path}/model").content
+    with service.learning():
+        model = service.http.get(f"{source.path}/model").content
     for bandit in (source, target):
         bandit.wait_for(learned=180)
         bandit.wait_until_served()
     own_scores, own_version, still_open = scores(target), target.view()["model_version"], target.decide()
 
-    uploaded = ok(server.http.put(f"{target.path}/model", content=model))
+    with service.learning():
+        uploaded = ok(service.http.put(f"{target.path}/model", content=model))
     assert (uploaded["model_version"], uploaded["stats"]["learned"]) == (own_version + 1, 180)
     assert scores(target) == scores(source) != own_scores
-    assert ok(server.http.get(f"{target.path}/models"))["models"][0]["model_version"] == own_version
+    assert ok(service.http.get(f"{target.path}/models"))["models"][0]["model_version"] == own_version
 
-    assert ok(server.http.post(f"{target.path}/rollback"))["model_version"] == own_version + 2
+    with service.learning():
+        assert ok(service.http.post(f"{target.path}/rollback"))["model_version"] == own_version + 2
     assert scores(target) == own_scores
     target.reward(still_open, 1)
     target.wait_for(learned=181)
 
 
-def test_a_model_that_does_not_fit_is_refused(server, bandit):
-    model = server.http.get(f"{bandit.path}/model").content
+def test_a_model_that_does_not_fit_is_refused(service, bandit):
+    with service.learning():
+        model = service.http.get(f"{bandit.path}/model").content
     for body in (b"", b"{}", model[:-1], model[:100] + b"!" + model[101:]):
-        assert refusal(server.http.put(f"{bandit.path}/model", content=body))[0] == 422
-    other = Bandit(server).put(reward_range=[0, 5])
-    assert refusal(server.http.put(f"{other.path}/model", content=model))[:2] == (409, "model_mismatch")
+        assert refusal(service.http.put(f"{bandit.path}/model", content=body))[0] == 422
+    other = Bandit(service).put(reward_range=[0, 5])
+    assert refusal(service.http.put(f"{other.path}/model", content=model))[:2] == (409, "model_mismatch")
     assert bandit.view()["model_version"] == other.view()["model_version"] == 0

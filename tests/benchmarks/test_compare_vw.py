@@ -35,6 +35,7 @@ def test_it_learns_from_awkward_text_and_any_reward_range(described):
     assert (play(rounds, (-35, 5)) == labels)[200:].mean() > 0.95
 
 
+@pytest.mark.slow
 def test_labelling_parsed_examples_teaches_what_labelled_text_does():
     class Reparsing(vowpalwabbit.Workspace):
         def parse(self, text):
@@ -59,6 +60,7 @@ def test_labelling_parsed_examples_teaches_what_labelled_text_does():
     assert player.play(rounds).chosen.tolist() == play(rounds, flags=flags).tolist()
 
 
+@pytest.mark.slow
 def test_every_setting_plays():
     rounds = Catalog().open(0).take(10)
     for flags in {flags for case in compare_vw.CASES.values() for flags in case.grid}:
@@ -71,6 +73,7 @@ def test_only_the_finalists_play_the_longer_screen():
     assert compare_vw.best_flags(case, lambda t: SimpleNamespace(regret=regrets[t.rounds][t.contender])) == "d"
 
 
+@pytest.mark.slow
 def test_the_command_tabulates_both_players_and_resumes(tmp_path, monkeypatch, capsys):
     measures = tuple(compare_vw.MEASURES)
     case = compare_vw.Case("small", "covertype-sample", 600, measures, (300,), ("--epsilon 1", FLAGS), periods=2)

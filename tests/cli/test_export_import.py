@@ -9,13 +9,12 @@ from banditd.records.errors import BanditdError, Invalid, NotFound
 from support.calls import ARMS, Bandit
 from support.canned_server import canned_server
 from support.logs import colours, command, evaluated, outcome
-from support.servers import Server
+from support.service import ListeningService
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("server")
-    with Server(["--data-dir", folder / "data"], folder) as running:
+def shared_service(module_location):
+    with ListeningService(module_location) as running:
         yield running
 
 
@@ -25,7 +24,8 @@ def export(bandit, path, *flags):
 
 
 def imported(bandit, path, *flags):
-    return command("import", bandit.name, path, "--url", bandit.server.url, *flags).stdout
+    with bandit.server.learning():
+        return command("import", bandit.name, path, "--url", bandit.server.url, *flags).stdout
 
 
 def test_an_export_holds_what_was_served_in_every_format(bandit, tmp_path):
@@ -47,6 +47,7 @@ def test_a_warm_started_bandit_is_right_from_its_first_request(bandit, tmp_path)
     write_log(path, colours(1200))
     assert "learned 1,200 rows" in imported(bandit, path)
     assert bandit.stats()["imported"] == 1200
+    bandit.wait_until_served()
     for colour in ARMS:
         assert bandit.decide({"favourite": colour}, explain=True)["probabilities"][colour] > 0.9
     write_log(tmp_path / "more.dsjson", [*colours(1200), outcome(id="new"), outcome(id="newer")])
@@ -81,11 +82,11 @@ def test_nothing_is_sent_from_a_file_with_a_fault(bandit, tmp_path, last, messag
     assert "learned 3 rows" in imported(bandit, tmp_path / "log.jsonl", "--clip")
 
 
-def test_a_missing_bandit_is_named_and_no_file_is_made(server, tmp_path):
+def test_a_missing_bandit_is_named_and_no_file_is_made(service, tmp_path):
     with pytest.raises(NotFound, match=r"curl -X PUT http.*/bandits/absent"):
-        imported(Bandit(server, "absent"), tmp_path / "log.jsonl")
+        imported(Bandit(service, "absent"), tmp_path / "log.jsonl")
     with pytest.raises(BanditdError, match="404 unknown_bandit"):
-        export(Bandit(server, "absent"), tmp_path / "log.jsonl")
+        export(Bandit(service, "absent"), tmp_path / "log.jsonl")
     assert not list(tmp_path.iterdir())
 
 

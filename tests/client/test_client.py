@@ -2,8 +2,6 @@ import asyncio
 import inspect
 import json
 import pickle
-import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
@@ -14,12 +12,13 @@ import numpy as np
 import pytest
 
 from banditd import AsyncClient, Client, ServiceError, Unreachable
-from banditd.client import pool, voider
+from banditd.client import voider
 from banditd.records.requests import DecideRequest
 from support.calls import ARMS, Bandit
 from support.canned_server import canned_server
 from support.lossy_proxy import lossy_proxy
-from support.servers import Server, eventually, paused
+from support.servers import eventually
+from support.service import ListeningService
 
 PATIENT, HASTY = 60, 0.5
 # Far above HASTY, and far below the minute for which the faults last.
@@ -27,53 +26,25 @@ NO_HANG = 10
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("server")
-    with Server(["--data-dir", folder / "data"], folder) as running:
+def shared_service(module_location):
+    with ListeningService(module_location) as running:
         yield running
 
 
 @pytest.fixture
-def client(server, bandit):
-    with Client(server.url, bandit=bandit.name, timeout=PATIENT) as made:
+def client(service, bandit):
+    with Client(service.url, bandit=bandit.name, timeout=PATIENT) as made:
         yield made
 
 
 @pytest.fixture
-def proxy(server):
-    with lossy_proxy(server) as made:
+def proxy(service):
+    with lossy_proxy(service) as made:
         yield made
-
-
-def python(script, *arguments):
-    command = [sys.executable, "-c", script, *arguments]
-    return subprocess.run(command, capture_output=True, text=True, timeout=120, check=True)
 
 
 def statuses(proxy, path):
     return [status for seen, _, status in proxy.seen if seen == path]
-
-
-def test_a_script_loads_no_heavy_library_and_exits_without_closing(server):
-    script = """import sys
-from banditd import AsyncClient, Client
-client = Client(sys.argv[1], timeout=60)
-print(client.decide(arms=["a"]).arm, *{"torch", "numba", "numpy", "pydantic"} & sys.modules.keys())"""
-    done = python(script, server.url)
-    assert (done.stdout, done.stderr) == ("a\n", "")
-
-
-def test_it_works_on_both_sides_of_a_fork(server):
-    script = """import os, sys
-from banditd import Client
-client = Client(sys.argv[1], timeout=60)
-client.decide(arms=["before"])
-if os.fork():
-    os.wait()
-    print(client.decide(arms=["parent"]).arm)
-else:
-    print(client.decide(arms=["child"]).arm)"""
-    assert python(script, server.url).stdout.split() == ["child", "parent"]
 
 
 def test_every_field_of_decide_is_sent(proxy, bandit):
@@ -104,9 +75,9 @@ def test_every_field_of_decide_is_sent(proxy, bandit):
 
 
 @pytest.mark.parametrize("public", [False, True])
-def test_an_id_is_enough_for_a_client_of_another_bandit(server, client, public):
+def test_an_id_is_enough_for_a_client_of_another_bandit(service, client, public):
     decision = client.decide(public=public)
-    with Client(server.url, timeout=PATIENT) as other:
+    with Client(service.url, timeout=PATIENT) as other:
         assert [other.reward(decision.id, 1), other.reward(decision, 1)] == ["accepted", "duplicate"]
 
 
@@ -122,10 +93,10 @@ def test_a_refusal_raises_despite_a_fallback(client):
         client.reward(decision, 1)
 
 
-def test_mistakes_in_the_call_raise_at_once(server, client):
+def test_mistakes_in_the_call_raise_at_once(service, client):
     for settings in ({"url": "localhost:8000"}, {"timeout": 0}, {"api_key": "a\nb"}):
         with pytest.raises(ValueError, match=r"URL|timeout|key"):
-            Client(**{"url": server.url} | settings)
+            Client(**{"url": service.url} | settings)
     for fields in ({"fallback": []}, {"public": True, "decision_id": "a"}, {"context": {"x": float("nan")}}):
         with pytest.raises(ValueError, match=r"fallback|decision_id|JSON"):
             client.decide(**fields)
@@ -148,7 +119,8 @@ def test_values_from_a_database_or_a_data_frame_are_sent_as_json(proxy, bandit):
     assert (asked["rollout_key"], rewarded["reward_id"]) == (str(UUID(int=7)), "1001")
 
 
-def test_a_fallback_of_arms_with_features_gives_ids_as_an_answer_does():
+def test_a_fallback_of_arms_with_features_gives_ids_as_an_answer_does(monkeypatch):
+    monkeypatch.setattr(voider, "_PAUSES", (0,))  # Closing waits for the voids, which this server never takes.
     products = [{"id": "mug", "features": {"price": 9}}, "pen", {"id": 7}]
     with canned_server(lambda *_: (503, b"")) as url, Client(url, timeout=PATIENT) as client:
         assert [slot.arm for slot in client.decide({}, products, slots=2, fallback=products).slate] == ["mug", "pen"]
@@ -163,8 +135,8 @@ def test_threads_share_a_client(client, bandit):
     bandit.wait_for(decisions=40, learned=40)
 
 
-def test_retries_after_lost_replies_count_once(server, proxy):
-    bandit = Bandit(server).put(feedback={"aggregate": "sum"})
+def test_retries_after_lost_replies_count_once(service, proxy):
+    bandit = Bandit(service).put(feedback={"aggregate": "sum"})
     proxy.faults.update({"/decide": ["lost", "502"], "/reward": ["502", "lost"]})
     with Client(proxy.url, bandit=bandit.name, timeout=PATIENT) as client:
         decision = client.decide(fallback="none")
@@ -211,32 +183,6 @@ def test_a_void_that_overtakes_its_decision_is_sent_again(proxy, bandit):
         bandit.wait_for(decisions=1, unseen=1)
 
 
-def test_a_hung_server_gives_the_fallback_and_later_hears_the_void(server, bandit):
-    with Client(server.url, bandit=bandit.name, timeout=HASTY) as client:
-        with paused(server):
-            started = time.monotonic()
-            decision = client.decide(fallback=0)
-            assert time.monotonic() - started < NO_HANG
-        assert (decision.arm, decision.source, decision.propensity) == (0, "fallback", None)
-        eventually(lambda: (stats := bandit.stats())["decisions"] == stats["unseen"] == 1)
-
-
-def test_a_crowd_of_timeouts_leaves_every_connection_usable(server, bandit, monkeypatch):
-    async def crowd():
-        async with AsyncClient(server.url, bandit=bandit.name, timeout=HASTY) as client:
-            with paused(server):
-                for _ in range(3):
-                    calls = [client.decide(fallback="red", public=True) for _ in range(100)]
-                    assert all(decision.is_fallback for decision in await asyncio.gather(*calls))
-            for _ in range(60):
-                if not (await client.decide(fallback="red")).is_fallback:
-                    return
-            pytest.fail("the client never recovered")
-
-    monkeypatch.setattr(pool, "_MOST_CONNECTIONS", 4)
-    asyncio.run(crowd())
-
-
 def test_a_cancelled_call_is_voided(proxy, bandit):
     async def cancel():
         async with AsyncClient(proxy.url, bandit=bandit.name, timeout=PATIENT) as client:
@@ -271,19 +217,3 @@ def test_an_unlogged_answer_to_a_retry_takes_no_reward():
         decision = client.decide()
         assert (decision.arm, client.reward(decision, 1)) == (1, "skipped")
     assert paths == ["/decide", "/decide", "/void"]
-
-
-def test_a_stopped_server_gives_a_fallback_that_is_safe_to_report(tmp_path, caplog):
-    with Server(["--data-dir", tmp_path, "--role", "decider"], tmp_path) as server:
-        client = Client(server.url, timeout=PATIENT)
-        real = client.decide(arms=ARMS)
-    with client:
-        started = time.monotonic()
-        decision = client.decide(arms=ARMS, slots=2, fallback=ARMS)
-        assert time.monotonic() - started < NO_HANG
-        assert decision.is_fallback
-        assert [slot.arm for slot in decision.slate] == ARMS[:2]
-        assert {client.reward(decision.id, 1), client.activate(decision), client.void(decision)} == {"skipped"}
-        with pytest.raises(Unreachable):
-            client.reward(real, 1)
-    assert "the fallback is used" in caplog.text

@@ -46,6 +46,7 @@ def test_rare_clicks_are_covered_at_every_rate():
 
 
 @pytest.mark.parametrize("heavy_rows", [1, 3, 10])
+@pytest.mark.slow
 def test_intervals_cover_where_half_the_value_lies_in_a_few_heavy_rows(heavy_rows):
     """The policy agrees with the log half of the time, earning 0.2, and otherwise plays a rare arm that earns 0.8."""
     rng, rows, hits = np.random.default_rng(heavy_rows), 2000, []

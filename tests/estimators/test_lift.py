@@ -48,6 +48,7 @@ def ever_missed(runs, truth):
 
 
 @pytest.mark.parametrize(("rate", "share", "slots"), [(0.5, 0.5, 1), (0.02, 0.5, 1), (0.02, 0.95, 1), (0.3, 0.5, 5)])
+@pytest.mark.slow
 def test_with_no_effect_watching_rarely_excludes_zero(rate, share, slots):
     runs = [watch_split(seed, rate, rate, np.full(10_000 // slots, share), slots) for seed in range(RUNS)]
     assert ever_missed(runs, 0) <= 0.05 * RUNS
@@ -86,6 +87,7 @@ def watch_users(seed, users, share, effect=0.0, *, keyed=True, anonymous=0.0):
 
 
 @pytest.mark.parametrize(("users", "share"), [(100, 0.5), (400, 0.1)])
+@pytest.mark.slow
 def test_returning_users_make_no_false_lift(users, share):
     runs = [watch_users(seed, users, share) for seed in range(40)]
     assert sum(map(bool, runs)) >= 30
@@ -100,6 +102,7 @@ def test_a_true_lift_is_found_among_returning_users():
 
 
 @pytest.mark.parametrize(("share", "anonymous"), [(0.5, 0.15), (0.5, 0.7), (0.1, 0.1)])
+@pytest.mark.slow
 def test_one_heavy_key_makes_no_false_lift(share, anonymous):
     assert ever_missed([watch_users(seed, 500, share, anonymous=anonymous) for seed in range(20)], 0) <= 1
 

@@ -171,6 +171,7 @@ def test_ids_that_never_repeat_take_no_room_and_one_that_returns_does():
     assert learned([{"visitor": "4999"}], encoder).vocabulary.keys[48:] == [("visitor", "4999")]
 
 
+@pytest.mark.slow
 def test_a_crowded_vocabulary_hashes_values_and_keeps_room_for_new_features():
     encoder = learned({"visitor": str(serial // 2)} for serial in range(20_000))
     assert len(encoder.vocabulary.keys) == 4096 + 512

@@ -121,6 +121,7 @@ def test_the_serving_state_decides_as_the_learner_does(policy):
         assert served == expected
 
 
+@pytest.mark.slow
 def test_memory_is_bounded_under_endless_new_arms_and_features(policy):
     serial = itertools.count(10**6)
 
@@ -160,12 +161,14 @@ def test_no_finite_number_poisons_the_model(policy):
     assert_valid(decide(model, VISITOR, ARMS, rng), 3)
 
 
+@pytest.mark.slow
 def test_it_learns_with_an_empty_context(policy):
     choices, rewards = play(new_model(policy), lambda rng: ({}, ARMS, "blue"), 800, seed=17)
     assert_valid(choices, 3)
     assert policy == "uniform" or np.mean(rewards[-200:]) > 0.7
 
 
+@pytest.mark.slow
 def test_it_learns_which_arm_the_context_asks_for(policy):
     _, rewards = play(trained(policy, 2000), colours, 320, seed=18, floor=0.0)
     if policy == "uniform":

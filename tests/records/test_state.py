@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from banditd.records import migrations
 from banditd.records import state as state_module
 from banditd.records.errors import Damaged, NewerFormat
 from banditd.records.state import Stateful, is_finite, pack, unpack
@@ -65,6 +66,16 @@ def test_a_newer_format_is_refused(monkeypatch):
         data = pack({})
     with pytest.raises(NewerFormat, match="The model has format 2"):
         unpack(data, "The model")
+
+
+@pytest.mark.parametrize(("written", "steps"), [(1, [1, 2, 3]), (3, [3]), (4, [])])
+def test_an_older_format_takes_each_later_migration_step_in_order(monkeypatch, written, steps):
+    monkeypatch.setattr(state_module, "FORMAT", written)
+    data = pack({"steps": []})
+    monkeypatch.setattr(state_module, "FORMAT", 4)
+    for version in (3, 1, 4, 2):
+        monkeypatch.setitem(migrations.STATE_STEPS, version, lambda state, at=version: state["steps"].append(at))
+    assert unpack(data, "It") == {"steps": steps}
 
 
 def test_the_full_state_restores_generators_and_parts_in_place():

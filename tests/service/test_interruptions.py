@@ -17,8 +17,7 @@ from banditd.service.serving.feedback_entries import writes_for
 from banditd.service.serving.served import ServedBandits
 from banditd.store.base import DecisionRules, DecisionWrite, FeedbackWrite
 from support.calls import Bandit, ok, refusal
-from support.fleet import lean_server
-from support.servers import eventually
+from support.service import InProcessService
 
 
 def test_a_policy_that_raises_gives_uniform_decisions_and_one_traceback_for_each_model(store, caplog):
@@ -68,29 +67,34 @@ def test_an_activation_that_overtakes_its_decision_keeps_to_the_slots_that_it_na
     assert events.decode_activation(write.body).slots == [1]
 
 
-def test_a_configuration_that_cannot_be_read_stops_no_scrape(store, store_flags, tmp_path):
+def test_a_configuration_that_cannot_be_read_stops_no_scrape(store, location):
     store.bandits.configure("b", b'{"field_from_the_future": 1}', revision=0, reset=True)
     log_clicks(store, ["x"])
-    with lean_server(tmp_path, *store_flags, "--role", "decider") as server:
-        assert 'banditd_pending_decisions{bandit="b"} 1.0' in server.http.get("/metrics").text
+    with InProcessService(location) as service:
+        assert 'banditd_pending_decisions{bandit="b"} 1.0' in service.http.get("/metrics").text
 
 
-def test_a_configuration_that_cannot_be_read_hides_no_other_bandit(store, store_flags, tmp_path):
+def test_a_configuration_that_cannot_be_read_hides_no_other_bandit(store, location):
     store.bandits.configure("b", b'{"field_from_the_future": 1}', revision=0, reset=True)
-    with lean_server(tmp_path, *store_flags) as server:
-        listing = ok(server.http.get("/bandits"))
-        assert refusal(server.http.put("/bandits/b?reset=true", json={}))[:2] == (422, "newer_format")
-        assert ok(server.http.delete("/bandits/b")) == {"deleted": "b"}
+    with InProcessService(location) as service:
+        service.learn()
+        listing = ok(service.http.get("/bandits"))
+        assert refusal(service.http.put("/bandits/b?reset=true", json={}))[:2] == (422, "newer_format")
+        assert ok(service.http.delete("/bandits/b")) == {"deleted": "b"}
     assert [bandit["name"] for bandit in listing["bandits"]] == ["default"]
     assert "a later one wrote it" in listing["unreadable"]["b"]
 
 
-def test_a_retried_reward_for_a_slate_that_is_learned_and_trimmed_is_a_duplicate(store, store_flags, tmp_path):
-    with lean_server(tmp_path, *store_flags, "--retention-seconds", 0, "--checkpoint-seconds", 0.1) as server:
-        bandit = Bandit(server).put(policy={"name": "uniform"})
+def test_a_retried_reward_for_a_slate_that_is_learned_and_trimmed_is_a_duplicate(store, location):
+    with InProcessService(location, retention_seconds=0, checkpoint_seconds=0.1) as service:
+        bandit = Bandit(service).put(policy={"name": "uniform"})
         slate = bandit.decide(slots=2)
         assert [bandit.reward(slate, 1, slot=slot)["status"] for slot in (0, 1)] == ["accepted"] * 2
-        eventually(lambda: (bandit.play([{}]), not store.index.open_decisions(bandit.name, [slate["decision_id"]]))[1])
+        for _ in range(3):  # The log is trimmed only as far as the older of two checkpoints allows.
+            service.pass_time(1)
+            bandit.play([{}])
+            service.learn()
+        assert not store.index.open_decisions(bandit.name, [slate["decision_id"]])
         assert bandit.reward(slate, 1, slot=1)["status"] == "duplicate"
         assert refusal(bandit.try_reward(slate, 1))[:2] == (422, "slot_required")
 

@@ -122,6 +122,7 @@ def test_a_new_generation_keeps_nothing_but_the_count_of_positions(store, how):
         store.log.tick(lease)
 
 
+@pytest.mark.slow
 def test_a_lease_excludes_others_until_it_runs_out_and_is_then_fenced(store):
     old = store.leases.acquire("b", 1, "one")
     store.blobs.put(old, "key", b"old")

@@ -2,8 +2,6 @@
 
 import secrets
 
-from support.servers import eventually
-
 ARMS = ["red", "green", "blue"]
 LESSON = 90
 
@@ -19,6 +17,8 @@ def refusal(response):
 
 
 class Bandit:
+    """On a `Server`, its waits poll. On an `InProcessService`, they step the learner."""
+
     def __init__(self, server, name=None):
         self.server, self.name = server, name or f"test-{secrets.token_hex(4)}"
         self.path = f"/bandits/{self.name}"
@@ -63,17 +63,17 @@ class Bandit:
 
     def wait_for(self, **counts):
         """The stats once they hold these counts."""
-        return eventually(lambda: (stats := self.stats()) and counts.items() <= stats.items() and stats)
+        return self.server.until(lambda: (stats := self.stats()) and counts.items() <= stats.items() and stats)
 
     def settled(self):
         """The view, once nothing is pending."""
-        return eventually(lambda: (view := self.view())["stats"]["pending"] == 0 and view)
+        return self.server.until(lambda: (view := self.view())["stats"]["pending"] == 0 and view)
 
     def wait_until_served(self):
         version = self.view()["model_version"]
         # A preview logs nothing, and takes none of the seeded draws.
         path, trial = f"{self.path}/preview", {"arms": ["probe"]}
-        eventually(lambda: ok(self.server.http.post(path, json=trial))["model_version"] >= version)
+        self.server.until(lambda: ok(self.server.http.post(path, json=trial))["model_version"] >= version)
 
     def teach_colours(self, rounds):
         """The right arm is the visitor's favourite colour.

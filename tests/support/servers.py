@@ -84,6 +84,8 @@ class RedisServer:
 class Server:
     """`banditd serve` in a process group of its own. It can be started again on the same port."""
 
+    until = staticmethod(eventually)
+
     def __init__(self, arguments, folder, env=None):
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"

@@ -3,7 +3,10 @@
 import re
 import resource
 import sqlite3
+import time
 from contextlib import closing, contextmanager, nullcontext
+
+import redis
 
 from banditd.records.events import REWARD
 from support.servers import RedisServer, paused
@@ -77,8 +80,8 @@ class SqliteFolder(_Store):
     def log_unreadable_reward(self, name):
         with self.between_writes() as db:
             grow = "UPDATE bandits SET position = position + 1 WHERE name = ? RETURNING (log << 42) + position, time"
-            ((key, time),) = db.execute(grow, [name]).fetchall()
-            db.execute("INSERT INTO entries VALUES (?, ?, ?, 1, ?)", [key, time, REWARD, _GARBAGE])
+            ((key, logged_at),) = db.execute(grow, [name]).fetchall()
+            db.execute("INSERT INTO entries VALUES (?, ?, ?, 1, ?)", [key, logged_at, REWARD, _GARBAGE])
 
     def index_sizes(self):
         with self.connect() as db:
@@ -148,6 +151,20 @@ class RedisNode(_Store):
 
 def _key(name, part):
     return f"banditd:{{{name}}}:{part}"
+
+
+def push_clock(location, name, seconds):
+    """A log's time is the later of its stored time and the clock. So after a push, it stands still for `seconds`."""
+    now, milliseconds = time.time_ns() // 1_000_000, round(1000 * seconds)
+    if "data_dir" in location:
+        with closing(sqlite3.connect(location["data_dir"] / "banditd.sqlite", timeout=30)) as db, db:
+            db.execute("UPDATE bandits SET time = max(time, ?) + ? WHERE name = ?", [now, milliseconds, name])
+    else:
+        script = """
+            local time = tonumber(redis.call('HGET', KEYS[1], 'time'))
+            if time then redis.call('HSET', KEYS[1], 'time', math.max(time, tonumber(ARGV[1])) + ARGV[2]) end"""
+        with redis.Redis.from_url(location["redis_url"]) as client:
+            client.eval(script, 1, _key(name, "state"), now, milliseconds)
 
 
 STORE_KINDS = {"sqlite": SqliteFolder, "redis": RedisNode}

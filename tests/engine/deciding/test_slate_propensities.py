@@ -43,6 +43,7 @@ def model():
         (0.1, {"baseline": "b", "rollout_key": "each its own"}),
     ],
 )
+@pytest.mark.slow
 def test_each_slot_is_served_as_often_as_its_propensity_says_given_those_before(model, rollout, fields):
     rng, layouts = np.random.default_rng(1), []
     for user in range(DRAWS):

@@ -150,6 +150,7 @@ def test_it_relearns_after_the_world_changes():
 
 
 @pytest.mark.parametrize(("rate", "low", "high"), [(0.02, 0, 0.1), (0.12, 0.7, 1)])
+@pytest.mark.slow
 def test_with_late_clicks_a_new_arm_takes_the_traffic_only_if_it_is_better(rate, low, high):
     shop = Shop(delay=20)
     pay = shop.clicks({"a": 0.05, "b": 0.02, "new": rate})
@@ -192,6 +193,7 @@ def test_arms_that_live_for_one_batch_are_ranked_by_their_features_in_bounded_me
 
 
 @pytest.mark.parametrize("told", [True, False])
+@pytest.mark.slow
 def test_a_better_arm_mostly_shown_low_on_the_page_is_ranked_first_if_slots_are_told(told):
     model, rng = Shop().model, np.random.default_rng(0)
     offer, worth, seen = make_offer(["better", "worse"]), [0.45, 0.3], {0: 1.0, 31: 0.2}

@@ -62,6 +62,7 @@ def test_bayes_by_backprop_finds_the_best_independent_gaussians():
     assert np.mean(deviations[1000:], axis=0) == pytest.approx(precision.diagonal() ** -0.5, rel=0.06)
 
 
+@pytest.mark.slow
 def test_sghmc_samples_the_posterior_with_its_correlations():
     policy, mean, precision = linear_problem("sghmc", learning_rate=0.1, friction=0.2, steps_per_sample=5)
     data, samples = everything(policy), []

@@ -17,18 +17,19 @@ from banditd.service.learning.status import status_of
 from banditd.service.settings import Settings
 from banditd.store.base import MODEL, DecisionRules, DecisionWrite, FeedbackWrite, Full
 from support.engines import assert_checkpoint_equals_a_clean_run
-from support.servers import eventually
+from support.service import MOST_STEPS, PacingClock
+from support.stores import push_clock
 
 
 class Rig:
-    def __init__(self, store):
-        self.store, self.count = store, 0
+    def __init__(self, store, location):
+        self.store, self.location, self.clock, self.count = store, location, PacingClock(), 0
         config = BanditConfig.from_fields({"policy": {"name": "neuralbandit1"}})
         Bandits(store, Settings()).create_missing({"b": config, "other": config})
         self.restart()
 
     def restart(self, **settings):
-        self.learner = Learner(self.store, Settings(**settings))
+        self.learner = Learner(self.store, Settings(**settings), self.clock)
 
     def state(self, name="b"):
         return self.store.bandits.states([name])[name]
@@ -44,8 +45,13 @@ class Rig:
         self.store.index.log_feedback(name, [FeedbackWrite(decision_id, None, encode_event(Reward(1.0)), False)])
 
     def step_until(self, holds, name="b"):
-        eventually(lambda: (self.learner.step(), holds(status_of(self.state(name))))[1])
-        return status_of(self.state(name))
+        for _ in range(MOST_STEPS):
+            self.clock.seconds += 0.5
+            push_clock(self.location, name, 0.5)
+            self.learner.step()
+            if holds(status := status_of(self.state(name))):
+                return status
+        pytest.fail(f"the condition never held: {status}")
 
     def learn(self, outcomes, name="b"):
         total = status_of(self.state(name)).learned + outcomes
@@ -65,8 +71,8 @@ class Rig:
 
 
 @pytest.fixture
-def rig(store):
-    return Rig(store)
+def rig(store, location):
+    return Rig(store, location)
 
 
 def newest(suffix):
@@ -136,18 +142,20 @@ def test_the_log_is_trimmed_but_never_past_an_open_decision(rig):
 
 
 def test_failing_checkpoints_leave_no_litter_and_stop_no_learning(rig, monkeypatch):
-    put_blob = rig.store.blobs.put
+    put_blob, refused = rig.store.blobs.put, []
 
     def refuse_manifests(lease, key, data):
         if key.endswith(".manifest"):
+            refused.append(key)
             raise Full("No room.")
         put_blob(lease, key, data)
 
     monkeypatch.setattr(rig.store.blobs, "put", refuse_manifests)
-    rig.restart(checkpoint_seconds=0.1)
+    rig.restart(checkpoint_seconds=1)
     for _ in range(3):
         rig.learn(2)
     assert rig.learn(1, "other").learned == 1
+    assert len(refused) >= 2
     assert len(rig.store.blobs.keys("b", "")) <= 2
 
 
@@ -180,6 +188,6 @@ def restoring(location):
         with redis.Redis.from_url(location["redis_url"]) as client:
             dumps = {key: client.dump(key) for key in client.scan_iter()}
             yield
-            client.flushall()
+            client.flushdb()
             for key, dump in dumps.items():
                 client.restore(key, 0, dump)
