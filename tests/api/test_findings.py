@@ -162,6 +162,7 @@ def test_a_learner_stopped_by_an_error(store):
 
 
 @pytest.mark.parametrize("policy", ["auto", "epsilon-greedy"])
+@pytest.mark.slow
 def test_the_world_changed(service, policy):
     bandit = Bandit(service).put(policy={"name": policy})
 
@@ -201,6 +202,7 @@ def test_successes_are_healthy_where_every_outcome_is_reported(service, reward_o
     assert bandit.settled()["findings"] == []
 
 
+@pytest.mark.slow
 def test_auto_on_covertype_shows_none_and_beats_its_baseline(service):
     bandit, reader = Bandit(service).put(arms=ARMS, rollout=0.7), covertype_sample().open(seed=0)
     for _ in range(30):

@@ -113,6 +113,7 @@ def test_a_handful_of_users_is_not_measurable():
 
 
 @pytest.mark.parametrize("rates", [[0.02] * 4, [0.5] * 4, [0.1, 0.9, 0.9, 0.9]])
+@pytest.mark.slow
 def test_the_lift_over_uniform_is_covered_although_most_arms_are_hardly_played(rates):
     probabilities = [0.9985, 0.0005, 0.0005, 0.0005]
     runs = [watch_weighted(seed, rates, probabilities, 10_000) for seed in range(RUNS)]

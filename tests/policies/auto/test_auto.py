@@ -161,6 +161,7 @@ def test_with_late_clicks_a_new_arm_takes_the_traffic_only_if_it_is_better(rate,
 
 
 @pytest.mark.parametrize("reward_range", [[0, 5000], [-1e9, 1e9]])
+@pytest.mark.slow
 def test_rewards_may_be_prices(reward_range):
     shop = Shop(reward_range=reward_range)
 
@@ -175,6 +176,7 @@ def test_rewards_may_be_prices(reward_range):
     assert share(shop.play(8000, ["bargain", "luxury"], spend)[-2000:], right) > 0.8
 
 
+@pytest.mark.slow
 def test_arms_that_live_for_one_batch_are_ranked_by_their_features_in_bounded_memory():
     shop, kinds = Shop(policy={"tracked_arms": 32, "memory_size": 500}), {}
 
@@ -223,6 +225,7 @@ def test_effort_falls_as_traffic_rises_but_every_outcome_is_replayed():
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_a_safe_arm_does_not_end_exploration_after_early_bad_luck(seed):
     shop = Shop(seed, reward_range=[-35, 5])
     shop.play(BATCH, ["nothing", "offer"], lambda arm, _: 0 if arm == "nothing" else -35 * (shop.rng.random() < 0.3))

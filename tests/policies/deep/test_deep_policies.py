@@ -50,6 +50,7 @@ def coefficients(weights):
     return np.r_[weights["head"][0, 1], weights["head_bias"][0, 1]]
 
 
+@pytest.mark.slow
 def test_bayes_by_backprop_finds_the_best_independent_gaussians():
     policy, mean, precision = linear_problem("bayes-by-backprop")
     data, means, deviations = everything(policy), [], []
