@@ -3,14 +3,10 @@
 import json
 import re
 import subprocess
-from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from banditd.api.metrics import Metrics
-from banditd.service.admin.bandits import Bandits
-from banditd.service.settings import Settings
 from support.programs import require
 
 RULES = Path(__file__).parents[2] / "deploy/alerts.yml"
@@ -68,11 +64,7 @@ def test_a_fault_fires_its_own_alert_alone(alert, tmp_path):
     promtool("test", "rules", tmp_path / "case.yml")
 
 
-def test_the_rules_name_only_metrics_that_the_service_has(tmp_path):
-    settings = Settings(data_dir=tmp_path)
-    with closing(settings.open_store()) as store:
-        Bandits(store, settings).create_missing({})
-        metrics = Metrics(store)
-        metrics.answered("/decide", 0.001)
-        exposed = set(re.findall(r"banditd_\w+", metrics.render().decode()))
+def test_the_rules_name_only_metrics_that_the_service_has(service):
+    service.http.post("/decide", json={"arms": ["a"]})
+    exposed = set(re.findall(r"banditd_\w+", service.http.get("/metrics").text))
     assert set(re.findall(r"banditd_\w+", RULES.read_text())) <= exposed

@@ -5,10 +5,18 @@ import re
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from support.programs import require
-from support.servers import clean_environment, eventually
+from support.servers import Server, clean_environment, eventually
 
 README = Path(__file__).parents[2] / "README.md"
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with Server([], tmp_path_factory.mktemp("readme")) as running:
+        yield running
 
 
 def curl_blocks():
