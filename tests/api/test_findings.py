@@ -82,7 +82,7 @@ def test_deferred_decisions_that_only_clicks_activate(service):
     bandit.play([{}] * 100, lambda turn, arm: 1 if turn % 4 == 0 else None, deferred=True)
     service.pass_time(61)
     bandit.settled()
-    assert "All 25 outcomes" in only_finding(bandit, "never_activated")
+    assert "25 outcomes counted only" in only_finding(bandit, "never_activated")
     ok(service.http.post("/activate", json={"decision_id": bandit.decide(deferred=True)["decision_id"]}))
     service.pass_time(61)
     assert bandit.settled()["findings"] == []

@@ -62,9 +62,9 @@ def test_every_changed_byte_and_every_truncation_is_noticed():
 
 def test_a_newer_format_is_refused(monkeypatch):
     with monkeypatch.context() as later_release:
-        later_release.setattr(state_module, "FORMAT", 2)
+        later_release.setattr(state_module, "FORMAT", 99)
         data = pack({})
-    with pytest.raises(NewerFormat, match="The model has format 2"):
+    with pytest.raises(NewerFormat, match="The model has format 99"):
         unpack(data, "The model")
 
 

@@ -47,7 +47,7 @@ def rewards_exported_while(store, monkeypatch, interrupt):
     log_clicks(store, ["new"])
     state, read = store.bandits.states(["b"])["b"], store.log.read
     monkeypatch.setattr(store.log, "read", lambda *span: (read(*span), interrupt())[0])
-    lines = b"".join(export_outcomes(store, state._replace(now=state.now + 120_000))).splitlines()
+    lines = b"".join(export_outcomes(store, state._replace(clock=state.clock.at(state.now + 120_000)))).splitlines()
     return {row["id"]: row["reward"] for row in map(json.loads, lines)}
 
 

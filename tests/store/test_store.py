@@ -45,7 +45,7 @@ def test_the_log_holds_typed_events_in_order(store):
     ]
     assert [entry.link for entry in entries] == [1, entries[1].time + 60_000, entries[1].time + 60_000, 3]
     assert store.log.read("b", 1, 2) == entries[1:3]
-    assert store.log.fetch("b", [4, 2, 99]) == {2: entries[1], 4: entries[3]}
+    assert store.log.fetch("b", [4, 2, 99]) == [entries[3], entries[1], None]
     assert (state(store).decisions, state(store).rewards) == (2, 1)
 
 

@@ -153,18 +153,22 @@ def _key(name, part):
     return f"banditd:{{{name}}}:{part}"
 
 
-def push_clock(location, name, seconds):
-    """A log's time is the later of its stored time and the clock. So after a push, it stands still for `seconds`."""
+def push_clock(location, name, seconds, *, and_back=False):
+    """Move a log's time ahead. `and_back` leaves it as if the machine's clock had jumped so far, and then returned."""
     now, milliseconds = time.time_ns() // 1_000_000, round(1000 * seconds)
+    lead = 0 if and_back else milliseconds
     if "data_dir" in location:
         with closing(sqlite3.connect(location["data_dir"] / "banditd.sqlite", timeout=30)) as db, db:
-            db.execute("UPDATE bandits SET time = max(time, ?) + ? WHERE name = ?", [now, milliseconds, name])
+            change = "UPDATE bandits SET time = max(time, ? + lead) + ?, lead = lead + ? WHERE name = ?"
+            db.execute(change, [now, milliseconds, lead, name])
     else:
         script = """
-            local time = tonumber(redis.call('HGET', KEYS[1], 'time'))
-            if time then redis.call('HSET', KEYS[1], 'time', math.max(time, tonumber(ARGV[1])) + ARGV[2]) end"""
+            local clock = redis.call('HMGET', KEYS[1], 'time', 'lead')
+            local time, lead = tonumber(clock[1]), tonumber(clock[2]) or 0
+            if not time then return end
+            redis.call('HSET', KEYS[1], 'time', math.max(time, ARGV[1] + lead) + ARGV[2], 'lead', lead + ARGV[3])"""
         with redis.Redis.from_url(location["redis_url"]) as client:
-            client.eval(script, 1, _key(name, "state"), now, milliseconds)
+            client.eval(script, 1, _key(name, "state"), now, milliseconds, lead)
 
 
 STORE_KINDS = {"sqlite": SqliteFolder, "redis": RedisNode}

@@ -85,11 +85,13 @@ class _LearnerCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         try:
-            families = self._families(self._service.progress(LABELLED_BANDITS))
+            bandits = self._service.progress(LABELLED_BANDITS)
         except Unavailable:
-            families = []
-        yield GaugeMetricFamily("banditd_store_up", "Whether the store answered this scrape.", bool(families))
-        yield from families
+            bandits = None
+        is_up = bandits is not None and not any(bandit.store_is_full for bandit in bandits)
+        yield GaugeMetricFamily("banditd_store_up", "Whether the store answered this scrape, and has room.", is_up)
+        if bandits is not None:
+            yield from self._families(bandits)
 
     def _families(self, bandits: list[Progress]) -> list[Metric]:
         def gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
@@ -98,6 +100,8 @@ class _LearnerCollector(Collector):
         lag = gauge("learner_lag_events", "Events that the learner has yet to read.")
         lag_seconds = gauge("learner_lag_seconds", "Age of the oldest event that it has yet to read.")
         stopped = gauge("learner_stopped", "1 where an error has stopped learning.")
+        full = gauge("store_full", "1 where the store has no room for decisions and rewards.")
+        lead = gauge("clock_lead_seconds", "How far the log's time is ahead, since the store's clock stepped back.")
         age = gauge("snapshot_age_seconds", "Time since the serving model was published.")
         pending = gauge("pending_decisions", "Slots of decisions that are not yet settled and learned.")
         weights = gauge("committee_weight", "A member's weight in its committee.", "member")
@@ -108,6 +112,8 @@ class _LearnerCollector(Collector):
             lag.add_metric(name, bandit.unread_events)
             lag_seconds.add_metric(name, bandit.lag_seconds)
             stopped.add_metric(name, status.error is not None)
+            full.add_metric(name, bandit.store_is_full)
+            lead.add_metric(name, bandit.clock_lead_seconds)
             pending.add_metric(name, bandit.pending)
             rollbacks.add_metric(name, status.rollbacks)
             if bandit.model_age_seconds is not None:
@@ -116,4 +122,4 @@ class _LearnerCollector(Collector):
                 weights.add_metric([*name, member], weight)
             for result in ("learned", "expired", "unseen", "skipped"):
                 outcomes.add_metric([*name, result], getattr(status, result))
-        return [lag, lag_seconds, stopped, age, pending, weights, outcomes, rollbacks]
+        return [lag, lag_seconds, stopped, full, lead, age, pending, weights, outcomes, rollbacks]

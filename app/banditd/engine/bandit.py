@@ -22,6 +22,10 @@ _BATCH = 256
 _LONGEST_UPLOAD_MS = 600_000
 
 
+class ModelFailed(Exception):
+    """The policy raised while it learned. The batch is used up, and the model may be half changed."""
+
+
 class Engine(Stateful):
     training = (
         "position",
@@ -33,7 +37,9 @@ class Engine(Stateful):
         "unseen",
         "skipped",
         "rollbacks",
+        "clipped",
         "reward_sum",
+        "interrupted",
         "ready",
         "imports",
         "model_parts",
@@ -50,8 +56,12 @@ class Engine(Stateful):
         self.time = self.learned_at = 0
         self.learned = self.imported = self.expired = self.unseen = self.skipped = self.rollbacks = 0
         self.reward_sum = 0.0
+        self.clipped = 0
+        """Outcomes whose combined rewards were outside the range. The store counts single rewards that are."""
         self.ready: list[tuple[int, int, float]] = []
         """Joined and not yet learned: each one's decision, slot and reward."""
+        self.interrupted = False
+        """A fetch failed while `ready` and `imports` were being learned, so the rest of them comes first."""
         self.imports: list[int] = []
         """The positions of imported rows not yet learned."""
         self.model_parts: list[tuple[int, int]] = []
@@ -88,6 +98,8 @@ class Engine(Stateful):
                     self._settle(settled)
                 if entry.kind == events.DECISION:
                     self.monitor.decided(entry)
+                elif entry.kind in (events.REWARD, events.ACTIVATION):
+                    self.monitor.heard(entry)
             else:
                 self._apply_control(entry, save_model)
             self.position, self.time = entry.position, entry.time
@@ -114,37 +126,40 @@ class Engine(Stateful):
             raise NewerFormat(f"Log entry {entry.position}", entry.kind, 1)
 
     def _settle(self, settled: Settled) -> None:
+        self.monitor.settled(settled)
         if not settled.seen:
             self.unseen += 1
         elif settled.reward is None:
             self.expired += 1
-            self.monitor.expired()
         else:
             self.ready.append((settled.position, settled.slot, settled.reward))
 
     def _learn_full_batch(self) -> None:
-        if len(self.ready) + len(self.imports) >= _BATCH:
+        if self.interrupted or len(self.ready) + len(self.imports) >= _BATCH:
             self._learn()
 
     def _learn(self) -> None:
-        # All is fetched before any is learned, so that a retry after a failed fetch finds the same batch.
-        imported = imported_outcomes(self.imports, self._archive) if self.imports else []
-        joined = look_up(self.ready, self._archive) if self.ready else []
-        outcomes = outcomes_of(joined, self._archive)
-        if self.imports:
-            count, self.imports = len(self.imports), []
+        """Each batch is fetched whole before it is learned, so a retry after a failed fetch finds the same one."""
+        self.interrupted = True
+        while self.imports:
+            outcomes, count = imported_outcomes(self.imports, self._archive)
+            del self.imports[:count]
             self.imported += count
             # Imported rows arrive far faster than they happened, so the time between them must not limit training.
-            self._train(imported, count, None)
-        if self.ready:
-            count, self.ready = len(self.ready), []
+            self._train(outcomes, count, None)
+        while self.ready:
+            joined, count = look_up(self.ready, self._archive)
+            outcomes = outcomes_of(joined, self._archive)
+            del self.ready[:count]
             elapsed, self.learned_at = (self.time - self.learned_at) / 1000, self.time
+            self.clipped += sum(self.config.clips(each.reward) for each in joined if each.decision.rule.combines)
             self.monitor.joined(joined, self.config.reward_range, self.time)
             self.monitor.played(outcomes, self.time)
             changes = self._changes_noticed
             self._train(outcomes, count, elapsed)
             if self._changes_noticed > changes:
                 self.monitor.world_changed(self.time)
+        self.interrupted = False
 
     @property
     def _changes_noticed(self) -> int:
@@ -156,21 +171,26 @@ class Engine(Stateful):
         self.learned += len(outcomes)
         lowest, highest = self.config.reward_range
         self.reward_sum += sum(min(max(outcome.reward, lowest), highest) for outcome in outcomes)
-        if outcomes:
-            self.model.learn(outcomes, elapsed)
+        try:
+            if outcomes:
+                self.model.learn(outcomes, elapsed)
+        except MemoryError:
+            raise
+        except Exception as error:
+            raise ModelFailed from error
 
     def _replace_model(self, entry: Entry, save_model: Callable[[Entry, str], None]) -> None:
         try:
             change = events.decode_model_change(entry.body)
             parts = self._archive.entries(change.parts)
-            model = read_model(b"".join(parts[position].body for position in change.parts), self.config)
-        except (ValueError, KeyError, Invalid, Conflict):
+            model = read_model(b"".join(part.body for part in parts if part), self.config)
+        except (ValueError, Invalid, Conflict):
             log.error("Passed over the unreadable model at position %d.", entry.position)
             return
         if change.reason == "upload":
             save_model(entry, "before upload")
         model.version = self.model.version + 1
-        self.model, self.model_parts = model, [part for part in self.model_parts if part[0] not in parts]
+        self.model, self.model_parts = model, [part for part in self.model_parts if part[0] not in change.parts]
 
     def roll_back(self, checkpoint: State | None) -> None:
         """Take the model of a checkpoint, or a blank one. What was learned since then counts as skipped."""

@@ -1,6 +1,5 @@
 """The events of a bandit's log. A kind names an event's type and the version of its JSON body."""
 
-from datetime import UTC, datetime
 from typing import Any, Final, Literal, NamedTuple
 
 import msgspec
@@ -26,16 +25,11 @@ class Entry(NamedTuple):
     position: int
     """From 1, without gaps. Positions never restart."""
     time: int
-    """Unix milliseconds on the store's clock. It never goes back."""
+    """Milliseconds on the log's clock. It never goes back."""
     kind: str
     link: int
     """A decision's deadline, a configuration's generation, or the decision that an event is about; else 0."""
     body: bytes
-
-
-def as_datetime(time: int) -> datetime:
-    """From a time on the store's clock."""
-    return datetime.fromtimestamp(time / 1000, UTC)
 
 
 class Rule(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -46,9 +40,13 @@ class Rule(msgspec.Struct, frozen=True, array_like=True, gc=False):
     reward_activates: bool = True
 
     @property
+    def combines(self) -> bool:
+        return self.aggregate != "first"
+
+    @property
     def waits_for_window(self) -> bool:
         # Learning successes sooner than silences would make each new arm look perfect.
-        return self.on_silence is not None or self.aggregate != "first"
+        return self.on_silence is not None or self.combines
 
 
 class Slot(msgspec.Struct, omit_defaults=True, gc=False):
@@ -64,7 +62,8 @@ class Decision(msgspec.Struct, omit_defaults=True, gc=False):
     """Made under the latest configuration before it in the log: the store refuses any other."""
 
     id: str
-    context: Any
+    context: msgspec.Raw
+    """Decoded, a context can take thirty times the memory, so it stays text until it is needed."""
     arms: list[str | int]
     probabilities: list[float]
     """For the first slot."""

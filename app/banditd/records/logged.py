@@ -34,3 +34,5 @@ class LoggedOutcome(msgspec.Struct, omit_defaults=True, kw_only=True):
     """Of each of `arms`."""
     source: Literal["policy", "baseline"] | None = None
     baseline: str | int | None = None
+    origin: str | None = None
+    """Tells which bandit, and which generation of it, made the decision."""

@@ -1,13 +1,17 @@
 """The records, errors and durations that both stores share."""
 
+import secrets
 from enum import IntEnum
 from typing import NamedTuple
 
 from banditd.records.errors import Unavailable
 from banditd.records.events import REWARD
+from banditd.store.clock import LogClock
 
-FORMAT = 1
+FORMAT = 2
 LEASE_MS = 4000
+# A lease or a heartbeat with more than this left was written before the clock stepped back, and counts as ended.
+LONGEST_LEASE_MS = 2 * LEASE_MS
 ACTIVE_MS = 2000
 # A decision stays in the index this long after its deadline, so that a late reward is told why it failed.
 INDEX_GRACE_MS = 60_000
@@ -15,6 +19,8 @@ PATIENCE_SECONDS = 2.0
 # A decider rewrites arm features that it still uses this often, and the store keeps them well past that.
 FEATURES_REFRESH_SECONDS = 60
 FEATURES_MARGIN_MS = 600_000
+# A read returns no further entries once their bodies add up to this.
+READ_BYTES = 4 << 20
 MODEL = "model"  # The blob of the serving model.
 # The receipt of an open decision that was written without one.
 NO_RECEIPT = b"-"
@@ -30,6 +36,10 @@ class Fenced(Exception):
 
 class Full(Unavailable):
     code = "store_full"
+
+
+def new_origin() -> str:
+    return secrets.token_hex(6)
 
 
 def backlog_full(limit: int) -> Full:
@@ -55,8 +65,13 @@ class BanditState(NamedTuple):
     """When the latest of them came."""
     status: bytes
     """What the learner last published, or empty."""
-    now: int
-    """The store's clock, in Unix milliseconds."""
+    origin: str
+    """Random, and new for each generation. Exports carry it, so that an import knows the bandit's own outcomes."""
+    clock: LogClock
+
+    @property
+    def now(self) -> int:
+        return self.clock.time
 
 
 class DecisionWrite(NamedTuple):
@@ -93,6 +108,8 @@ class EventWrite(NamedTuple):
     body: bytes
     key: bytes = b""
     """If given, a generation logs only the first event that has it."""
+    former_key: bytes = b""
+    """What an earlier release would have used as `key`. It is looked for, and never stored."""
 
 
 class Verdict(IntEnum):

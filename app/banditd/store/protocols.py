@@ -28,6 +28,9 @@ class Bandits(Protocol):
 
     def delete(self, name: str) -> bool: ...
 
+    def fullness(self, name: str) -> str | None:
+        """What to do, if the store has no room for the bandit's decisions."""
+
 
 class Log(Protocol):
     """Each bandit's entries, in order."""
@@ -35,9 +38,11 @@ class Log(Protocol):
     def append(self, name: str, generation: int, writes: Sequence[EventWrite]) -> list[int]:
         """Each one's position, or 0 for a duplicate. `Stale` in another generation."""
 
-    def read(self, name: str, after: int, limit: int) -> list[Entry]: ...
+    def read(self, name: str, after: int, limit: int) -> list[Entry]:
+        """Fewer than `limit` if they reach `READ_BYTES`."""
 
-    def fetch(self, name: str, positions: Sequence[int]) -> dict[int, Entry]: ...
+    def fetch(self, name: str, positions: Sequence[int]) -> list[Entry | None]:
+        """The first of these, until they reach `READ_BYTES`. None stands for one that is not in the log."""
 
     def arm_features(self, name: str, digests: Sequence[str]) -> dict[str, bytes]: ...
 

@@ -67,7 +67,7 @@ class Log:
         self.append(events.TICK)
 
     def entries(self, positions):
-        return {position: self.written[position - 1] for position in positions}
+        return (self.written[position - 1] for position in positions)
 
     def bandit(self, entries=None):
         bandit = Engine(1, self.first_config, self)

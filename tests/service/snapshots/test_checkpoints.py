@@ -11,7 +11,7 @@ def test_the_clean_up_keeps_two_checkpoints_and_every_blob_of_another_owner(stor
 
     checkpoints = Checkpoints(store, lease)
     for number in (1, 2, 3):
-        checkpoints.write({"number": number}, oldest_needed=0)
+        checkpoints.write({"number": number}, oldest_needed=0, milestones=[])
 
     kept = {f"checkpoint-{number:012d}.{part}" for number in (2, 3) for part in ("0", "manifest")}
     assert set(store.blobs.keys("b", "")) == kept | others.keys()

@@ -13,6 +13,7 @@ Replay calls `choose`, which is the four stages of one slot.
 
 from collections.abc import Sequence
 
+import msgspec
 import numpy as np
 
 from banditd.engine.deciding.draw import Choice, draw
@@ -80,8 +81,8 @@ def choose(
 def record(id: str, request: DecideRequest, planned: Plan, slate: Slate, model_version: int, rule: Rule) -> Decision:
     _, offer, layout = planned
     digests = [description.digest for description in offer.descriptions] if offer.descriptions else None
-    slots, chances, _ = slate
-    event = Decision(id, request.context, offer.sent, chances, slots, model_version, digests, rule, request.deferred)
+    (slots, chances, _), context = slate, msgspec.Raw(msgspec.json.encode(request.context))
+    event = Decision(id, context, offer.sent, chances, slots, model_version, digests, rule, request.deferred)
     if layout is not ONE_SLOT:
         event.slot_names = request.slot_names or []
         _, event.excluded, event.baseline, event.rollout, event.by_baseline, event.key_group = layout

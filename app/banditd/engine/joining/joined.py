@@ -1,23 +1,27 @@
 """Turns settled slots into outcomes. The join keeps only positions, so their decisions are read from the log."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 import msgspec
 
 from banditd.engine.model.model import Outcome
-from banditd.features.flatten import NO_FEATURES, flatten
+from banditd.features.flatten import NO_FEATURES, Features, flatten
 from banditd.records import events
 from banditd.records.events import Decision, Entry
 
 log = logging.getLogger(__name__)
 
+# A batch ends once its entries add up to this, so that large contexts cannot exhaust the learner's memory.
+_BATCH_BYTES = 8 << 20
+
 
 class Archive(Protocol):
     """Where the engine looks up what it knows only by position or digest."""
 
-    def entries(self, positions: list[int]) -> dict[int, Entry]: ...
+    def entries(self, positions: list[int]) -> Iterator[Entry | None]:
+        """In order, and read as they are asked for. None stands for one that is not in the log."""
 
     def arm_features(self, digests: list[str]) -> dict[str, bytes]: ...
 
@@ -26,6 +30,7 @@ class Joined(NamedTuple):
     time: int
     """Of the decision."""
     decision: Decision
+    """The slots of a slate share one, and its context is still JSON text."""
     slot: int
     reward: float
     """Before any clipping."""
@@ -37,12 +42,30 @@ class Joined(NamedTuple):
         return digests[self.decision.slots[self.slot].arm] if digests else ""
 
 
-def look_up(ready: Sequence[tuple[int, int, float]], archive: Archive) -> list[Joined]:
-    """From each one's position, slot and reward. One whose decision cannot be read is left out."""
-    entries, joined = archive.entries(list({position for position, _, _ in ready})), []
-    for position, slot, reward in ready:
+def _first_batch(positions: list[int], archive: Archive) -> dict[int, Entry | None]:
+    batch, size = {}, 0
+    for position, entry in zip(positions, archive.entries(positions), strict=True):
+        batch[position] = entry
+        if (size := size + len(entry.body if entry else b"")) >= _BATCH_BYTES:
+            break
+    return batch
+
+
+def look_up(ready: Sequence[tuple[int, int, float]], archive: Archive) -> tuple[list[Joined], int]:
+    """Joins a batch from the start of `ready`, which holds positions, slots and rewards.
+
+    Also returns how many of `ready` that took. One whose decision cannot be read is left out.
+    """
+    entries = _first_batch(list(dict.fromkeys(position for position, _, _ in ready)), archive)
+    decisions: dict[int, Decision] = {}
+    joined: list[Joined] = []
+    for taken, (position, slot, reward) in enumerate(ready):
+        if position not in entries:
+            return joined, taken
         try:
-            decision = events.decode_decision(entries[position].body)
+            if (entry := entries[position]) is None:
+                raise LookupError
+            decision = decisions[position] = decisions.get(position) or events.decode_decision(entry.body)
             filled, arms = decision.slots[slot], len(decision.arms)
             if not (0 <= filled.arm < arms and 0 < filled.propensity <= 1):
                 raise ValueError
@@ -51,37 +74,43 @@ def look_up(ready: Sequence[tuple[int, int, float]], archive: Archive) -> list[J
         except (ValueError, LookupError) as error:
             log.error("Passed over the unreadable decision at position %d (%s).", position, type(error).__name__)
         else:
-            joined.append(Joined(entries[position].time, decision, slot, reward))
-    return joined
+            joined.append(Joined(entry.time, decision, slot, reward))
+    return joined, len(ready)
+
+
+def context_of(decision: Decision) -> Features:
+    return flatten(msgspec.json.decode(decision.context))
 
 
 def outcomes_of(joined: Sequence[Joined], archive: Archive) -> list[Outcome]:
     digests = list({each.digest for each in joined} - {""})
     bodies = archive.arm_features(digests) if digests else {}
     arm_features = {digest: flatten(msgspec.json.decode(body)) for digest, body in bodies.items()}
+    decisions = {id(each.decision): each.decision for each in joined}
+    shared = {key: (context_of(decision), tuple(map(str, decision.arms))) for key, decision in decisions.items()}
     outcomes = []
     for each in joined:
         _, decision, slot, reward = each
-        filled, offered = decision.slots[slot], tuple(map(str, decision.arms))
+        filled, (context, offered) = decision.slots[slot], shared[id(decision)]
         arm = filled.arm
         if slot or decision.excluded:
             candidates = decision.candidates(slot)
             offered, arm = tuple(offered[at] for at in candidates), candidates.index(arm)
         features = arm_features.get(each.digest, NO_FEATURES)
-        context = flatten(decision.context)
         outcomes.append(Outcome(context, offered, arm, features, filled.propensity, filled.trace, reward, slot))
     return outcomes
 
 
-def imported_outcomes(positions: list[int], archive: Archive) -> list[Outcome]:
-    entries, outcomes = archive.entries(positions), []
-    for position in positions:
+def imported_outcomes(positions: list[int], archive: Archive) -> tuple[list[Outcome], int]:
+    """A batch from the start of `positions`, and how many of them it took."""
+    entries, outcomes = _first_batch(positions, archive), []
+    for position, entry in entries.items():
         try:
-            row = events.decode_imported(entries[position].body)
-        except (ValueError, LookupError):
+            row = events.decode_imported(entry.body if entry else b"")
+        except ValueError:
             log.error("Passed over the unreadable imported row at position %d.", position)
             continue
         # With no propensity, a policy that weighs outcomes by it weighs them all alike.
         context, features, propensity = flatten(row.context), flatten(row.arm_features), row.propensity or 1.0
         outcomes.append(Outcome(context, tuple(row.arms), row.arm, features, propensity, [], row.reward, row.slot))
-    return outcomes
+    return outcomes, len(entries)

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import msgspec
 
-from banditd.engine.joining.joined import Joined
+from banditd.engine.joining.join import Settled
+from banditd.engine.joining.joined import Joined, context_of
 from banditd.engine.model.model import Outcome
 from banditd.engine.monitor.feature_watch import FeatureWatch
 from banditd.engine.monitor.lifts import Lifts
-from banditd.engine.monitor.reward_watch import FallDetector, SuccessRun
+from banditd.engine.monitor.reward_watch import FallDetector, SilenceWatch, SuccessRun
 from banditd.engine.monitor.timeline import Point, Timeline
-from banditd.features.flatten import flatten
 from banditd.records import events
 from banditd.records.state import State, Stateful
 
@@ -29,6 +29,7 @@ _SHOWN_FEATURES = 5
 _LONGEST_ARM = 80
 _RECENT_SAMPLES = 50
 _OUTCOMES_TO_ADAPT = 2000
+_FEWEST_UNCONFIRMED = 20
 
 
 class Summary(msgspec.Struct, omit_defaults=True):
@@ -42,6 +43,10 @@ class Summary(msgspec.Struct, omit_defaults=True):
     quoted_numbers: list[str] = []
     quoted_arm_numbers: list[str] = []
     has_arm_features: bool = False
+    never_activated: tuple[int, int] | None = None
+    """Deferred slots that counted, and slots that did not, if there are many of both since the last activation."""
+    silent_run: int = 0
+    """Outcomes that have closed in silence since the last reward, if chance cannot explain so many."""
     changed_at: int = 0
     """When the world changed, if the policy has seen few outcomes since."""
 
@@ -61,6 +66,9 @@ class _Sums(msgspec.Struct):
     samples_since_arm_features: int = _RECENT_SAMPLES
     changed_at: int = 0
     since_change: int = 0
+    silence: SilenceWatch = msgspec.field(default_factory=SilenceWatch)
+    counted_since_activation: int = 0
+    unseen_since_activation: int = 0
 
 
 class Monitor(Stateful):
@@ -77,8 +85,8 @@ class Monitor(Stateful):
             played = [str(decision.arms[slot.arm])[:_LONGEST_ARM] for slot in decision.slots]
         except (ValueError, LookupError):  # The join reports it.
             return
-        context = flatten(decision.context)
-        sums.credit -= _CREDIT_A_SAMPLE + len(context.keys) + len(decision.arms) // 8
+        context = context_of(decision)
+        sums.credit -= _CREDIT_A_SAMPLE + len(context.keys) + len(decision.arms) // 8 + len(entry.body) // 1024
         sums.contexts.add(context)
         sums.samples_since_arm_features = 0 if decision.arm_features else sums.samples_since_arm_features + 1
         for arm in played:
@@ -102,6 +110,7 @@ class Monitor(Stateful):
             sums.lifts.add(decision, slot, scaled)
             sums.timeline.add(time, reward, decision.by_baseline)
             sums.rewarded += raw != decision.rule.on_silence
+            sums.counted_since_activation += decision.deferred
             if decision.rule.on_silence is None:
                 sums.run.add(reward, scaled > 0 and reward != 0)
             if not decision.by_baseline:
@@ -117,8 +126,19 @@ class Monitor(Stateful):
                 sums.credit -= _CREDIT_A_SAMPLE + len(outcome.arm_features.keys)
                 sums.arm_features.add(outcome.arm_features)
 
-    def expired(self) -> None:
-        self._sums.run.expired += 1
+    def settled(self, settled: Settled) -> None:
+        if settled.seen:
+            self._sums.run.expired += settled.reward is None
+            self._sums.silence.settled(settled.position)
+        else:
+            self._sums.unseen_since_activation += 1
+
+    def heard(self, entry: events.Entry) -> None:
+        """Takes a reward or an activation."""
+        if entry.kind == events.REWARD:
+            self._sums.silence.rewarded(entry.position)
+        else:
+            self._sums.counted_since_activation = self._sums.unseen_since_activation = 0
 
     def silence_changed(self) -> None:
         self._sums.run = SuccessRun()
@@ -130,6 +150,7 @@ class Monitor(Stateful):
         """`waiting` is the number of open slots."""
         sums = self._sums
         most_played = Counter(sums.plays).most_common(_SHOWN_ARMS)
+        unconfirmed = sums.counted_since_activation, sums.unseen_since_activation
         return Summary(
             lifts=sums.lifts,
             timeline=sums.timeline.points(),
@@ -140,6 +161,8 @@ class Monitor(Stateful):
             quoted_numbers=sums.contexts.quoted_numbers()[:_SHOWN_FEATURES],
             quoted_arm_numbers=sums.arm_features.quoted_numbers()[:_SHOWN_FEATURES],
             has_arm_features=sums.samples_since_arm_features < _RECENT_SAMPLES,
+            never_activated=unconfirmed if min(unconfirmed) >= _FEWEST_UNCONFIRMED else None,
+            silent_run=sums.silence.run if sums.silence.has_stopped else 0,
             changed_at=sums.changed_at if sums.since_change < _OUTCOMES_TO_ADAPT else 0,
         )
 

@@ -1,10 +1,13 @@
-"""Two patterns in the rewards: nothing but successes, and a sudden fall."""
+"""Three patterns in the rewards: nothing but successes, none at all, and a sudden fall."""
 
 import msgspec
 
 _DEVIATIONS = 5.0
 _MATERIAL_FALL = 0.3
 _USUAL_HORIZONS = 16
+# Rewards have stopped if this many were to be expected and none came, which allows for a rate that varies by the hour.
+_MISSING_REWARDS = 20
+_SHORTEST_SILENT_RUN = 500
 
 
 class SuccessRun(msgspec.Struct):
@@ -29,6 +32,27 @@ class SuccessRun(msgspec.Struct):
         # Where failures have been reported before, a long run of successes may only mean a good policy.
         enough = 200 if self.follows_failure else 3 if self.expired >= 20 else 8
         return self.successes >= enough and silent >= max(20, self.successes / 4)
+
+
+class SilenceWatch(msgspec.Struct):
+    outcomes: int = 0
+    rewards: int = 0
+    last_reward: int = 0
+    """Its position."""
+    run: int = 0
+    """Outcomes of the decisions made since then, all of which were therefore silent."""
+
+    def rewarded(self, position: int) -> None:
+        self.rewards, self.last_reward, self.run = self.rewards + 1, position, 0
+
+    def settled(self, decision_position: int) -> None:
+        self.outcomes += 1
+        self.run += decision_position > self.last_reward
+
+    @property
+    def has_stopped(self) -> bool:
+        expected = self.run * self.rewards / max(self.outcomes - self.run, 1)
+        return self.run >= _SHORTEST_SILENT_RUN and expected >= _MISSING_REWARDS
 
 
 class FallDetector(msgspec.Struct):

@@ -32,6 +32,7 @@ class Extension(Struct, omit_defaults=True):
     model_version: int | None = None
     source: Literal["policy", "baseline"] | None = None
     baseline: str | int | None = None
+    origin: str | None = None
     context: dict[str, Any] | list[Any] | UnsetType | None = UNSET
     """Present, as `arms` is, only where the line's features cannot express it exactly."""
     arms: list[str | int | LoggedArm] | None = None
@@ -160,6 +161,7 @@ class DsjsonLog(Log):
                 probabilities=[chance_of.get(at, 0.0) for at in offered] if complete else None,
                 source=own.source,
                 baseline=own.baseline,
+                origin=own.origin,
             )
 
 

@@ -31,6 +31,7 @@ _SCHEMA = pa.schema(
         "probabilities": pa.list_(pa.float64()),
         "source": pa.string(),
         "baseline": pa.string(),
+        "origin": pa.string(),
     },
     {_FORMAT_KEY: str(FORMAT)},
 )

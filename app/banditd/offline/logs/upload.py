@@ -109,8 +109,8 @@ class WarmStart:
         most_rows, most_bytes = min(_ROWS_A_CALL, self._limits.max_batch_items), self._limits.max_batch_bytes // 2
         rows: list[bytes] = []
         size = 0
-        for key, row in keyed(log.rows()):
-            encoded = msgspec.json.encode({"key": key, "outcome": _trimmed(row.outcome)})
+        for keys, row in keyed(log.rows()):
+            encoded = msgspec.json.encode({**keys, "outcome": _trimmed(row.outcome)})
             if rows and (len(rows) == most_rows or size + len(encoded) > most_bytes):
                 yield rows
                 rows, size = [], 0

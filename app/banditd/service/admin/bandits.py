@@ -80,7 +80,11 @@ class Bandits:
                 except Stale:  # Another server made it first.
                     continue
             elif name in configs:
-                present = config_of(state)
+                try:
+                    present = config_of(state)
+                except Invalid as unreadable:
+                    log.warning("%s", unreadable)
+                    continue
                 if fields := _differences(present, config, tuple(BanditConfig.model_fields)):
                     log.warning(
                         "Bandit %s exists and differs from the config file in: %s. It was left as it is; "

@@ -1,22 +1,22 @@
 """Export: a bandit's outcomes, found by joining its retained log again. Its route is /outcomes."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
 from banditd.engine.joining.join import Join, Settled
 from banditd.engine.joining.joined import Joined, look_up
 from banditd.records import events
-from banditd.records.events import as_datetime
 from banditd.records.logged import FORMAT, LoggedArm, LoggedOutcome
 from banditd.service.learning.log_reader import LogReader
 from banditd.store.base import BanditState
 from banditd.store.protocols import Store
 
+_NULL = msgspec.Raw(b"null")
 # Each page is worked out while holding the GIL, in a process that also decides.
-_PAGE = 128
-_encode_lines = msgspec.json.Encoder().encode_lines
+_PAGE, _PAGE_BYTES = 128, 1 << 20
+_encode = msgspec.json.Encoder().encode
 
 
 def export_outcomes(store: Store, state: BanditState) -> Iterator[bytes]:
@@ -27,10 +27,10 @@ def export_outcomes(store: Store, state: BanditState) -> Iterator[bytes]:
         if settled.reward is not None:
             ready.append((settled.position, settled.slot, settled.reward))
         if len(ready) == _PAGE:
-            yield _page(ready, log)
+            yield from _pages(ready, log, state)
             ready = []
     if ready:
-        yield _page(ready, log)
+        yield from _pages(ready, log, state)
 
 
 def _settled(log: LogReader, state: BanditState) -> Iterator[Settled]:
@@ -52,22 +52,29 @@ def _settled(log: LogReader, state: BanditState) -> Iterator[Settled]:
         yield settled
 
 
-def _page(ready: list[tuple[int, int, float]], log: LogReader) -> bytes:
-    joined = look_up(ready, log)
-    digests = list({digest for each in joined for digest in each.decision.arm_features or () if digest})
-    bodies = log.arm_features(digests) if digests else {}
-    features = {digest: msgspec.json.decode(body) for digest, body in bodies.items()}
-    return _encode_lines([_logged(each, features) for each in joined])
+def _pages(ready: list[tuple[int, int, float]], log: LogReader, state: BanditState) -> Iterator[bytes]:
+    while ready:
+        joined, taken = look_up(ready, log)
+        ready = ready[taken:]
+        digests = list({digest for each in joined for digest in each.decision.arm_features or () if digest})
+        bodies = log.arm_features(digests) if digests else {}
+        features = {digest: msgspec.json.decode(body) for digest, body in bodies.items()}
+        page = bytearray()
+        for each in joined:
+            page += _encode(_logged(each, features, state)) + b"\n"
+            if len(page) >= _PAGE_BYTES or each is joined[-1]:
+                yield bytes(page)
+                page.clear()
 
 
-def _logged(joined: Joined, features: dict[str, Any]) -> LoggedOutcome:
+def _logged(joined: Joined, features: dict[str, Any], state: BanditState) -> LoggedOutcome:
     time, decision, slot, reward = joined
     filled, candidates = decision.slots[slot], decision.candidates(slot)
     return LoggedOutcome(
         format=FORMAT,
         id=decision.id,
-        time=as_datetime(time),
-        context=decision.context,
+        time=state.clock.as_datetime(time),
+        context=None if decision.context == _NULL else cast(Any, decision.context),
         arms=[_arm(decision, arm, features) for arm in candidates],
         arm=decision.arms[filled.arm],
         propensity=filled.propensity,
@@ -77,6 +84,7 @@ def _logged(joined: Joined, features: dict[str, Any]) -> LoggedOutcome:
         probabilities=None if slot else [decision.probabilities[arm] for arm in candidates],
         source="baseline" if decision.by_baseline else "policy",
         baseline=decision.arms[decision.baseline[slot]] if slot < len(decision.baseline) else None,
+        origin=state.origin,
     )
 
 

@@ -20,6 +20,8 @@ from banditd.store.protocols import Store
 class HistoryRow(msgspec.Struct, forbid_unknown_fields=True):
     key: str
     outcome: LoggedOutcome
+    former_key: str | None = None
+    """A key under which the row may have been imported before. It is looked for, and not kept."""
 
 
 class History(msgspec.Struct, forbid_unknown_fields=True):
@@ -44,9 +46,15 @@ def import_outcomes(store: Store, state: BanditState, body: bytes, limits: Limit
             event = events.encode_event(_imported(row.outcome, listed, limits))
         except (Invalid, NewerFormat) as error:
             raise Invalid(f"Row {index}: {error}", error.code) from None
-        writes.append(EventWrite(events.IMPORTED, event, hashlib.blake2b(row.key.encode(), digest_size=12).digest()))
+        if row.outcome.origin != state.origin:  # Otherwise the bandit learned it when it happened.
+            former_key = _digest(row.former_key) if row.former_key else b""
+            writes.append(EventWrite(events.IMPORTED, event, _digest(row.key), former_key))
     accepted = sum(map(bool, log_events(store, state, writes)))
     return {"accepted": accepted, "duplicate": len(rows) - accepted}
+
+
+def _digest(key: str) -> bytes:
+    return hashlib.blake2b(key.encode(), digest_size=12).digest()
 
 
 def log_events(store: Store, state: BanditState, writes: list[EventWrite]) -> list[int]:

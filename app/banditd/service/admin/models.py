@@ -35,8 +35,8 @@ class SavedModels(Record):
 
 def listing(store: Store, state: BanditState) -> SavedModels:
     views = [
-        SavedModelView(model_version=saved.model_version, time=events.as_datetime(saved.time), reason=saved.reason)
-        for saved in saved_models(store, state.name)
+        SavedModelView(model_version=each.model_version, time=state.clock.as_datetime(each.time), reason=each.reason)
+        for each in saved_models(store, state.name)
     ]
     return SavedModels(models=views)
 

@@ -6,19 +6,18 @@ from banditd.engine.monitor.monitor import Summary
 from banditd.policies.registry import POLICIES
 from banditd.records.config import BanditConfig
 from banditd.records.errors import quoted
-from banditd.records.events import as_datetime
 from banditd.records.fields import Record
 from banditd.service.learning.status import Status, lag_seconds, recent_rewards
 from banditd.store.base import BanditState
 
 BEHIND_SECONDS = 10
 _NEWS_MS = 86_400_000
+_NOTABLE_STEP_MS = 10_000
 # Healthy traffic has a few late or clipped rewards, so a finding takes this many, and this share.
 _FEWEST_REWARDS = 3
 _SHARE_OF_REWARDS = 0.05
 # At a reward rate of 0.5%, fewer than 1 new bandit in 100 begins with this many outcomes and no reward.
 _SILENT_OUTCOMES = 1000
-_FEWEST_UNSEEN = _FEWEST_SUCCESSES = 20
 
 
 class Finding(Record):
@@ -27,8 +26,11 @@ class Finding(Record):
     """What is seen, and what to do."""
 
 
-def findings_of(state: BanditState, status: Status, summary: Summary, config: BanditConfig) -> list[Finding]:
+def findings_of(
+    state: BanditState, status: Status, summary: Summary, config: BanditConfig, fullness: str | None
+) -> list[Finding]:
     found = (
+        *_of_store(state, fullness),
         *_of_learner(state, status),
         *_of_missing_calls(state, status, summary, config),
         *_of_rewards(state, status, summary, config),
@@ -36,6 +38,18 @@ def findings_of(state: BanditState, status: Status, summary: Summary, config: Ba
         *_of_world(state, summary, config),
     )
     return [Finding(code=code, message=message) for code, message in found]
+
+
+def _of_store(state: BanditState, fullness: str | None) -> Iterator[tuple[str, str]]:
+    if fullness:
+        yield "store_full", f"The store has no room, so decisions go unlogged and rewards are refused. {fullness}"
+    stepped_at, lead = state.clock.last_step(state.now)
+    if lead >= _NOTABLE_STEP_MS and state.now - stepped_at < _NEWS_MS:
+        yield (
+            "clock_stepped",
+            f"The store's clock stepped back by {lead / 1000:,.0f} seconds. Learning goes on, but if it had first "
+            "jumped ahead, the windows that were open then closed early. Check the time service of its machine.",
+        )
 
 
 def _of_learner(state: BanditState, status: Status) -> Iterator[tuple[str, str]]:
@@ -60,12 +74,18 @@ def _of_missing_calls(
             f"No reward has arrived, and {silent:,} outcomes have closed in silence, so no arm can be told from "
             "another. Unless rewards are that rare, check that /reward is called, and what it answers.",
         )
-    only_rewarded = summary.rewarded == outcomes >= _FEWEST_SUCCESSES
-    if only_rewarded and status.unseen >= _FEWEST_UNSEEN and config.feedback.on_silence != "ignore":
+    elif summary.silent_run:
+        yield (
+            "rewards_stopped",
+            f"The last {summary.silent_run:,} outcomes closed in silence, though rewards used to arrive. Check that "
+            "/reward is still called, and what it answers.",
+        )
+    if summary.never_activated and config.feedback.on_silence != "ignore":
+        counted, unseen = summary.never_activated
         yield (
             "never_activated",
-            f"All {outcomes:,} outcomes that counted had a reward, and {status.unseen:,} others were never "
-            "activated, so every arm looks perfect. Call /activate when a deferred decision is shown.",
+            f"{counted:,} outcomes counted only because their decision had a reward, and {unseen:,} others were never "
+            "activated, so the arms look better than they are. Call /activate when a deferred decision is shown.",
         )
 
 
@@ -121,7 +141,7 @@ def _of_features(summary: Summary, config: BanditConfig) -> Iterator[tuple[str, 
 
 def _of_world(state: BanditState, summary: Summary, config: BanditConfig) -> Iterator[tuple[str, str]]:
     if summary.changed_at and state.now - summary.changed_at < _NEWS_MS:
-        when = as_datetime(summary.changed_at)
+        when = state.clock.as_datetime(summary.changed_at)
         remedy = "auto adapts by itself" if config.policy.name == "auto" else "reset the bandit if it does not recover"
         yield (
             "world_changed",

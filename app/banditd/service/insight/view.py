@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from banditd.engine.monitor.monitor import Summary
 from banditd.records.config import BanditConfig
-from banditd.records.events import as_datetime
 from banditd.records.fields import Record
 from banditd.service.admin.bandits import config_of
 from banditd.service.insight.findings import Finding, findings_of
@@ -29,7 +28,7 @@ class Stats(Record):
     unseen: int
     """Decisions that were voided, or deferred and never activated."""
     clipped: int
-    """Rewards that were outside `reward_range`."""
+    """Rewards that were outside `reward_range`. Where several combine, it is their total that counts."""
     skipped: int
     """Outcomes that are not in the model: their log entry was unreadable, or an unsound model was undone."""
     mean_reward: float | None
@@ -85,7 +84,7 @@ def describe(store: Store, state: BanditState) -> BanditView:
         stats=stats_of(state, status),
         committee=status.committee,
         learner_error=status.error,
-        findings=findings_of(state, status, summary, config),
+        findings=findings_of(state, status, summary, config, store.bandits.fullness(state.name)),
         lift=lift_of(summary.lifts, config),
         activity=_activity(state, status, summary, config),
     )
@@ -100,12 +99,15 @@ class Progress(NamedTuple):
     unread_events: int
     lag_seconds: float
     model_age_seconds: float | None
+    store_is_full: bool
+    clock_lead_seconds: float
 
 
 def progress_of(store: Store, state: BanditState) -> Progress:
     status = status_with_lag(store, state)
     pending, unread = stats_of(state, status).pending, state.position - status.position
-    return Progress(state.name, status, pending, unread, lag_seconds(state, status), _model_age(state, status))
+    ages, is_full = (lag_seconds(state, status), _model_age(state, status)), bool(store.bandits.fullness(state.name))
+    return Progress(state.name, status, pending, unread, *ages, is_full, state.clock.lead / 1000)
 
 
 def _model_age(state: BanditState, status: Status) -> float | None:
@@ -122,7 +124,7 @@ def stats_of(state: BanditState, status: Status) -> Stats:
         pending=arrived - status.learned - status.expired - status.unseen - status.skipped,
         expired=status.expired,
         unseen=status.unseen,
-        clipped=state.clipped,
+        clipped=state.clipped + status.clipped,
         skipped=status.skipped,
         mean_reward=status.reward_sum / status.learned if status.learned else None,
     )
@@ -135,7 +137,7 @@ def _activity(state: BanditState, status: Status, summary: Summary, config: Band
         rewarded, slots = summary.rewarded, sum((status.learned, status.skipped, status.expired, -status.imported))
     return Activity(
         reward_over_time=[
-            RewardPoint(time=as_datetime(time), outcomes=count, policy=policy, baseline=baseline)
+            RewardPoint(time=state.clock.as_datetime(time), outcomes=count, policy=policy, baseline=baseline)
             for time, count, policy, baseline in summary.timeline
         ],
         arm_shares=summary.arm_shares,

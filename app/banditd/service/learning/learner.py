@@ -39,7 +39,8 @@ class Learner:
         self._trainers: dict[str, Trainer] = {}
         self._retry_at: dict[tuple[str, int], float] = {}
         self._waiting: set[str] = set()  # Ours, but still leased to another learner.
-        self._next_sweep = 0.0
+        self._full: set[str] = set()  # The bandits for which the store has no room.
+        self._next_sweep = self._next_room_check = 0.0
         self._failure: Unavailable | None = None
         self._outage = OutageLog("The learner")
 
@@ -87,6 +88,9 @@ class Learner:
             return False
         self._failure = None
         busy = [self._turn(state) for state in states.values()]
+        if self._trainers and self._clock() >= self._next_room_check:
+            with suppress(Unavailable):
+                self._check_room()
         if self._failure:
             self._outage.failed(self._failure)
         else:
@@ -123,6 +127,16 @@ class Learner:
         self._forget(name)
         self._waiting.add(name)
 
+    def _check_room(self) -> None:
+        self._next_room_check = self._clock() + _SWEEP_SECONDS
+        advice = {name: self._store.bandits.fullness(name) for name in self._trainers}
+        full = {name for name in advice if advice[name]}
+        if full and not self._full:
+            log.error("The store is full, so decisions go unlogged and rewards are refused. %s", advice[min(full)])
+        elif self._full and not full:
+            log.info("The store has room again.")
+        self._full = full
+
     def _train(self, state: BanditState) -> bool:
         trainer = self._trainers.get(state.name)
         if trainer and trainer.bandit.generation != state.generation:
@@ -130,8 +144,10 @@ class Learner:
             trainer = None
         if trainer is None and (trainer := self._take(state)) is None:
             return False
+        if state.name in self._full:
+            trainer.make_room()
         busy = trainer.advance(state)
-        idle = self._clock() - trainer.last_event > _IDLE_SECONDS and not _needs_learner(state)
+        idle = self._clock() - trainer.last_event > _IDLE_SECONDS and not self._is_needed(state)
         if idle or not self._is_ours(state.name):
             trainer.finish(state)
             self._forget(state.name)
@@ -140,7 +156,7 @@ class Learner:
     def _take(self, state: BanditState) -> Trainer | None:
         self._waiting.discard(state.name)
         resting = self._clock() < self._retry_at.get((state.name, state.generation), 0)
-        if resting or not self._is_ours(state.name) or not _needs_learner(state):
+        if resting or not self._is_ours(state.name) or not self._is_needed(state):
             return None
         if (lease := self._store.leases.acquire(state.name, state.generation, self._id)) is None:
             self._waiting.add(state.name)
@@ -198,8 +214,8 @@ class Learner:
                 with suppress(Fenced):
                     self._trainers[name].finish(state)
 
-
-def _needs_learner(state: BanditState) -> bool:
-    status = status_of(state)
-    soon = state.now + 2000 * _SWEEP_SECONDS
-    return status.position < state.position or (status.wake_at is not None and status.wake_at < soon)
+    def _is_needed(self, state: BanditState) -> bool:
+        status, soon = status_of(state), state.now + 2000 * _SWEEP_SECONDS
+        retention_changed = status.retention_ms != int(self._settings.retention_seconds * 1000)
+        is_due = status.wake_at is not None and (status.wake_at < soon or retention_changed)
+        return status.position < state.position or is_due

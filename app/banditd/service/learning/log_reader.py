@@ -1,6 +1,7 @@
 """A reader's view of one bandit's log."""
 
 from collections import OrderedDict
+from collections.abc import Iterator
 
 from banditd.records import events
 from banditd.records.errors import Damaged
@@ -24,6 +25,8 @@ class LogReader:
     def after(self, position: int, time: int) -> list[Entry]:
         """The next entries. `time` is that of the entry at `position`, or 0 if none has been read."""
         entries = self.read(max(position - 1, 0), _READ)
+        if len(entries) == 1 and entries[0].position == position:  # It may be so large that it came alone.
+            entries += self.read(position, _READ)
         if entries and entries[0].position == position and time not in (entries.pop(0).time, 0):
             raise Rewound
         if entries and entries[0].position != position + 1:
@@ -42,17 +45,18 @@ class LogReader:
 
     def time_of(self, position: int) -> int:
         """0 where the log has no such entry."""
-        entry = self._store.log.fetch(self._name, [position]).get(position)
+        (entry,) = self._store.log.fetch(self._name, [position])
         return entry.time if entry else 0
 
-    def entries(self, positions: list[int]) -> dict[int, Entry]:
-        missing = [position for position in positions if position not in self._recent]
-        found = self._store.log.fetch(self._name, missing) if missing else {}
-        for position in positions:
+    def entries(self, positions: list[int]) -> Iterator[Entry | None]:
+        fetched: dict[int, Entry | None] = {}
+        for at, position in enumerate(positions):
             if entry := self._recent.pop(position, None):
                 self._recent_bytes -= len(entry.body)
-                found[position] = entry
-        return found
+            elif position not in fetched:
+                missing = [each for each in positions[at:] if each not in self._recent]
+                fetched = dict(zip(missing, self._store.log.fetch(self._name, missing), strict=False))
+            yield entry or fetched[position]
 
     def arm_features(self, digests: list[str]) -> dict[str, bytes]:
         return self._store.log.arm_features(self._name, digests)

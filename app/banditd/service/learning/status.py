@@ -18,7 +18,7 @@ class Tally(msgspec.Struct, frozen=True):
 
 
 class Status(msgspec.Struct):
-    """Times are on the store's clock."""
+    """Times are on the log's clock."""
 
     format: int = 1
     position: int = 0
@@ -35,9 +35,12 @@ class Status(msgspec.Struct):
     skipped: int = 0
     reward_sum: float = 0.0
     rollbacks: int = 0
+    clipped: int = 0
     committee: dict[str, float] = {}
     wake_at: int | None = None
     """When a learner is next needed if no event comes: to close a window, or to trim."""
+    retention_ms: int | None = None
+    """The retention that `wake_at` was worked out under."""
     error: str | None = None
     """Why learning has stopped."""
     report: msgspec.Raw = msgspec.field(default_factory=lambda: msgspec.Raw(b"{}"))
@@ -76,12 +79,12 @@ def lag_seconds(state: BanditState, status: Status) -> float:
 
 
 def recent_rewards(state: BanditState, status: Status) -> Tally:
-    now, then = _tally(state), status.tallies[0]
+    now, then = _tally(state, status), status.tallies[0]
     return Tally(now.sent - then.sent, now.late - then.late, now.clipped - then.clipped)
 
 
 def next_tallies(state: BanditState, status: Status, window_ms: int) -> tuple[Tally, Tally]:
-    now, newer = _tally(state), status.tallies[1]
+    now, newer = _tally(state, status), status.tallies[1]
     if status.window_ms not in (0, window_ms):
         # What was late under another window says nothing of this one.
         older, newer = (msgspec.structs.replace(tally, late=now.late) for tally in status.tallies)
@@ -89,5 +92,5 @@ def next_tallies(state: BanditState, status: Status, window_ms: int) -> tuple[Ta
     return (newer, now) if now.sent - newer.sent >= _REWARDS_A_TALLY else status.tallies
 
 
-def _tally(state: BanditState) -> Tally:
-    return Tally(state.rewards + state.late, state.late, state.clipped)
+def _tally(state: BanditState, status: Status) -> Tally:
+    return Tally(state.rewards + state.late, state.late, state.clipped + status.clipped)

@@ -1,23 +1,24 @@
 """One bandit's engine, run against the store under a lease."""
 
 import logging
+import math
 from bisect import bisect_left
 from collections.abc import Callable
 
 import msgspec
 
-from banditd.engine.bandit import Engine
+from banditd.engine.bandit import Engine, ModelFailed
 from banditd.engine.model.file import write_model
 from banditd.engine.model.rehearsal import is_sound
 from banditd.records.config import BanditConfig
-from banditd.records.errors import BanditdError
 from banditd.records.state import State, is_finite, pack
 from banditd.service.learning.log_reader import LogReader, Rewound
+from banditd.service.learning.retention import settled_before, with_milestone
 from banditd.service.learning.status import Status, next_tallies, status_of
 from banditd.service.settings import Settings
 from banditd.service.snapshots.checkpoints import Checkpoints, unrecoverable
 from banditd.service.snapshots.saved_models import SavedModel, saved_models, write_saved
-from banditd.store.base import FEATURES_MARGIN_MS, BanditState, Fenced, Lease
+from banditd.store.base import FEATURES_MARGIN_MS, BanditState, Lease
 from banditd.store.protocols import Store
 
 log = logging.getLogger(__name__)
@@ -25,6 +26,7 @@ log = logging.getLogger(__name__)
 Clock = Callable[[], float]
 _TICK_SECONDS = 0.1
 _PUBLISH_SECONDS = 0.35
+_CHECKPOINT_SECONDS_WHEN_FULL = 2.0
 # A large model is published less often, so that it takes at most this share of the learner's time.
 _PUBLISH_SHARE = 0.1
 
@@ -38,7 +40,11 @@ class Trainer:
         self._published = status_of(state)
         self._published_version = -1 if self._published.model_time else 0
         self._checkpointed = self.bandit.position
-        self._trim_at: int | None = None
+        self._milestones = self._checkpoints.milestones
+        self._retention_ms = int(settings.retention_seconds * 1000)
+        # Until the first trim here, one may be due at any moment.
+        self._trim_at: int | None = state.now
+        self._last_checkpoint = -math.inf
         self._last_tick = 0
         self._next_tick = self._next_publish = 0.0
         self._next_checkpoint = self._clock() + settings.checkpoint_seconds
@@ -51,9 +57,14 @@ class Trainer:
 
         if checkpoint := self._checkpoints.newest(fits_the_log):
             return Engine.from_checkpoint(checkpoint, self._log)
-        if not (origin := self._store.log.fetch(state.name, [state.generation])):
+        (first_entry,) = self._store.log.fetch(state.name, [state.generation])
+        if not first_entry:
             raise unrecoverable(state.name)
-        return Engine(state.generation, BanditConfig.from_json(origin[state.generation].body), self._log)
+        return Engine(state.generation, BanditConfig.from_json(first_entry.body), self._log)
+
+    def make_room(self) -> None:
+        """The store is full, so trim without waiting for the next checkpoint."""
+        self._next_checkpoint = min(self._next_checkpoint, self._last_checkpoint + _CHECKPOINT_SECONDS_WHEN_FULL)
 
     def advance(self, state: BanditState) -> bool:
         """Do a bounded piece of whatever is due. Says whether more is waiting."""
@@ -89,9 +100,7 @@ class Trainer:
         self.last_event = self._clock()
         try:
             self.bandit.apply(entries, lambda entry, reason: self._save(entry.position, entry.time, reason))
-        except (BanditdError, Fenced):
-            raise
-        except Exception:
+        except ModelFailed:
             log.exception("Learning failed for %s.", self.lease.name)
             self._roll_back()
 
@@ -101,7 +110,8 @@ class Trainer:
         write_saved(self._store, self.lease, saved, data, self._settings.saved_models)
 
     def _save_if_due(self) -> None:
-        bandit, saved = self.bandit, saved_models(self._store, self.lease.name)
+        bandit = self.bandit
+        saved = [each for each in saved_models(self._store, self.lease.name) if not each.is_download]
         last_time, last_version = (saved[0].time, saved[0].model_version) if saved else (0, 0)
         if bandit.model.version > last_version and bandit.time - last_time >= 1000 * self._settings.save_model_seconds:
             self._save(bandit.position, bandit.time, "schedule")
@@ -138,6 +148,8 @@ class Trainer:
             skipped=bandit.skipped,
             reward_sum=bandit.reward_sum,
             rollbacks=bandit.rollbacks,
+            clipped=bandit.clipped,
+            retention_ms=self._retention_ms,
             committee=bandit.model.policy.committee() if model else self._published.committee,
             wake_at=min((at for at in wake_times if at is not None), default=None),
             report=report,
@@ -151,7 +163,9 @@ class Trainer:
 
     def _checkpoint(self, state: BanditState) -> None:
         bandit = self.bandit
-        self._next_checkpoint = self._clock() + self._settings.checkpoint_seconds
+        self._last_checkpoint = self._clock()
+        self._next_checkpoint = self._last_checkpoint + self._settings.checkpoint_seconds
+        self._milestones = with_milestone(self._milestones, (bandit.time, bandit.oldest_needed))
         trim_is_due = self._trim_at is None or self._trim_at <= state.now
         # The log is kept back to the older of two checkpoints, so freeing it may take one of an unchanged bandit.
         holds_log = trim_is_due and self._checkpoints.oldest_needed < bandit.oldest_needed
@@ -159,17 +173,21 @@ class Trainer:
             if bandit.position != self._checkpointed or holds_log:
                 if not is_finite(bandit.model.state(full=True)):
                     self._roll_back()
-                self._checkpoints.write(bandit.checkpoint(), bandit.oldest_needed)
+                self._checkpoints.write(bandit.checkpoint(), bandit.oldest_needed, self._milestones)
                 self._checkpointed = bandit.position
                 self._save_if_due()
         finally:
             self._trim(state)
 
     def _trim(self, state: BanditState) -> None:
-        retention = int(self._settings.retention_seconds * 1000)
+        cutoff = state.now - self._retention_ms
         unneeded = range(state.first, min(self._checkpoints.oldest_needed, self.bandit.oldest_needed))
-        first = state.first + bisect_left(unneeded, state.now - retention, key=self._log.time_of)
+        if (settled := settled_before(self._milestones, cutoff)) is None:
+            # Before the first milestone, all that is known is that a decision settles within its window.
+            cutoff -= self.bandit.config.feedback.window_ms
+            settled = state.first + bisect_left(unneeded, cutoff, key=self._log.time_of)
+        first = max(state.first, min(settled, unneeded.stop))
         if first > state.first:
             self._store.log.trim(self.lease, first, (self._log.time_of(first) or state.now) - FEATURES_MARGIN_MS)
         # An idle bandit is woken once more, when all that it has logged is past retention.
-        self._trim_at = self.bandit.time + retention + 1 if first < self.bandit.oldest_needed else None
+        self._trim_at = self.bandit.time + self._retention_ms + 1 if first < self.bandit.oldest_needed else None

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from itertools import islice
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 from banditd.engine.deciding.offer import check_id_length
 from banditd.records.errors import BanditdError, Invalid, NotFound, Unavailable, WindowClosed, quoted
@@ -81,7 +81,9 @@ class FeedbackLogger:
             )
         if (served := self._follower.served.get(name)) is None:
             return unknown_bandit(name)
-        clipped = isinstance(feedback, RewardRequest) and served.config.clips(feedback.reward)
+        # Where rewards combine, only the learner sees what is clipped: their total.
+        alone = isinstance(feedback, RewardRequest) and not served.rules.many_rewards
+        clipped = alone and served.config.clips(cast(RewardRequest, feedback).reward)
         return _Pending(name, feedback, clipped, parts is not None and parts.deadline < self._follower.now())
 
     async def _log_together(self, batch: list[_Pending], since: float) -> list[FeedbackResult]:

@@ -42,7 +42,7 @@ class Follower:
             self._bandits.create_missing({})
             self.served.refresh([DEFAULT_BANDIT])
         if states:
-            self._clock_offset = min(state.now for state in states.values()) - int(asked * 1000)
+            self._clock_offset = min(state.now - state.clock.lead for state in states.values()) - int(asked * 1000)
 
     async def run(self) -> None:
         while True:
@@ -51,7 +51,7 @@ class Follower:
                 await self.sync(active_only=poll > 1 and self.is_loaded and not self.outage.is_down)
 
     def now(self) -> int:
-        """The store's clock, nearly. The store itself judges deadlines."""
+        """The clock of the store's machine, nearly. The store itself judges deadlines."""
         return int(time.time() * 1000) + self._clock_offset
 
     async def look_for(self, names: Iterable[str], deadline: float) -> bool:

@@ -10,7 +10,7 @@ from banditd.records.errors import Damaged, NewerFormat
 from banditd.records.migrations import UNPREFIXED_CHECKPOINTS
 from banditd.records.state import State, pack, unpack
 from banditd.service.snapshots.chunks import read_chunks, stem_of, write_chunks
-from banditd.store.base import Lease
+from banditd.store.base import Full, Lease
 from banditd.store.protocols import Store
 
 log = logging.getLogger(__name__)
@@ -26,6 +26,8 @@ class Manifest(msgspec.Struct):
     oldest_needed: int
     sha256: str
     """Of `oldest_needed`, which steers trimming, and then the data."""
+    milestones: list[tuple[int, int]] = []
+    """As in service/learning/retention.py."""
 
 
 def _number(key: str) -> int:
@@ -47,14 +49,21 @@ class Checkpoints:
         self.oldest_needed = 0
         """The log before this position serves no kept checkpoint."""
 
+    @property
+    def milestones(self) -> list[tuple[int, int]]:
+        return self._sound.milestones if self._sound else []
+
     def newest(self, fits: Callable[[State], bool] = lambda _: True) -> State | None:
         name = self._lease.name
-        for manifest in self._manifests():
+        manifests = list(self._manifests())
+        for manifest in manifests:
             data = read_chunks(self._store, name, manifest.stem, manifest.chunks)
             if _digest(manifest.oldest_needed, data) != manifest.sha256:
                 log.error("Checkpoint %s of %s is damaged; trying the one before.", manifest.stem, name)
             elif fits(state := unpack(data, f"Checkpoint {manifest.stem} of {name}")):
                 self._sound = manifest
+                # With a single checkpoint, the fallback is the whole log.
+                self.oldest_needed = min(each.oldest_needed for each in manifests) if len(manifests) > 1 else 0
                 return state
         return None
 
@@ -69,17 +78,22 @@ class Checkpoints:
             except (ValueError, KeyError, TypeError):
                 log.error("Manifest %s of %s is damaged; trying the one before.", key, name)
 
-    def write(self, state: State, oldest_needed: int) -> None:
+    def write(self, state: State, oldest_needed: int, milestones: list[tuple[int, int]]) -> None:
         # First free what failed attempts left behind: they may be what filled the store.
         whole = {stem_of(key) for key in self._keys() if key.endswith(_MANIFEST)}
         self._keep_only(whole)
         stem, data = f"{_PREFIX}{1 + max(map(_number, whole), default=0):012d}", pack(state)
-        chunks = write_chunks(self._store, self._lease, stem, data)
-        manifest = Manifest(_FORMAT, stem, chunks, oldest_needed, _digest(oldest_needed, data))
-        self._store.blobs.put(self._lease, stem + _MANIFEST, msgspec.json.encode(manifest))
+        try:
+            chunks = write_chunks(self._store, self._lease, stem, data)
+            manifest = Manifest(_FORMAT, stem, chunks, oldest_needed, _digest(oldest_needed, data), milestones)
+            self._store.blobs.put(self._lease, stem + _MANIFEST, msgspec.json.encode(manifest))
+        except Full:
+            # The fallback goes too, which makes room for the next attempt and frees the log that it needed.
+            self._keep_only({self._sound.stem} if self._sound else whole)
+            self.oldest_needed = self._sound.oldest_needed if self._sound else 0
+            raise
         previous, self._sound = self._sound, manifest
         self._keep_only({stem, previous.stem if previous else stem})
-        # With a single checkpoint, the fallback is the whole log.
         self.oldest_needed = previous.oldest_needed if previous else 0
 
     def _keys(self) -> list[str]:

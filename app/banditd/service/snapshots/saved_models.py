@@ -22,6 +22,10 @@ class SavedModel(msgspec.Struct):
     chunks: int = 0
 
     @property
+    def is_download(self) -> bool:
+        return self.reason == "download"
+
+    @property
     def stem(self) -> str:
         return f"{_PREFIX}{self.position}"
 
@@ -43,8 +47,11 @@ def read_saved(store: Store, name: str, saved: SavedModel) -> bytes:
 def write_saved(store: Store, lease: Lease, saved: SavedModel, data: bytes, keep: int) -> None:
     saved.chunks = write_chunks(store, lease, saved.stem, data)
     store.blobs.put(lease, saved.stem + _LABEL, msgspec.json.encode(saved))
-    # Downloading an unchanged model again must not push out the others.
-    newest_of_version = {each.model_version: each for each in reversed(saved_models(store, lease.name))}
-    kept = {each.stem for each in sorted(newest_of_version.values(), key=lambda each: -each.position)[:keep]}
+    # Downloads have a quota of their own, so that backups push out no model that was saved for a rollback.
+    kept = set()
+    for is_download in (False, True):
+        alike = [each for each in saved_models(store, lease.name) if each.is_download == is_download]
+        newest_of_version = {each.model_version: each for each in reversed(alike)}
+        kept |= {each.stem for each in sorted(newest_of_version.values(), key=lambda each: -each.position)[:keep]}
     stale = [key for key in store.blobs.keys(lease.name, _PREFIX) if stem_of(key) not in kept]
     store.blobs.drop(lease, sorted(stale, key=lambda key: not key.endswith(_LABEL)))

@@ -3,7 +3,7 @@ from dataclasses import dataclass
 
 from banditd.store.base import Lease
 from banditd.store.redis.connection import translated_errors
-from banditd.store.redis.scripts import FENCED, Scripts, prefix_of
+from banditd.store.redis.scripts import FENCED, Scripts, pieces, prefix_of
 
 _PUT_BLOB = FENCED + "redis.call('HSET', KEYS[3], ARGV[2], ARGV[3])"
 _DROP_BLOBS = FENCED + "for i = 2, #ARGV do redis.call('HDEL', KEYS[3], ARGV[i]) end"
@@ -27,4 +27,5 @@ class RedisBlobs:
         self._redis.run_on(lease.name, _PUT_BLOB, lease.token, key, data)
 
     def drop(self, lease: Lease, keys: Sequence[str]) -> None:
-        self._redis.run_on(lease.name, _DROP_BLOBS, lease.token, *keys)
+        for piece in pieces(keys):
+            self._redis.run_on(lease.name, _DROP_BLOBS, lease.token, *piece)

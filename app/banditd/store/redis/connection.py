@@ -22,7 +22,9 @@ def translated_errors() -> Iterator[None]:
     try:
         yield
     except redis.exceptions.OutOfMemoryError as error:
-        raise Full("Redis is out of memory. Raise its maxmemory or shorten retention_seconds.") from error
+        raise Full(
+            "Redis is out of memory. Raise its maxmemory, or restart with a shorter retention_seconds."
+        ) from error
     except (redis.RedisError, redis.exceptions.RedisClusterException, OSError) as error:
         # Before the first words the client quotes the command, with its users' data; after the second, Redis does.
         cause = str(error).rpartition("caused error: ")[2].partition(", with args beginning")[0].rstrip(".")
@@ -69,6 +71,9 @@ class Connection:
             cautions.append("Redis has appendonly off, so its restart loses acknowledged rewards. Turn it on.")
         return cautions
 
+    def node_of(self, key: str) -> Any:
+        return self.client.get_redis_connection(self.client.get_node_from_key(key)) if self._is_cluster else self.client
+
     def run(self, script: str, keys: Sequence[str], values: Sequence[Any], replicas: int) -> Any:
         """The script's result, once this many replicas have its writes."""
         with translated_errors():
@@ -87,9 +92,7 @@ class Connection:
         if not replicas:
             return getattr(self.client, command)(*arguments)
         # WAIT covers only the writes of its own connection, so both go down one pipeline to one node.
-        client = self.client
-        node = client.get_redis_connection(client.get_node_from_key(keys[0])) if self._is_cluster else client
-        with node.pipeline(transaction=False) as pipeline:
+        with self.node_of(keys[0]).pipeline(transaction=False) as pipeline:
             result, copies = getattr(pipeline, command)(*arguments).wait(replicas, _REPLICA_WAIT_MS).execute()
         if copies < replicas:
             raise Unavailable(f"{copies} of the {replicas} replicas in redis_replicas confirmed the write. Retry.")

@@ -12,7 +12,7 @@ import msgspec
 from banditd.records import events
 from banditd.store import base
 from banditd.store.base import DecisionRules, DecisionWrite, FeedbackWrite, Verdict
-from banditd.store.redis.scripts import HEAD, Scripts, prefix_of
+from banditd.store.redis.scripts import HEAD, Scripts, pieces, prefix_of
 
 # KEYS: then each decision's index key. ARGV: revision, window, backlog cap, then the bodies,
 # receipts and index states in one MessagePack list, which costs the client far less than an argument each,
@@ -26,7 +26,7 @@ for digest, body in pairs(cmsgpack.unpack(ARGV[5])) do
 end
 local writes, start, repeats = cmsgpack.unpack(ARGV[4]), position, {{}}
 local deadline = string.format('%d', time + ARGV[2])
-local expiry = string.format('%d', time + ARGV[2] + {base.INDEX_GRACE_MS})
+local expiry = string.format('%d', now + ARGV[2] + {base.INDEX_GRACE_MS})
 for i = 1, #KEYS - 6 do
     local key, receipt = KEYS[i + 6], writes[3 * i - 1]
     local state, _, open_until, earlier
@@ -64,7 +64,7 @@ local function judge(key, marks, kind, part, reward_id)
     elseif reward_id or not many then
         local mark = at .. '/' .. part .. '/' .. (many and reward_id or '')
         if redis.call('SADD', marks, mark) == 0 then return {Verdict.DUPLICATE:d} end
-        redis.call('PEXPIREAT', marks, string.format('%d', deadline + {base.INDEX_GRACE_MS}))
+        redis.call('PEXPIREAT', marks, string.format('%d', deadline - lead + {base.INDEX_GRACE_MS}))
     end
     return {Verdict.ACCEPTED:d}, at
 end
@@ -110,6 +110,11 @@ class RedisIndex:
         self, name: str, rules: DecisionRules, writes: Sequence[DecisionWrite], features: Mapping[str, bytes]
     ) -> list[bytes | None]:
         self._redis.touch(name)
+        return [receipt for piece in pieces(writes) for receipt in self._log_decisions(name, rules, piece, features)]
+
+    def _log_decisions(
+        self, name: str, rules: DecisionRules, writes: Sequence[DecisionWrite], features: Mapping[str, bytes]
+    ) -> list[bytes | None]:
         index = f"{prefix_of(name)}d:"
         # Redis reads MessagePack's strings but not its binaries.
         states, fields = "mM" if rules.many_rewards else "oO", []
@@ -125,11 +130,15 @@ class RedisIndex:
         return results
 
     def open_decisions(self, name: str, ids: Sequence[str]) -> dict[str, bytes]:
-        bodies = self._redis.run_on(name, _OPEN_DECISIONS, keys=[f"{prefix_of(name)}d:{id}" for id in ids])
+        keys = [f"{prefix_of(name)}d:{id}" for id in ids]
+        bodies = [body for piece in pieces(keys) for body in self._redis.run_on(name, _OPEN_DECISIONS, keys=piece)]
         return {id: body for id, body in zip(ids, bodies, strict=True) if body}
 
     def log_feedback(self, name: str, writes: Sequence[FeedbackWrite]) -> list[Verdict]:
         self._redis.touch(name)
+        return [verdict for piece in pieces(writes) for verdict in self._log_feedback(name, piece)]
+
+    def _log_feedback(self, name: str, writes: Sequence[FeedbackWrite]) -> list[Verdict]:
         prefix = prefix_of(name)
         keys = [f"{prefix}{kind}:{write.decision_id}" for write in writes for kind in "dr"]
         packed = msgspec.msgpack.encode(

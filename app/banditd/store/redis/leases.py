@@ -11,7 +11,8 @@ _LEARNERS_KEY = "banditd:learners"  # Each learner, scored by the end of its hea
 _ACQUIRE = f"""{EVEN_WHEN_FULL}{HEAD}
 local lease = redis.call('HMGET', KEYS[1], 'holder', 'held_until')
 if generation ~= tonumber(ARGV[1]) then return false end
-if lease[1] ~= ARGV[2] and (tonumber(lease[2]) or 0) >= now then return false end
+local left = (tonumber(lease[2]) or 0) - now
+if lease[1] ~= ARGV[2] and left >= 0 and left <= {base.LONGEST_LEASE_MS} then return false end
 local token = redis.call('HINCRBY', KEYS[1], 'leases', 1) .. ':' .. ARGV[2]
 redis.call('HSET', KEYS[1], 'holder', ARGV[2], 'token', token, 'held_until', now + {base.LEASE_MS})
 return token
@@ -34,6 +35,7 @@ class RedisLeases:
         now = self._redis.run(STAMP, [_LEARNERS_KEY], learner, -1 if leaving else base.LEASE_MS)
         with translated_errors():
             self._redis.client.zremrangebyscore(_LEARNERS_KEY, 0, now - 1)
+            self._redis.client.zremrangebyscore(_LEARNERS_KEY, now + base.LONGEST_LEASE_MS, "+inf")
             return [alive.decode() for alive in self._redis.client.zrange(_LEARNERS_KEY, 0, -1)]
 
     def acquire(self, name: str, generation: int, learner: str) -> Lease | None:

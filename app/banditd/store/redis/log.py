@@ -1,20 +1,23 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
+from typing import Any
 
 from banditd.records import events
 from banditd.records.events import Entry
+from banditd.store import base
 from banditd.store.base import EventWrite, Lease
 from banditd.store.redis.connection import translated_errors
-from banditd.store.redis.scripts import FENCED, HEAD, Scripts, prefix_of
+from banditd.store.redis.scripts import FENCED, HEAD, Scripts, pieces, prefix_of
 
-# ARGV: generation, backlog cap, then each event's kind, body and key.
+# ARGV: generation, backlog cap, then each event's kind, body, key and former key.
 _LOG_EVENTS = f"""#!lua{HEAD}
 if generation ~= tonumber(ARGV[1]) then return 'STALE' end
 if is_full(ARGV[2]) then return 'FULL' end
 local positions = {{}}
-for i = 3, #ARGV, 3 do
-    local is_new = ARGV[i + 2] == '' or redis.call('SADD', KEYS[6], ARGV[i + 2]) == 1
+for i = 3, #ARGV, 4 do
+    local is_new = ARGV[i + 2] == '' or (
+        redis.call('SISMEMBER', KEYS[6], ARGV[i + 3]) == 0 and redis.call('SADD', KEYS[6], ARGV[i + 2]) == 1)
     if is_new then append(ARGV[i], 0, ARGV[i + 1]) end
     positions[#positions + 1] = is_new and position or 0
 end
@@ -22,10 +25,28 @@ save()
 return positions
 """
 
+# ARGV: the position to read after, and the most entries.
+_READ = f"""#!lua flags=no-writes
+local entries, bytes, from = {{}}, 0, ARGV[1] + 1
+repeat
+    local page = redis.call('XRANGE', KEYS[2], string.format('%d', from), '+', 'COUNT', 8)
+    for _, entry in ipairs(page) do
+        entries[#entries + 1], bytes = entry, bytes + #entry[2][6]
+        if #entries >= tonumber(ARGV[2]) or bytes >= {base.READ_BYTES} then return entries end
+        from = string.match(entry[1], '%d+') + 1
+    end
+until #page < 8
+return entries
+"""
+
 # ARGV: positions.
-_FETCH = """#!lua flags=no-writes
-local entries = {}
-for _, position in ipairs(ARGV) do entries[#entries + 1] = redis.call('XRANGE', KEYS[2], position, position)[1] end
+_FETCH = f"""#!lua flags=no-writes
+local entries, bytes = {{}}, 0
+for i, position in ipairs(ARGV) do
+    entries[i] = redis.call('XRANGE', KEYS[2], position, position)[1] or {{}}
+    bytes = bytes + (entries[i][2] and #entries[i][2][6] or 0)
+    if bytes >= {base.READ_BYTES} then break end
+end
 return entries
 """
 
@@ -50,22 +71,21 @@ class RedisLog:
 
     def append(self, name: str, generation: int, writes: Sequence[EventWrite]) -> list[int]:
         self._redis.touch(name)
-        return list(
-            self._redis.write(name, _LOG_EVENTS, generation, self._redis.max_backlog, *chain.from_iterable(writes))
-        )
+        positions = []
+        for piece in pieces(writes):
+            positions += self._redis.write(name, _LOG_EVENTS, generation, self._redis.max_backlog, *chain(*piece))
+        return positions
 
     def read(self, name: str, after: int, limit: int) -> list[Entry]:
-        with translated_errors():
-            rows = self._redis.client.xrange(f"{prefix_of(name)}log", after + 1, "+", limit)
-        return [_entry(stream_id, *fields.values()) for stream_id, fields in rows]
+        return list(map(_entry, self._redis.run_on(name, _READ, after, limit)))
 
-    def fetch(self, name: str, positions: Sequence[int]) -> dict[int, Entry]:
-        rows = self._redis.run_on(name, _FETCH, *positions)
-        return {entry.position: entry for entry in (_entry(stream_id, *fields[1::2]) for stream_id, fields in rows)}
+    def fetch(self, name: str, positions: Sequence[int]) -> list[Entry | None]:
+        return [_entry(row) if row else None for row in self._redis.run_on(name, _FETCH, *next(pieces(positions), ()))]
 
     def arm_features(self, name: str, digests: Sequence[str]) -> dict[str, bytes]:
         with translated_errors():
-            bodies = self._redis.client.hmget(f"{prefix_of(name)}features", digests)
+            key = f"{prefix_of(name)}features"
+            bodies = [body for piece in pieces(digests) for body in self._redis.client.hmget(key, piece)]
         return {digest: body for digest, body in zip(digests, bodies, strict=True) if body}
 
     def tick(self, lease: Lease) -> int:
@@ -76,6 +96,7 @@ class RedisLog:
             pass
 
 
-def _entry(stream_id: bytes, kind: bytes, link: bytes, body: bytes) -> Entry:
+def _entry(row: list[Any]) -> Entry:
+    stream_id, (_, kind, _, link, _, body) = row
     position, log_time = stream_id.split(b"-")
     return Entry(int(position), int(log_time), kind.decode(), int(link), body)

@@ -6,14 +6,16 @@ on one node of a cluster. An entry's stream id is `position-time`.
 """
 
 import time
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
 
-from banditd.store import base
+from banditd.store import base, clock
 from banditd.store.redis.connection import Connection
 
 BANDITS_KEY = "banditd:bandits"  # Each name, scored by its last write.
 _TOUCH_SECONDS = 0.5
+_ITEMS_A_CALL = 900
+T = TypeVar("T")
 _OWN_KEYS = ("state", "log", "blobs", "features", "features-written", "event-keys")
 
 CLOCK = """
@@ -21,17 +23,27 @@ local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 """
 
+# Reads the bandit's state, and its log's clock by the rule in store/clock.py.
 HEAD = (
     CLOCK
-    + """
-local head = redis.call('HMGET', KEYS[1], 'generation', 'revision', 'position', 'time', 'read_up_to', 'token')
-local generation, revision = tonumber(head[1]) or 0, tonumber(head[2]) or 0
-local position, time = tonumber(head[3]) or 0, math.max(tonumber(head[4]) or 0, now)
+    + f"""
+local head = redis.call(
+    'HMGET', KEYS[1], 'generation', 'revision', 'position', 'time', 'read_up_to', 'token', 'lead', 'steps')
+local generation, revision, position = tonumber(head[1]) or 0, tonumber(head[2]) or 0, tonumber(head[3]) or 0
+local time, stored_lead = tonumber(head[4]) or 0, tonumber(head[7]) or 0
+local lead, steps = stored_lead, head[8] or ''
+if now >= time then time, lead = now, 0
+elseif now + lead < time - {clock.TOLERATED_STEP_MS} then time, lead = time + 1, time + 1 - now
+else time = math.max(time, now + lead) end
+if lead ~= stored_lead then steps = steps .. string.format('%d:%d ', time, lead) end
+if #steps > {clock.LONGEST_STEPS_TEXT} then steps = string.match(steps, ' (.*)') end
 local function append(kind, link, body)
     position = position + 1
     redis.call('XADD', KEYS[2], string.format('%d-%d', position, time), 'k', kind, 'l', link, 'b', body)
 end
-local function save() redis.call('HSET', KEYS[1], 'position', position, 'time', time) end
+local function save()
+    redis.call('HSET', KEYS[1], 'position', position, 'time', time, 'lead', lead, 'steps', steps)
+end
 local function is_full(limit) return position - (tonumber(head[5]) or 0) >= tonumber(limit) end
 local function indexed(key)
     local value = redis.call('GET', key)
@@ -54,13 +66,18 @@ STAMP = EVEN_WHEN_FULL + CLOCK + "redis.call('ZADD', KEYS[1], now + ARGV[2], ARG
 _NOW = "#!lua flags=no-writes" + CLOCK + "return now"
 
 
+def pieces(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    """So few at a time that a call has under 3,999 arguments, the limit of some managed services."""
+    return (items[start : start + _ITEMS_A_CALL] for start in range(0, len(items), _ITEMS_A_CALL))
+
+
 def prefix_of(name: str) -> str:
     return f"banditd:{{{name}}}:"
 
 
 class Scripts:
     def __init__(self, connection: Connection, max_backlog: int, replicas: int) -> None:
-        self._connection, self.client = connection, connection.client
+        self._connection, self.client, self.node_of = connection, connection.client, connection.node_of
         self.max_backlog, self._replicas = max_backlog, replicas
         self._touched: dict[str, float] = {}
 

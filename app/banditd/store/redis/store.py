@@ -6,9 +6,11 @@ from banditd.store.redis.connection import Connection, translated_errors
 from banditd.store.redis.index import RedisIndex
 from banditd.store.redis.leases import RedisLeases
 from banditd.store.redis.log import RedisLog
-from banditd.store.redis.scripts import Scripts
+from banditd.store.redis.scripts import EVEN_WHEN_FULL, Scripts
 
 _FORMAT_KEY = "banditd:format"
+# A script, so that a server can start on a full Redis and free it.
+_MARK_FORMAT = EVEN_WHEN_FULL + "\nredis.call('SET', KEYS[1], ARGV[1])"
 
 
 class RedisStore:
@@ -19,12 +21,12 @@ class RedisStore:
         self._redis = self._connection.client
         with translated_errors():
             found = self._redis.get(_FORMAT_KEY)
-            if found is None:
-                self._redis.set(_FORMAT_KEY, base.FORMAT, nx=True)
         if found is not None and int(found) > base.FORMAT:
             self.close()
             raise NewerFormat("The data in Redis", int(found), base.FORMAT)
         scripts = Scripts(self._connection, max_backlog, replicas)
+        if int(found or 0) < base.FORMAT:
+            scripts.run(_MARK_FORMAT, [_FORMAT_KEY], base.FORMAT)
         self.bandits: protocols.Bandits = RedisBandits(scripts)
         self.log: protocols.Log = RedisLog(scripts)
         self.index: protocols.Index = RedisIndex(scripts)

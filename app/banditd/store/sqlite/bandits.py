@@ -1,11 +1,15 @@
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from banditd.records import events
+from banditd.records.errors import Unavailable
 from banditd.store import base
 from banditd.store.base import BanditState
+from banditd.store.clock import LogClock
 from banditd.store.sqlite.blobs import drop_all
-from banditd.store.sqlite.database import Database, as_json
+from banditd.store.sqlite.database import DISK_FULL, Database, as_json
+from banditd.store.sqlite.index import drop_from_index
 from banditd.store.sqlite.tables import append, head_of, now, trim
 
 
@@ -21,10 +25,21 @@ class SqliteBandits:
     def states(self, names: Sequence[str]) -> dict[str, BanditState]:
         rows = self._database.query(
             "SELECT name, generation, revision, config, first, position, decisions, rewards, clipped, late, last_late,"
-            " status, max(time, ?) FROM bandits WHERE generation > 0 AND name IN (SELECT value FROM json_each(?))",
-            [now(), as_json(names)],
+            " status, origin, time, lead, steps"
+            " FROM bandits WHERE generation > 0 AND name IN (SELECT value FROM json_each(?))",
+            [as_json(names)],
         )
-        return {row[0]: BanditState(*row) for row in rows}
+        return {row[0]: BanditState._make((*row[:-3], self._clock(row[0], LogClock(*row[-3:])))) for row in rows}
+
+    def _clock(self, name: str, stored: LogClock) -> LogClock:
+        clock = stored.at(now())
+        if clock.lead > stored.lead:  # Until the step is stored, the log's time stands still.
+            with suppress(Unavailable), self._database.transaction() as db:
+                return head_of(db, name).clock
+        return clock
+
+    def fullness(self, name: str) -> str | None:
+        return None if self._database.has_room() else DISK_FULL
 
     def configure(self, name: str, config: bytes, *, revision: int, reset: bool) -> None:
         with self._database.transaction(synced=True) as db:
@@ -39,13 +54,14 @@ class SqliteBandits:
             if generation != head.generation:
                 db.execute(
                     "UPDATE bandits SET generation = ?1, read_up_to = ?1, decisions = 0, rewards = 0, clipped = 0,"
-                    " late = 0, last_late = 0, status = x'', token = NULL, holder = NULL, held_until = 0"
-                    " WHERE log = ?2",
-                    [generation, head.log],
+                    " late = 0, last_late = 0, status = x'', token = NULL, holder = NULL, held_until = 0,"
+                    " origin = ?3 WHERE log = ?2",
+                    [generation, head.log, base.new_origin()],
                 )
                 db.execute("DELETE FROM event_keys WHERE log = ?", [head.log])
-        if generation != head.generation:
+        if head.generation not in (0, generation):
             drop_all(self._database, head)
+            drop_from_index(self._database, head)
 
     def delete(self, name: str) -> bool:
         with self._database.transaction(synced=True) as db:
@@ -57,4 +73,5 @@ class SqliteBandits:
                 db.execute(f"DELETE FROM {table} WHERE log = ?", [head.log])
         drop_all(self._database, head)
         trim(self._database, name, head.position + 1)
+        drop_from_index(self._database, head)
         return True

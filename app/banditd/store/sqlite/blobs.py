@@ -7,11 +7,12 @@ from pathlib import Path
 
 from banditd.store import base
 from banditd.store.base import Lease
-from banditd.store.sqlite.database import Database, sync_path, translated_errors
+from banditd.store.sqlite.database import Database, translated_errors
 from banditd.store.sqlite.tables import (
     Head,
     fenced,
 )
+from banditd.store.sqlite.wal import sync_path
 
 DRAFT = "draft-"  # The prefix of a file that is still being written.
 

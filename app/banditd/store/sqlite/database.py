@@ -4,12 +4,14 @@ A commit survives the death of any process. To survive a power cut it needs `syn
 after the write lock is released; SQLite's own synchronous=FULL would hold up every other writer meanwhile.
 """
 
-import os
+import errno
+import shutil
 import sqlite3
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -18,51 +20,84 @@ import msgspec
 
 from banditd.records.errors import Unavailable
 from banditd.store.base import PATIENCE_SECONDS, Full
+from banditd.store.sqlite.wal import WriteAheadLog, sync_path
 
 # SQLite's own busy handler sleeps for up to 100 ms at a time, far longer than any commit here.
 _RETRY_SECONDS = 0.0002
+_DISK_CHECK_SECONDS = 0.02
 _ROWS_A_STATEMENT = 128
-# At this size, which it reaches only with no learner, a writer waits to fold the write-ahead log itself.
-_MOST_WAL_PAGES = 32_768
-_RESTART_PATIENCE_SECONDS = 0.02
+_PAGE_BYTES = 4096
+# The write-ahead log reaches this size only with no learner. A writer then folds it itself.
+MOST_WAL_BYTES = 128 << 20
+# Deleting rows takes room too. This much of the disk is kept in a file, to be given up when the rest is full.
+RESERVE_BYTES = 16 << 20
+DISK_FULL = "The data folder's disk is full. Free some space, or restart with a shorter retention_seconds."
 
 
 class Database:
     def __init__(self, path: Path) -> None:
         self._path, self.folder = path, path.parent
         self._writer_lock, self._reader_lock = threading.Lock(), threading.Lock()
+        self._wal: WriteAheadLog | None = None
+        self._disk_is_low, self._next_disk_check = False, 0.0
         with translated_errors():
             path.parent.mkdir(parents=True, exist_ok=True)
             self._writer, self._reader = _connect(path, 0), _connect(path, PATIENCE_SECONDS)
 
     def prepare_for_writing(self) -> None:
         with translated_errors():
+            self.tend_reserve()
             self._when_free("PRAGMA journal_mode = WAL")
             self._when_free("PRAGMA synchronous = NORMAL")
-            self._when_free(f"PRAGMA wal_autocheckpoint = {_MOST_WAL_PAGES}")
-            self._when_free(f"PRAGMA journal_size_limit = {(_MOST_WAL_PAGES + 4096) * 4096}")
+            self._when_free("PRAGMA wal_autocheckpoint = 0")
+            self._when_free(f"PRAGMA journal_size_limit = {MOST_WAL_BYTES}")
             self._when_free("SELECT count(*) FROM sqlite_schema")  # Makes the log's file.
+            self._wal = WriteAheadLog(self._path, partial(_connect, self._path))
             sync_path(self._path.parent)
 
     def sync(self) -> None:
-        """Wait until every commit so far, of any process, is on the disk."""
         with translated_errors():
-            sync_path(self._path.with_name(f"{self._path.name}-wal"))
+            assert self._wal
+            self._wal.sync()
 
     def fold_wal(self) -> None:
-        """Copy recent commits into the database, beside the writers.
+        with translated_errors():
+            assert self._wal
+            self._wal.fold(0 if self._disk_is_low else MOST_WAL_BYTES // _PAGE_BYTES // 2)
 
-        The log can start over only if they pause. Each copy leaves less for the next, so that pause is short.
-        """
-        with translated_errors(), closing(_connect(self._path, _RESTART_PATIENCE_SECONDS)) as connection:
-            ((_, pages, _),) = connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
-            if pages > _MOST_WAL_PAGES // 2:
-                for mode in ("PASSIVE", "PASSIVE", "RESTART"):
-                    connection.execute(f"PRAGMA wal_checkpoint({mode})").fetchall()
+    def tend_reserve(self) -> None:
+        reserve, free = self.folder / "reserve", self._free_bytes()
+        with suppress(OSError):  # Without a reserve, all else still works.
+            if free < RESERVE_BYTES // 2:
+                reserve.unlink(missing_ok=True)
+            elif free > 3 * RESERVE_BYTES and not reserve.exists():
+                reserve.write_bytes(bytes(RESERVE_BYTES))
+
+    def has_room(self) -> bool:
+        """On a disk that is nearly full, the database may only reuse the pages that trimming has freed."""
+        if time.monotonic() >= self._next_disk_check:
+            self._free_bytes()
+        return not self._disk_is_low or self.query("PRAGMA freelist_count")[0][0] * _PAGE_BYTES > RESERVE_BYTES // 16
+
+    def _free_bytes(self) -> int:
+        with translated_errors():
+            free = shutil.disk_usage(self.folder).free
+        self._disk_is_low, self._next_disk_check = free < 2 * RESERVE_BYTES, time.monotonic() + _DISK_CHECK_SECONDS
+        return free
 
     def query(self, statement: str, values: Sequence[Any] = ()) -> list[Any]:
         with translated_errors(), self._reader_lock:
             return self._reader.execute(statement, values).fetchall()
+
+    def query_until(self, statement: str, values: Sequence[Any], most_bytes: int) -> list[Any]:
+        """The first rows, until their last columns add up to `most_bytes`."""
+        rows = []
+        with translated_errors(), self._reader_lock, closing(self._reader.execute(statement, values)) as cursor:
+            for row in cursor:
+                rows.append(row)
+                if (most_bytes := most_bytes - len(row[-1] or b"")) <= 0:
+                    break
+        return rows
 
     @contextmanager
     def transaction(self, *, synced: bool = False) -> Iterator[sqlite3.Connection]:
@@ -72,6 +107,10 @@ class Database:
                 yield self._writer
         if synced:
             self.sync()
+        # The commit stands, whatever becomes of the fold.
+        with suppress(Unavailable):
+            if self._disk_is_low or (self._wal and self._wal.size() > MOST_WAL_BYTES):
+                self.fold_wal()
 
     def _when_free(self, statement: str) -> None:
         give_up = time.monotonic() + PATIENCE_SECONDS
@@ -86,6 +125,9 @@ class Database:
 
     def close(self) -> None:
         with self._writer_lock, self._reader_lock:
+            if self._wal:
+                self._wal.close()
+                self._wal = None
             self._reader.close()
             self._writer.close()
 
@@ -103,14 +145,6 @@ def as_json(values: Sequence[object]) -> str:
     return msgspec.json.encode(values).decode()
 
 
-def sync_path(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
 def _connect(path: Path, timeout: float) -> sqlite3.Connection:
     return sqlite3.connect(path, timeout, isolation_level=None, check_same_thread=False, cached_statements=1024)
 
@@ -120,6 +154,9 @@ def translated_errors() -> Iterator[None]:
     try:
         yield
     except (sqlite3.DatabaseError, OSError) as error:
-        if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
-            raise Full("The data folder's disk is full. Free some space; nothing else is needed.") from error
+        if (
+            getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
+            or getattr(error, "errno", 0) == errno.ENOSPC
+        ):
+            raise Full(DISK_FULL) from error
         raise Unavailable(f"The data folder cannot be used: {error}.") from error

@@ -33,7 +33,7 @@ class SqliteIndex:
             head = head_of(db, name)
             if head.revision != rules.revision:
                 raise base.Stale
-            deadline = head.time + rules.window_ms
+            deadline, lead = head.time + rules.window_ms, head.clock.lead
             receipts: dict[str, bytes] = {}
             results: list[bytes | None] = []
             entries, index = [], []
@@ -47,8 +47,8 @@ class SqliteIndex:
                 entries.append((events.DECISION, deadline, write.body))
                 position = head.position + len(entries)
                 flags = rules.many_rewards, write.several_slots, False
-                index.append((head.log, write.id, position, deadline, *flags, write.receipt))
-            head.check_backlog(self._max_backlog)
+                index.append((head.log, write.id, position, deadline - lead, *flags, write.receipt, lead))
+            head.check_room(self._database, self._max_backlog)
             insert(db, "features", [(head.log, digest, head.time, body) for digest, body in features.items()])
             insert(db, "decisions", index)
             append(db, head, entries, decisions=len(entries))
@@ -72,7 +72,7 @@ class SqliteIndex:
             head = head_of(db, name)
             if not head.generation:
                 raise base.Stale
-            head.check_backlog(self._max_backlog)
+            head.check_room(self._database, self._max_backlog)
             verdicts, entries, rewards, clipped, late = [], [], 0, 0, 0
             for write in writes:
                 verdict, position = _judge(db, head, write)
@@ -96,7 +96,7 @@ class SqliteIndex:
 
 def _open_receipt(db: sqlite3.Connection, head: Head, decision_id: str) -> bytes | None:
     row = db.execute(
-        "SELECT receipt FROM decisions WHERE log = ? AND id = ? AND position > ? AND deadline >= ?",
+        "SELECT receipt FROM decisions WHERE log = ? AND id = ? AND position > ? AND deadline + lead >= ?",
         [head.log, decision_id, head.generation, head.time],
     ).fetchone()
     return (row[0] or base.NO_RECEIPT) if row else None
@@ -104,14 +104,14 @@ def _open_receipt(db: sqlite3.Connection, head: Head, decision_id: str) -> bytes
 
 def _judge(db: sqlite3.Connection, head: Head, write: FeedbackWrite) -> tuple[Verdict, int]:
     found = db.execute(
-        "SELECT position, deadline, many_rewards, several_slots, voided FROM decisions"
+        "SELECT position, deadline, lead, many_rewards, several_slots, voided FROM decisions"
         " WHERE log = ? AND id = ? AND position > ?",
         [head.log, write.decision_id, head.generation],
     ).fetchone()
     if not found:
         return Verdict.UNKNOWN, 0
-    position, deadline, many_rewards, several_slots, voided = found
-    if deadline < head.time:
+    position, deadline, lead, many_rewards, several_slots, voided = found
+    if deadline + lead < head.time:
         return Verdict.CLOSED, position
     if voided:
         return Verdict.DUPLICATE if write.kind == events.VOID else Verdict.VOIDED, position
@@ -125,6 +125,19 @@ def _judge(db: sqlite3.Connection, head: Head, write: FeedbackWrite) -> tuple[Ve
     mark = [deadline, head.key(position), f"{write.part}/{write.reward_id}" if many_rewards else write.part]
     is_new = db.execute("INSERT OR IGNORE INTO rewarded VALUES (?, ?, ?)", mark).rowcount
     return Verdict.ACCEPTED if is_new else Verdict.DUPLICATE, position
+
+
+def drop_from_index(database: Database, head: Head) -> None:
+    """Drop a bandit's decisions up to its head, once their generation has ended."""
+    after = ""
+    statement = "SELECT id, position, deadline FROM decisions WHERE log = ? AND id > ? ORDER BY id LIMIT ?"
+    while rows := database.query(statement, [head.log, after, DELETION_STEP]):
+        ended, after = [row for row in rows if row[1] <= head.position], rows[-1][0]
+        with database.transaction() as db:
+            for id, position, deadline in ended:
+                db.execute("DELETE FROM decisions WHERE log = ? AND id = ? AND position = ?", [head.log, id, position])
+                db.execute("DELETE FROM rewarded WHERE deadline = ? AND decision = ?", [deadline, head.key(position)])
+        time.sleep(YIELD_SECONDS)
 
 
 def expire(database: Database) -> None:

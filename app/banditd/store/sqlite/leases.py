@@ -14,20 +14,22 @@ class SqliteLeases:
     _blobs: SqliteBlobs
 
     def heartbeat(self, learner: str, *, leaving: bool = False) -> list[str]:
-        expire(self._database)
+        self._database.tend_reserve()
         self._database.fold_wal()
+        expire(self._database)
         # This sync also bounds how long a decision that no reward follows stays off the disk.
         with self._database.transaction(synced=True) as db:
             insert(db, "learners", [(learner, 0 if leaving else now() + base.LEASE_MS)])
-            db.execute("DELETE FROM learners WHERE alive_until < ?", [now()])
+            db.execute("DELETE FROM learners WHERE alive_until - ? NOT BETWEEN 0 AND ?", [now(), base.LONGEST_LEASE_MS])
             return [alive for (alive,) in db.execute("SELECT id FROM learners")]
 
     def acquire(self, name: str, generation: int, learner: str) -> Lease | None:
         with self._database.transaction() as db:
             taken = db.execute(
                 "UPDATE bandits SET leases = leases + 1, holder = ?1, token = (leases + 1) || ':' || ?1,"
-                " held_until = ?2 + ?3 WHERE name = ?4 AND generation = ?5 AND (holder = ?1 OR held_until < ?2)",
-                [learner, now(), base.LEASE_MS, name, generation],
+                " held_until = ?2 + ?3 WHERE name = ?4 AND generation = ?5"
+                " AND (holder = ?1 OR held_until - ?2 NOT BETWEEN 0 AND ?6)",
+                [learner, now(), base.LEASE_MS, name, generation, base.LONGEST_LEASE_MS],
             ).rowcount
             lease = Lease(name, str(head_of(db, name).token)) if taken else None
         if lease:  # A learner that died may have left a file half written.

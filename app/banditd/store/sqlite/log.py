@@ -1,3 +1,4 @@
+import sqlite3
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ from banditd.store.base import EventWrite, Lease
 from banditd.store.sqlite.database import Database, as_json
 from banditd.store.sqlite.tables import POSITION_BITS, append, fenced, head_of, trim
 
-_ENTRY = f"key & {(1 << POSITION_BITS) - 1}, time, kind, link, body"
+_ENTRY = f"entries.key & {(1 << POSITION_BITS) - 1}, time, kind, link, body"
 _ORIGIN = f"(SELECT log << {POSITION_BITS} FROM bandits WHERE name = ?1)"
 
 
@@ -22,24 +23,26 @@ class SqliteLog:
             head = head_of(db, name)
             if head.generation != generation:
                 raise base.Stale
-            head.check_backlog(self._max_backlog)
+            head.check_room(self._database, self._max_backlog)
             positions, entries = [], []
-            for kind, body, key in writes:
-                if key and not db.execute("INSERT OR IGNORE INTO event_keys VALUES (?, ?)", [head.log, key]).rowcount:
+            for write in writes:
+                if write.key and not _is_new(db, head.log, write):
                     positions.append(0)
                 else:
-                    entries.append((kind, 0, body))
+                    entries.append((write.kind, 0, write.body))
                     positions.append(head.position + len(entries))
             append(db, head, entries)
             return positions
 
     def read(self, name: str, after: int, limit: int) -> list[Entry]:
         statement = f"SELECT {_ENTRY} FROM entries WHERE key > {_ORIGIN} + ?2 AND key < {_ORIGIN} + ?3 LIMIT ?4"
-        return list(map(Entry._make, self._database.query(statement, [name, after, 1 << POSITION_BITS, limit])))
+        rows = self._database.query_until(statement, [name, after, 1 << POSITION_BITS, limit], base.READ_BYTES)
+        return list(map(Entry._make, rows))
 
-    def fetch(self, name: str, positions: Sequence[int]) -> dict[int, Entry]:
-        statement = f"SELECT {_ENTRY} FROM entries WHERE key IN (SELECT {_ORIGIN} + value FROM json_each(?2))"
-        return {row[0]: Entry(*row) for row in self._database.query(statement, [name, as_json(positions)])}
+    def fetch(self, name: str, positions: Sequence[int]) -> list[Entry | None]:
+        statement = f"SELECT {_ENTRY} FROM json_each(?2) LEFT JOIN entries ON entries.key = {_ORIGIN} + value"
+        rows = self._database.query_until(statement, [name, as_json(positions)], base.READ_BYTES)
+        return [Entry._make(row) if row[0] else None for row in rows]
 
     def arm_features(self, name: str, digests: Sequence[str]) -> dict[str, bytes]:
         statement = (
@@ -57,3 +60,9 @@ class SqliteLog:
         with fenced(self._database, lease) as (db, head):
             db.execute("DELETE FROM features WHERE log = ? AND written < ?", [head.log, features_before])
         trim(self._database, lease.name, before)
+
+
+def _is_new(db: sqlite3.Connection, log: int, write: EventWrite) -> bool:
+    if db.execute("SELECT 1 FROM event_keys WHERE log = ? AND key = ?", [log, write.former_key]).fetchone():
+        return False
+    return bool(db.execute("INSERT OR IGNORE INTO event_keys VALUES (?, ?)", [log, write.key]).rowcount)

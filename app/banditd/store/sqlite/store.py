@@ -1,6 +1,7 @@
 from pathlib import Path
 
 from banditd.records.errors import NewerFormat
+from banditd.records.migrations import SQLITE_STEPS
 from banditd.store import base, protocols
 from banditd.store.sqlite.bandits import SqliteBandits
 from banditd.store.sqlite.blobs import SqliteBlobs
@@ -21,10 +22,14 @@ class SqliteStore:
             self.close()
             raise NewerFormat(f"The data folder {folder}", found, base.FORMAT)
         self._database.prepare_for_writing()
-        if not found:
+        if found < base.FORMAT:
             with self._database.transaction() as db:
-                for statement in (*SCHEMA.split(";"), f"PRAGMA user_version = {base.FORMAT}"):
-                    db.execute(statement)
+                # Another process may have done this since.
+                ((found,),) = db.execute("PRAGMA user_version")
+                for version in range(found, base.FORMAT):
+                    for statement in SQLITE_STEPS[version] if version else SCHEMA.split(";"):
+                        db.execute(statement)
+                db.execute(f"PRAGMA user_version = {base.FORMAT}")
         self.bandits: protocols.Bandits = SqliteBandits(self._database)
         self.log: protocols.Log = SqliteLog(self._database, max_backlog)
         self.index: protocols.Index = SqliteIndex(self._database, max_backlog)

@@ -6,10 +6,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from banditd.store.base import Fenced, Lease, backlog_full
-from banditd.store.sqlite.database import Database, insert
+from banditd.store.base import Fenced, Full, Lease, backlog_full
+from banditd.store.clock import LogClock
+from banditd.store.sqlite.database import DISK_FULL, Database, insert
 
-# A deleted bandit keeps its row, with generation 0, so that its positions never restart.
+# Format 1, to which records/migrations.py adds. A deleted bandit keeps its row, with generation 0, so that its
+# positions never restart. `deadline` is on the machine's clock, and the log's is ahead of it by the decision's `lead`.
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS bandits (
     log INTEGER PRIMARY KEY, name TEXT UNIQUE, generation INT DEFAULT 0, revision INT DEFAULT 0, config BLOB,
@@ -44,16 +46,22 @@ class Head(NamedTuple):
     revision: int
     first: int
     position: int
-    time: int
     read_up_to: int
     token: str | None
+    clock: LogClock
+
+    @property
+    def time(self) -> int:
+        return self.clock.time
 
     def key(self, position: int) -> int:
         return (self.log << POSITION_BITS) + position
 
-    def check_backlog(self, limit: int) -> None:
-        if self.position - self.read_up_to >= limit:
-            raise backlog_full(limit)
+    def check_room(self, database: Database, max_backlog: int) -> None:
+        if self.position - self.read_up_to >= max_backlog:
+            raise backlog_full(max_backlog)
+        if not database.has_room():
+            raise Full(DISK_FULL)
 
 
 def now() -> int:
@@ -62,11 +70,14 @@ def now() -> int:
 
 def head_of(db: sqlite3.Connection, name: str) -> Head:
     row = db.execute(
-        "SELECT log, generation, revision, first, position, max(time, ?), read_up_to, token"
+        "SELECT log, generation, revision, first, position, read_up_to, token, time, lead, steps"
         " FROM bandits WHERE name = ?",
-        [now(), name],
-    ).fetchone()
-    return Head(*row) if row else Head(0, 0, 0, 1, 0, 0, 0, None)
+        [name],
+    ).fetchone() or (0, 0, 0, 1, 0, 0, None, 0, 0, "")
+    head = Head._make((*row[:7], LogClock(*row[7:]).at(now())))
+    if head.clock.lead != row[8]:
+        db.execute("UPDATE bandits SET time = ?, lead = ?, steps = ? WHERE log = ?", [*head.clock, head.log])
+    return head
 
 
 def append(
@@ -85,7 +96,7 @@ def append(
             [(key, head.time, *entry) for key, entry in enumerate(entries, head.key(head.position + 1))],
         )
         db.execute(
-            "UPDATE bandits SET position = position + ?1, time = ?2, touched = ?2, decisions = decisions + ?3,"
+            "UPDATE bandits SET position = position + ?1, time = ?2, touched = ?2 - lead, decisions = decisions + ?3,"
             " rewards = rewards + ?4, clipped = clipped + ?5 WHERE log = ?6",
             [len(entries), head.time, decisions, rewards, clipped, head.log],
         )
