@@ -14,7 +14,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} cannot reach the store, so it refuses rewards and logs no decision."
+          summary: "{{ $labels.instance }} cannot reach the store, or it is full, so it refuses rewards and logs no decision."
 
       - alert: BanditdDecisionsUnlogged
         expr: |

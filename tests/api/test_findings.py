@@ -220,3 +220,37 @@ def test_auto_on_covertype_shows_none_and_beats_its_baseline(service):
     assert lift["outcomes"] == sum(point["outcomes"] for point in points) == 6000
     assert view["lift"]["uniform"]["measurable"]
     assert sum(view["activity"]["arm_shares"].values()) == pytest.approx(1, abs=0.001)
+
+
+@pytest.mark.parametrize("on_silence", [0, "ignore"])
+def test_rewards_that_have_stopped(service, on_silence):
+    bandit = uniform(service, feedback={"on_silence": on_silence, "window_seconds": 60})
+    bandit.play([{}] * 200)
+    bandit.decide_many([{}] * 1000)
+    service.pass_time(120)
+    service.learn()
+    assert "last 1,000 outcomes" in findings(bandit)["rewards_stopped"]
+    bandit.play([{}] * 2)
+    service.learn()
+    assert "rewards_stopped" not in findings(bandit)
+
+
+def test_deferred_slates_that_only_clicks_activate(service):
+    bandit = uniform(service, feedback={"on_silence": 0, "window_seconds": 60})
+    for slate in bandit.decide_many([{}] * 60, slots=3, deferred=True)[:15]:
+        bandit.reward(slate, 1, slot=0)
+    service.pass_time(120)
+    assert "45 outcomes counted only" in only_finding(bandit, "never_activated")
+
+
+@pytest.mark.parametrize(
+    ("aggregate", "rewards", "clipped", "learned"),
+    [("sum", [80, 80], 1, 100), ("sum", [100, -40], 0, 60), ("max", [100, -40], 0, 100), ("max", [150, 120], 1, 100)],
+)
+def test_clipping_is_judged_on_what_is_learned(service, aggregate, rewards, clipped, learned):
+    bandit = uniform(service, reward_range=[0, 100], feedback={"aggregate": aggregate, "window_seconds": 60})
+    decision = bandit.decide()
+    assert [bandit.reward(decision, reward) for reward in rewards] == [{"status": "accepted"}] * 2
+    service.pass_time(120)
+    stats = bandit.wait_for(learned=1)
+    assert (stats["clipped"], stats["mean_reward"]) == (clipped, learned)

@@ -103,3 +103,15 @@ def test_a_model_that_does_not_fit_is_refused(service, bandit):
     other = Bandit(service).put(reward_range=[0, 5])
     assert refusal(service.http.put(f"{other.path}/model", content=model))[:2] == (409, "model_mismatch")
     assert bandit.view()["model_version"] == other.view()["model_version"] == 0
+
+
+def test_backups_push_out_no_model_that_was_saved_for_a_rollback(service):
+    bandit = Bandit(service).put(policy={"name": "linucb"})
+    for night in range(6):
+        bandit.play([{}] * 2)
+        with service.learning():
+            model = service.http.get(f"{bandit.path}/model").content
+            if night == 0:
+                ok(service.http.put(f"{bandit.path}/model", content=model))
+    reasons = [saved["reason"] for saved in ok(service.http.get(f"{bandit.path}/models"))["models"]]
+    assert (reasons.count("download"), reasons.count("before upload")) == (3, 1)

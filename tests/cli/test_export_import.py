@@ -1,5 +1,7 @@
+import hashlib
 import json
 
+import msgspec
 import pytest
 
 from banditd.offline.logs import upload as warm_start
@@ -112,3 +114,33 @@ def test_an_import_waits_for_the_learner_and_gives_up_on_a_stalled_one(tmp_path,
     with canned_server(never_learning) as url, pytest.raises(BanditdError, match="Is a learner running"):
         command("import", "home", tmp_path / "log.jsonl", "--url", url)
     assert 0 < sum(sent) <= 4000
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet", "dsjson"])
+def test_reused_ids_are_different_rows_and_a_bandit_knows_its_own_export(service, tmp_path, suffix):
+    source, other = (Bandit(service).put(feedback={"on_silence": 0, "window_seconds": 60}) for _ in range(2))
+    for visit in (0, 1):
+        for user in map(str, range(10)):
+            decision = source.decide(decision_id=user)
+            if visit:
+                source.reward(decision, 1, bandit=source.name)
+        service.pass_time(120)
+    service.learn()
+    export(source, path := tmp_path / f"log.{suffix}")
+    assert "learned 20 rows" in imported(other, path)
+    assert other.stats()["mean_reward"] == 0.5
+    for bandit in (other, source):
+        assert "learned 0 rows" in imported(bandit, path)
+    assert service.http.patch(f"{source.path}?reset=true", json={}).is_success
+    assert "learned 20 rows" in imported(source, path)
+
+
+def test_a_row_that_the_first_release_imported_is_not_learned_again(bandit, tmp_path):
+    rows = [outcome(id="user", reward=0.0), outcome(id="user", reward=1.0)]
+    former_key = hashlib.blake2b(b'["user",0]', digest_size=16).hexdigest()
+    body = msgspec.json.encode({"rows": [{"key": former_key, "outcome": rows[0]}]})
+    assert bandit.server.http.post(f"{bandit.path}/history", content=body).json()["accepted"] == 1
+    bandit.server.learn()
+    write_log(path := tmp_path / "log.jsonl", rows)
+    assert "learned 1 rows" in imported(bandit, path)
+    assert bandit.stats()["mean_reward"] == 0.5

@@ -187,3 +187,23 @@ def test_a_newer_store_is_refused_by_name(location, open_store):
             client.set("banditd:format", 99)
     with pytest.raises(NewerFormat, match="format 99"):
         open_store()
+
+
+@pytest.mark.parametrize("ending", ["delete", "reset"])
+def test_the_end_of_a_generation_frees_its_index(store, location, ending):
+    for name in ("ending", "staying"):
+        store.bandits.configure(name, b"{}", revision=0, reset=True)
+        writes = [DecisionWrite(f"*{number}", b"{}", b"") for number in range(1200)]
+        store.index.log_decisions(name, DecisionRules(1, 86_400_000, True), writes, {})
+        store.index.log_feedback(name, [FeedbackWrite(write.id, "once", b"{}") for write in writes])
+    if ending == "delete":
+        store.bandits.delete("ending")
+    else:
+        store.bandits.configure("ending", b"{}", revision=1, reset=True)
+    if "data_dir" in location:
+        with closing(sqlite3.connect(location["data_dir"] / "banditd.sqlite")) as db:
+            left = [db.execute(f"SELECT count(*) FROM {table}").fetchone()[0] for table in ("decisions", "rewarded")]
+    else:
+        with redis.Redis.from_url(location["redis_url"]) as client:
+            left = [len(client.keys(f"banditd:*:{kind}:*")) for kind in "dr"]
+    assert left == [1200, 1200]

@@ -2,7 +2,10 @@
 
 import json
 
+from banditd.records.config import BanditConfig
+from banditd.records.limits import Limits
 from banditd.records.state import pack, unpack
+from banditd.service.admin.bandits import Bandits
 from support.calls import Bandit, ok, refusal
 
 POLICY, NEW_PARAMETER = {"name": "linucb"}, "alpha"
@@ -50,3 +53,10 @@ def test_model_files_move_between_older_and_newer_bandits(service):
         ok(service.http.put(f"{newer.path}/model", content=pack(trained)))
         ok(service.http.put(f"{older.path}/model", content=pack(untrained)))
     assert scores(newer) == trained_scores != untrained_scores == scores(older)
+
+
+def test_a_config_file_bandit_that_a_later_release_stored_stops_no_start(store, caplog):
+    store.bandits.configure("b", b'{"field_from_the_future": 1}', revision=0, reset=True)
+    Bandits(store, Limits()).create_missing({"b": BanditConfig(), "c": BanditConfig()})
+    assert sorted(store.bandits.names()) == ["b", "c", "default"]
+    assert "a later one wrote it" in caplog.text

@@ -42,6 +42,7 @@ class Database:
         self._disk_is_low, self._next_disk_check = False, 0.0
         with translated_errors():
             path.parent.mkdir(parents=True, exist_ok=True)
+            self.tend_reserve(may_create=False)  # Even reading takes some room.
             self._writer, self._reader = _connect(path, 0), _connect(path, PATIENCE_SECONDS)
 
     def prepare_for_writing(self) -> None:
@@ -60,17 +61,17 @@ class Database:
             assert self._wal
             self._wal.sync()
 
-    def fold_wal(self) -> None:
+    def fold_wal(self, restart_bytes: int = MOST_WAL_BYTES // 2) -> None:
         with translated_errors():
             assert self._wal
-            self._wal.fold(0 if self._disk_is_low else MOST_WAL_BYTES // _PAGE_BYTES // 2)
+            self._wal.fold(0 if self._disk_is_low else restart_bytes // _PAGE_BYTES)
 
-    def tend_reserve(self) -> None:
+    def tend_reserve(self, *, may_create: bool = True) -> None:
         reserve, free = self.folder / "reserve", self._free_bytes()
         with suppress(OSError):  # Without a reserve, all else still works.
             if free < RESERVE_BYTES // 2:
                 reserve.unlink(missing_ok=True)
-            elif free > 3 * RESERVE_BYTES and not reserve.exists():
+            elif may_create and free > 3 * RESERVE_BYTES and not reserve.exists():
                 reserve.write_bytes(bytes(RESERVE_BYTES))
 
     def has_room(self) -> bool:
@@ -110,7 +111,7 @@ class Database:
         # The commit stands, whatever becomes of the fold.
         with suppress(Unavailable):
             if self._disk_is_low or (self._wal and self._wal.size() > MOST_WAL_BYTES):
-                self.fold_wal()
+                self.fold_wal(restart_bytes=0)
 
     def _when_free(self, statement: str) -> None:
         give_up = time.monotonic() + PATIENCE_SECONDS
