@@ -4,9 +4,8 @@ from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse, PlainTextResponse
+from fastapi.responses import JSONResponse
 from fastapi_offline import FastAPIOffline
-from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
@@ -14,10 +13,12 @@ from starlette.types import ASGIApp
 from banditd.api.bandits import bandit_routes
 from banditd.api.dashboard.routes import dashboard_routes
 from banditd.api.errors import INTERNAL_ERROR, error_body, error_headers, http_status
+from banditd.api.hosts import HostCheck
 from banditd.api.metrics import Metrics
-from banditd.api.openapi import document, error_responses
+from banditd.api.openapi import document
 from banditd.api.personalizer.calls import Calls
 from banditd.api.personalizer.routes import PersonalizerRoutes
+from banditd.api.probes import Readiness, probe_routes
 from banditd.api.traffic import TrafficRoutes
 from banditd.api.transfers import transfer_routes
 from banditd.records.errors import BanditdError, Invalid, quoted
@@ -39,31 +40,26 @@ def create_app(settings: Settings) -> ASGIApp:
     )
     for router in (bandit_routes, transfer_routes, dashboard_routes):
         app.include_router(router(service))
-
-    @app.head("/healthz", include_in_schema=False)
-    @app.get("/healthz", tags=["operations"], summary="Whether the process is alive")
-    async def health() -> dict[str, str]:
-        return {"status": "ok"}
-
-    @app.head("/readyz", include_in_schema=False)
-    @app.get("/readyz", tags=["operations"], summary="Whether it can decide", responses=error_responses(503))
-    async def readiness() -> dict[str, str]:
-        """It names the store but does not depend on it: deciders answer from memory through an outage."""
-        return service.readiness()
-
-    @app.get("/metrics", tags=["operations"], summary="Prometheus metrics", response_class=PlainTextResponse)
-    def prometheus_metrics() -> Response:
-        return Response(metrics.render(), media_type=CONTENT_TYPE_LATEST)
-
+    app.include_router(probe_routes(service.readiness, metrics))
     for kind in (BanditdError, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(kind, _answer_error)
     app.openapi_schema = document(app)
     app.openapi = lambda: app.openapi_schema or {}  # type: ignore[method-assign]
-    routes = TrafficRoutes(PersonalizerRoutes(app, Calls(service, metrics)), service, metrics)
-    if not settings.cors_origins:
-        return routes
-    origins = [origin.strip().rstrip("/") for origin in settings.cors_origins.split(",")]
-    return CORSMiddleware(routes, origins, allow_methods=["*"], allow_headers=["*"], expose_headers=["retry-after"])
+    routes: ASGIApp = TrafficRoutes(PersonalizerRoutes(app, Calls(service, metrics)), service, metrics)
+    if origins := settings.listed_origins:
+        routes = CORSMiddleware(
+            routes, origins, allow_methods=["*"], allow_headers=["*"], expose_headers=["retry-after"]
+        )
+    return HostCheck(routes, settings)
+
+
+def create_probe_app(settings: Settings, readiness: Readiness) -> ASGIApp:
+    """For a learner. Its service only reads the store for the metrics, and loads no model."""
+    metrics = Metrics()
+    metrics.watch(Service(settings, metrics))
+    app = FastAPI(openapi_url=None, exception_handlers={BanditdError: _answer_error})
+    app.include_router(probe_routes(readiness, metrics))
+    return HostCheck(app, settings) if settings.allowed_hosts else app
 
 
 async def _answer_error(request: Request, error: Exception) -> Response:

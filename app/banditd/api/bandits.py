@@ -2,12 +2,13 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Path, Query
+from fastapi import APIRouter, Depends, Path, Query
 from pydantic import ConfigDict
 
 from banditd.api.access import Rank, key_check
 from banditd.api.body import body_within
 from banditd.api.openapi import body_of, error_responses
+from banditd.api.query import refuse_unknown_parameters
 from banditd.records.config import BanditConfig
 from banditd.records.fields import DEFAULT_BANDIT, Record
 from banditd.service.facade import Service
@@ -37,7 +38,7 @@ def bandit_routes(service: Service) -> APIRouter:
         prefix="/bandits",
         tags=["bandits"],
         responses=error_responses(401, 403, 503),
-        dependencies=[key_check(service.settings, to_read=Rank.CALLER)],
+        dependencies=[key_check(service.settings, to_read=Rank.CALLER), Depends(refuse_unknown_parameters)],
     )
     write_errors = error_responses(400, 404, 409, 413, 422)
     body = body_within(service.settings, "max_body_bytes")

@@ -2,13 +2,14 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Depends, Response
 from fastapi.responses import StreamingResponse
 
 from banditd.api.access import Rank, key_check
 from banditd.api.bandits import Name
 from banditd.api.body import body_within
 from banditd.api.openapi import Rollback, body_of, error_responses
+from banditd.api.query import refuse_unknown_parameters
 from banditd.service.admin.imports import History
 from banditd.service.admin.models import SavedModels
 from banditd.service.facade import Service
@@ -27,7 +28,7 @@ def transfer_routes(service: Service) -> APIRouter:
         prefix="/bandits/{name}",
         tags=["logs and models"],
         responses=error_responses(400, 401, 403, 404, 409, 413, 422, 503),
-        dependencies=[key_check(settings, to_read=Rank.ADMIN)],
+        dependencies=[key_check(settings, to_read=Rank.ADMIN), Depends(refuse_unknown_parameters)],
     )
 
     @router.get(

@@ -25,10 +25,13 @@ class Settings(BaseSettings, Limits):
     config: Path | None = Field(None, description="TOML file of bandits to create if they are missing.")
     workers: int = Field(1, ge=1, le=256, description="Decider processes.")
     role: Literal["all", "decider", "learner"] = Field("all", description="Which processes to run.")
+    learner_port: int | None = Field(None, ge=1, le=65535, description="Port for a learner's probes and metrics.")
+    drain_seconds: int = Field(1, ge=0, description="How long it still serves after a signal to stop.")
     api_key: SecretStr | None = Field(None, description="Bearer key for deciding, rewarding and reading.")
     admin_key: SecretStr | None = Field(None, description="Bearer key for everything.")
     allow_unauthenticated: bool = Field(False, description="Listen beyond loopback although no key is set.")
     cors_origins: str | None = Field(None, description="Origins whose pages may call it, with commas between.")
+    allowed_hosts: str | None = Field(None, description="Host names that it answers to, with commas between.")
     redis_replicas: int = Field(0, ge=0, description="Redis replicas that must confirm a write before it counts.")
     store_timeout_ms: float = Field(
         80, gt=0, description="How long /decide waits for the store before it answers unlogged."
@@ -45,6 +48,16 @@ class Settings(BaseSettings, Limits):
     def _not_a_service_link(cls, port: object) -> object:
         # Kubernetes sets BANDITD_PORT=tcp://... in every pod beside a Service named banditd.
         return _DEFAULT_PORT if str(port).startswith("tcp://") else port
+
+    @field_validator("learner_port", mode="before")
+    @classmethod
+    def _not_a_learner_service_link(cls, port: object) -> object:
+        # The same, beside a Service named banditd-learner.
+        return None if str(port).startswith("tcp://") else port
+
+    @property
+    def listed_origins(self) -> list[str]:
+        return [origin.strip().rstrip("/") for origin in self.cors_origins.split(",")] if self.cors_origins else []
 
     def open_store(self) -> "Store":
         if self.redis_url:

@@ -117,7 +117,7 @@ class PersonalizerRoutes:
 
     def _check_key(self, scope: Scope, needed: Rank) -> None:
         if key := Headers(scope=scope).get(_KEY_HEADER):
-            scope = {"headers": [(b"authorization", f"Bearer {key}".encode("latin-1"))]}
+            scope = {"headers": [(b"authorization", f"Bearer {key}".encode("latin-1")), *scope["headers"]]}
         if not self._access.rank_of(scope):
             raise Unauthorized(f"The key is missing or wrong. Send one of this server's keys in {_KEY_HEADER}.")
         self._access.require(scope, needed)

@@ -1,0 +1,41 @@
+"""The routes that an orchestrator and Prometheus call. A learner's port has these alone."""
+
+from collections.abc import Callable
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_LATEST
+
+from banditd.api.metrics import Metrics
+from banditd.api.openapi import error_responses
+from banditd.records.errors import Unavailable
+
+Readiness = Callable[[], dict[str, str]]
+
+
+def draining() -> Unavailable:
+    return Unavailable("This process is stopping. Send requests to another.", "draining")
+
+
+def probe_routes(check_readiness: Readiness, metrics: Metrics) -> APIRouter:
+    router = APIRouter(tags=["operations"])
+
+    @router.head("/healthz", include_in_schema=False)
+    @router.get("/healthz", summary="Whether the process is alive")
+    async def health() -> dict[str, str]:
+        return {"status": "ok"}
+
+    @router.head("/readyz", include_in_schema=False)
+    @router.get("/readyz", summary="Whether it can decide", responses=error_responses(503))
+    async def readiness(request: Request) -> dict[str, str]:
+        """It names the store but does not depend on it: deciders answer from memory through an outage."""
+        # The server's HTTP protocol sets this, since ASGI has no event for the start of a drain.
+        if getattr(request.state, "draining", False):
+            raise draining()
+        return check_readiness()
+
+    @router.get("/metrics", summary="Prometheus metrics", response_class=PlainTextResponse)
+    def prometheus_metrics() -> Response:
+        return Response(metrics.render(), media_type=CONTENT_TYPE_LATEST)
+
+    return router
