@@ -23,7 +23,7 @@ from banditd.records.config import BanditConfig, PolicyChoice; \
 
 VOLUME /data
 EXPOSE 8000
-# A learner has no port to ask. Its container ends if it dies, and the deciders' metrics show if it lags.
+# A learner need not have a port to ask. Its container ends if it dies, and the metrics show if it lags.
 HEALTHCHECK --interval=10s --timeout=5s --start-period=60s CMD \
     [ "$BANDITD_ROLE" = learner ] || grep -qzxE '(--role=)?learner' /proc/1/cmdline || python -c "import http.client, os, sys; \
 server = http.client.HTTPConnection('127.0.0.1', int(os.environ['BANDITD_PORT']), timeout=4); \

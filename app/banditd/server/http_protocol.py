@@ -1,12 +1,12 @@
-"""uvicorn's HTTP protocol, sending a response's head and body in one system call instead of two."""
+"""The server's HTTP protocol, sending a response's head and body in one system call instead of two."""
 
 import asyncio
 from typing import Any, cast
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from banditd.server.connections import BoundedProtocol
 
 
-class OneWriteProtocol(HttpToolsProtocol):
+class OneWriteProtocol(BoundedProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self.transport = cast(asyncio.Transport, _Pairing(transport, self.loop))

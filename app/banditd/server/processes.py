@@ -16,6 +16,7 @@ from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING
 
 from banditd.records.errors import Invalid, Unavailable
+from banditd.server.descriptors import raise_descriptor_limit
 from banditd.service.settings import Settings
 
 if TYPE_CHECKING:
@@ -27,13 +28,14 @@ log = logging.getLogger(__name__)
 
 _STORE_WAIT_SECONDS = 5
 _WARM_UP_SECONDS = 120
-# Together under the 10 s after which Docker kills.
+# With the default `drain_seconds`, together under the 10 s after which Docker kills.
 _REQUEST_DRAIN_SECONDS = 3
 _LEARNER_DRAIN_SECONDS = 5
 
 
 def prepare_process() -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    raise_descriptor_limit()
     # These libraries count the machine's cores, not a container's quota, and the matrices here are small.
     for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ.setdefault(variable, "1")
@@ -45,7 +47,9 @@ def run_server(settings: Settings) -> None:
 
     configs = read_config_file(settings.config) if settings.config else {}
     if settings.role != "learner":
-        _check_address(settings)
+        _check_address(settings, settings.port, "--port")
+    elif settings.learner_port:
+        _check_address(settings, settings.learner_port, "--learner-port")
     with closing(_patiently_open_store(settings)) as store:
         for caution in store.cautions():
             log.warning(caution)
@@ -73,11 +77,13 @@ def run_server(settings: Settings) -> None:
             port=settings.port,
             workers=settings.workers,
             http="banditd.server.http_protocol:OneWriteProtocol",
+            ws="none",
             log_config=None,
             access_log=False,
             server_header=False,
             proxy_headers=False,
             timeout_keep_alive=75,
+            timeout_lame_duck=settings.drain_seconds,
             timeout_graceful_shutdown=_REQUEST_DRAIN_SECONDS,
             timeout_worker_healthcheck=60,
         )
@@ -105,21 +111,23 @@ def _drain_when_orphaned() -> None:
         os.kill(os.getpid(), signal.SIGTERM)
 
 
-def _check_address(settings: Settings) -> None:
+def _check_address(settings: Settings, port: int, flag: str) -> None:
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    # A learner's port serves only what takes no key.
+    may_be_public = (
+        settings.api_key or settings.admin_key or settings.allow_unauthenticated or settings.role == "learner"
+    )
     try:
         address = ipaddress.ip_address(socket.getaddrinfo(settings.host, None, family)[0][4][0])
-        if not (address.is_loopback or settings.api_key or settings.admin_key or settings.allow_unauthenticated):
+        if not (address.is_loopback or may_be_public):
             raise Invalid(
                 f"Anyone who can reach {settings.host} could change or delete the bandits. Set BANDITD_API_KEY and "
                 "BANDITD_ADMIN_KEY, or pass --allow-unauthenticated if the network itself is closed."
             )
-        socket.create_server((settings.host, settings.port), family=family).close()
+        socket.create_server((settings.host, port), family=family).close()
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
-        raise Invalid(
-            f"Cannot listen on {settings.host}:{settings.port}: {reason}. Try another --port or --host."
-        ) from None
+        raise Invalid(f"Cannot listen on {settings.host}:{port}: {reason}. Try another {flag} or --host.") from None
 
 
 def _patiently_open_store(settings: Settings) -> "Store":
@@ -152,9 +160,15 @@ def _learn(parent: Connection | None) -> None:
     from banditd.service.learning.learner import Learner
 
     settings = Settings()
-    with closing(_patiently_open_store(settings)) as store:
+    with closing(_patiently_open_store(settings)) as store, ExitStack() as stack:
+        is_warm = threading.Event()
+        if settings.learner_port and not parent:
+            from banditd.server.learner_port import answering_probes
+
+            stack.enter_context(answering_probes(settings, settings.learner_port, is_warm, stop))
         learner = Learner(store, settings)
         learner.warm_up()
+        is_warm.set()
         if parent and not stop.is_set():
             parent.send_bytes(b"warm")
         log.info("The learner is running as process %d.", os.getpid())

@@ -1,0 +1,44 @@
+"""Probes and metrics for a process that only learns."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import uvicorn
+
+from banditd.api.app import create_probe_app
+from banditd.api.probes import draining
+from banditd.records.errors import Unavailable
+from banditd.server.http_protocol import OneWriteProtocol
+from banditd.service.settings import Settings
+
+
+@contextmanager
+def answering_probes(settings: Settings, port: int, is_warm: threading.Event, stop: threading.Event) -> Iterator[None]:
+    def readiness() -> dict[str, str]:
+        if stop.is_set():
+            raise draining()
+        if not is_warm.is_set():
+            raise Unavailable("The policies are not loaded yet.", "not_ready")
+        return {"status": "ready"}
+
+    config = uvicorn.Config(
+        create_probe_app(settings, readiness),
+        host=settings.host,
+        port=port,
+        http=OneWriteProtocol,
+        ws="none",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=1,
+    )
+    server = uvicorn.Server(config)
+    thread = threading.Thread(target=server.run, name="probes")
+    thread.start()
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        thread.join()
