@@ -151,7 +151,7 @@ def test_failing_checkpoints_leave_no_litter_and_stop_no_learning(rig, monkeypat
         put_blob(lease, key, data)
 
     monkeypatch.setattr(rig.store.blobs, "put", refuse_manifests)
-    rig.restart(checkpoint_seconds=1)
+    rig.restart(checkpoint_seconds=0.1)
     for _ in range(3):
         rig.learn(2)
     assert rig.learn(1, "other").learned == 1

@@ -77,10 +77,12 @@ class Trainer:
             self._last_tick = self._store.log.tick(self.lease)
             self._next_tick = self._clock() + _TICK_SECONDS
             self._read()
-        if self._clock() >= self._next_checkpoint:
-            self._checkpoint(state)
-        if self._clock() >= self._next_publish:
-            self._publish(state)
+        try:
+            if self._clock() >= self._next_checkpoint:
+                self._checkpoint(state)
+        finally:  # Checkpoints that keep failing must not hold back the model.
+            if self._clock() >= self._next_publish:
+                self._publish(state)
         return bandit.position < max(state.position, self._last_tick)
 
     def finish(self, state: BanditState) -> None:
