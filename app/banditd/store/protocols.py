@@ -7,6 +7,7 @@ lease is no longer the bandit's.
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
+from banditd.records.errors import Unavailable
 from banditd.records.events import Entry
 from banditd.store.base import BanditState, DecisionRules, DecisionWrite, EventWrite, FeedbackWrite, Lease, Verdict
 
@@ -19,6 +20,9 @@ class Bandits(Protocol):
 
     def states(self, names: Sequence[str]) -> dict[str, BanditState]:
         """Of those that exist."""
+
+    def reachable_states(self, names: Sequence[str]) -> tuple[dict[str, BanditState], dict[str, Unavailable]]:
+        """Like `states`, but a bandit on a failed node of a cluster is given with its error. It may still exist."""
 
     def configure(self, name: str, config: bytes, *, revision: int, reset: bool) -> None:
         """Log a configuration, if `revision` is still the bandit's (0: it does not exist); else `Stale`.

@@ -67,7 +67,8 @@ class Bandits:
     def delete(self, name: str) -> None:
         if not (is_bandit_name(name) and self._store.bandits.delete(name)):
             raise unknown_bandit(name)
-        self.create_missing({})
+        if name == DEFAULT_BANDIT:
+            self.create_missing({})
 
     def create_missing(self, configs: dict[str, BanditConfig]) -> None:
         """Create these and `default` where they are missing. One that exists is never changed."""

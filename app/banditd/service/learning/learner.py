@@ -39,6 +39,7 @@ class Learner:
         self._trainers: dict[str, Trainer] = {}
         self._retry_at: dict[tuple[str, int], float] = {}
         self._waiting: set[str] = set()  # Ours, but still leased to another learner.
+        self._unreachable: dict[str, Unavailable] = {}  # The bandits on failed nodes of a cluster.
         self._full: set[str] = set()  # The bandits for which the store has no room.
         self._next_sweep = self._next_room_check = 0.0
         self._failure: Unavailable | None = None
@@ -47,7 +48,8 @@ class Learner:
     def warm_up(self) -> None:
         """Compile the kernels of every policy in use."""
         warm = set()
-        for state in self._store.bandits.states(self._store.bandits.names()).values():
+        states, _ = self._store.bandits.reachable_states(self._store.bandits.names())
+        for state in states.values():
             # A bandit that cannot be read is reported when its turn comes.
             with suppress(Exception):
                 config = BanditConfig.from_json(state.config)
@@ -77,16 +79,17 @@ class Learner:
         try:
             sweep = self._clock() >= self._next_sweep
             names = {*self._store.bandits.names(active_only=not sweep), *self._trainers, *self._waiting}
-            states = self._store.bandits.states(list(names))
+            names.update(self._unreachable)
+            states, self._unreachable = self._store.bandits.reachable_states(list(names))
             if sweep:
                 self._next_sweep = self._clock() + _SWEEP_SECONDS
                 self._retry_at = {key: at for key, at in self._retry_at.items() if at > self._clock()}
-            for name in names - states.keys():
+            for name in names - states.keys() - self._unreachable.keys():
                 self._forget(name)
         except Unavailable as error:
             self._outage.failed(error)
             return False
-        self._failure = None
+        self._failure = next(iter(self._unreachable.values()), None)
         busy = [self._turn(state) for state in states.values()]
         if self._trainers and self._clock() >= self._next_room_check:
             with suppress(Unavailable):
@@ -129,7 +132,7 @@ class Learner:
 
     def _check_room(self) -> None:
         self._next_room_check = self._clock() + _SWEEP_SECONDS
-        advice = {name: self._store.bandits.fullness(name) for name in self._trainers}
+        advice = {name: self._store.bandits.fullness(name) for name in self._trainers.keys() - self._unreachable.keys()}
         full = {name for name in advice if advice[name]}
         if full and not self._full:
             log.error("The store is full, so decisions go unlogged and rewards are refused. %s", advice[min(full)])
@@ -192,11 +195,14 @@ class Learner:
                 self._store.leases.renew(lease, release=True)
 
     def _beat(self) -> None:
-        with suppress(Unavailable):
+        try:
             self._peers = self._store.leases.heartbeat(self._id)
-            for lease in list(self._leases.values()):
-                with suppress(Fenced):  # The trainer finds out at its next write.
-                    self._store.leases.renew(lease)
+        except Unavailable:
+            # Any peer may have died unseen, so try for every bandit. Leases still keep each to one learner.
+            self._peers = [self._id]
+        for lease in list(self._leases.values()):
+            with suppress(Fenced, Unavailable):  # The trainer finds out at its next write.
+                self._store.leases.renew(lease)
 
     def _beat_until(self, done: threading.Event) -> None:
         while not done.wait(LEASE_MS / 4000):
@@ -210,7 +216,8 @@ class Learner:
         while self.step() and self._clock() < give_up:
             pass
         with suppress(Unavailable):
-            for name, state in self._store.bandits.states(list(self._trainers)).items():
+            states, _ = self._store.bandits.reachable_states(list(self._trainers))
+            for name, state in states.items():
                 with suppress(Fenced):
                     self._trainers[name].finish(state)
 

@@ -23,26 +23,33 @@ class Follower:
         self.served = ServedBandits(store)
         self.is_loaded = False
         self.outage = OutageLog("The decider")
+        self._is_cut_off = False  # An outage of the whole store, and not of one node.
         self._clock_offset = 0
         self._lookups: dict[str, asyncio.Task[bool]] = {}
 
     async def sync(self, *, active_only: bool) -> None:
         try:
-            await asyncio.to_thread(self._sync, active_only)
+            failure = await asyncio.to_thread(self._sync, active_only)
         except Exception as error:  # Any that ended this task would leave the decider on old models for good.
             self.outage.failed(error)
+            self._is_cut_off = True
+            return
+        self.is_loaded, self._is_cut_off = True, False
+        if failure:
+            self.outage.failed(failure)
         else:
             self.outage.succeeded()
-            self.is_loaded = True
 
-    def _sync(self, active_only: bool) -> None:
+    def _sync(self, active_only: bool) -> Unavailable | None:
+        """Returns the error of a node that is down, if the rest of the store is not."""
         asked = time.time()
-        states = self.served.refresh_all(active_only=active_only)
-        if not active_only and DEFAULT_BANDIT not in states:
+        states, failures = self.served.refresh_all(active_only=active_only)
+        if not active_only and DEFAULT_BANDIT not in states and not failures:
             self._bandits.create_missing({})
             self.served.refresh([DEFAULT_BANDIT])
         if states:
             self._clock_offset = min(state.now - state.clock.lead for state in states.values()) - int(asked * 1000)
+        return next(iter(failures.values()), None)
 
     async def run(self) -> None:
         while True:
@@ -57,7 +64,7 @@ class Follower:
     async def look_for(self, names: Iterable[str], deadline: float) -> bool:
         """Another process may have just made or changed these. Says whether the store answered in time."""
         wanted = set(filter(is_bandit_name, names))
-        if wanted and self.outage.is_down:
+        if wanted and self._is_cut_off:
             return False
         if fresh := wanted - self._lookups.keys():
             self._lookups.update(dict.fromkeys(fresh, asyncio.create_task(self._look_up(list(fresh)))))

@@ -43,16 +43,25 @@ class ServedBandits:
         self._swapped_in: dict[str, int] = {}  # For each name, the number of the refresh that last changed it.
         self.get = self._served.get
 
-    def refresh_all(self, *, active_only: bool) -> dict[str, BanditState]:
+    def refresh_all(self, *, active_only: bool) -> tuple[dict[str, BanditState], dict[str, Unavailable]]:
+        """The states, and the error of each bandit that is out of reach and so is served as it was."""
         names = self._store.bandits.names(active_only=active_only)
         if not active_only:
             with self._swapping:
                 self._swapped_in = {name: self._swapped_in[name] for name in self._served}
-        return self.refresh(names if active_only else list({*names, *self._served.copy()}))
+            names = list({*names, *self._served.copy()})
+        turn = next(self._turns)
+        states, failures = self._store.bandits.reachable_states(names)
+        self._load([name for name in names if name not in failures], states, turn)
+        return states, failures
 
     def refresh(self, names: Sequence[str]) -> dict[str, BanditState]:
         turn = next(self._turns)
         states = self._store.bandits.states(names)
+        self._load(names, states, turn)
+        return states
+
+    def _load(self, names: Sequence[str], states: dict[str, BanditState], turn: int) -> None:
         for name in names:
             if name not in states:
                 self._swap(name, None, turn)
@@ -64,7 +73,6 @@ class ServedBandits:
                 raise
             except Exception as error:
                 self._feedback(states[name], error)
-        return states
 
     def _swap(self, name: str, served: Served | None, turn: int) -> None:
         """Refreshes overlap, and one that began before a change must not undo one that began after it."""

@@ -1,8 +1,13 @@
-from collections.abc import Sequence
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
+
+from redis.exceptions import SlotNotCoveredError
 
 from banditd.records import events
 from banditd.records.errors import Unavailable
@@ -15,6 +20,7 @@ from banditd.store.redis.scripts import BANDITS_KEY, CLOCK, EVEN_WHEN_FULL, HEAD
 _COUNTS = ("first", "position", "decisions", "rewards", "clipped", "late", "last_late")
 _FIELDS = ("generation", "revision", "config", "status", "origin", "time", "lead", "steps", *_COUNTS)
 _KEYS_A_SCAN = 1000
+_SEARCH_SECONDS = 30.0
 
 # KEYS: the set of bandits. ARGV: names that have no state. One stamped lately may be in the making.
 _PRUNE = f"""{EVEN_WHEN_FULL}{CLOCK}
@@ -71,32 +77,87 @@ _PROBE = "#!lua\nreturn 1"
 @dataclass
 class RedisBandits:
     _redis: Scripts
+    _listed: set[str] = field(default_factory=set)
+    """Stands in for the list of bandits while the node that holds it is down."""
+    _next_search: float = 0.0
 
     def names(self, *, active_only: bool = False) -> list[str]:
-        since = self._redis.now() - base.ACTIVE_MS if active_only else 0
-        with translated_errors():
-            return [name.decode() for name in self._redis.client.zrangebyscore(BANDITS_KEY, since, "+inf")]
+        try:
+            since = self._redis.now(BANDITS_KEY) - base.ACTIVE_MS if active_only else 0
+            with translated_errors():
+                names = [name.decode() for name in self._redis.client.zrangebyscore(BANDITS_KEY, since, "+inf")]
+        except Unavailable:
+            if not self._redis.is_cluster:
+                raise
+            if time.monotonic() >= self._next_search:
+                self._next_search = time.monotonic() + _SEARCH_SECONDS
+                threading.Thread(target=self._search_nodes, daemon=True).start()
+            if not self._listed:
+                raise
+            return list(self._listed)
+        if active_only:
+            self._listed.update(names)
+        else:
+            self._listed = set(names)
+        return names
+
+    def _search_nodes(self) -> None:
+        """Find the bandits made since the list was last read. This walks every key, so no caller waits for it."""
+        before, after = f"{prefix_of('*')}state".split("*")
+        for node in self._redis.client.get_primaries():
+            with suppress(Unavailable), translated_errors():
+                for key in self._redis.client.get_redis_connection(node).scan_iter(f"{before}*{after}", _KEYS_A_SCAN):
+                    self._listed.add(key.decode().removeprefix(before).partition("}")[0])
 
     def states(self, names: Sequence[str]) -> dict[str, BanditState]:
-        if not names:
-            return {}
-        with translated_errors(), self._redis.client.pipeline(transaction=False) as pipeline:
-            for name in names:
-                pipeline.hmget(f"{prefix_of(name)}state", _FIELDS)
-            rows = pipeline.execute()
-        now = self._redis.now()
-        states = {name: self._state(name, row, now) for name, row in zip(names, rows, strict=True) if row[0]}
-        for gone in pieces([name for name in names if name not in states]):
-            self._redis.run(_PRUNE, [BANDITS_KEY], *gone)
+        states, failures = self.reachable_states(names)
+        for failure in failures.values():
+            raise failure
         return states
 
+    def reachable_states(self, names: Sequence[str]) -> tuple[dict[str, BanditState], dict[str, Unavailable]]:
+        states: dict[str, BanditState] = {}
+        failures: dict[str, Unavailable] = {}
+        for neighbours in self._by_node(names):
+            try:
+                states |= self._states_on_one_node(neighbours)
+            except Unavailable as failure:
+                if not self._redis.is_cluster:
+                    raise
+                failures |= dict.fromkeys(neighbours, failure)
+        with self._redis.unless_node_is_down():
+            for gone in pieces([name for name in names if name not in states and name not in failures]):
+                self._redis.run(_PRUNE, [BANDITS_KEY], *gone)
+        return states, failures
+
+    def _by_node(self, names: Sequence[str]) -> Iterable[list[str]]:
+        groups = defaultdict(list)
+        for name in names:
+            node = None
+            with suppress(SlotNotCoveredError):  # Reading the states of these will fail, and say why.
+                node = self._redis.node_of(prefix_of(name))
+            groups[id(node)].append(name)
+        return groups.values()
+
+    def _states_on_one_node(self, names: list[str]) -> dict[str, BanditState]:
+        keys = [f"{prefix_of(name)}state" for name in names]
+        # On a failed node a lone command is refused at once, where the library would pause after a pipeline.
+        if self._redis.is_cluster:
+            self._redis.now(keys[0])
+        with translated_errors(), self._redis.client.pipeline(transaction=False) as pipeline:
+            for key in keys:
+                pipeline.hmget(key, _FIELDS)
+            rows = pipeline.execute()
+        now = self._redis.now(keys[0])  # After the rows, or a write in between would look like a step of the clock.
+        return {name: self._state(name, row, now) for name, row in zip(names, rows, strict=True) if row[0]}
+
     def _state(self, name: str, row: list[Any], now: int) -> BanditState:
-        generation, revision, config, status, origin, time, lead, steps, *counts = row
-        clock = LogClock(int(time), int(lead or 0), (steps or b"").decode()).at(now)
+        generation, revision, config, status, origin, log_time, lead, steps, *counts = row
+        clock = LogClock(int(log_time), int(lead or 0), (steps or b"").decode()).at(now)
         # Until a step is stored, the log's time stands still.
         if not origin or clock.lead > int(lead or 0):
-            origin, time, lead, steps = self._redis.run_on(name, _SETTLE, base.new_origin())
-            clock = LogClock(time, lead, steps.decode())
+            origin, log_time, lead, steps = self._redis.run_on(name, _SETTLE, base.new_origin())
+            clock = LogClock(log_time, lead, steps.decode())
         fields = (name, int(generation), int(revision), config, *map(int, counts), status, origin.decode(), clock)
         return BanditState._make(fields)
 
@@ -108,13 +169,16 @@ class RedisBandits:
         return None
 
     def configure(self, name: str, config: bytes, *, revision: int, reset: bool) -> None:
-        self._redis.touch(name, always=True)
+        if revision:
+            self._redis.touch(name)
+        else:
+            self._redis.enlist(name)
         if self._redis.write(name, _CONFIGURE, config, revision, int(reset), base.new_origin()):
             self._drop_from_index(name)
 
     def delete(self, name: str) -> bool:
         """The name stays listed for a while, so that every decider sees it go. `states` then prunes it."""
-        self._redis.touch(name, always=True)
+        self._redis.enlist(name)
         if existed := bool(self._redis.write(name, _DELETE)):
             self._drop_from_index(name)
         return existed

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache
 from typing import Any
 from urllib.parse import urlsplit
@@ -13,6 +13,7 @@ from redis.retry import Retry
 
 from banditd.records.errors import Invalid, Unavailable
 from banditd.store.base import PATIENCE_SECONDS, Full
+from banditd.store.redis.nodes import node_pool
 
 _REPLICA_WAIT_MS = 1000
 
@@ -58,21 +59,32 @@ class Connection:
                 self._info = self.client.info()
             except (ValueError, TypeError):
                 raise Invalid("The Redis URL must look like redis://host:6379/0, or rediss://... for TLS.") from None
-            self._is_cluster = bool(self._info.get("cluster_enabled"))
-            if self._is_cluster:
+            self.is_cluster = bool(self._info.get("cluster_enabled"))
+            if self.is_cluster:
                 self.client.close()
-                self.client = redis.RedisCluster.from_url(url, **options)
+                pool = node_pool(urlsplit(url).hostname or "localhost")
+                self.client = redis.RedisCluster.from_url(
+                    url, require_full_coverage=False, connection_pool_class=pool, **options
+                )
 
-    def cautions(self) -> list[str]:
+    def cautions(self, replicas: int) -> list[str]:
         cautions = []
         if (policy := self._info.get("maxmemory_policy", "noeviction")) != "noeviction":
             cautions.append(f"Redis's maxmemory-policy is {policy}, which can drop open decisions. Use noeviction.")
-        if not self._info.get("aof_enabled", True):
-            cautions.append("Redis has appendonly off, so its restart loses acknowledged rewards. Turn it on.")
+        if not self._info.get("aof_enabled", True) and not replicas:
+            cautions.append(
+                "Redis has appendonly off, so acknowledged rewards are lost if it restarts and no replica takes over. "
+                "Turn it on. Where a managed service has no such setting, as on ElastiCache, use a replica in "
+                "another zone with automatic failover, and set redis_replicas to 1."
+            )
         return cautions
 
+    def unless_node_is_down(self) -> AbstractContextManager[None]:
+        """For work that the bandits on a cluster's other nodes can do without. A lone Redis has no others."""
+        return suppress(Unavailable) if self.is_cluster else nullcontext()
+
     def node_of(self, key: str) -> Any:
-        return self.client.get_redis_connection(self.client.get_node_from_key(key)) if self._is_cluster else self.client
+        return self.client.get_redis_connection(self.client.get_node_from_key(key)) if self.is_cluster else self.client
 
     def run(self, script: str, keys: Sequence[str], values: Sequence[Any], replicas: int) -> Any:
         """The script's result, once this many replicas have its writes."""
@@ -83,7 +95,7 @@ class Connection:
                 return self._call("eval", script, keys, values, replicas)
             except redis.exceptions.ReadOnlyError:
                 # After a failover the address leads to the new primary, but open connections stay with the old.
-                if not self._is_cluster:
+                if not self.is_cluster:
                     self.client.connection_pool.disconnect(inuse_connections=False)
                 raise
 

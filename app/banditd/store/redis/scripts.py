@@ -79,6 +79,7 @@ class Scripts:
     def __init__(self, connection: Connection, max_backlog: int, replicas: int) -> None:
         self._connection, self.client, self.node_of = connection, connection.client, connection.node_of
         self.max_backlog, self._replicas = max_backlog, replicas
+        self.is_cluster, self.unless_node_is_down = connection.is_cluster, connection.unless_node_is_down
         self._touched: dict[str, float] = {}
 
     def run(self, script: str, keys: Sequence[str], *values: Any, replicas: int = 0) -> Any:
@@ -99,11 +100,16 @@ class Scripts:
         """For a write that a caller is told of: it waits for the replicas too."""
         return self.run_on(name, script, *values, keys=keys, replicas=self._replicas)
 
-    def touch(self, name: str, *, always: bool = False) -> None:
+    def touch(self, name: str) -> None:
         """Mark the bandit as active. It comes before the write that it announces, which may lie on another node."""
-        if always or time.monotonic() - self._touched.get(name, -1) > _TOUCH_SECONDS:
-            self.run(STAMP, [BANDITS_KEY], name, int(_TOUCH_SECONDS * 1000))
+        if time.monotonic() - self._touched.get(name, -1) > _TOUCH_SECONDS:
+            with self.unless_node_is_down():  # Those who cannot read the marks take every bandit for active.
+                self.enlist(name)
             self._touched[name] = time.monotonic()
 
-    def now(self) -> int:
-        return int(self.run(_NOW, [BANDITS_KEY]))
+    def enlist(self, name: str) -> None:
+        self.run(STAMP, [BANDITS_KEY], name, int(_TOUCH_SECONDS * 1000))
+
+    def now(self, key: str) -> int:
+        """By the clock of the node that holds this key."""
+        return int(self.run(_NOW, [key]))

@@ -17,7 +17,7 @@ class RedisStore:
     kind = "redis"
 
     def __init__(self, url: str, max_backlog: int, replicas: int = 0) -> None:
-        self._connection = Connection(url)
+        self._connection, self._replicas = Connection(url), replicas
         self._redis = self._connection.client
         with translated_errors():
             found = self._redis.get(_FORMAT_KEY)
@@ -34,7 +34,7 @@ class RedisStore:
         self.leases: protocols.Leases = RedisLeases(scripts)
 
     def cautions(self) -> list[str]:
-        return self._connection.cautions()
+        return self._connection.cautions(self._replicas)
 
     def close(self) -> None:
         self._redis.close()

@@ -31,6 +31,9 @@ class SqliteBandits:
         )
         return {row[0]: BanditState._make((*row[:-3], self._clock(row[0], LogClock(*row[-3:])))) for row in rows}
 
+    def reachable_states(self, names: Sequence[str]) -> tuple[dict[str, BanditState], dict[str, Unavailable]]:
+        return self.states(names), {}
+
     def _clock(self, name: str, stored: LogClock) -> LogClock:
         clock = stored.at(now())
         if clock.lead > stored.lead:  # Until the step is stored, the log's time stands still.

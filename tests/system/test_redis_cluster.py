@@ -1,0 +1,185 @@
+"""A Redis Cluster that loses a node or speaks TLS, and what managed services need of the store."""
+
+import re
+import subprocess
+from contextlib import ExitStack, closing, contextmanager
+from itertools import count
+
+import pytest
+from redis.crc import key_slot
+
+from banditd.records import events
+from banditd.records.errors import Unavailable
+from banditd.store.base import DecisionRules, DecisionWrite, EventWrite, FeedbackWrite, Verdict
+from banditd.store.redis.store import RedisStore
+from support.calls import refusal
+from support.fleet import counted_bandit, lean_server, metric
+from support.programs import require
+from support.servers import RedisServer, eventually, free_port, paused
+from support.traffic import Traffic
+
+SLOTS = 16384
+SHARED_KEYS = ("banditd:bandits", "banditd:learners", "default")
+
+
+def command(node, *words):
+    return node.client.execute_command("CLUSTER", *words)
+
+
+def node_number(key):
+    """The first node holds all that the bandits share, so that its loss is the worst."""
+    slot = key_slot(key.encode())
+    return 0 if slot in {key_slot(shared.encode()) for shared in SHARED_KEYS} else slot * 3 // SLOTS
+
+
+def name_on(number):
+    return next(name for name in map("b{}".format, count()) if node_number(name) == number)
+
+
+@contextmanager
+def three_primaries(folder, own_options=lambda number: ()):
+    with ExitStack() as stack:
+        nodes, buses = [], [free_port() for _ in range(3)]
+        shared = {key_slot(key.encode()) for key in SHARED_KEYS}
+        for number, bus in enumerate(buses):
+            options = ["--cluster-enabled", "yes", "--cluster-port", bus, "--cluster-node-timeout", 3000]
+            options += ["--cluster-require-full-coverage", "no", *own_options(number)]
+            node = stack.enter_context(RedisServer(folder / f"node-{number}", *options))
+            command(node, "SET-CONFIG-EPOCH", number + 1)
+            command(node, "ADDSLOTS", *(s for s in range(SLOTS) if (0 if s in shared else s * 3 // SLOTS) == number))
+            nodes.append(node)
+        for node in nodes[1:]:
+            command(node, "MEET", "127.0.0.1", nodes[0].port, buses[0])
+        eventually(lambda: all(is_whole(node) for node in nodes))
+        yield nodes
+
+
+def is_whole(node):
+    info = command(node, "INFO")
+    return b"cluster_state:ok" in info and f"cluster_slots_ok:{SLOTS}".encode() in info
+
+
+@contextmanager
+def killed(node):
+    node.stop()
+    try:
+        yield
+    finally:
+        node.start()
+
+
+@pytest.mark.parametrize("fault", [killed, paused])
+def test_the_bandits_on_other_nodes_go_on_while_one_is_down(tmp_path, fault):
+    with three_primaries(tmp_path) as nodes, lean_server(tmp_path, "--redis-url", nodes[1].url) as server:
+        cut_off, busy, idle = (counted_bandit(server, name_on(n), "epsilon-greedy", arms=["x", "y"]) for n in range(3))
+        with Traffic([server], cut_off, busy) as before:
+            before.flow()
+        before.assert_each_reward_is_learned_once()
+        busy.server.http.patch(busy.path, json={}, params={"reset": True}).raise_for_status()
+        open_decision = cut_off.decide()
+
+        with fault(nodes[0]):
+            eventually(lambda: b"cluster_slots_fail:0" not in command(nodes[1], "INFO"))
+            with Traffic([server], busy, idle) as traffic:
+                traffic.flow()
+            traffic.assert_each_reward_is_learned_once()
+            assert "unlogged" not in traffic.answers
+            eventually(lambda: all(bandit.decide()["model_version"] for bandit in (busy, idle)))
+            assert not cut_off.decide()["logged"]
+            status, _, message = refusal(cut_off.try_reward(open_decision, 1))
+            assert status == 503 and f"Node 127.0.0.1:{nodes[0].port} is down" in message
+            assert server.http.get("/readyz").json()["store_status"] != "up"
+            assert metric(server, "store_up") == 0
+            assert f"No longer learning {cut_off.name}" not in server.log
+
+        eventually(lambda: cut_off.try_reward(open_decision, 1).is_success)
+        cut_off.wait_for(learned=1 + sum(name == cut_off.name for name, _, _ in before.acknowledged))
+        eventually(lambda: server.http.get("/readyz").json()["store_status"] == "up")
+        assert "Traceback" not in server.log
+
+
+def test_a_hung_node_is_waited_for_once_and_its_bandit_stays_listed(tmp_path):
+    with three_primaries(tmp_path) as nodes, closing(RedisStore(nodes[1].url, 100)) as store:
+        names = [name_on(0), name_on(1)]
+        for name in names:
+            store.bandits.configure(name, b"{}", revision=0, reset=True)
+        assert sorted(store.bandits.names()) == sorted(names)
+        with paused(nodes[0]):
+            with pytest.raises(Unavailable, match="used: Timeout"):
+                store.bandits.states(names)
+            states, failures = store.bandits.reachable_states(store.bandits.names(active_only=True))
+            assert (list(failures), list(states)) == (names[:1], names[1:])
+            assert "is down" in str(failures[names[0]])
+        eventually(lambda: len(store.bandits.reachable_states(names)[0]) == 2)
+
+
+def test_a_bandit_made_just_before_the_list_was_lost_is_found(tmp_path):
+    with three_primaries(tmp_path) as nodes, closing(RedisStore(nodes[1].url, 100)) as store:
+        store.bandits.configure(name_on(1), b"{}", revision=0, reset=True)
+        assert store.bandits.names() == [name_on(1)]
+        store.bandits.configure(name_on(2), b"{}", revision=0, reset=True)
+        with killed(nodes[0]):
+            eventually(lambda: set(store.bandits.names()) == {name_on(1), name_on(2)})
+
+
+@pytest.mark.parametrize(
+    ("subject", "opens"), [("DNS:localhost", True), ("IP:127.0.0.1", True), ("DNS:other.invalid", False)]
+)
+def test_a_tls_node_that_announces_an_ip_address_must_have_a_fitting_certificate(tmp_path, subject, opens):
+    ports, authorities = [free_port() for _ in range(3)], tmp_path / "authorities.pem"
+    for number, name in enumerate(["DNS:localhost", "DNS:localhost", subject]):
+        words = [require("openssl", "apt-get install openssl"), "req", "-x509", "-newkey", "ed25519", "-nodes"]
+        words += ["-subj", f"/CN=node-{number}", "-addext", f"subjectAltName={name}"]
+        words += ["-keyout", f"{number}.key", "-out", f"{number}.pem"]
+        subprocess.run(words, check=True, capture_output=True, cwd=tmp_path)
+    authorities.write_text("".join((tmp_path / f"{number}.pem").read_text() for number in range(3)))
+
+    def tls(number):
+        files = ["--tls-cert-file", tmp_path / f"{number}.pem", "--tls-key-file", tmp_path / f"{number}.key"]
+        return ["--tls-port", ports[number], "--tls-auth-clients", "no", "--tls-ca-cert-file", authorities, *files]
+
+    url, names = f"rediss://localhost:{ports[0]}/0?ssl_ca_certs={authorities}", [name_on(n) for n in range(3)]
+    with three_primaries(tmp_path, lambda number: [*tls(number), "--tls-cluster", "yes"]), ExitStack() as stack:
+        if not opens:
+            stack.enter_context(pytest.raises(Unavailable, match="not valid for 'localhost'"))
+        with closing(RedisStore(url, 100)) as store:
+            for name in names:
+                store.bandits.configure(name, b"{}", revision=0, reset=True)
+            assert sorted(store.bandits.states(names)) == sorted(names)
+
+
+def test_without_appendonly_the_advice_fits_a_managed_service_and_ends_once_followed(tmp_path):
+    with RedisServer(tmp_path, "--appendonly", "no") as node:
+        with closing(RedisStore(node.url, 100)) as store:
+            (caution,) = store.cautions()
+        assert "ElastiCache" in caution and "redis_replicas" in caution
+        with closing(RedisStore(node.url, 100, replicas=1)) as store:
+            assert store.cautions() == []
+
+
+def argument_count(slowlog_entry):
+    """The slow log keeps a command's first words, and says in a last one how many more there were."""
+    words = slowlog_entry[3]
+    more = re.fullmatch(rb"\.\.\. \((\d+) more arguments\)", words[-1])
+    return len(words) - 1 + int(more[1]) if more else len(words)
+
+
+def test_no_call_has_more_arguments_than_a_managed_service_allows(tmp_path):
+    ids = [f"id-{number}" for number in range(5000)]
+    log_every_command = ("--slowlog-log-slower-than", 0, "--slowlog-max-len", 1_000_000)
+    with RedisServer(tmp_path, *log_every_command) as node, closing(RedisStore(node.url, 100_000)) as store:
+        store.bandits.configure("b", b"{}", revision=0, reset=True)
+        state, features = store.bandits.states(["b", *ids])["b"], dict.fromkeys(ids, b"{}")
+        rules, decisions = DecisionRules(state.revision, 600_000, False), [DecisionWrite(id, b"1", b"") for id in ids]
+        assert store.index.log_decisions("b", rules, decisions, features) == [None] * len(ids)
+        assert list(store.index.open_decisions("b", ids)) == ids
+        assert store.log.arm_features("b", ids) == features
+        rewards = [FeedbackWrite(id, None, b"1") for id in ids]
+        assert store.index.log_feedback("b", rewards) == [Verdict.ACCEPTED] * len(ids)
+        rows = [EventWrite(events.IMPORTED, b"1", id.encode(), b"former") for id in ids]
+        positions = store.log.append("b", state.generation, rows)
+        assert len(set(positions)) == len(ids) and store.log.fetch("b", positions)
+        assert store.bandits.delete("b")
+
+        node.client.set_response_callback("SLOWLOG GET", lambda entries, **_: entries)
+        assert 1000 < max(map(argument_count, node.client.execute_command("SLOWLOG GET", -1))) <= 3999
