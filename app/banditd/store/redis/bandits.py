@@ -14,7 +14,7 @@ from banditd.records.errors import Unavailable
 from banditd.store import base
 from banditd.store.base import BanditState
 from banditd.store.clock import LogClock
-from banditd.store.redis.connection import translated_errors
+from banditd.store.redis.connection import OUT_OF_MEMORY, translated_errors
 from banditd.store.redis.scripts import BANDITS_KEY, CLOCK, EVEN_WHEN_FULL, HEAD, Scripts, pieces, prefix_of
 
 _COUNTS = ("first", "position", "decisions", "rewards", "clipped", "late", "last_late")
@@ -70,8 +70,8 @@ for i = 7, #KEYS, 2 do
 end
 """
 
-# It writes nothing, but a full Redis refuses every script that might.
-_PROBE = "#!lua\nreturn 1"
+# With less than this free, Redis already refuses large batches, whose own bytes count against its limit.
+_LEAST_FREE_BYTES = 4 << 20
 
 
 @dataclass
@@ -162,11 +162,11 @@ class RedisBandits:
         return BanditState._make(fields)
 
     def fullness(self, name: str) -> str | None:
-        try:
-            self._redis.run_on(name, _PROBE)
-        except base.Full as full:
-            return str(full)
-        return None
+        with translated_errors():
+            memory = self._redis.node_of(prefix_of(name)).info("memory")
+        used = memory["used_memory"] - memory.get("mem_not_counted_for_evict", 0)
+        is_bounded = memory.get("maxmemory") and memory.get("maxmemory_policy") == "noeviction"
+        return OUT_OF_MEMORY if is_bounded and memory["maxmemory"] - used < _LEAST_FREE_BYTES else None
 
     def configure(self, name: str, config: bytes, *, revision: int, reset: bool) -> None:
         if revision:

@@ -15,6 +15,7 @@ from banditd.records.errors import Invalid, Unavailable
 from banditd.store.base import PATIENCE_SECONDS, Full
 from banditd.store.redis.nodes import node_pool
 
+OUT_OF_MEMORY = "Redis is out of memory. Raise its maxmemory, or restart with a shorter retention_seconds."
 _REPLICA_WAIT_MS = 1000
 
 
@@ -23,9 +24,7 @@ def translated_errors() -> Iterator[None]:
     try:
         yield
     except redis.exceptions.OutOfMemoryError as error:
-        raise Full(
-            "Redis is out of memory. Raise its maxmemory, or restart with a shorter retention_seconds."
-        ) from error
+        raise Full(OUT_OF_MEMORY) from error
     except (redis.RedisError, redis.exceptions.RedisClusterException, OSError) as error:
         # Before the first words the client quotes the command, with its users' data; after the second, Redis does.
         cause = str(error).rpartition("caused error: ")[2].partition(", with args beginning")[0].rstrip(".")
