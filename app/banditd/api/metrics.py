@@ -40,6 +40,7 @@ class Metrics:
 
         self._decisions = cache(counter("decisions", "Decisions answered.", "bandit", "arm").labels)
         self._unlogged = cache(counter("unlogged_decisions", "Decisions answered unlogged.", "bandit").labels)
+        self._fallbacks = cache(counter("fallback_decisions", "Uniform because the model failed.", "bandit").labels)
         self._rewards = cache(counter("rewards", "Rewards acknowledged.", "bandit", "status").labels)
         self._errors = cache(counter("errors", "Decisions and rewards refused.", "code").labels)
         self._values = cache(histogram("reward_value", "Accepted rewards.", "bandit", _REWARD_BUCKETS).labels)
@@ -62,6 +63,9 @@ class Metrics:
         self._decisions(bandit, arm if labelled and arm in labelled else OTHER).inc()
         if not reply["logged"]:
             self._unlogged(bandit).inc()
+
+    def fell_back(self, bandit: str) -> None:
+        self._fallbacks(self._bandit_label(bandit)).inc()
 
     def rewarded(self, bandit: str, status: str, value: float) -> None:
         bandit = self._bandit_label(bandit)

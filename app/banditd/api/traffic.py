@@ -3,10 +3,12 @@
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
+import pydantic_core
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from banditd.api.access import Access, Rank, missing_key
@@ -14,11 +16,10 @@ from banditd.api.body import read_body
 from banditd.api.errors import INTERNAL_ERROR, error_body, error_headers, http_status
 from banditd.api.metrics import Metrics
 from banditd.records.errors import BanditdError, Invalid, only
-from banditd.records.fields import Record
+from banditd.records.fields import Record, without_cut_characters
 from banditd.records.requests import (
     ActivateRequest,
     DecideReply,
-    DecideRequest,
     FeedbackReply,
     FeedbackRequest,
     RewardRequest,
@@ -37,6 +38,25 @@ class _Batch(Record):
     """Checked one by one, so that a bad one fails alone."""
 
 
+class _BatchOfTexts(msgspec.Struct, forbid_unknown_fields=True):
+    requests: list[msgspec.Raw]
+
+
+def _split_batch(body: bytes) -> list[msgspec.Raw]:
+    """Finding where each request ends is far quicker than parsing it, which can then be done in slices."""
+    with suppress(ValueError, RecursionError):
+        return msgspec.json.decode(body, type=_BatchOfTexts).requests
+    if (mended := without_cut_characters(body)) is not body:
+        return _split_batch(mended)
+    # pydantic words the error. It also reads NaN, for which only the request that holds it is refused.
+    return [msgspec.Raw(pydantic_core.to_json(item)) for item in _Batch.from_json(body).requests]
+
+
+def _work_to_encode(result: Any) -> int:
+    """In the slicer's units, of about a microsecond."""
+    return 1 + len(result.get("slate", ())) + len(result.get("probabilities", ())) // 2
+
+
 class TrafficRoutes:
     """Answers its own paths, and passes every other request to `rest`."""
 
@@ -48,8 +68,8 @@ class TrafficRoutes:
             "/reward": partial(self._feedback, RewardRequest),
             "/activate": partial(self._feedback, ActivateRequest),
             "/void": partial(self._feedback, VoidRequest),
-            "/decide/batch": partial(self._batch, DecideRequest, service.decide),
-            "/reward/batch": partial(self._batch, RewardRequest, service.take_feedback),
+            "/decide/batch": partial(self._batch, service.read_request, service.decide),
+            "/reward/batch": partial(self._batch, RewardRequest.from_json, service.take_feedback),
         }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -72,8 +92,9 @@ class TrafficRoutes:
 
     async def _decide(self, scope: Scope, receive: Receive) -> DecideReply:
         self._access.require(scope, Rank.CALLER)
-        request = self._service.read_request(await read_body(receive, self._settings.max_body_bytes))
-        return only(await self._service.decide([request]))
+        body = await read_body(receive, self._settings.max_body_bytes)
+        self._service.queues.decisions.check_room()  # Before the parsing, so that a refusal costs little.
+        return only(await self._service.decide([self._service.read_request(body)]))
 
     async def _feedback(self, shape: type[FeedbackRequest], scope: Scope, receive: Receive) -> FeedbackReply:
         request = shape.from_json(await read_body(receive, self._settings.max_body_bytes))
@@ -86,24 +107,23 @@ class TrafficRoutes:
         return only(await self._service.take_feedback([allowed]))
 
     async def _batch(
-        self, shape: type[R], handle: Callable[[list[R]], Awaitable[list[Any]]], scope: Scope, receive: Receive
-    ) -> dict[str, list[Any]]:
+        self,
+        read: Callable[[bytes], R],
+        handle: Callable[[list[R]], Awaitable[list[Any]]],
+        scope: Scope,
+        receive: Receive,
+    ) -> dict[str, list[msgspec.Raw]]:
         self._access.require(scope, Rank.CALLER)
-        items = _Batch.from_json(await read_body(receive, self._settings.max_batch_bytes, "max_batch_bytes")).requests
-        if len(items) > (most := self._settings.max_batch_items):
-            raise Invalid(f"The batch has {len(items)} requests; max_batch_items is {most}.", "limit_exceeded")
-        results: list[Any] = []
-        for item in items:
-            try:
-                results.append(shape.from_fields(item))
-            except BanditdError as error:
-                results.append(error)
-        rows = [row for row, result in enumerate(results) if type(result) is shape]
+        texts = _split_batch(await read_body(receive, self._settings.max_batch_bytes, "max_batch_bytes"))
+        if len(texts) > (most := self._settings.max_batch_items):
+            raise Invalid(f"The batch has {len(texts)} requests; max_batch_items is {most}.", "limit_exceeded")
+        results: list[Any] = await self._service.read_each(texts, read)
+        rows = [row for row, result in enumerate(results) if not isinstance(result, BanditdError)]
         for row, result in zip(rows, await handle([results[row] for row in rows]), strict=True):
             results[row] = result
-        return {
-            "results": [self._refusal(result) if isinstance(result, BanditdError) else result for result in results]
-        }
+        replies = [self._refusal(result) if isinstance(result, BanditdError) else result for result in results]
+        parts = self._service.slicer.slices(replies, _work_to_encode)
+        return {"results": [msgspec.Raw(_encode(reply)) async for part in parts for reply in part]}
 
     def _refusal(self, error: BanditdError) -> object:
         self._metrics.refused(error.code)

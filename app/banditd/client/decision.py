@@ -2,6 +2,7 @@
 
 import re
 import secrets
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Self
@@ -17,7 +18,8 @@ _NAMES_ITS_BANDIT = re.compile(r"([\w.-]+)(?:~[0-9a-f]{32}|\.[0-9a-f]{43})")
 
 
 def new_id(bandit: str) -> str:
-    return f"{bandit}~{secrets.token_hex(16)}"
+    """Its first 12 digits are the time, by which the service tells a late reward from one for an unknown decision."""
+    return f"{bandit}~{time.time_ns() // 1_000_000:012x}{secrets.token_hex(10)}"
 
 
 def bandit_in(decision_id: str) -> str | None:

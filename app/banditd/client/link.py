@@ -68,6 +68,8 @@ class Link:
                         return _answer(await self._send(path, body, attempts), read)
                     except Unreachable as error:
                         failure = error
+                        # An overloaded service refuses a call before it begins, so there is nothing to void.
+                        attempts.sent -= error.code == "overloaded"
                     if attempts.sent and not repeatable:
                         break
         except TimeoutError:

@@ -1,5 +1,6 @@
 """Field types that requests and configurations share."""
 
+import re
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Discriminator, GetPydanticSchema, Tag, ValidationError
@@ -9,6 +10,17 @@ from banditd.records.errors import ID_BRANCH, OBJECT_BRANCH, explain
 
 BANDIT_NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
 DEFAULT_BANDIT = "default"
+# The escape of a high surrogate with no low one after it, or of a low one with no high one before it.
+_LONE_SURROGATE = re.compile(
+    rb"\\u[dD](?:[89abAB][0-9a-fA-F]{2}(?!\\u[dD][c-fC-F])|(?<!\\u[dD][89abAB]..\\u[dD])[c-fC-F][0-9a-fA-F]{2})"
+)
+
+
+def without_cut_characters(body: bytes) -> bytes:
+    """JSON with U+FFFD for each half of an emoji, such as JavaScript's `slice` leaves."""
+    # Once escaped backslashes are spelled another way, every backslash starts an escape.
+    mended, count = _LONE_SURROGATE.subn(rb"\\ufffd", body.replace(b"\\\\", rb"\u005c"))
+    return mended if count else body
 
 
 class Record(BaseModel):
@@ -21,6 +33,8 @@ class Record(BaseModel):
         try:
             return cls.model_validate_json(body)
         except ValidationError as error:
+            if (mended := without_cut_characters(body)) is not body:
+                return cls.from_json(mended)
             raise explain(error) from None
 
     @classmethod
@@ -32,7 +46,7 @@ class Record(BaseModel):
 
 
 def one_error(message: str) -> GetPydanticSchema:
-    """FeedbackRequest a failed union as one sentence, not one for each of its branches."""
+    """Report a failed union as one sentence, not one for each of its branches."""
     return GetPydanticSchema(
         lambda source, handler: core_schema.custom_error_schema(
             handler(source), "wrong_type", custom_error_message=message

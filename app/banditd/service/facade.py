@@ -5,9 +5,11 @@ are called on a thread.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, closing
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
+
+import msgspec
 
 from banditd.engine.deciding.descriptions import RequestReader
 from banditd.records.config import BanditConfig
@@ -21,11 +23,17 @@ from banditd.service.insight.view import BanditList, BanditView, Progress, descr
 from banditd.service.serving.decider import Decided, Decider
 from banditd.service.serving.feedback import FeedbackLogger, FeedbackResult, bandit_of
 from banditd.service.serving.follower import Follower
+from banditd.service.serving.queues import Queues
+from banditd.service.serving.slicing import LIGHT_WORK, Slicer, work_to_read
 from banditd.service.settings import Settings
+
+Request = TypeVar("Request")
 
 
 class Counters(Protocol):
     def decided(self, bandit: str, reply: DecideReply) -> None: ...
+
+    def fell_back(self, bandit: str) -> None: ...
 
     def rewarded(self, bandit: str, status: str, value: float) -> None: ...
 
@@ -35,8 +43,9 @@ class Service:
         self.settings, self._counters, self._store = settings, counters, settings.open_store()
         self._bandits = Bandits(self._store, settings)
         self._follower = Follower(self._store, self._bandits)
-        self._decider = Decider(self._store, self._follower, settings)
-        self._feedback = FeedbackLogger(self._store, self._follower, settings)
+        self.queues, self.slicer = Queues(settings.max_queued_calls), Slicer()
+        self._decider = Decider(self._store, self._follower, settings, self.queues, self.slicer, counters.fell_back)
+        self._feedback = FeedbackLogger(self._store, self._follower, settings, self.queues)
         self.read_request = RequestReader(settings)
         self.preview, self.as_public = self._decider.preview, self._feedback.as_public
 
@@ -53,6 +62,22 @@ class Service:
             raise Unavailable("The models are not loaded yet.", "not_ready")
         is_down = self._follower.outage.is_down
         return {"status": "ready", "store": self._store.kind, "store_status": "down" if is_down else "up"}
+
+    async def read_each(
+        self, texts: list[msgspec.Raw], read: Callable[[bytes], Request]
+    ) -> list[Request | BanditdError]:
+        """A bad one fails alone."""
+
+        def attempt(text: msgspec.Raw) -> Request | BanditdError:
+            try:
+                return read(bytes(text))
+            except BanditdError as error:
+                return error
+
+        if sum(map(work_to_read, texts)) <= LIGHT_WORK:
+            return list(map(attempt, texts))
+        with self.queues.heavy:
+            return [attempt(text) async for part in self.slicer.slices(texts, work_to_read) for text in part]
 
     async def decide(self, requests: list[DecideRequest]) -> list[Decided]:
         results = await self._decider.decide(requests)

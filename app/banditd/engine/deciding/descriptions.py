@@ -9,7 +9,7 @@ import msgspec
 
 from banditd.features.flatten import NO_FEATURES, Features, flatten
 from banditd.records.errors import Invalid
-from banditd.records.fields import DescribedArm
+from banditd.records.fields import Arm, DescribedArm
 from banditd.records.limits import Limits
 from banditd.records.requests import DecideRequest
 
@@ -39,6 +39,13 @@ def describe(arm: DescribedArm, limits: Limits | None) -> Description:
         return UNDESCRIBED
     features, body = flatten(arm.features, limits, "arm"), msgspec.json.encode(arm.features)
     return Description(features, hashlib.blake2b(body, digest_size=10).hexdigest(), body)
+
+
+def size_of(arm: Arm) -> int:
+    """The bytes of its own features, as JSON."""
+    if isinstance(arm, (str, int)):
+        return 0
+    return len(arm.description.body if type(arm) is _CachedArm else msgspec.json.encode(arm.features))
 
 
 class RequestReader:

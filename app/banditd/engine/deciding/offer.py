@@ -28,6 +28,15 @@ class Offer:
     def described(self) -> dict[str, Description]:
         return dict(zip(self.ids, self.descriptions or (), strict=False))
 
+    @cached_property
+    def size(self) -> int:
+        """The bytes of all the arms' features, as JSON."""
+        return sum(len(description.body) for description in self.descriptions or ())
+
+    @cached_property
+    def largest_size(self) -> int:
+        return max((len(description.body) for description in self.descriptions or ()), default=0)
+
     def among(self, arms: list[int]) -> "Offer":
         if len(arms) == len(self.ids):
             return self

@@ -11,7 +11,8 @@
 Replay calls `choose`, which is the four stages of one slot.
 """
 
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
+from typing import TypeVar
 
 import msgspec
 import numpy as np
@@ -29,6 +30,19 @@ from banditd.records.requests import DecideRequest
 
 _ARMS_A_BATCH = 8192
 
+Result = TypeVar("Result")
+Steps = Generator[None, None, Result]
+"""Work that yields wherever its caller may do something else, and returns its result."""
+
+
+def at_once(steps: Steps[Result]) -> Result:
+    try:
+        while True:
+            next(steps)
+    except StopIteration as end:
+        result: Result = end.value
+        return result
+
 
 def plan(request: DecideRequest, listed: Offer, rollout: float, limits: Limits, rng: np.random.Generator) -> Plan:
     """`listed` is the bandit's own arms. This is the only stage that refuses a request."""
@@ -43,6 +57,10 @@ def plan(request: DecideRequest, listed: Offer, rollout: float, limits: Limits, 
 
 
 def fill(model: Model, plans: Sequence[Plan], floor: float, rng: np.random.Generator) -> list[Slate]:
+    return at_once(fill_in_steps(model, plans, floor, rng))
+
+
+def fill_in_steps(model: Model, plans: Sequence[Plan], floor: float, rng: np.random.Generator) -> Steps[list[Slate]]:
     """Chooses for the first slot of every plan, then for the second of those that have one, and so on."""
     if all(each.layout is ONE_SLOT for each in plans):
         choices = choose(model, [each.context for each in plans], [each.offer for each in plans], floor, rng)
@@ -53,6 +71,7 @@ def fill(model: Model, plans: Sequence[Plan], floor: float, rng: np.random.Gener
         choices = choose(model, [filling.context for filling in unfilled], offers, floor, rng)
         for filling, choice in zip(unfilled, choices, strict=True):
             filling.place(choice)
+        yield
     return [filling.slate for filling in fillings]
 
 

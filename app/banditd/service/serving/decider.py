@@ -1,6 +1,12 @@
-"""Answers decisions from memory, scoring and committing all that are in flight together."""
+"""Answers decisions from memory, scoring and committing all that are in flight together.
 
+A heavy call is scored apart from them, a slice at a time, and joins them only to be committed.
+"""
+
+import asyncio
 import time
+from collections.abc import Callable
+from itertools import accumulate
 from typing import NamedTuple, cast
 from weakref import WeakKeyDictionary
 
@@ -11,9 +17,12 @@ from banditd.records.errors import BanditdError, Unavailable, only
 from banditd.records.requests import DecideReply, DecideRequest
 from banditd.service.admin.bandits import unknown_bandit
 from banditd.service.serving.batcher import Batcher, rows_by
-from banditd.service.serving.drafts import Draft, draft_decisions
+from banditd.service.serving.drafts import Draft, draft_decisions, draft_in_steps
 from banditd.service.serving.follower import Follower
+from banditd.service.serving.outages import WriteOutages
+from banditd.service.serving.queues import Queues
 from banditd.service.serving.served import Served
+from banditd.service.serving.slicing import LIGHT_WORK, SLICE_WORK, Slicer, work_to_decide
 from banditd.service.serving.writer import Writer
 from banditd.service.settings import Settings
 from banditd.store.base import FEATURES_REFRESH_SECONDS, Stale
@@ -22,8 +31,10 @@ from banditd.store.protocols import Store
 _PACE_SECONDS = 0.0015
 _SECONDS_A_WRITE = 0.0001
 _REMEMBERED_FEATURES = 200_000
+_TIMED_OUT = Unavailable("It did not answer within store_timeout_ms.")
 
 Decided = DecideReply | BanditdError
+_Commit = list[bytes | None] | Stale | Unavailable
 
 
 class _Outdated(NamedTuple):
@@ -38,12 +49,30 @@ class _Group(NamedTuple):
     drafts: list[Draft]
 
 
+class _Drafted(NamedTuple):
+    served: Served
+    draft: Draft
+
+
+def _with_bandit(served: Served, draft: Draft | BanditdError) -> _Drafted | BanditdError:
+    return _Drafted(served, draft) if isinstance(draft, Draft) else draft
+
+
 class Decider:
-    def __init__(self, store: Store, follower: Follower, settings: Settings) -> None:
+    def __init__(
+        self,
+        store: Store,
+        follower: Follower,
+        settings: Settings,
+        queues: Queues,
+        slicer: Slicer,
+        count_fallback: Callable[[str], None],
+    ) -> None:
         self._store, self._follower, self._settings = store, follower, settings
+        self._queues, self._slicer, self._count_fallback = queues, slicer, count_fallback
         self._patience = settings.store_timeout_ms / 1000
         self._batcher = Batcher(self._decide_together, _PACE_SECONDS)
-        self._writer = Writer("decisions")
+        self._writer, self._outages = Writer("decisions"), WriteOutages("decisions")
         self._rng = np.random.default_rng()
         self._seeded: WeakKeyDictionary[Model, np.random.Generator] = WeakKeyDictionary()
 
@@ -51,14 +80,17 @@ class Decider:
         self._writer.close()
 
     async def decide(self, requests: list[DecideRequest]) -> list[Decided]:
-        missing = await self._follower.missing([request.bandit for request in requests])
-        deadline = time.monotonic() + self._patience
-        results = await self._batcher.submit(requests)
-        while stale := [row for row, result in enumerate(results) if type(result) is _Outdated]:
-            if not await self._follower.look_for({requests[row].bandit for row in stale}, deadline):
-                break
-            for row, result in zip(stale, await self._batcher.submit([requests[row] for row in stale]), strict=True):
-                results[row] = result
+        is_light = self._is_light(requests)
+        with self._queues.decisions if is_light else self._queues.heavy:
+            missing = await self._follower.missing([request.bandit for request in requests])
+            results = await (self._batcher.submit([*requests]) if is_light else self._decide_in_slices(requests))
+            deadline = time.monotonic() + self._patience
+            while stale := [row for row, result in enumerate(results) if type(result) is _Outdated]:
+                if not await self._follower.look_for({requests[row].bandit for row in stale}, deadline):
+                    break
+                again = await self._decide_in_slices([requests[row] for row in stale])
+                for row, result in zip(stale, again, strict=True):
+                    results[row] = result
         for row, result in enumerate(results):
             if isinstance(result, _Outdated):
                 results[row] = result.draft.unlogged()
@@ -68,36 +100,102 @@ class Decider:
 
     async def preview(self, request: DecideRequest) -> DecideReply:
         """What the policy would answer, whatever the rollout. Nothing is logged."""
-        missing = await self._follower.missing([request.bandit])
-        if (served := self._follower.served.get(request.bandit)) is None:
-            raise missing.get(request.bandit) or unknown_bandit(request.bandit)
-        policy_alone = served._replace(config=served.config.model_copy(update={"rollout": 1.0}))
-        return only(draft_decisions(policy_alone, [request], self._settings, 0, self._rng)).reply
+        with self._queues.heavy:
+            missing = await self._follower.missing([request.bandit])
+            if (served := self._follower.served.get(request.bandit)) is None:
+                raise missing.get(request.bandit) or unknown_bandit(request.bandit)
+            policy_alone = served._replace(config=served.config.model_copy(update={"rollout": 1.0}))
+            await self._slicer.pause()
+            return only(await self._draft_slice(policy_alone, [request], self._rng)).reply
 
-    async def _decide_together(self, requests: list[DecideRequest], since: float) -> list[Decided | _Outdated]:
-        results: dict[int, Decided | _Outdated] = {}
-        groups = []
+    def _work_of(self, request: DecideRequest) -> int:
+        served = self._follower.served.get(request.bandit)
+        return work_to_decide(request, served.listed if served else None)
+
+    def _is_light(self, requests: list[DecideRequest]) -> bool:
+        return all(total <= LIGHT_WORK for total in accumulate(map(self._work_of, requests)))
+
+    async def _decide_in_slices(self, requests: list[DecideRequest]) -> list[Decided | _Outdated]:
+        rows, commits = [], []
+        for name, own in rows_by([request.bandit for request in requests]).items():
+            rows += own
+            async for part in self._slicer.slices([requests[row] for row in own], self._work_of):
+                if (served := self._follower.served.get(name)) is None:
+                    commits.append(self._batcher.submit([unknown_bandit(name)] * len(part)))
+                    continue
+                drafts = await self._draft_slice(served, part, self._rng_for(served.model))
+                # It is not waited for here, or a stalled store would cost the call one timeout for each slice.
+                commits.append(self._batcher.submit([_with_bandit(served, draft) for draft in drafts]))
+        results = [result for commit in await asyncio.gather(*commits) for result in commit]
+        by_row = dict(zip(rows, results, strict=True))
+        return [by_row[row] for row in range(len(requests))]
+
+    async def _draft_slice(
+        self, served: Served, requests: list[DecideRequest], rng: np.random.Generator
+    ) -> list[Draft | BanditdError]:
+        if len(requests) > 1 or self._work_of(requests[0]) <= SLICE_WORK:
+            return draft_decisions(served, requests, self._settings, self._follower.now(), rng)
+        # One request is more than a slice. Its features are flattened on a thread, and each slot is a slice.
+        steps = draft_in_steps(served, requests, self._settings, self._follower.now(), rng)
+        await asyncio.to_thread(next, steps)
+        try:
+            while True:
+                await self._slicer.pause()
+                next(steps)
+        except StopIteration as end:
+            return cast(list[Draft | BanditdError], end.value)
+
+    async def _decide_together(
+        self, items: list[DecideRequest | _Drafted | BanditdError], since: float
+    ) -> list[Decided | _Outdated]:
+        requests = {row: item for row, item in enumerate(items) if type(item) is DecideRequest}
+        for row, drafted in zip(requests, self._draft_together(list(requests.values())), strict=True):
+            items[row] = drafted
+        return await self._log_together(cast(list[_Drafted | BanditdError], items), since)
+
+    def _draft_together(self, requests: list[DecideRequest]) -> list[_Drafted | BanditdError]:
+        results: dict[int, _Drafted | BanditdError] = {}
         for name, rows in rows_by([request.bandit for request in requests]).items():
             if (served := self._follower.served.get(name)) is None:
                 results.update(dict.fromkeys(rows, unknown_bandit(name)))
                 continue
             own = [requests[row] for row in rows]
             drafts = draft_decisions(served, own, self._settings, self._follower.now(), self._rng_for(served.model))
-            results.update({row: each for row, each in zip(rows, drafts, strict=True) if not isinstance(each, Draft)})
-            if sound := [draft for draft in drafts if isinstance(draft, Draft)]:
-                groups.append(_Group(served, [row for row in rows if row not in results], sound))
+            results.update({row: _with_bandit(served, draft) for row, draft in zip(rows, drafts, strict=True)})
+        return [results[row] for row in range(len(requests))]
+
+    async def _log_together(self, items: list[_Drafted | BanditdError], since: float) -> list[Decided | _Outdated]:
+        results: dict[int, Decided | _Outdated] = {}
+        # A slice may have been drafted under an earlier configuration than the rest of its bandit's drafts.
+        groups: dict[tuple[str, int], _Group] = {}
+        for row, item in enumerate(items):
+            if isinstance(item, BanditdError):
+                results[row] = item
+                continue
+            key = item.served.name, item.served.rules.revision
+            group = groups.get(key) or groups.setdefault(key, _Group(item.served, [], []))
+            group.rows.append(row)
+            group.drafts.append(item.draft)
         if groups:
             # Behind a write that stalled, these requests have already used up some of their time.
             start = since if self._writer.is_stalled else time.monotonic()
-            deadline = start + self._patience + _SECONDS_A_WRITE * len(requests)
-            commits = await self._writer.run(lambda: list(map(self._commit, groups)), deadline)
-            for group, commit in zip(groups, commits or [None] * len(groups), strict=True):
-                if isinstance(commit, list):
-                    results.update(zip(group.rows, map(Draft.confirmed, group.drafts, commit), strict=True))
-                else:
-                    failed = [_Outdated(draft) if commit else draft.unlogged() for draft in group.drafts]
-                    results.update(zip(group.rows, failed, strict=True))
-        return [results[row] for row in range(len(requests))]
+            deadline = start + self._patience + _SECONDS_A_WRITE * len(items)
+            commits = await self._writer.run(lambda: list(map(self._commit, groups.values())), deadline)
+            for group, commit in zip(groups.values(), commits or [_TIMED_OUT] * len(groups), strict=True):
+                results.update(zip(group.rows, self._answers(group, commit), strict=True))
+        return [results[row] for row in range(len(items))]
+
+    def _answers(self, group: _Group, commit: _Commit) -> list[Decided | _Outdated]:
+        if isinstance(commit, Stale):
+            return [_Outdated(draft) for draft in group.drafts]
+        for draft in group.drafts:
+            if draft.model_failed:
+                self._count_fallback(group.served.name)
+        if isinstance(commit, Unavailable):
+            self._outages.failed(group.served.name, commit)
+            return [draft.unlogged() for draft in group.drafts]
+        self._outages.succeeded(group.served.name)
+        return list(map(Draft.confirmed, group.drafts, commit))
 
     def _rng_for(self, model: Model) -> np.random.Generator:
         if self._settings.seed is None:
@@ -107,8 +205,7 @@ class Decider:
             self._seeded[model] = np.random.default_rng([self._settings.seed, model.version])
         return self._seeded[model]
 
-    def _commit(self, group: _Group) -> list[bytes | None] | Stale | None:
-        """None if the store is unavailable."""
+    def _commit(self, group: _Group) -> _Commit:
         served, now = group.served, time.monotonic()
         stored, outdated = served.stored_features, now - FEATURES_REFRESH_SECONDS
         features = {
@@ -122,9 +219,9 @@ class Decider:
             receipts = self._store.index.log_decisions(served.name, served.rules, writes, features)
         except Stale as stale:
             return stale
-        except Unavailable:
+        except Unavailable as error:
             stored.clear()  # The store may come back without its last writes.
-            return None
+            return error
         if len(stored) > _REMEMBERED_FEATURES:
             stored.clear()
         stored.update(dict.fromkeys(features, now))

@@ -11,7 +11,7 @@ import numpy as np
 from banditd.engine.deciding.descriptions import Description
 from banditd.engine.deciding.offer import Offer, check_id_length
 from banditd.engine.deciding.slate import Plan, Slate
-from banditd.engine.deciding.stages import fill, plan, record
+from banditd.engine.deciding.stages import Steps, at_once, fill_in_steps, plan, record
 from banditd.engine.model.model import Model
 from banditd.records.config import PolicyChoice
 from banditd.records.errors import BanditdError, Conflict, Invalid, quoted
@@ -34,6 +34,8 @@ class Draft(NamedTuple):
     reply: DecideReply
     write: DecisionWrite
     descriptions: list[Description] | None
+    model_failed: bool
+    """So the arm was drawn uniformly."""
 
     def confirmed(self, earlier_receipt: bytes | None) -> DecideReply | BanditdError:
         if earlier_receipt is None:
@@ -53,7 +55,13 @@ class Draft(NamedTuple):
 def draft_decisions(
     served: Served, requests: list[DecideRequest], limits: Limits, now: int, rng: np.random.Generator
 ) -> list[Draft | BanditdError]:
-    """A bad request fails alone."""
+    return at_once(draft_in_steps(served, requests, limits, now, rng))
+
+
+def draft_in_steps(
+    served: Served, requests: list[DecideRequest], limits: Limits, now: int, rng: np.random.Generator
+) -> Steps[list[Draft | BanditdError]]:
+    """A bad request fails alone. The first step does not use the model, so any thread may take it."""
     drafts: dict[int, Draft | BanditdError] = {}
     plans: dict[int, Plan] = {}
     for row, request in enumerate(requests):
@@ -62,12 +70,13 @@ def draft_decisions(
             plans[row] = plan(request, served.listed, served.config.rollout, limits, rng)
         except BanditdError as error:
             drafts[row] = error
-    slates = _fill_or_fall_back(served, list(plans.values()), rng)
+    yield
+    slates, model_failed = yield from _fill_or_fall_back(served, list(plans.values()), rng)
     ids = new_ids(served.name, now + served.rules.window_ms, len(plans))
     version, rule = served.model.version, served.config.rule
     for (row, planned), slate, new_id in zip(plans.items(), slates, ids, strict=True):
         event = record(requests[row].decision_id or new_id, requests[row], planned, slate, version, rule)
-        drafts[row] = _draft(requests[row], planned.offer, slate, event)
+        drafts[row] = _draft(requests[row], planned.offer, slate, event, model_failed)
     return [drafts[row] for row in range(len(requests))]
 
 
@@ -79,9 +88,10 @@ def _check_own_id(decision_id: str | None, bandit: str, limits: Limits) -> None:
             raise Invalid("This decision id has the form of the service's own. Leave it out, or send another.")
 
 
-def _fill_or_fall_back(served: Served, plans: list[Plan], rng: np.random.Generator) -> list[Slate]:
+def _fill_or_fall_back(served: Served, plans: list[Plan], rng: np.random.Generator) -> Steps[tuple[list[Slate], bool]]:
+    """Also says whether the model failed."""
     try:
-        return fill(served.model, plans, served.config.min_exploration, rng)
+        return (yield from fill_in_steps(served.model, plans, served.config.min_exploration, rng)), False
     except Exception:
         if served.model not in _failed_models:
             _failed_models.add(served.model)
@@ -89,10 +99,10 @@ def _fill_or_fall_back(served: Served, plans: list[Plan], rng: np.random.Generat
             log.exception(message, served.model.version, served.name)
         # A page needs an arm, and a uniform one still has a true propensity.
         uniform = Model(served.config.model_copy(update={"policy": PolicyChoice(name="uniform")}), seed=0)
-        return fill(uniform, plans, 0.0, rng)
+        return (yield from fill_in_steps(uniform, plans, 0.0, rng)), True
 
 
-def _draft(request: DecideRequest, offer: Offer, slate: Slate, event: Decision) -> Draft:
+def _draft(request: DecideRequest, offer: Offer, slate: Slate, event: Decision, model_failed: bool) -> Draft:
     slots, probabilities, scores = slate
     reply: DecideReply = {
         "decision_id": event.id,
@@ -108,7 +118,8 @@ def _draft(request: DecideRequest, offer: Offer, slate: Slate, event: Decision) 
         reply["probabilities"] = dict(zip(offer.ids, probabilities, strict=True))
         reply["scores"] = {arm: score for arm, score in zip(offer.ids, scores, strict=True) if score is not None}
     receipt = _fingerprint(request) + msgspec.json.encode(reply) if request.decision_id else b""
-    return Draft(reply, DecisionWrite(event.id, encode_event(event), receipt, len(slots) > 1), offer.descriptions)
+    write = DecisionWrite(event.id, encode_event(event), receipt, len(slots) > 1)
+    return Draft(reply, write, offer.descriptions, model_failed)
 
 
 def _fingerprint(request: DecideRequest) -> bytes:

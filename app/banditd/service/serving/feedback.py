@@ -13,13 +13,17 @@ from banditd.service.admin.bandits import unknown_bandit
 from banditd.service.serving.batcher import Batcher, rows_by
 from banditd.service.serving.feedback_entries import names_slots, writes_for
 from banditd.service.serving.follower import Follower
-from banditd.service.serving.ids import parse_id
+from banditd.service.serving.ids import made_by_client_at, parse_id
+from banditd.service.serving.outages import WriteOutages
+from banditd.service.serving.queues import Queues
 from banditd.service.serving.writer import Writer
 from banditd.service.settings import Settings
 from banditd.store.base import PATIENCE_SECONDS, FeedbackWrite, Stale, Verdict
 from banditd.store.protocols import Store
 
-_PACE_SECONDS = 0.008
+_PACE_SECONDS = 0.004
+# A call with more than this counts as heavy.
+_LIGHT_ITEMS = 32
 
 FeedbackResult = FeedbackReply | BanditdError
 R = TypeVar("R", bound=FeedbackRequest)
@@ -34,23 +38,24 @@ class _Pending(NamedTuple):
 
 
 class FeedbackLogger:
-    def __init__(self, store: Store, follower: Follower, settings: Settings) -> None:
+    def __init__(self, store: Store, follower: Follower, settings: Settings, queues: Queues) -> None:
         self._store, self._follower, self._settings = store, follower, settings
         self._batcher = Batcher(self._log_together, _PACE_SECONDS)
-        self._writer = Writer("feedback")
+        self._queues, self._writer, self._outages = queues, Writer("feedback"), WriteOutages("feedback")
 
     def close(self) -> None:
         self._writer.close()
 
     async def log(self, requests: Sequence[FeedbackRequest]) -> list[FeedbackResult]:
-        names = list(map(bandit_of, requests))
-        missing = await self._follower.missing([name for name in names if name is not None])
-        batch = [
-            missing.get(name or "") or self._checked(name, feedback)
-            for name, feedback in zip(names, requests, strict=True)
-        ]
-        sound = [pending for pending in batch if isinstance(pending, _Pending)]
-        verdicts = iter(await self._batcher.submit(sound) if sound else ())
+        with self._queues.feedback if len(requests) <= _LIGHT_ITEMS else self._queues.heavy:
+            names = list(map(bandit_of, requests))
+            missing = await self._follower.missing([name for name in names if name is not None])
+            batch = [
+                missing.get(name or "") or self._checked(name, feedback)
+                for name, feedback in zip(names, requests, strict=True)
+            ]
+            sound = [pending for pending in batch if isinstance(pending, _Pending)]
+            verdicts = iter(await self._batcher.submit(sound) if sound else ())
         return [next(verdicts) if isinstance(pending, _Pending) else pending for pending in batch]
 
     def as_public(self, feedback: R) -> R | None:
@@ -84,26 +89,38 @@ class FeedbackLogger:
         # Where rewards combine, only the learner sees what is clipped: their total.
         alone = isinstance(feedback, RewardRequest) and not served.rules.many_rewards
         clipped = alone and served.config.clips(cast(RewardRequest, feedback).reward)
-        return _Pending(name, feedback, clipped, parts is not None and parts.deadline < self._follower.now())
+        deadline = parts.deadline if parts else None
+        # A void that overtakes its decision must read as unknown, however slow its client's clock, to be sent again.
+        if not parts and isinstance(feedback, RewardRequest) and (made := made_by_client_at(feedback.decision_id)):
+            deadline = made + served.rules.window_ms
+        return _Pending(name, feedback, clipped, deadline is not None and deadline < self._follower.now())
 
     async def _log_together(self, batch: list[_Pending], since: float) -> list[FeedbackResult]:
         deadline = time.monotonic() + PATIENCE_SECONDS
+        groups = rows_by([pending.bandit for pending in batch])
+        own = {name: [batch[row] for row in rows] for name, rows in groups.items()}
         try:
-            results = await self._writer.run(lambda: self._log_all(batch), deadline, then=self._store.index.sync)
+            commits = await self._writer.run(
+                lambda: list(map(self._commit, own, own.values())), deadline, then=self._store.index.sync
+            ) or [Unavailable("The store did not answer in time. Send this again.")] * len(groups)
         except Unavailable as error:
-            return [error] * len(batch)
-        return results or [Unavailable("The store did not answer in time. Send this again.")] * len(batch)
-
-    def _log_all(self, batch: list[_Pending]) -> list[FeedbackResult]:
+            commits = [error] * len(groups)
         results: dict[int, FeedbackResult] = {}
-        for name, rows in rows_by([pending.bandit for pending in batch]).items():
-            try:
-                results.update(zip(rows, self._log_for(name, [batch[row] for row in rows]), strict=True))
-            except Stale:
-                results.update(dict.fromkeys(rows, unknown_bandit(name)))
-            except Unavailable as error:
-                results.update(dict.fromkeys(rows, error))
+        for (name, rows), commit in zip(groups.items(), commits, strict=True):
+            if isinstance(commit, Unavailable):
+                self._outages.failed(name, commit)
+            else:
+                self._outages.succeeded(name)
+            results.update(zip(rows, commit if isinstance(commit, list) else [commit] * len(rows), strict=True))
         return [results[row] for row in range(len(batch))]
+
+    def _commit(self, name: str, batch: list[_Pending]) -> list[FeedbackResult] | BanditdError:
+        try:
+            return self._log_for(name, batch)
+        except Stale:
+            return unknown_bandit(name)
+        except Unavailable as error:
+            return error
 
     def _log_for(self, name: str, batch: list[_Pending]) -> list[FeedbackResult]:
         wanted = list({pending.feedback.decision_id for pending in batch if names_slots(pending.feedback)})

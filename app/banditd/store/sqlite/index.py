@@ -2,6 +2,10 @@ import sqlite3
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import msgspec
 
 from banditd.records import events
 from banditd.store import base
@@ -74,8 +78,7 @@ class SqliteIndex:
                 raise base.Stale
             head.check_room(self._database, self._max_backlog)
             verdicts, entries, rewards, clipped, late = [], [], 0, 0, 0
-            for write in writes:
-                verdict, position = _judge(db, head, write)
+            for write, (verdict, position) in zip(writes, _judge_all(db, head, writes), strict=True):
                 verdicts.append(verdict)
                 if verdict == Verdict.ACCEPTED:
                     entries.append((write.kind, position, write.body))
@@ -102,29 +105,59 @@ def _open_receipt(db: sqlite3.Connection, head: Head, decision_id: str) -> bytes
     return (row[0] or base.NO_RECEIPT) if row else None
 
 
-def _judge(db: sqlite3.Connection, head: Head, write: FeedbackWrite) -> tuple[Verdict, int]:
-    found = db.execute(
-        "SELECT position, deadline, lead, many_rewards, several_slots, voided FROM decisions"
-        " WHERE log = ? AND id = ? AND position > ?",
-        [head.log, write.decision_id, head.generation],
-    ).fetchone()
-    if not found:
-        return Verdict.UNKNOWN, 0
-    position, deadline, lead, many_rewards, several_slots, voided = found
-    if deadline + lead < head.time:
-        return Verdict.CLOSED, position
-    if voided:
-        return Verdict.DUPLICATE if write.kind == events.VOID else Verdict.VOIDED, position
-    if write.kind == events.VOID:
-        db.execute("UPDATE decisions SET voided = 1 WHERE log = ? AND id = ?", [head.log, write.decision_id])
-        return Verdict.ACCEPTED, position
-    if several_slots and not write.part:
-        return Verdict.NEEDS_SLOT, position
-    if many_rewards and write.reward_id is None:
-        return Verdict.ACCEPTED, position
-    mark = [deadline, head.key(position), f"{write.part}/{write.reward_id}" if many_rewards else write.part]
-    is_new = db.execute("INSERT OR IGNORE INTO rewarded VALUES (?, ?, ?)", mark).rowcount
-    return Verdict.ACCEPTED if is_new else Verdict.DUPLICATE, position
+def _judge_all(db: sqlite3.Connection, head: Head, writes: Sequence[FeedbackWrite]) -> list[tuple[Verdict, int]]:
+    """Each write's verdict and its decision's position. It records the voids and the marks of those it accepts."""
+    voids: set[str] = set()
+    marks: set[tuple[int, int, str]] = set()
+    judged = []
+    for write, found in zip(writes, _look_up(db, head, writes), strict=True):
+        if not found:
+            judged.append((Verdict.UNKNOWN, 0))
+            continue
+        position, deadline, lead, many_rewards, several_slots, voided, is_marked = found
+        verdict = Verdict.ACCEPTED
+        if deadline + lead < head.time:
+            verdict = Verdict.CLOSED
+        elif voided or write.decision_id in voids:
+            verdict = Verdict.DUPLICATE if write.kind == events.VOID else Verdict.VOIDED
+        elif write.kind == events.VOID:
+            voids.add(write.decision_id)
+        elif several_slots and not write.part:
+            verdict = Verdict.NEEDS_SLOT
+        elif not many_rewards or write.reward_id is not None:
+            mark = deadline, head.key(position), _mark_among_many(write) if many_rewards else write.part
+            if is_marked or mark in marks:
+                verdict = Verdict.DUPLICATE
+            else:
+                marks.add(mark)
+        judged.append((verdict, position))
+    for decision_id in voids:
+        db.execute("UPDATE decisions SET voided = 1 WHERE log = ? AND id = ?", [head.log, decision_id])
+    insert(db, "rewarded", list(marks))
+    return judged
+
+
+def _mark_among_many(write: FeedbackWrite) -> str:
+    return f"{write.part}/{write.reward_id}"
+
+
+def _look_up(db: sqlite3.Connection, head: Head, writes: Sequence[FeedbackWrite]) -> list[list[Any] | None]:
+    """The answer comes as one row of JSON: sqlite3 gives up the GIL for each row, then queues to get it back."""
+    found: dict[int, list[Any]] = {}
+    for start in range(0, len(writes), _IDS_A_STATEMENT):
+        part = writes[start : start + _IDS_A_STATEMENT]
+        statement = (
+            f"WITH asked (number, id, mark, mark_among_many) AS (VALUES {','.join(['(?,?,?,?)'] * len(part))})"
+            " SELECT json_group_array(json_array(number, position, deadline, lead, many_rewards, several_slots, voided,"
+            "  EXISTS (SELECT 1 FROM rewarded WHERE rewarded.deadline = decisions.deadline"
+            f"  AND decision = (log << {POSITION_BITS}) + position"
+            "   AND rewarded.id = CASE WHEN many_rewards THEN mark_among_many ELSE mark END)))"
+            " FROM asked CROSS JOIN decisions ON log = ? AND decisions.id = asked.id WHERE position > ?"
+        )
+        asked = [(row, each.decision_id, each.part, _mark_among_many(each)) for row, each in enumerate(part, start)]
+        ((answer,),) = db.execute(statement, [*chain.from_iterable(asked), head.log, head.generation])
+        found.update({row[0]: row[1:] for row in msgspec.json.decode(answer)})
+    return [found.get(row) for row in range(len(writes))]
 
 
 def drop_from_index(database: Database, head: Head) -> None:

@@ -1,0 +1,70 @@
+"""Cuts heavy work into slices, between which the event loop answers other callers.
+
+Work is estimated from a request's size, in units of about a microsecond. The clock plays no part, so a seeded server
+cuts the same requests in the same places, and draws the same arms.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterable
+from typing import TypeVar
+
+import msgspec
+
+from banditd.engine.deciding.descriptions import size_of
+from banditd.engine.deciding.offer import Offer
+from banditd.records.events import MAX_SLOTS
+from banditd.records.requests import DecideRequest
+
+Item = TypeVar("Item")
+
+LIGHT_WORK = 1000
+"""A call with no more than this is done in one go, together with others."""
+SLICE_WORK = 6000
+_REQUEST_WORK, _ARM_WORK, _TEXT_WORK = 30, 2, 5
+_BYTES_A_UNIT = 16
+# About as many as a light call needs, from its socket to its answer.
+_LOOP_TURNS_A_PAUSE = 6
+
+
+def work_to_read(text: bytes | msgspec.Raw) -> int:
+    return _TEXT_WORK + len(text) // _BYTES_A_UNIT
+
+
+def work_to_decide(request: DecideRequest, listed: Offer | None) -> int:
+    """`listed` is the bandit's own arms, whose features an arm of the request may inherit."""
+    size = len(msgspec.json.encode(request.context))
+    arms = len(listed.ids) if listed else 0
+    if request.arms is not None:
+        arms = len(request.arms)
+        size += sum(map(size_of, request.arms))
+    if listed:
+        size += min(listed.size, arms * listed.largest_size)
+    slots = min(request.slots or 1, MAX_SLOTS)
+    return _REQUEST_WORK + slots * (_ARM_WORK * arms + size // _BYTES_A_UNIT) + sum(map(len, request.exclude or ()))
+
+
+class Slicer:
+    def __init__(self) -> None:
+        self._pausing = asyncio.Lock()
+
+    async def pause(self) -> None:
+        """Heavy calls take turns, so a light one waits for one slice however many of them there are."""
+        async with self._pausing:
+            for _ in range(_LOOP_TURNS_A_PAUSE):
+                await asyncio.sleep(0)
+
+    async def slices(self, items: Iterable[Item], work_of: Callable[[Item], int]) -> AsyncIterator[list[Item]]:
+        """Each comes after a pause. An item that is more than a slice's work comes alone."""
+        taken: list[Item] = []
+        total = 0
+        for item in items:
+            work = work_of(item)
+            if taken and total + work > SLICE_WORK:
+                await self.pause()
+                yield taken
+                taken, total = [], 0
+            taken.append(item)
+            total += work
+        if taken:
+            await self.pause()
+            yield taken

@@ -1,0 +1,71 @@
+"""Late rewards, failed models and failed writes each leave a trace."""
+
+import logging
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from banditd.client import decision as client_ids
+from banditd.engine.model.model import Model
+from banditd.service.serving.ids import parse_id
+from banditd.store.base import Full
+from support.calls import Bandit, refusal
+
+
+def client_id(bandit, seconds_ago):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(client_ids, "time", SimpleNamespace(time_ns=lambda: time.time_ns() - seconds_ago * 10**9))
+        return {"decision_id": client_ids.new_id(bandit.name)}
+
+
+def test_a_forgotten_client_id_is_late_once_its_window_has_closed(service):
+    bandit = Bandit(service).put(feedback={"window_seconds": 600})
+    assert refusal(bandit.try_reward(client_id(bandit, 700), 1, bandit=bandit.name))[:2] == (410, "window_closed")
+    undated = [{"decision_id": f"{bandit.name}~{digit * 32}"} for digit in "0f"]
+    for unknown in (client_id(bandit, 500), *undated):
+        assert refusal(bandit.try_reward(unknown, 1, bandit=bandit.name))[:2] == (404, "unknown_decision")
+    assert service.store.bandits.states([bandit.name])[bandit.name].late == 1
+
+
+def test_an_open_decision_takes_its_reward_whatever_its_id_says(bandit):
+    for own in (client_id(bandit, 10**6), {"decision_id": f"{bandit.name}~{'0' * 32}"}):
+        assert bandit.reward(bandit.decide(**own), 1, bandit=bandit.name) == {"status": "accepted"}
+        assert parse_id(own["decision_id"]) is None  # Which is what public_reward asks for.
+
+
+def test_a_failed_models_decisions_are_counted(bandit, monkeypatch):
+    def fails_unless_uniform(model, *arguments):
+        assert "uniform" in type(model.policy).__module__
+        return encode(model, *arguments)
+
+    bandit.decide()
+    encode = Model.encode
+    monkeypatch.setattr(Model, "encode", fails_unless_uniform)
+    assert bandit.decide()["propensity"] == pytest.approx(1 / 3)
+    assert bandit.decide(arms=list(range(1000)), slots=5)["logged"]
+    assert f'banditd_fallback_decisions_total{{bandit="{bandit.name}"}} 2.0' in bandit.server.http.get("/metrics").text
+
+
+@pytest.mark.parametrize("what", ["decisions", "feedback"])
+def test_failing_writes_are_logged_once_and_so_is_their_end(service, bandit, monkeypatch, caplog, what):
+    def full_for_one(index, name, *arguments):
+        if name == bandit.name:
+            raise Full("No room.")
+        return write(index, name, *arguments)
+
+    def play():
+        for each in (bandit, healthy) * 3:
+            each.try_reward(each.decide(), 1)
+
+    healthy, index = Bandit(service).put(), type(service.store.index)
+    write = getattr(index, f"log_{what}")
+    caplog.set_level(logging.INFO, "banditd.service.outage")
+    with monkeypatch.context() as patch:
+        patch.setattr(index, f"log_{what}", full_for_one)
+        play()
+    play()
+    assert [record.message for record in caplog.records if record.name == "banditd.service.outage"] == [
+        f"The writer of {what} for {bandit.name} cannot use the store, and will keep trying. No room.",
+        f"The writer of {what} for {bandit.name} can use the store again.",
+    ]
