@@ -1,4 +1,4 @@
-"""The servers that /decide is compared with. Neither logs anything or learns while it serves."""
+"""The servers that banditd is compared with. None logs anything, and only `vw-learning` learns while it serves."""
 
 import argparse
 import gc
@@ -32,6 +32,15 @@ class DecideReply(BaseModel):
     propensity: float
 
 
+class RewardRequest(BaseModel):
+    decision_id: str
+    reward: float
+
+
+class RewardReply(BaseModel):
+    status: str
+
+
 class VwModel:
     """Numbers are standardised but not binned: the cheapest encoding that it learns well from."""
 
@@ -45,17 +54,20 @@ class VwModel:
         columns = {name: [context[name] for context in rounds.contexts[:5000]] for name in numeric}
         self._scales = {name: (fmean(values), pstdev(values) or 1) for name, values in columns.items()}
         for context, rewards in zip(rounds.contexts, rounds.rewards.tolist(), strict=True):
-            arm, propensity = self.choose(context)
-            lines = self._lines(context)
-            lines[1 + arm] = f"0:{-rewards[arm]}:{propensity} {lines[1 + arm]}"
-            self._workspace.learn(lines)
+            lines = self.lines(context)
+            arm, propensity = self.choose(lines)
+            self.learn(lines, arm, propensity, rewards[arm])
 
-    def choose(self, context: dict[str, float | str]) -> tuple[int, float]:
-        probabilities = self._workspace.predict(self._lines(context))
+    def learn(self, lines: list[str], arm: int, propensity: float, reward: float) -> None:
+        lines[1 + arm] = f"0:{-reward}:{propensity} {lines[1 + arm]}"
+        self._workspace.learn(lines)
+
+    def choose(self, lines: list[str]) -> tuple[int, float]:
+        probabilities = self._workspace.predict(lines)
         (arm,) = self._rng.choices(range(len(probabilities)), probabilities)
         return arm, probabilities[arm]
 
-    def _lines(self, context: dict[str, float | str]) -> list[str]:
+    def lines(self, context: dict[str, float | str]) -> list[str]:
         words = ["shared |U"]
         for name, value in context.items():
             if isinstance(value, str):
@@ -71,8 +83,27 @@ def vw_app(model: VwModel) -> FastAPI:
 
     @app.post("/decide")
     async def decide(request: DecideRequest) -> DecideReply:
-        arm, propensity = model.choose(request.context)
+        arm, propensity = model.choose(model.lines(request.context))
         return DecideReply(decision_id=uuid.uuid4().hex, arm=model.arms[arm], propensity=propensity)
+
+    return app
+
+
+def vw_learning_app(model: VwModel) -> FastAPI:
+    app = FastAPI()
+    unrewarded: dict[str, tuple[list[str], int, float]] = {}
+
+    @app.post("/decide")
+    async def decide(request: DecideRequest) -> DecideReply:
+        lines, decision_id = model.lines(request.context), uuid.uuid4().hex
+        arm, propensity = model.choose(lines)
+        unrewarded[decision_id] = lines, arm, propensity
+        return DecideReply(decision_id=decision_id, arm=model.arms[arm], propensity=propensity)
+
+    @app.post("/reward")
+    async def reward(request: RewardRequest) -> RewardReply:
+        model.learn(*unrewarded.pop(request.decision_id), request.reward)
+        return RewardReply(status="accepted")
 
     return app
 
@@ -87,15 +118,16 @@ def plain_app() -> Starlette:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("peer", choices=["vw", "plain"])
+    parser.add_argument("peer", choices=["vw", "vw-learning", "plain"])
     parser.add_argument("--port", type=int, required=True)
     parser.add_argument("--stream", default="covertype")
     parser.add_argument("--train", type=int, default=50_000)
     options = parser.parse_args()
-    if options.peer == "vw":
-        app: Starlette = vw_app(VwModel(load_stream(options.stream).open(0).take(max(options.train, 1))))
-    else:
+    if options.peer == "plain":
         app = plain_app()
+    else:
+        model = VwModel(load_stream(options.stream).open(0).take(max(options.train, 1)))
+        app = vw_app(model) if options.peer == "vw" else vw_learning_app(model)
     app.add_route("/readyz", lambda _: Response())
     # The collector and uvicorn are set as `banditd serve` sets them.
     gc.freeze()
