@@ -58,7 +58,7 @@ class _Connection:
 class Pool:
     """One request at a time on each connection. With all of them busy, requests wait in order."""
 
-    def __init__(self, url: httpx.URL, size: int) -> None:
+    def __init__(self, url: httpx.URL, size: int, opened_ahead: int = _OPENED_AHEAD) -> None:
         if url.scheme != "http":
             raise Failed("The load scripts speak plain http:// only.")
         self._address, self._size = (url.host, url.port or 80), size
@@ -69,7 +69,7 @@ class Pool:
         self.queued = 0
         """How many requests found no free connection."""
         with suppress(OSError):  # Each request will report it.
-            while len(self._idle) < min(size, _OPENED_AHEAD):
+            while len(self._idle) < min(size, opened_ahead):
                 self._idle.append(self._open())
 
     def send(self, request: bytes, answered: Answered, tag: int) -> None:

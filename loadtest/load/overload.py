@@ -26,6 +26,7 @@ from loadtest.script import Failed, Row, bounded, new_parser, print_table, run_s
 
 _CONTEXTS, _CAPACITY_SECONDS, _CAPACITY_CONNECTIONS = 4096, 3, 64
 _BYSTANDER_PAUSE_SECONDS = 0.005
+_ACCEPT_SECONDS = 0.5
 _MEMORY_READINGS = 5
 _PATIENCE_SECONDS = 10
 
@@ -49,7 +50,8 @@ def flood(server: Banditd, driver: Driver, options: argparse.Namespace) -> None:
 
     await_learner(server.http)
     gc.disable()
-    with closing(Pool(server.http.base_url, options.connections)) as pool:
+    with closing(Pool(server.http.base_url, options.connections, options.connections)) as pool:
+        sleep(_ACCEPT_SECONDS)
         began, row, give_up = perf_counter(), 0, options.seconds + _PATIENCE_SECONDS
         while (row < count or pool.unanswered) and (now := perf_counter() - began) < give_up:
             while row < count and row / rate <= now:
@@ -125,12 +127,14 @@ def main() -> None:
     add("--train", type=bounded(int, 0, 10**7), default=5000, help="rounds learned before the timing starts")
     add("--times", type=bounded(float, 0.1, 10), default=3, help="the flood's multiple of the capacity")
     add("--seconds", type=bounded(float, 1, 120), default=20, help="of the flood")
-    add("--connections", type=bounded(int, 1, 10_000), default=1000, help="the most that the flood opens")
+    add("--connections", type=bounded(int, 1, 10_000), default=1000, help="of the flood, opened before it begins")
     add("--batch-seconds", type=bounded(float, 0.1, 600), default=10, help="the longest that a batch is watched")
+    add("--max-queued-calls", type=bounded(int, 1), help="the server's, if not its default")
     options = parser.parse_args()
+    bound = {"max_queued_calls": options.max_queued_calls} if options.max_queued_calls else {}
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, options.connections + 256), hard))
-    with deployment(options.store) as server:
+    with deployment(options.store, **bound) as server:
         driver = Driver(server.http, load_stream(options.stream))
         driver.train(options.train)
         for name, part in parts.items():

@@ -1,6 +1,6 @@
 """Rounds a second, with every decision rewarded and learned: banditd against Vowpal Wabbit behind FastAPI.
 
-Each of wrk's connections decides, then sends the chosen arm's true reward. A turn lasts until all its rewards are
+wrk asks for decisions, and sends each chosen arm's reward at once. A turn lasts until all its rewards are
 learned, so a learner that falls behind lowers the rate. Vowpal Wabbit stores nothing, and learns inside /reward.
 Then /decide is timed on a fixed schedule at half of banditd's rate, again with every decision rewarded.
 It needs wrk and the `vw` extra.
@@ -33,11 +33,13 @@ _CONTEXTS = 4096
 
 class _Totals(msgspec.Struct):
     acknowledged: int
+    earned: float
     errors: int
 
 
 class Turn(NamedTuple):
     rate: float
+    mean_reward: float
     errors: int
     cpu_us: dict[str, float]
     """For each round, by process."""
@@ -56,14 +58,15 @@ class Target:
             lines.write(self.lines)
             lines.flush()
             cpu, began = self.server.cpu_seconds(), perf_counter()
-            printed = run_wrk("rounds.lua", self.server.url, seconds, connections, connections, lines.name, connections)
+            printed = run_wrk("rounds.lua", self.server.url, seconds, connections, lines.name)
         totals = msgspec.json.decode(printed, type=_Totals)
         if self.driver:
             # wrk ends with a few rewards unanswered, which the server counts and it does not.
             self.driver.acknowledged = self.driver.view()["stats"]["rewards"]
             self.driver.await_learning()
         rate, spent = totals.acknowledged / (perf_counter() - began), since(cpu, self.server.cpu_seconds())
-        return Turn(rate, totals.errors, {part: 1e6 * spent[part] / max(totals.acknowledged, 1) for part in spent})
+        count = max(totals.acknowledged, 1)
+        return Turn(rate, totals.earned / count, totals.errors, {part: 1e6 * spent[part] / count for part in spent})
 
     @property
     def rate(self) -> float:
@@ -77,6 +80,7 @@ class Target:
             "Rounds a second": self.rate,
             "Times Vowpal Wabbit": median(ours.rate / max(theirs.rate, 1) for ours, theirs in pairs),
             "CPU µs a round": ", ".join(f"{part} {spent:,.0f}" for part, spent in cpu.items()),
+            "Mean reward": median(turn.mean_reward for turn in self.turns),
             "Errors": sum(turn.errors for turn in self.turns),
         }
 

@@ -23,12 +23,12 @@ def wrk(url: str, bodies: list[bytes], seconds: int, connections: int) -> Totals
     with tempfile.NamedTemporaryFile(prefix="banditd-bodies-") as lines:
         lines.write(b"\n".join(bodies))
         lines.flush()
-        return msgspec.json.decode(run_wrk("cycle.lua", url, seconds, 1, connections, lines.name), type=Totals)
+        return msgspec.json.decode(run_wrk("cycle.lua", url, seconds, connections, lines.name), type=Totals)
 
 
-def run_wrk(script: str, url: str, seconds: int, threads: int, connections: int, *arguments: object) -> str:
+def run_wrk(script: str, url: str, seconds: int, connections: int, *arguments: object) -> str:
     """The last line that the script prints."""
-    command = [program("wrk"), f"-t{threads}", f"-c{connections}", f"-d{seconds}s", "--timeout=10s"]
+    command = [program("wrk"), "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=10s"]
     command += ["-s", str(Path(__file__).with_name(script)), url, "--", *map(str, arguments)]
     ended = subprocess.run(command, capture_output=True, text=True, timeout=seconds + 60)
     if ended.returncode:

@@ -4,9 +4,13 @@ import logging
 import time
 from types import SimpleNamespace
 
+import httpx
 import pytest
 
 from banditd.client import decision as client_ids
+from banditd.client.errors import Unreachable
+from banditd.client.link import Attempts, Link
+from banditd.client.pool import Pool
 from banditd.engine.model.model import Model
 from banditd.service.serving.ids import parse_id
 from banditd.store.base import Full
@@ -69,3 +73,19 @@ def test_failing_writes_are_logged_once_and_so_is_their_end(service, bandit, mon
         f"The writer of {what} for {bandit.name} cannot use the store, and will keep trying. No room.",
         f"The writer of {what} for {bandit.name} can use the store again.",
     ]
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(("code", "may_have_arrived"), [("overloaded", 0), ("store_unavailable", 3)])
+async def test_the_client_has_nothing_to_void_after_an_overloaded_service_refused_it(
+    monkeypatch, code, may_have_arrived
+):
+    async def refuse(*_):
+        return httpx.Response(503, json={"error": {"code": code, "message": "Retry soon."}})
+
+    monkeypatch.setattr(Pool, "post", refuse)
+    link, attempts = Link("http://127.0.0.1", None, 60), Attempts()
+    with pytest.raises(Unreachable, match=code):
+        await link.post("/decide", {}, dict, attempts=attempts)
+    await link.close()
+    assert attempts.sent == may_have_arrived

@@ -8,6 +8,8 @@ from typing import Generic, TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_CROWD = 64
+
 
 class Batcher(Generic[Item, Result]):
     """Handles together all that arrived while the batch before was being handled."""
@@ -38,8 +40,10 @@ class Batcher(Generic[Item, Result]):
 
     async def _work(self) -> None:
         while self._callers:
-            # This also lets the answers of the batch before go out, and more requests come in.
-            await asyncio.sleep(self._next_start - time.monotonic())
+            # This also lets the answers of the batch before go out, and more requests come in. A crowd that is
+            # already due gains nothing from that, and under overload one turn of the loop is long.
+            if (wait := self._next_start - time.monotonic()) > 0 or len(self._callers) < _CROWD:
+                await asyncio.sleep(wait)
             items, callers, self._items, self._callers = self._items, self._callers, [], []
             self._next_start = time.monotonic() + self._pace * (len(callers) > 1)
             try:

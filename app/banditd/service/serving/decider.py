@@ -180,7 +180,9 @@ class Decider:
             # Behind a write that stalled, these requests have already used up some of their time.
             start = since if self._writer.is_stalled else time.monotonic()
             deadline = start + self._patience + _SECONDS_A_WRITE * len(items)
-            commits = await self._writer.run(lambda: list(map(self._commit, groups.values())), deadline)
+            commits = await self._writer.run(
+                lambda: list(map(self._commit, groups.values())), deadline, rows=len(items)
+            )
             for group, commit in zip(groups.values(), commits or [_TIMED_OUT] * len(groups), strict=True):
                 results.update(zip(group.rows, self._answers(group, commit), strict=True))
         return [results[row] for row in range(len(items))]

@@ -21,7 +21,7 @@ from banditd.service.settings import Settings
 from banditd.store.base import PATIENCE_SECONDS, FeedbackWrite, Stale, Verdict
 from banditd.store.protocols import Store
 
-_PACE_SECONDS = 0.004
+_PACE_SECONDS = 0.008
 # A call with more than this counts as heavy.
 _LIGHT_ITEMS = 32
 
@@ -101,7 +101,10 @@ class FeedbackLogger:
         own = {name: [batch[row] for row in rows] for name, rows in groups.items()}
         try:
             commits = await self._writer.run(
-                lambda: list(map(self._commit, own, own.values())), deadline, then=self._store.index.sync
+                lambda: list(map(self._commit, own, own.values())),
+                deadline,
+                then=self._store.index.sync,
+                rows=len(batch),
             ) or [Unavailable("The store did not answer in time. Send this again.")] * len(groups)
         except Unavailable as error:
             commits = [error] * len(groups)

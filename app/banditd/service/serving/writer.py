@@ -13,12 +13,15 @@ Result = TypeVar("Result")
 # The event loop blocks for up to this long on a write. Most end sooner, and would be slower if they had to
 # compete with a running loop for the GIL after each system call.
 _STANDSTILL_SECONDS = 0.0015
+# A larger write gets longer. Under overload, each turn of the loop that it missed would be a long one.
+_STANDSTILL_SECONDS_A_ROW, _LONGEST_STANDSTILL_SECONDS = 0.00004, 0.02
 
 
 class _Job(Generic[Result]):
-    def __init__(self, work: Callable[[], Result], then: Callable[[], None] | None) -> None:
+    def __init__(self, work: Callable[[], Result], then: Callable[[], None] | None, rows: int) -> None:
         self._work, self._then, self._running = work, then, threading.Lock()
         self._running.acquire()
+        self._standstill = min(_STANDSTILL_SECONDS + rows * _STANDSTILL_SECONDS_A_ROW, _LONGEST_STANDSTILL_SECONDS)
         self._error: Exception | None = None
         self._ended: asyncio.Future[None] | None = None
         self.is_done = False
@@ -40,7 +43,7 @@ class _Job(Generic[Result]):
 
     async def finished(self, deadline: float) -> bool:
         if self._ended is None:
-            self._running.acquire(timeout=_STANDSTILL_SECONDS)
+            self._running.acquire(timeout=self._standstill)
             if self.is_done:
                 return True
             self._ended = asyncio.get_running_loop().create_future()
@@ -70,7 +73,7 @@ class Writer:
         return self._latest is not None and not self._latest.is_done
 
     async def run(
-        self, work: Callable[[], Result], deadline: float, then: Callable[[], None] | None = None
+        self, work: Callable[[], Result], deadline: float, then: Callable[[], None] | None = None, rows: int = 0
     ) -> Result | None:
         """The result, or None at the monotonic deadline. Work that has begun may still commit after that.
 
@@ -79,7 +82,7 @@ class Writer:
         # Nothing queues behind a hung write, so nothing piles up.
         if self._latest and self.is_stalled and not await self._latest.finished(deadline):
             return None
-        job = self._latest = _Job(work, then)
+        job = self._latest = _Job(work, then, rows)
         self._jobs.put(job)
         return job.result() if await job.finished(deadline) else None
 
