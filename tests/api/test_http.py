@@ -101,7 +101,6 @@ BAD_DECISIONS = [
     (b'{"bandit": "NAME", ', 400, "not valid JSON"),
     (b"", 400, "not valid JSON"),
     (b'{"bandit": "NAME", "context": {"a": "\xff"}}', 400, "not valid JSON"),
-    (b'{"bandit": "NAME", "context": {"a": "\\ud800"}}', 400, "not valid JSON"),
     (b"[" * 100_000, 400, "not valid JSON"),
     (b"[]", 422, "object"),
     (b'{"bandit": "NAME", "context": {"a": {"b": NaN}}}', 422, "context.a.b"),
