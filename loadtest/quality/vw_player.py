@@ -7,11 +7,12 @@ Namespaces: U is the context. A is an arm's features, or its id if it has none. 
 features, kept out of the interactions so that short-lived ids do not dilute what the features teach.
 """
 
+import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from time import perf_counter
 from typing import Any
 
@@ -52,7 +53,9 @@ class FeatureText:
     def _words(self, key: Key, value: float) -> str:
         name = self._names.setdefault(key, f"f{len(self._names)}")
         if isinstance(key[-1], str):
-            return name
+            words = re.findall(r"\w+", key[-1].lower()) if " " in key[-1] else []
+            grams = [(*key[:-1], "word", gram) for gram in (*words, *map(" ".join, pairwise(words)))]
+            return " ".join([name, *(self._names.setdefault(gram, f"f{len(self._names)}") for gram in grams)])
         if isinstance(key[-1], int):
             return f"{name}:{value / self._vector_peaks.get(key[:-1], 1):.4g}"
         mean, deviation, edges = self._scales.get(key, (0.0, 1.0, []))
@@ -69,7 +72,7 @@ class VwPlayer:
     def __init__(self, flags: str, sample: Rounds, reward_range: tuple[float, float], seed: int) -> None:
         """Only the contexts and the arms of `sample` are read, never its rewards."""
         self.workspace = Workspace(f"--cb_explore_adf --quiet -b 22 --random_seed {seed} {flags}")
-        self._context_text = FeatureText(sample.contexts)
+        self.context_text = FeatureText(sample.contexts)
         described = {arm.id: arm.features for arms in sample.arms for arm in arms if isinstance(arm, DescribedArm)}
         self._arm_text = FeatureText(described.values())
         self._arm_lines: dict[str | int, tuple[Arm, str]] = {}
@@ -89,8 +92,8 @@ class VwPlayer:
             began = perf_counter()
             if rounds.arms[at] is not offered:
                 offered = rounds.arms[at]
-                arm_lines = "\n".join(map(self._arm_line, offered))
-            examples = workspace.parse(f"shared |U {self._context_text(rounds.contexts[at])}\n{arm_lines}")
+                arm_lines = "\n".join(map(self.arm_line, offered))
+            examples = workspace.parse(f"shared |U {self.context_text(rounds.contexts[at])}\n{arm_lines}")
             probabilities = workspace.predict(examples)
             totals = list(accumulate(probabilities))
             arm = bisect_left(totals, (1 - draw) * totals[-1])
@@ -100,9 +103,9 @@ class VwPlayer:
             workspace.finish_example(examples)
         return played
 
-    def _arm_line(self, arm: Arm) -> str:
+    def arm_line(self, arm: Arm) -> str:
         known = self._arm_lines.get(name := arm_id(arm))
-        if known is None or known[0] is not arm:
+        if known is None or (known[0] is not arm and known[0] != arm):
             identity = f"id{str(name).encode().hex()}"
             features = self._arm_text(arm.features) if isinstance(arm, DescribedArm) else ""
             line = f"|I {identity} |A {features}" if features else f"|A {identity}"

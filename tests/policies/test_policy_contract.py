@@ -171,7 +171,7 @@ def test_it_learns_with_an_empty_context(policy):
 @pytest.mark.slow
 def test_it_learns_which_arm_the_context_asks_for(policy):
     _, rewards = play(trained(policy, 2000), colours, 320, seed=18, floor=0.0)
-    if policy == "uniform":
+    if policy in ("uniform", "thompson"):
         assert np.mean(rewards) == pytest.approx(1 / 3, abs=0.1)
     else:
         assert np.mean(rewards) > 0.7

@@ -16,6 +16,7 @@ from banditd.policies.linear.linucb import LinUCB
 from banditd.policies.neuralbandit.neuralbandit1 import NeuralBandit1
 from banditd.policies.neuralbandit.neuralbandit2 import NeuralBandit2
 from banditd.policies.neuralbandit.neuralbandit3 import NeuralBandit3
+from banditd.policies.thompson import Thompson
 from banditd.policies.uniform import Uniform
 from banditd.records.config import PolicyChoice
 from banditd.records.errors import Invalid, quoted
@@ -34,6 +35,7 @@ POLICIES: dict[str, type[Policy[Any]]] = {
     "bootstrap": Bootstrap,
     "bayes-by-backprop": BayesByBackprop,
     "sghmc": Sghmc,
+    "thompson": Thompson,
     "uniform": Uniform,
 }
 

@@ -1,0 +1,178 @@
+"""`Bandit`: the service's engine without the service, for notebooks, simulators and batch jobs."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+
+from banditd.engine.deciding.offer import Offer, make_offer
+from banditd.engine.deciding.slate import Plan, Slate
+from banditd.engine.deciding.stages import fill, plan
+from banditd.engine.model.file import config_in, read_model, write_model
+from banditd.engine.model.model import Model, Outcome
+from banditd.policies.registry import spelled_out
+from banditd.records.config import BanditConfig
+from banditd.records.errors import BanditdError, Invalid, quoted
+from banditd.records.events import candidates
+from banditd.records.fields import ArmId, DescribedArm
+from banditd.records.limits import Limits
+from banditd.records.requests import DecideRequest
+
+_LIMITS = Limits()
+_MODEL_FIELDS = ("arms", "policy", "min_exploration", "reward_range")
+_REQUEST_FIELDS = ("context", "arms", "slots", "exclude")
+# Keeps the decisions' draws apart from those of the model, which gets the same seed.
+_DECISION_DRAWS = 2
+
+
+@dataclass(frozen=True, eq=False)
+class LocalDecision:
+    arm: ArmId
+    propensity: float
+    _plan: Plan = field(repr=False)
+    _slate: Slate = field(repr=False)
+    _rewarded: set[int] = field(default_factory=set, repr=False)
+
+    @property
+    def slate(self) -> list[tuple[ArmId, float]]:
+        """Each slot's arm and propensity."""
+        return [(self._plan.offer.sent[slot.arm], slot.propensity) for slot in self._slate.slots]
+
+    @property
+    def probabilities(self) -> dict[ArmId, float]:
+        return dict(zip(self._plan.offer.sent, self._slate.probabilities, strict=True))
+
+    @property
+    def scores(self) -> dict[ArmId, float | None]:
+        """Each arm's predicted reward."""
+        return dict(zip(self._plan.offer.sent, self._slate.scores, strict=True))
+
+
+class Bandit:
+    """It learns only what it is told, so reward every decision, with 0 where nothing happened.
+
+    Bad input raises `ValueError`, and changes nothing. Threads must not share one.
+    """
+
+    def __init__(self, arms: Sequence[Any] = (), *, seed: int | None = None, **fields: Any) -> None:
+        """`arms`, `policy`, `min_exploration` and `reward_range` are as in PUT /bandits/{name}."""
+        with _as_value_errors():
+            _refuse_others(fields, _MODEL_FIELDS)
+            config = BanditConfig.from_fields(_as_json({"arms": arms, **fields}))
+            self._config = config.model_copy(update={"policy": spelled_out(config.policy)})
+            self._listed = make_offer(config.arms, _LIMITS)
+        seed = int(np.random.default_rng().integers(1 << 63)) if seed is None else seed
+        self._model, self._rng = Model(self._config, seed), np.random.default_rng([seed, _DECISION_DRAWS])
+
+    def decide(self, context: Any = None, arms: Sequence[Any] | None = None, **fields: Any) -> LocalDecision:
+        """`context`, `arms`, `slots` and `exclude` are as in /decide."""
+        return self.decide_many([{"context": context, "arms": arms, **fields}])[0]
+
+    def decide_many(self, requests: Iterable[Mapping[str, Any]]) -> list[LocalDecision]:
+        """Far faster than one at a time. Each request holds the arguments of `decide`."""
+        plans, offers = [], {id(None): (None, self._listed)}  # Requests often share one list of arms.
+        with _as_value_errors():
+            for fields in requests:
+                _refuse_others(fields, _REQUEST_FIELDS)
+                if id(arms := fields.get("arms")) not in offers:
+                    offers[id(arms)] = arms, self._offer_of(arms)
+                request = DecideRequest.from_fields(_as_json({**fields, "arms": None}))
+                if not (offer := offers[id(arms)][1]).ids:
+                    raise Invalid("There are no arms to choose from. Give `arms` to Bandit, or with the request.")
+                plans.append(plan(request, offer, 1.0, _LIMITS, self._rng))
+        slates = fill(self._model, plans, self._config.min_exploration, self._rng)
+        return [
+            LocalDecision(planned.offer.sent[slate.slots[0].arm], slate.slots[0].propensity, planned, slate)
+            for planned, slate in zip(plans, slates, strict=True)
+        ]
+
+    def _offer_of(self, arms: object) -> Offer:
+        return make_offer(DecideRequest.from_fields({"arms": _as_json(arms)}).arms or [], _LIMITS, self._listed)
+
+    def reward(self, decision: LocalDecision, reward: float, *, slot: int | None = None) -> None:
+        """It is learned at once. A slate needs the `slot` that earned it, from 0."""
+        self.reward_many([decision], [reward], slots=[slot])
+
+    def reward_many(
+        self, decisions: Sequence[LocalDecision], rewards: Sequence[float], *, slots: Sequence[int | None] | None = None
+    ) -> None:
+        """As in the service, a slot's first reward counts, and later ones are dropped."""
+        slots = [None] * len(decisions) if slots is None else slots
+        if not len(decisions) == len(rewards) == len(slots):
+            raise ValueError(f"There are {len(decisions)} decisions, so `rewards` and `slots` need as many.")
+        if not np.isfinite(values := np.asarray(rewards, np.float64)).all():
+            raise ValueError("A reward is missing, NaN or infinite. Give a finite number.")
+        checked = list(map(_slot_of, decisions, slots))
+        outcomes = []
+        for decision, slot, reward in zip(decisions, checked, values.tolist(), strict=True):
+            if slot not in decision._rewarded:
+                decision._rewarded.add(slot)
+                outcomes.append(_outcome(decision, slot, reward))
+        if outcomes:
+            self._model.learn(outcomes)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the file that PUT /bandits/{name}/model takes."""
+        Path(path).write_bytes(write_model(self._model, self._config))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], *, seed: int | None = None) -> Self:
+        """Reads a file that `save` wrote, or that GET /bandits/{name}/model gave."""
+        data = Path(path).read_bytes()
+        with _as_value_errors():
+            bandit = cls(seed=seed, **config_in(data))
+            bandit._model = read_model(data, bandit._config)
+        return bandit
+
+
+def _slot_of(decision: LocalDecision, slot: int | None) -> int:
+    count = len(decision._slate.slots)
+    if slot is None and count > 1:
+        raise ValueError("This decision filled several slots. Give the slot that earned the reward.")
+    if not 0 <= (slot or 0) < count:
+        raise ValueError(f"This decision has no slot {slot}: it filled {count}, numbered from 0.")
+    return int(slot or 0)
+
+
+def _outcome(decision: LocalDecision, slot: int, reward: float) -> Outcome:
+    (context, offer, layout), slots = decision._plan, decision._slate.slots
+    filled, offered, arm = slots[slot], offer.ids, slots[slot].arm
+    if slot or layout.excluded:
+        left = candidates(len(offered), slots[:slot], layout.excluded)
+        offered, arm = tuple(offered[at] for at in left), left.index(arm)
+    return Outcome(context, offered, arm, offer.features[filled.arm], filled.propensity, filled.trace, reward, slot)
+
+
+def _refuse_others(fields: Iterable[str], known: tuple[str, ...]) -> None:
+    for name in fields:
+        if name not in known:
+            raise Invalid(f"Unknown field {quoted(name)}. In process, the fields are {', '.join(known)}.")
+
+
+def _as_json(value: object) -> Any:
+    """Notebooks hand out numpy's numbers and arrays, and tuples, where JSON has plain numbers and lists.
+
+    NaN, which is how a data frame says that a value is missing, becomes null.
+    """
+    return msgspec.json.decode(msgspec.json.encode(value, enc_hook=_plain))
+
+
+def _plain(value: Any) -> object:
+    if isinstance(value, DescribedArm):
+        return dict(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise Invalid(f"A value of type {type(value).__name__} cannot be used. Turn it into a number or a string.")
+
+
+@contextmanager
+def _as_value_errors() -> Iterator[None]:
+    try:
+        yield
+    except BanditdError as error:
+        raise ValueError(str(error)) from None

@@ -1,0 +1,1 @@
+"""The quality suite: `auto` against baselines, on simulated and real traffic."""
