@@ -1,7 +1,7 @@
 """Named features to rows of indices and raw values. Views turn those rows into a model's input."""
 
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, pairwise
 
 import numpy as np
 
@@ -41,6 +41,14 @@ class Encoder(Stateful):
             self.scales.grow(len(self._scale_of_path))
         self.scales.observe(self._scale_or_none[indices], values)
         return Rows(starts, indices, values)
+
+    def decode(self, rows: Rows) -> tuple[list[Features], Rows]:
+        """The features of these rows that have an index of their own, and the rows with those alone."""
+        has_own_index = np.array([key[0] is not None for key in self.vocabulary.keys] + [False])  # UNKNOWN is last.
+        own = has_own_index[rows.columns]
+        kept = Rows(np.append(0, own.cumsum())[rows.starts], rows.columns[own], rows.values[own])
+        keys, values = [self.vocabulary.keys[index] for index in kept.columns.tolist()], kept.values.tolist()
+        return [Features(keys[start:end], values[start:end]) for start, end in pairwise(kept.starts.tolist())], kept
 
     def restore(self, state: State) -> None:
         super().restore(state)

@@ -35,6 +35,10 @@ def ragged(lists: Sequence[Sequence[Any]], dtype: type) -> Ragged:
     return Ragged(starts, np.fromiter(chain.from_iterable(lists), dtype, starts[-1]))
 
 
+def empty_rows(count: int) -> Rows:
+    return Rows(np.zeros(count + 1, np.int64), np.zeros(0, np.int32), np.zeros(0, np.float32))
+
+
 def grown(array: np.ndarray, size: int, axis: int = 0, fill: Any = 0) -> np.ndarray:
     """`array`, lengthened to `size` along `axis`. `fill` is a value, or a function from a shape to values."""
     missing = size - array.shape[axis]

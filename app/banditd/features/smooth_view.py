@@ -2,7 +2,7 @@ import numpy as np
 
 from banditd.features.encoder import NUMBER, Encoder
 from banditd.features.jit import kernel
-from banditd.features.rows import Rows
+from banditd.features.rows import Rows, starts_of
 from banditd.features.scales import INTERVALS
 from banditd.features.views import DenseView, View
 
@@ -11,18 +11,26 @@ class SmoothView(DenseView):
     """The dense view, and after each number's column one for each of `bins` quantile bins.
 
     A bin's column says how far through that bin the value is, from 0 to 1, less its mean. A linear
-    function of these columns is any piecewise-linear function of the number.
+    function of these columns is any piecewise-linear function of the number. A vector's elements get no bins.
     """
 
     def __init__(self, encoder: Encoder, max_width: int, bins: int) -> None:
         View.__init__(self, encoder, max_width, 1 + bins)
         self._bins = bins
+        self.bins_short_vectors = False
+        """As the first release did. A model that it trained has weights for those columns."""
+
+    def _lay_out(self) -> np.ndarray:
+        is_binned = self.encoder.kinds == NUMBER
+        if not self.bins_short_vectors:
+            is_binned &= np.array([int not in map(type, key[-2:]) for key in self.encoder.vocabulary.keys], np.bool_)
+        return starts_of(1 + self._bins * is_binned)
 
     def __call__(self, rows: Rows) -> np.ndarray:  # float32 [rows, width]
         dense, encoder = super().__call__(rows), self.encoder
         if self._bins:
             edges = np.ascontiguousarray(encoder.scales.quantiles[:, :: INTERVALS // self._bins])
-            _add_bins(*rows, encoder.kinds, encoder.scale_of, edges, self.first_columns, dense)
+            _add_bins(*rows, encoder.scale_of, edges, self.first_columns, dense)
         return dense
 
 
@@ -31,7 +39,6 @@ def _add_bins(
     starts: np.ndarray,
     indices: np.ndarray,
     raw: np.ndarray,
-    kinds: np.ndarray,
     scale_of: np.ndarray,
     edges: np.ndarray,
     first: np.ndarray,
@@ -49,7 +56,7 @@ def _add_bins(
     for row in range(len(dense)):
         for at in range(starts[row], starts[row + 1]):
             index = indices[at]
-            if index < 0 or kinds[index] != NUMBER:
+            if index < 0 or first[index + 1] - first[index] == 1:
                 continue
             scale, value, column = scale_of[index], raw[at], first[index] + 1
             if column + bins <= width:

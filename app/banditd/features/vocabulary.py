@@ -18,6 +18,8 @@ _SHARED_INDICES = 512
 # A category's first values get an index at once. Later ones get it when seen a second time, so an id
 # that never repeats takes no room.
 _VALUES_INDEXED_AT_ONCE = 48
+# The same holds for any feature once there are this many, so that names that never repeat take no room either.
+_FEATURES_INDEXED_AT_ONCE = 256
 _MOST_VALUES_SEEN_ONCE = 20_000
 _LONGEST_KEY = 4096
 
@@ -57,9 +59,10 @@ class Vocabulary(Stateful):
     def _deserves_index(self, key: Key) -> bool:
         if sum(len(part) for part in key if type(part) is str) > _LONGEST_KEY:
             return False
-        if type(key[-1]) is not str or self._value_counts.get(key[:-1], 0) < _VALUES_INDEXED_AT_ONCE:
+        is_many_valued = type(key[-1]) is str and self._value_counts.get(key[:-1], 0) >= _VALUES_INDEXED_AT_ONCE
+        if not is_many_valued and (len(self.keys) < _FEATURES_INDEXED_AT_ONCE or type(key[-1]) is int):
             return True
-        if self.overflow != UNKNOWN:
+        if is_many_valued and self.overflow != UNKNOWN:
             return False
         fingerprint = _fingerprint(key)
         if fingerprint in self._values_seen_once:

@@ -1,12 +1,14 @@
 """The protocol that every policy follows. Calls are batched: n requests, each offering k arms."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from pydantic import Field
 
 from banditd.features.encoder import Encoder
+from banditd.features.flatten import Features
 from banditd.features.rows import Ragged, Rows
 from banditd.records.fields import Record
 from banditd.records.state import Stateful
@@ -33,6 +35,8 @@ class Offers(NamedTuple):
     context: Rows  # n rows
     arms: np.ndarray  # int32 [n, k]: arm rows
     arm_features: Rows | None  # n * k rows, for a policy that reads them
+    raw_contexts: Sequence[Features] = ()  # What those rows were encoded from.
+    raw_arm_features: Sequence[Features] = ()
 
 
 class Prediction(NamedTuple):
@@ -52,6 +56,8 @@ class Outcomes(NamedTuple):
     trace: Ragged  # float64
     elapsed: float | None = None  # Seconds of the log's time since the batch before; None in a replay.
     slot: np.ndarray | None = None  # int64 [n]: from 0. None where all are 0.
+    raw_contexts: Sequence[Features] = ()
+    raw_arm_features: Sequence[Features] = ()
 
 
 P = TypeVar("P", bound=Parameters)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from banditd.features.jit import kernel
-from banditd.features.rows import Rows
+from banditd.features.rows import Rows, empty_rows
 from banditd.policies.base import NEW_ARM, Outcomes
 from banditd.records.state import State, Stateful
 
@@ -49,6 +49,9 @@ class _Queue(Stateful):
     def drop(self, count: int) -> None:
         self._first += count
 
+    def drop_latest(self, count: int) -> None:
+        self._end -= count
+
     def state(self, *, full: bool) -> State:
         return {"items": self.items}
 
@@ -79,6 +82,12 @@ class _RowQueue(Stateful):
         self.columns.drop(entries)
         self.values.drop(entries)
 
+    def drop_latest(self, count: int) -> None:
+        entries = int(self.starts.items[-1] - self.starts.items[-1 - count])
+        self.starts.drop_latest(count)
+        self.columns.drop_latest(entries)
+        self.values.drop_latest(entries)
+
     def take(self, rows: np.ndarray) -> Rows:
         return Rows(*_gather(self.starts.items, self.columns.items, self.values.items, rows))
 
@@ -100,9 +109,8 @@ class Memory(Stateful):
     def add(self, outcomes: Outcomes, target: np.ndarray, tag: np.ndarray | None = None) -> None:
         """`target` is the reward as the policy learns it. `tag` is for any other mark on an outcome."""
         count = len(target)
-        featureless = Rows(np.zeros(count + 1, np.int64), np.zeros(0, np.int32), np.zeros(0, np.float32))
         self.context.extend(outcomes.context)
-        self.arm_features.extend(outcomes.arm_features or featureless)
+        self.arm_features.extend(outcomes.arm_features or empty_rows(count))
         self.arm.extend(outcomes.arm)
         self.target.extend(target)
         self.tag.extend(np.zeros(count, np.int64) if tag is None else tag)
@@ -112,6 +120,10 @@ class Memory(Stateful):
         if (excess := self.size - count) > 0:
             for queue in (self.context, self.arm_features, self.arm, self.target, self.tag):
                 queue.drop(excess)
+
+    def drop_latest(self, count: int) -> None:
+        for queue in (self.context, self.arm_features, self.arm, self.target, self.tag):
+            queue.drop_latest(count)
 
     def forget_arm(self, arm_row: int) -> None:
         arms = self.arm.items

@@ -3,10 +3,33 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 
 def _state_1_to_2(state: dict[str, Any]) -> None:
     if "bandit" in state:
         state["bandit"] |= {"clipped": 0, "interrupted": False}
+    model = state.get("bandit", state).get("model", {})
+    if {"networks", "ridge"} <= model.get("policy", {}).keys():
+        model["policy"] = _auto_1_to_2(model["policy"])
+
+
+def _auto_1_to_2(old: dict[str, Any]) -> dict[str, Any]:
+    """Its networks go on deciding alone. The logistic models are new, and learn from its memory."""
+
+    def moved(*names: str) -> dict[str, Any]:
+        return {name: old[name] for name in names if name in old}
+
+    new = moved("memory", "detector", "changes") | {
+        "reader": {"bins_short_vectors": True},
+        "scale": moved("lowest", "highest"),
+        "networks": moved("networks", "ridge", "blend", "record", "age", "steps"),
+        "replay": moved("effort", "unreplayed"),
+        "logistic": {"arm_keys": 4 + 2 * np.arange(len(old["record"]["tries"]), dtype=np.int64)},
+    }
+    if old["lowest"] != old["highest"]:
+        new["handover"] = {"lead": 20.0, "blend": {"say": np.array([0.0, 1.0])}}
+    return new
 
 
 STATE_STEPS: dict[int, Callable[[dict[str, Any]], None]] = {1: _state_1_to_2}

@@ -45,11 +45,12 @@ class Model(Stateful):
 
     def encode(self, contexts: Sequence[Features], offers: Sequence[Offer]) -> Offers:
         """The offers must have equally many arms."""
-        arm_features = None
+        described: list[Features] = []
         if self.policy.reads_arm_features and any(offer.descriptions for offer in offers):
-            arm_features = self.arm_encoder.encode(list(chain.from_iterable(offer.features for offer in offers)))
+            described = list(chain.from_iterable(offer.features for offer in offers))
+        arm_features = self.arm_encoder.encode(described) if described else None
         arm_rows = np.array(self._arm_rows_of([offer.ids for offer in offers]), np.int32)
-        return Offers(self.context_encoder.encode(contexts), arm_rows, arm_features)
+        return Offers(self.context_encoder.encode(contexts), arm_rows, arm_features, contexts, described)
 
     def as_rewards(self, predicted: np.ndarray) -> np.ndarray:
         raw = self.policy.scores_raw_rewards
@@ -82,6 +83,8 @@ class Model(Stateful):
                 trace=ragged(traces, np.float64),
                 elapsed=elapsed,
                 slot=np.array(slots, np.int64) if any(slots) else None,
+                raw_contexts=contexts,
+                raw_arm_features=arm_features,
             )
         )
 

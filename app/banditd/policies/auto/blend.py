@@ -6,7 +6,7 @@ from banditd.records.state import Stateful
 _SHORTEST_MEMORY, _LONGEST_MEMORY = 200, 100_000
 _MEMORY_SHARE = 0.3
 # A member whose weight is under this is left out, which saves its forward pass.
-_LEAST_WEIGHT = 0.02
+LEAST_WEIGHT = 0.02
 
 
 class Blend(Stateful):
@@ -21,6 +21,11 @@ class Blend(Stateful):
         self.products = np.zeros((members, members))  # Of the members' errors, summed with fading.
         self.fading_count = 0.0
 
+    @property
+    def least_squared_error(self) -> float:
+        """The mean of the best member."""
+        return float((self.products.diagonal().min() + 0.25) / (self.fading_count + 1))
+
     def observe(self, errors: np.ndarray, age: int) -> None:
         """`errors` is [members, n]. The memory is a share of `age`, so the lead can always change hands."""
         count = errors.shape[1]
@@ -33,5 +38,5 @@ class Blend(Stateful):
         # non-negative answer as the least w'R'Rw among weights that sum to 1.
         root = np.linalg.cholesky(mean / scale + np.eye(len(mean)) * (0.1 / self.fading_count + 1e-9)).T
         weights, _ = nnls(np.vstack([root, np.ones(len(mean))]), np.eye(len(mean) + 1)[-1])
-        weights[weights < _LEAST_WEIGHT * weights.sum()] = 0
+        weights[weights < LEAST_WEIGHT * weights.sum()] = 0
         self.weights = weights / weights.sum()

@@ -17,7 +17,7 @@ class Effort(Stateful):
         self.owed = 0.0
         self.seconds = _SAVED_SECONDS
 
-    def batches(self, outcomes: int, age: int, elapsed: float | None, weights: int) -> list[int]:
+    def batches(self, outcomes: float, age: int, elapsed: float | None, weights: int) -> list[int]:
         """The sizes of the minibatches to train on now. `elapsed` is None where nothing waits."""
         recipe = self._recipe
         replays = outcomes * min(max(recipe.fewest_replays, recipe.early_replays / age**0.5), recipe.most_replays)

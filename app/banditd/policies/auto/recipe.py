@@ -20,7 +20,53 @@ class Member:
 
 
 @dataclass(frozen=True)
+class LogisticModel:
+    name: str
+    context: float
+    """A factor on the learned size of the pairs of an arm and a context."""
+    shared_drift: float = 0.0
+    arm_drift: float = 0.0
+    """The variance that each outcome adds to the log-odds of all arms together, and of each alone."""
+    least_arm_deviation: float = 0.0
+    first_score: float = 0.0
+    """The logarithm of its weight before any data."""
+
+
+@dataclass(frozen=True)
 class Recipe:
+    models: tuple[LogisticModel, ...] = (
+        LogisticModel("steady", 1),
+        LogisticModel("steady, no context", 0),
+        LogisticModel("steady, much context", 2.5, first_score=-1),
+        LogisticModel("slow swings", 1, 3e-5, first_score=-1),
+        LogisticModel("slow swings, no context", 0, 3e-5, first_score=-1),
+        LogisticModel("fast swings", 1, 1e-3, first_score=-1.5),
+        LogisticModel("fast swings, no context", 0, 1e-3, first_score=-1.5),
+        LogisticModel("jumps", 1, 3e-2, first_score=-3),
+        LogisticModel("slow drift", 1, 1e-6, 3e-6, 0.3, first_score=-1),
+        LogisticModel("slow drift, no context", 0, 1e-6, 3e-6, 0.3, first_score=-1),
+        LogisticModel("drift", 1, 1e-5, 3e-5, 0.5, first_score=-1.5),
+        LogisticModel("drift, no context", 0, 1e-5, 3e-5, 0.5, first_score=-1.5),
+        LogisticModel("fast drift", 1, 1e-4, 3e-4, 0.7, first_score=-2.5),
+        LogisticModel("fast drift, no context", 0, 1e-4, 3e-4, 0.7, first_score=-2.5),
+        LogisticModel("runs", 1, 1e-3, 1e-2, 2, first_score=-5),
+        LogisticModel("short runs", 1, 1e-2, 1e-1, 3, first_score=-5),
+    )
+    learns_priors: bool = True
+    score_outcomes: float = 50_000
+    """A model's past likelihood fades over this many outcomes."""
+    largest_deficit: float = 8
+    draw_share: float = 0.65
+    """Thompson sampling draws with this share of the deviation, since a full one explores more than pays."""
+    pair_share: float = 0.5
+    """The share of the pairs' variance that is explored. What it teaches is of use in fewer requests."""
+    networks_margin: float = 0.01
+    """Networks decide only where they predict better, by as much as a variance of this in the log-odds."""
+    untried_bonus: float = 3
+    failures_per_success: float = 5
+    """Where successes are rare, networks train on about this many failures for each."""
+    has_networks: bool = True
+    keeps_reserve: bool = True
     members: tuple[Member, ...] = (
         Member("linear", (), rate=0.01, settling_steps=200, averaged_share=0.1, prior=25),
         Member("small", (32,), rate=0.005, settling_steps=1000, averaged_share=0.1, prior=5),
@@ -32,8 +78,6 @@ class Recipe:
     early_replays: float = 3000
     """Each outcome buys this many replayed ones over the square root of their count, within the bounds above."""
     greed: float = 10
-    has_ridge: bool = True
     bonus_deviations: float = 3
     """The standard errors by which a trailing arm is forgiven in a context that is new to it."""
-    reads_arm_features: bool = True
     detects_change: bool = True

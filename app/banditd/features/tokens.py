@@ -1,0 +1,124 @@
+"""Features as hashed tokens, which need no room in a vocabulary.
+
+A category is one token, and a text adds one for each word and each pair of words. A number is two: its standardised
+value, and its quarter of the values seen. The items of a list share their tokens, whatever their order, but the
+elements of a vector keep their places.
+"""
+
+import hashlib
+import math
+import struct
+from collections.abc import Sequence
+from itertools import chain, pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from banditd.features.encoder import Encoder
+from banditd.features.flatten import Features, Key
+from banditd.features.jit import kernel
+from banditd.features.rows import Rows
+from banditd.features.scales import INTERVALS
+from banditd.features.words import words_of
+
+CATEGORY, WORD, NUMBER, ELEMENT = range(4)
+_CACHED_KEYS, _LONGEST_CACHED_TEXT = 50_000, 300
+_LARGEST_DEVIATION = 3.0
+_pack = struct.Struct("4q").pack
+
+
+class Tokens(NamedTuple):
+    """Row i is the span from `starts[i]` to `starts[i + 1]` of the other arrays."""
+
+    starts: np.ndarray  # int64 [rows + 1]
+    hashes: np.ndarray  # int64
+    fields: np.ndarray  # int64: shared by a category's values, a text's words or a vector's elements
+    kinds: np.ndarray  # int64
+    values: np.ndarray  # float32: the words of a text, and the elements of a vector, have a norm of about 1 together
+    places: np.ndarray  # int64: in a vector
+    raw: np.ndarray  # float32
+
+
+def _hash(*parts: object) -> int:
+    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest(), signed=True)
+
+
+class _Packed(dict[Key, bytes]):
+    """Each key's tokens, as hash, field, kind, and an element's place or a text's count of words."""
+
+    def __missing__(self, key: Key) -> bytes:
+        *path, last = key
+        field = [part for part in path if type(part) is not int]
+        if type(last) is str:
+            words = words_of(last)
+            packed = _pack(_hash(field, last), _hash(field), CATEGORY, 0)
+            for size, grams in enumerate((words, list(pairwise(words))), 1):
+                hashes, text_field = sorted(_hash(field, size, gram) for gram in set(grams)), _hash(field, size)
+                packed += b"".join(_pack(each, text_field, WORD, len(hashes)) for each in hashes)
+            if len(last) > _LONGEST_CACHED_TEXT:
+                return packed
+        elif type(place := path[-1] if last is None else last) is int:
+            packed = _pack(_hash(field, place), _hash(field, "vector"), ELEMENT, place)
+        else:
+            packed = _pack(_hash(field, None), _hash(field, "number"), NUMBER, 0)
+        if len(self) >= _CACHED_KEYS:
+            self.clear()
+        if sum(len(part) for part in path if type(part) is str) <= _LONGEST_CACHED_TEXT:
+            self[key] = packed
+        return packed
+
+
+_packed = _Packed()
+
+
+def tokens_of(batch: Sequence[Features], rows: Rows, encoder: Encoder) -> Tokens:
+    """`rows` is the batch as the encoder encoded it. A number that the encoder has no scale for is left out."""
+    packed = bytearray().join(map(_packed.__getitem__, chain.from_iterable([features.keys for features in batch])))
+    scales = encoder.scales
+    records = np.frombuffer(packed, np.int64).reshape(-1, 4)
+    return Tokens(*_tokens(records, *rows, encoder.scale_of, scales.centre, scales.spread, scales.quantiles))
+
+
+@kernel
+def _tokens(
+    records: np.ndarray,
+    row_starts: np.ndarray,
+    indices: np.ndarray,
+    raw: np.ndarray,
+    scale_of: np.ndarray,
+    centre: np.ndarray,
+    spread: np.ndarray,
+    quantiles: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    starts, out = np.zeros(len(row_starts), np.int64), np.empty((4, 2 * len(records)), np.int64)
+    values, raws = np.empty(2 * len(records), np.float32), np.zeros(2 * len(records), np.float32)
+    count = record = 0
+    for row in range(len(starts) - 1):
+        for entry in range(row_starts[row], row_starts[row + 1]):
+            kind, scale = records[record, 2], scale_of[indices[entry]] if indices[entry] >= 0 else -1
+            if kind == CATEGORY or scale >= 0:
+                out[:, count], values[count], raws[count] = records[record], 1.0, raw[entry]
+                count += 1
+            if kind != CATEGORY and scale >= 0:
+                deviation = (raw[entry] - centre[scale]) / spread[scale]
+                values[count - 1] = min(max(deviation, -_LARGEST_DEVIATION), _LARGEST_DEVIATION)
+            if kind == NUMBER and scale >= 0:
+                quarter = 0
+                for edge in range(1, 4):
+                    quarter += raw[entry] > quantiles[scale, edge * INTERVALS // 4]
+                out[:, count], values[count] = records[record], 1.0
+                out[0, count] += 1 + quarter
+                out[1, count] += 1
+                count += 1
+            record += 1
+            while record < len(records) and records[record, 2] == WORD:
+                out[:, count], values[count] = records[record], 1 / math.sqrt(records[record, 3])
+                count, record = count + 1, record + 1
+        first = starts[row]
+        for at in range(starts[row] + 1, count + 1):
+            if at == count or out[1, at] != out[1, first]:
+                if out[2, first] == ELEMENT:
+                    values[first:at] /= math.sqrt(at - first)
+                first = at
+        starts[row + 1] = count
+    return starts, out[0, :count], out[1, :count], out[2, :count], values[:count], out[3, :count], raws[:count]

@@ -1,0 +1,149 @@
+"""The part of `auto` that knows what it does not know: Bayesian logistic models, weighted by their likelihood."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import logit
+
+from banditd.features.rows import grown
+from banditd.features.tokens import Tokens
+from banditd.policies.auto import logistic_kernels as kernels
+from banditd.policies.auto import terms as roles
+from banditd.policies.auto.priors import Priors
+from banditd.policies.auto.recipe import LogisticModel, Recipe
+from banditd.policies.auto.term_table import TermTable
+from banditd.policies.auto.terms import terms_of
+from banditd.policies.base import NEW_ARM
+from banditd.records.state import State, Stateful
+
+_DECIDING_MODELS = 4
+_LARGEST_SWING = 2.0
+_LARGEST_DRIFT_FOR_PRIORS = 3e-6
+_FIRST_ARMS_OUTCOMES = 500
+_DISPERSION_OUTCOMES = 50_000
+_LEAST_DISPERSION = 0.003
+
+
+class Belief(NamedTuple):
+    mean: np.ndarray  # [n, k]: of the scaled reward
+    log_odds: np.ndarray  # [n, k]
+    deviation: np.ndarray  # [n, k]: of the part of the log-odds that sets the arm apart
+
+
+class LogisticModels(Stateful):
+    """They have the same terms, and differ in how much context they expect to matter and how fast things drift."""
+
+    serving = ("table", "priors", "arm_keys", "scores", "levels", "offset", "outcomes")
+    training = ("refitted_at", "errors")
+
+    def __init__(self, recipe: Recipe, max_terms: int, rng: np.random.Generator) -> None:
+        self._recipe, self._max_terms, self._rng = recipe, max_terms, rng
+        self._settings = np.stack([_settings_of(model) for model in recipe.models], axis=-1)
+        self._first_scores = np.array([model.first_score for model in recipe.models], np.float64)
+        self.arm_keys = np.full(1, 2, np.int64)  # [arm rows]: random, so that a reused row starts with no terms
+        self.restart(0.5)
+
+    def restart(self, mean_reward: float) -> None:
+        self.table, self.priors = TermTable(len(self._first_scores), self._max_terms), Priors()
+        self.scores = self._first_scores.copy()  # Each model's recent log-likelihood.
+        self.levels = np.zeros(len(self.scores), np.float32)
+        self.offset = float(logit(mean_reward))
+        self.outcomes = self.refitted_at = 0
+        self.errors = np.array([1.0, 0.0])  # Fading sums of the squared errors, and of t (1 - t) for each target t.
+
+    @property
+    def weights(self) -> np.ndarray:
+        """Of the models that decide. The others have 0."""
+        weights = np.exp(self.scores - self.scores.max())
+        weights[np.argsort(-weights, kind="stable")[_DECIDING_MODELS:]] = 0
+        shares: np.ndarray = weights / weights.sum()
+        return shares
+
+    @property
+    def dispersion(self) -> float:
+        """The noise, as a share of what clicks with the same mean would have. For clicks it is exactly 1."""
+        return float(max(self.errors[0] / self.errors.sum(), _LEAST_DISPERSION))
+
+    def reset_arm(self, arm_row: int) -> None:
+        self.arm_keys = grown(self.arm_keys, arm_row + 1)
+        self.arm_keys[arm_row] = 2 * self._rng.integers(2, 1 << 61) + (self.outcomes >= _FIRST_ARMS_OUTCOMES)
+
+    def predict(self, context: Tokens, arm_features: Tokens, arms: np.ndarray) -> Belief:
+        terms = terms_of(context, arm_features, self.arm_keys[arms], np.zeros(len(arms), np.int64))
+        weights = self.weights
+        deciding = np.flatnonzero(weights)
+        beliefs = self._beliefs(deciding)
+        predicted = kernels.predict(terms, self.table.find(terms), beliefs, arms.shape[1], self._recipe.pair_share)
+        return Belief(*kernels.combine(predicted, weights[deciding]))
+
+    def learn(
+        self, context: Tokens, arm_features: Tokens, arms: np.ndarray, slots: np.ndarray, targets: np.ndarray
+    ) -> np.ndarray:
+        """Returns what it predicted for each outcome before it learned any of them."""
+        recipe, count = self._recipe, len(targets)
+        terms = terms_of(context, arm_features, self.arm_keys[arms, None], slots)
+        found = self.table.admit(terms, self.outcomes)
+        predicted = kernels.predict(terms, found, self._beliefs(), 1, 0.0)[0, :, 0]  # [n, models]
+        mixture: np.ndarray = predicted @ self.weights
+        self.errors *= (1 - 1 / _DISPERSION_OUTCOMES) ** count
+        self.errors += np.square(targets - mixture).sum(), targets @ (1 - targets)
+        log_likelihood = (targets @ np.log(predicted) + (1 - targets) @ np.log1p(-predicted)) / self.dispersion
+        lead = (self.scores - self._first_scores) * (1 - 1 / recipe.score_outcomes) ** count + log_likelihood
+        # No model falls so far behind that it could not soon take over.
+        self.scores = self._first_scores + np.maximum(lead - lead.max(), -recipe.largest_deficit)
+        kernels.update(terms, found, self._beliefs(), targets, self.dispersion)
+        self.outcomes += count
+        if self.outcomes >= _FIRST_ARMS_OUTCOMES:
+            self.arm_keys[NEW_ARM] = 3
+        if recipe.learns_priors and self.outcomes - self.refitted_at >= max(self.table.count, self.outcomes / 10) / 30:
+            model = self._model_for_priors()
+            self.priors.refit(self.table, model, float(self.levels[model]))
+            self.refitted_at = self.outcomes
+        return mixture
+
+    def _model_for_priors(self) -> int:
+        """The best that has no pairs and whose arms drift little. Chasing noise would pass for large weights."""
+        is_fit = [not model.context and model.arm_drift <= _LARGEST_DRIFT_FOR_PRIORS for model in self._recipe.models]
+        return int(np.argmax(np.where(is_fit, self.scores, -np.inf)))
+
+    def rescale(self, old_mean: float, new_mean: float, stretch: float) -> None:
+        """The rewards' scale has changed a little: a difference between scaled rewards is `stretch` times larger."""
+        self.offset += float(logit(new_mean) - logit(old_mean))
+        self.errors *= stretch**2, stretch
+        self.errors[1] += max(self.errors[0] * (1 / stretch - 1), 0)
+
+    def state(self, *, full: bool) -> State:
+        """Deciders get the evidence of the models that decide, and of the first, which tells what is familiar."""
+        state = super().state(full=full)
+        if not full:
+            state["table"]["evidence"] = state["table"]["evidence"].take(self._served_models, axis=2)
+        return state
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        if (evidence := self.table.evidence).shape[2] < len(self.scores):
+            self.table.evidence = np.zeros((*evidence.shape[:2], len(self.scores)), np.float32)
+            self.table.evidence[:, :, self._served_models] = evidence
+
+    @property
+    def _served_models(self) -> np.ndarray:
+        return np.union1d(np.flatnonzero(self.weights), 0)
+
+    def _beliefs(self, models: np.ndarray | None = None) -> kernels.Beliefs:
+        table, columns = self.table, np.arange(len(self.scores)) if models is None else models
+        settings, deviations = self._settings.take(columns, axis=2), self.priors.deviations
+        # The swing starts from a known 0, and is never believed to be further than it has had time to go.
+        settings[roles.SWING, 1] = np.minimum(np.sqrt(settings[roles.SWING, 2] * self.outcomes), _LARGEST_SWING)
+        known = table.evidence, table.updated, deviations, settings, columns.astype(np.uint32), self.levels
+        return kernels.Beliefs(*known, self.offset, self.outcomes)
+
+
+def _settings_of(model: LogisticModel) -> np.ndarray:
+    """[roles, 3]: a factor on the learned deviation, the least deviation, and the variance that an outcome adds."""
+    settings = np.zeros((roles.ROLES, 3), np.float32)
+    settings[[roles.INTERCEPT, roles.SHARED, roles.SLOT]] = 1, 0, 0
+    settings[roles.SWING] = 0, 0, model.shared_drift
+    settings[[roles.FIRST_ARM, roles.LATER_ARM]] = 1, model.least_arm_deviation, model.arm_drift
+    settings[roles.ARM_FEATURE] = max(model.context, 1), 0, model.arm_drift / 10
+    settings[roles.PAIR] = model.context, 0, model.arm_drift / 10
+    return settings

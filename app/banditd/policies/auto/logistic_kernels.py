@@ -1,0 +1,169 @@
+"""Predicting and updating in Bayesian logistic models with independent weights, all the models side by side."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from banditd.features.jit import kernel, lean_kernel
+from banditd.policies.auto.term_table import ABSENT
+from banditd.policies.auto.terms import FIRST_ARM, LATER_ARM, NO_PARENT, PAIR, ROLES, SWING, Terms
+
+# A category's pairs are worth exploring only if it keeps coming. They count half once its precision reaches this.
+_FAMILIAR_PRECISION = 5.0
+_LEVEL_OUTCOMES = 300
+
+
+class Beliefs(NamedTuple):
+    evidence: np.ndarray  # float32 [terms, 2, models]
+    updated: np.ndarray  # int64 [terms]
+    deviations: np.ndarray  # float32 [groups]
+    settings: np.ndarray  # float32 [roles, 3, models]: a factor on the deviation, its least value, and the drift
+    models: np.ndarray  # uint32: the columns of `evidence` that `settings` and the results are for
+    levels: np.ndarray  # float32 [all models]: the recent mean of the shared terms' sum, without the swing
+    offset: float
+    now: int
+
+
+@lean_kernel
+def _is_arm(group: int) -> np.float32:
+    """An arm's evidence is kept about its weight plus the shared level, which is what its outcomes really showed.
+
+    Otherwise an arm that is no longer played would rise and fall with each later correction of the shared weights.
+    """
+    return np.float32(group % ROLES == FIRST_ARM or group % ROLES == LATER_ARM)
+
+
+@lean_kernel
+def _posterior(beliefs: Beliefs, index: int, group: int, now: int, out: np.ndarray) -> None:
+    """Fills [4, models] with a weight's mean and variance, and its evidence as drift has left it by now."""
+    f, settings, deviation = np.float32, beliefs.settings[group % ROLES], beliefs.deviations[group]
+    known, is_arm = f(index != ABSENT), _is_arm(group)
+    evidence, idle = beliefs.evidence[max(index, 0)], f(now - beliefs.updated[max(index, 0)])
+    for model, column in enumerate(beliefs.models):
+        prior = max(deviation * settings[0, model], settings[1, model])
+        kept = known / (f(1) + settings[2, model] * idle * evidence[0, column])
+        precision, weighted_mean = kept * evidence[0, column], kept * evidence[1, column]
+        weighted_mean -= is_arm * precision * beliefs.levels[column]
+        variance = prior * prior / (f(1) + prior * prior * precision)
+        out[0, model], out[1, model] = variance * weighted_mean, variance
+        out[2, model], out[3, model] = precision, weighted_mean
+
+
+def predict(terms: Terms, found: np.ndarray, beliefs: Beliefs, arms: int, pair_share: float) -> np.ndarray:
+    """[3, n, k, models]: the mean reward, the log-odds, and the part of their variance that is worth exploring."""
+    models = beliefs.settings.shape[2]
+    result = np.empty((3, (len(terms.starts) - 1) // (1 + arms), arms, models))
+    _predict(terms, found, beliefs, pair_share, result, np.empty((3, 4, models), np.float32))
+    return result
+
+
+@lean_kernel
+def _predict(
+    terms: Terms, found: np.ndarray, beliefs: Beliefs, pair_share: float, result: np.ndarray, scratch: np.ndarray
+) -> None:
+    f, (_, _, arms, models) = np.float32, result.shape
+    weight, shared, own = scratch[0], scratch[1], scratch[2]
+    for row in range(len(terms.starts) - 1):
+        request, arm = row // (1 + arms), row % (1 + arms) - 1
+        sums = shared if arm < 0 else own
+        for model in range(models):
+            sums[0, model] = sums[1, model] = sums[2, model] = 0
+        for at in range(terms.starts[row], terms.starts[row + 1]):
+            parent, value = terms.parents[at], terms.values[at]
+            explored = f(pair_share if terms.groups[at] % ROLES == PAIR else 1)
+            if parent != NO_PARENT:
+                if found[parent] == ABSENT:
+                    continue
+                precision = beliefs.evidence[found[parent], 0, 0]
+                explored *= precision / (precision + f(_FAMILIAR_PRECISION))
+            _posterior(beliefs, found[at], terms.groups[at], beliefs.now, weight)
+            for model in range(models):
+                sums[0, model] += value * weight[0, model]
+                sums[1, model] += value * value * weight[1, model]
+                sums[2, model] += explored * value * value * weight[1, model]
+        for model in range(models * (arm >= 0)):
+            log_odds = beliefs.offset + shared[0, model] + own[0, model]
+            shrunk = log_odds * _moderation(shared[1, model] + own[1, model])
+            result[0, request, arm, model] = 1 / (1 + math.exp(-min(max(shrunk, -30.0), 30.0)))
+            result[1, request, arm, model], result[2, request, arm, model] = log_odds, own[2, model]
+
+
+@lean_kernel
+def _moderation(variance: float) -> float:
+    """The mean of a sigmoid of an uncertain value is about the sigmoid of its mean times this (MacKay, 1992).
+
+    A variance under 1 is left out. It comes mostly from terms that turn out not to matter, and as it shrank it would
+    leave the arms that were tried early looking worse than they are.
+    """
+    return 1 / math.sqrt(1 + max(variance - 1, 0.0) * math.pi / 8)
+
+
+def update(terms: Terms, found: np.ndarray, beliefs: Beliefs, targets: np.ndarray, dispersion: float) -> None:
+    """Assumed-density filtering, one outcome after another. `dispersion` is the noise, as a share of a click's."""
+    longest = (terms.starts[2::2] - terms.starts[:-1:2]).max()
+    _update(
+        terms, found, beliefs, targets, dispersion, np.empty((2 + longest, 4, beliefs.settings.shape[2]), np.float32)
+    )
+
+
+@lean_kernel
+def _update(
+    terms: Terms, found: np.ndarray, beliefs: Beliefs, targets: np.ndarray, dispersion: float, scratch: np.ndarray
+) -> None:
+    f, models, weights = np.float32, scratch.shape[2], scratch[2:]
+    sums, slope, curvature, shared = scratch[0, :2], scratch[0, 2], scratch[0, 3], scratch[1, 0]
+    for outcome, target in enumerate(targets):
+        first, last, now = terms.starts[2 * outcome], terms.starts[2 * outcome + 2], beliefs.now + outcome
+        sums[:] = shared[:] = 0
+        for at in range(first, last):
+            if found[at] != ABSENT:
+                weight, value = weights[at - first], terms.values[at]
+                in_level = f(at < terms.starts[2 * outcome + 1] and terms.groups[at] % ROLES != SWING)
+                _posterior(beliefs, found[at], terms.groups[at], now, weight)
+                for model in range(models):
+                    sums[0, model] += value * weight[0, model]
+                    sums[1, model] += value * value * weight[1, model]
+                    shared[model] += in_level * value * weight[0, model]
+        for model in range(models):
+            log_odds, variance = beliefs.offset + sums[0, model], sums[1, model]
+            moderation = _moderation(variance)
+            predicted = 1 / (1 + math.exp(-min(max(moderation * log_odds, -30.0), 30.0)))
+            information = moderation**2 * predicted * (1 - predicted)
+            noise = dispersion + information * (variance - dispersion * max(variance - 1, 0.0))
+            slope[model], curvature[model] = moderation * (target - predicted) / noise, information / noise
+        for at in range(first, last):
+            if found[at] != ABSENT:
+                evidence, weight, value = beliefs.evidence[found[at]], weights[at - first], terms.values[at]
+                beliefs.updated[found[at]], is_arm = now, _is_arm(terms.groups[at])
+                for model in range(models):
+                    bend = value * value * curvature[model]
+                    gain = f(1) / max(f(1) - weight[1, model] * bend, f(0.01))
+                    evidence[0, model] = weight[2, model] + gain * bend
+                    evidence[1, model] = weight[3, model] + gain * (bend * weight[0, model] + value * slope[model])
+                    evidence[1, model] += is_arm * evidence[0, model] * beliefs.levels[model]
+        for model in range(models):
+            beliefs.levels[model] += (shared[model] - beliefs.levels[model]) / min(now + 1, _LEVEL_OUTCOMES)
+
+
+@kernel
+def combine(predicted: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """From `predict`'s result to the mixture's mean reward, log-odds and deviation, each [n, k].
+
+    Where the models disagree on how the arms differ, that adds to the deviation.
+    """
+    _, count, arms, models = predicted.shape
+    mean, log_odds, variance = np.zeros((count, arms)), np.zeros((count, arms)), np.zeros((count, arms))
+    for request in range(count):
+        for model in range(models):
+            for arm in range(arms):
+                mean[request, arm] += weights[model] * predicted[0, request, arm, model]
+                log_odds[request, arm] += weights[model] * predicted[1, request, arm, model]
+        for model in range(models):
+            common = 0.0
+            for arm in range(arms):
+                common += (predicted[1, request, arm, model] - log_odds[request, arm]) / arms
+            for arm in range(arms):
+                apart = predicted[1, request, arm, model] - log_odds[request, arm] - common
+                variance[request, arm] += weights[model] * (predicted[2, request, arm, model] + apart * apart)
+    return mean, log_odds, np.sqrt(variance)

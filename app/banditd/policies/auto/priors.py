@@ -1,0 +1,74 @@
+"""How large the weights of each group of terms tend to be, learned from the weights themselves (empirical Bayes).
+
+A field that says nothing gets a deviation near 0, so its terms stop adding noise. One that matters gets a large one,
+so its new values are learned fast. The same tells how far a new arm is likely to be from the others.
+"""
+
+import math
+
+import numpy as np
+
+from banditd.features.jit import kernel
+from banditd.policies.auto.term_table import TermTable
+from banditd.policies.auto.terms import FIRST_ARM, GROUPS, LATER_ARM, ROLES
+from banditd.records.state import Stateful
+
+DEVIATIONS = np.array([0.0, 0.06, 0.12, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0])
+# For each role, the belief in each of those deviations before any data.
+_FIRST_BELIEFS = np.array(
+    [
+        [0, 0, 0, 0, 0, 0, 1, 0, 0],  # INTERCEPT
+        [50, 10, 15, 15, 7, 2, 0.7, 0.2, 0.1],  # SHARED
+        [0, 2, 15, 40, 30, 10, 2, 1, 0],  # FIRST_ARM
+        [0, 1, 4, 10, 20, 45, 20, 0.5, 0],  # LATER_ARM
+        [50, 10, 13, 15, 8, 3, 0.7, 0.2, 0.1],  # ARM_FEATURE
+        [70, 8, 8, 8, 4, 1.3, 0.4, 0.2, 0.1],  # PAIR
+        [0, 0, 0, 0, 0, 0, 1, 0, 0],  # SWING
+        [0, 0, 0, 0, 0, 1, 0, 0, 0],  # SLOT
+    ]
+)
+_FIRST_BELIEFS /= _FIRST_BELIEFS.sum(axis=1, keepdims=True)
+# Those beliefs count as this many groups. So where many fields matter, the next is expected to matter too.
+_FIRST_BELIEFS_WEIGHT = 6
+
+
+class Priors(Stateful):
+    serving = ("deviations",)
+    training = ("beliefs",)
+
+    def __init__(self) -> None:
+        self.beliefs = _FIRST_BELIEFS.copy()  # [roles, deviations]
+        self.deviations = self._of_unknown_groups()  # float32 [groups]
+
+    def _of_unknown_groups(self) -> np.ndarray:
+        return np.tile((self.beliefs @ DEVIATIONS).astype(np.float32), GROUPS // ROLES)
+
+    def refit(self, table: TermTable, model: int, level: float) -> None:
+        """From one model's evidence. Each call takes one more step of expectation-maximisation."""
+        groups, log_likelihood = _by_group(table.groups[: table.count], table.evidence, model, level)
+        roles = groups % ROLES
+        with np.errstate(divide="ignore"):
+            log_posterior = log_likelihood + np.log(self.beliefs[roles])
+        posterior = np.exp(log_posterior - log_posterior.max(axis=1, keepdims=True))
+        posterior /= posterior.sum(axis=1, keepdims=True)
+        counts = _FIRST_BELIEFS_WEIGHT * _FIRST_BELIEFS + (roles == np.arange(ROLES)[:, None]) @ posterior
+        self.beliefs = counts / counts.sum(axis=1, keepdims=True)
+        self.deviations = self._of_unknown_groups()
+        self.deviations[groups] = posterior @ DEVIATIONS
+
+
+@kernel
+def _by_group(groups: np.ndarray, evidence: np.ndarray, model: int, level: float) -> tuple[np.ndarray, np.ndarray]:
+    """The groups that have terms, and the log-likelihood of each deviation for them."""
+    sums, has_terms = np.zeros((GROUPS, len(DEVIATIONS))), np.zeros(GROUPS, np.bool_)
+    for term, group in enumerate(groups):
+        precision, weighted_mean = evidence[term, 0, model], evidence[term, 1, model]
+        has_terms[group] = True
+        if group % ROLES in (FIRST_ARM, LATER_ARM):
+            weighted_mean -= precision * level
+        for at in range(1, len(DEVIATIONS)):
+            variance = DEVIATIONS[at] ** 2
+            narrowing = 1 + variance * precision
+            sums[group, at] += (weighted_mean**2 * variance / narrowing - math.log(narrowing)) / 2
+    found = np.flatnonzero(has_terms)
+    return found, sums[found]

@@ -1,0 +1,57 @@
+"""Features in the form that each part of `auto` reads: tokens for the logistic models, columns for the networks."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from banditd.features.rows import Rows, empty_rows
+from banditd.features.smooth_view import SmoothView
+from banditd.features.tokens import Tokens, tokens_of
+from banditd.policies.base import Encoders, Offers, Outcomes
+from banditd.policies.memory import Minibatch
+from banditd.records.state import State, Stateful
+
+
+class Inputs(NamedTuple):
+    context: np.ndarray  # float32 [n, d]
+    unbinned: np.ndarray  # int64: the columns of `context` that the ridge reads
+    arms: np.ndarray  # int32 [n, k]
+    arm_features: np.ndarray | None  # float32 [n, k, e]
+    slots: np.ndarray | None = None  # int64 [n]
+
+    def for_ridge(self) -> np.ndarray:
+        return self.context.take(self.unbinned, axis=1, mode="wrap")
+
+
+class Reader(Stateful):
+    def __init__(self, encoders: Encoders, max_inputs: int, bins: int) -> None:
+        self._encoders = encoders
+        self._context_view, self._arm_view = (SmoothView(encoder, max_inputs, bins) for encoder in encoders)
+
+    @property
+    def arm_inputs(self) -> int:
+        return self._arm_view.width
+
+    def tokens(self, batch: Offers | Outcomes, arms: int) -> tuple[Tokens, Tokens]:
+        """Of the contexts, and of the features of the batch's `arms` arms."""
+        context = tokens_of(batch.raw_contexts, batch.context, self._encoders.context)
+        return context, tokens_of(batch.raw_arm_features, batch.arm_features or empty_rows(arms), self._encoders.arm)
+
+    def remembered_tokens(self, batch: Minibatch) -> tuple[Tokens, Tokens]:
+        """The memory keeps indices, so a text or an id that never got one is missing here."""
+        context, arm = self._encoders
+        return tokens_of(*context.decode(batch.context), context), tokens_of(*arm.decode(batch.arm_features), arm)
+
+    def inputs(
+        self, context: Rows, arms: np.ndarray, arm_features: Rows | None, slots: np.ndarray | None = None
+    ) -> Inputs:
+        features = None
+        if arm_features is not None and len(arm_features.columns) and self.arm_inputs:
+            features = self._arm_view(arm_features).reshape(*arms.shape, -1)
+        return Inputs(self._context_view(context), self._context_view.first_columns[:-1], arms, features, slots)
+
+    def state(self, *, full: bool) -> State:
+        return {"bins_short_vectors": self._context_view.bins_short_vectors}
+
+    def restore(self, state: State) -> None:
+        self._context_view.bins_short_vectors = self._arm_view.bins_short_vectors = state["bins_short_vectors"]

@@ -1,0 +1,149 @@
+"""The terms whose weights add up to an arm's log-odds in `LogisticModels`.
+
+A term is known by a hash. It belongs to a group, such as all the pairs of an arm and a country, whose weights share
+one prior. Shared terms move all arms alike, and the others set them apart.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from banditd.features.jit import lean_kernel
+from banditd.features.tokens import CATEGORY, ELEMENT, WORD, Tokens
+
+INTERCEPT, SHARED, FIRST_ARM, LATER_ARM, ARM_FEATURE, PAIR, SWING, SLOT = range(8)
+"""The roles of groups. An arm that came after the start has a prior of its own, since it often comes for a reason.
+The swing is how far all arms have moved together since the start."""
+ROLES = 8
+GROUPS = ROLES * 1021
+"""A group's number modulo `ROLES` is its role."""
+NO_PARENT = -1
+_MOST_PAIRS = 512
+_SHORTEST_EMBEDDING = 8
+
+
+class Terms(NamedTuple):
+    """A row of shared terms for each request, and then a row for each of its arms."""
+
+    starts: np.ndarray  # int64 [n * (1 + k) + 1]
+    keys: np.ndarray  # int64
+    groups: np.ndarray  # int32
+    values: np.ndarray  # float32
+    parents: np.ndarray  # int32: where a term comes from a category of the context, that category's shared term
+
+
+def terms_of(context: Tokens, arm_features: Tokens, arm_keys: np.ndarray, slots: np.ndarray) -> Terms:
+    """`arm_keys` is int64 [n, k], and odd for an arm that came later. `arm_features` has n * k rows."""
+    most = _most_terms(context.starts, arm_features.starts, arm_keys.shape[1])
+    starts = np.zeros(arm_keys.size + len(arm_keys) + 1, np.int64)
+    terms = Terms(starts, *(np.empty(most, kind) for kind in (np.int64, np.int32, np.float32, np.int32)))
+    count = _fill(terms, context, arm_features, arm_keys, slots)
+    return Terms(starts, *(column[:count] for column in terms[1:]))
+
+
+@lean_kernel
+def _most_terms(context_starts: np.ndarray, arm_starts: np.ndarray, arms: int) -> int:
+    most = 0
+    for offered in range(len(arm_starts) - 1):
+        own = context_starts[offered // arms + 1] - context_starts[offered // arms]
+        features = arm_starts[offered + 1] - arm_starts[offered]
+        most += 5 + 3 * own + 2 * features + min(own * features, _MOST_PAIRS)
+    return most
+
+
+@lean_kernel
+def _mixed(left: int, right: int) -> int:
+    mixed = (np.uint64(left) ^ (np.uint64(left) >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(right)
+    mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xBF58476D1CE4E5B9)
+    return np.int64(mixed ^ (mixed >> np.uint64(29)))  # type: ignore[return-value]
+
+
+@lean_kernel
+def _add(terms: Terms, at: int, key: int, field: int, role: int, value: float, parent: int) -> int:
+    terms.keys[at], terms.values[at], terms.parents[at] = key, value, parent
+    terms.groups[at] = (field & 0xFFFFFFF) % (GROUPS // ROLES) * ROLES + role
+    return at + 1
+
+
+@lean_kernel
+def _end_of_field(tokens: Tokens, first: int, end: int) -> int:
+    last = first
+    while last < end and tokens.fields[last] == tokens.fields[first]:
+        last += 1
+    return last
+
+
+@lean_kernel
+def _add_meeting(terms: Terms, at: int, context: Tokens, user: range, arm: Tokens, item: range, by_place: bool) -> int:
+    """Two vectors meet in their cosine. `by_place` adds the product of each pair of elements with the same place."""
+    field = _mixed(context.fields[user.start], arm.fields[item.start])
+    dot, user_square, item_square, j = 0.0, 0.0, 0.0, item.start
+    size = math.sqrt(min(len(user), len(item)))
+    for i in user:
+        user_square += float(context.raw[i]) ** 2
+        while j < item.stop and arm.places[j] < context.places[i]:
+            j += 1
+        if j < item.stop and arm.places[j] == context.places[i]:
+            dot += float(context.raw[i]) * arm.raw[j]
+            product = context.values[i] * arm.values[j] * size
+            if by_place:
+                at = _add(terms, at, _mixed(context.hashes[i], arm.hashes[j]), field, PAIR, product, NO_PARENT)
+    for j in item:
+        item_square += float(arm.raw[j]) ** 2
+    # Scaled so that it spreads about as a standardised number does, for vectors that are unrelated.
+    cosine = dot / (math.sqrt(user_square) * math.sqrt(item_square) + 1e-30) * size / 2
+    return _add(terms, at, field, field + 1, ARM_FEATURE, min(max(cosine, -8.0), 8.0), NO_PARENT)
+
+
+@lean_kernel
+def _add_crosses(terms: Terms, at: int, context: Tokens, user: range, arm: Tokens, item: range, shared: int) -> int:
+    """Pairs of a token of the context and one of the arm. Where they are too many, words and vectors are left out."""
+    crowded, limit = len(user) * len(item) > _MOST_PAIRS, at + _MOST_PAIRS
+    for j in item:
+        if crowded and arm.kinds[j] in (WORD, ELEMENT):
+            continue
+        for i in user:
+            if at < limit and not (crowded and context.kinds[i] in (WORD, ELEMENT)):
+                key, field = _mixed(context.hashes[i], arm.hashes[j]), _mixed(context.fields[i], arm.fields[j])
+                parent = terms.parents[shared + i]
+                at = _add(terms, at, key, field, PAIR, context.values[i] * arm.values[j], parent)
+    i, limit = user.start, at + len(user) + len(item)
+    while i < user.stop:
+        own, j = range(i, _end_of_field(context, i, user.stop)), item.start
+        while context.kinds[i] == ELEMENT and len(own) >= _SHORTEST_EMBEDDING and j < item.stop:
+            other = range(j, _end_of_field(arm, j, item.stop))
+            if arm.kinds[j] == ELEMENT and len(other) >= _SHORTEST_EMBEDDING and at + len(other) < limit:
+                at = _add_meeting(terms, at, context, own, arm, other, crowded)
+            j = other.stop
+        i = own.stop
+    return at
+
+
+@lean_kernel
+def _fill(terms: Terms, context: Tokens, arm: Tokens, arm_keys: np.ndarray, slots: np.ndarray) -> int:
+    (count, arms), starts = arm_keys.shape, terms.starts
+    at = 0
+    for row in range(count):
+        user = range(context.starts[row], context.starts[row + 1])
+        at = _add(terms, at, 0, 0, INTERCEPT, 1.0, NO_PARENT)
+        at = _add(terms, at, 1, 0, SWING, 1.0, NO_PARENT)
+        if slots[row]:
+            at = _add(terms, at, _mixed(1, slots[row]), 0, SLOT, 1.0, NO_PARENT)
+        shared = at - user.start
+        for i in user:
+            parent = at if context.kinds[i] == CATEGORY else NO_PARENT
+            at = _add(terms, at, context.hashes[i], context.fields[i], SHARED, context.values[i], parent)
+        starts[row * (1 + arms) + 1] = at
+        for offered in range(arms):
+            key = arm_keys[row, offered]
+            item = range(arm.starts[row * arms + offered], arm.starts[row * arms + offered + 1])
+            at = _add(terms, at, key, 1, LATER_ARM if key % 2 else FIRST_ARM, 1.0, NO_PARENT)
+            for i in user:
+                pair, parent = _mixed(context.hashes[i], key), terms.parents[shared + i]
+                at = _add(terms, at, pair, context.fields[i], PAIR, context.values[i], parent)
+            for j in item:
+                at = _add(terms, at, ~arm.hashes[j], arm.fields[j], ARM_FEATURE, arm.values[j], NO_PARENT)
+            at = _add_crosses(terms, at, context, user, arm, item, shared)
+            starts[row * (1 + arms) + offered + 2] = at
+    return at
