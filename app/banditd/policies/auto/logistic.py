@@ -18,6 +18,7 @@ from banditd.records.state import State, Stateful
 
 _DECIDING_MODELS = 4
 _LARGEST_SWING = 2.0
+_LARGEST_DEVIATION_WITHOUT_PAIRS = 0.7
 _LARGEST_DRIFT_FOR_PRIORS = 3e-6
 _FIRST_ARMS_OUTCOMES = 500
 _DISPERSION_OUTCOMES = 50_000
@@ -139,11 +140,14 @@ class LogisticModels(Stateful):
 
 
 def _settings_of(model: LogisticModel) -> np.ndarray:
-    """[roles, 3]: a factor on the learned deviation, the least deviation, and the variance that an outcome adds."""
-    settings = np.zeros((roles.ROLES, 3), np.float32)
-    settings[[roles.INTERCEPT, roles.SHARED, roles.SLOT]] = 1, 0, 0
-    settings[roles.SWING] = 0, 0, model.shared_drift
-    settings[[roles.FIRST_ARM, roles.LATER_ARM]] = 1, model.least_arm_deviation, model.arm_drift
-    settings[roles.ARM_FEATURE] = max(model.context, 1), 0, model.arm_drift / 10
-    settings[roles.PAIR] = model.context, 0, model.arm_drift / 10
+    """[roles, 4]: a factor on the learned deviation, the least one, the variance an outcome adds, the largest one."""
+    settings = np.full((roles.ROLES, 4), np.inf, np.float32)
+    settings[[roles.INTERCEPT, roles.SHARED, roles.SLOT], :3] = 1, 0, 0
+    settings[roles.SWING, :3] = 0, 0, model.shared_drift
+    settings[[roles.FIRST_ARM, roles.LATER_ARM], :3] = 1, model.least_arm_deviation, model.arm_drift
+    settings[roles.ARM_FEATURE, :3] = max(model.context, 1), 0, model.arm_drift / 10
+    settings[[roles.PAIR, roles.WORD_PAIR], :3] = model.context, 0, model.arm_drift / 10
+    if not model.context:
+        # The priors are learned from these models. Evidence gathered under a wide prior would keep it wide.
+        settings[[roles.SHARED, roles.ARM_FEATURE], 3] = _LARGEST_DEVIATION_WITHOUT_PAIRS
     return settings

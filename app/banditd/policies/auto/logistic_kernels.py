@@ -7,7 +7,7 @@ import numpy as np
 
 from banditd.features.jit import kernel, lean_kernel
 from banditd.policies.auto.term_table import ABSENT
-from banditd.policies.auto.terms import FIRST_ARM, LATER_ARM, NO_PARENT, PAIR, ROLES, SWING, Terms
+from banditd.policies.auto.terms import FIRST_ARM, LATER_ARM, NO_PARENT, PAIR, ROLES, SWING, WORD_PAIR, Terms
 
 # A category's pairs are worth exploring only if it keeps coming. They count half once its precision reaches this.
 _FAMILIAR_PRECISION = 5.0
@@ -18,7 +18,7 @@ class Beliefs(NamedTuple):
     evidence: np.ndarray  # float32 [terms, 2, models]
     updated: np.ndarray  # int64 [terms]
     deviations: np.ndarray  # float32 [groups]
-    settings: np.ndarray  # float32 [roles, 3, models]: a factor on the deviation, its least value, and the drift
+    settings: np.ndarray  # float32 [roles, 4, models]: a factor on the deviation, its least, the drift, its most
     models: np.ndarray  # uint32: the columns of `evidence` that `settings` and the results are for
     levels: np.ndarray  # float32 [all models]: the recent mean of the shared terms' sum, without the swing
     offset: float
@@ -41,7 +41,7 @@ def _posterior(beliefs: Beliefs, index: int, group: int, now: int, out: np.ndarr
     known, is_arm = f(index != ABSENT), _is_arm(group)
     evidence, idle = beliefs.evidence[max(index, 0)], f(now - beliefs.updated[max(index, 0)])
     for model, column in enumerate(beliefs.models):
-        prior = max(deviation * settings[0, model], settings[1, model])
+        prior = min(max(deviation * settings[0, model], settings[1, model]), settings[3, model])
         kept = known / (f(1) + settings[2, model] * idle * evidence[0, column])
         precision, weighted_mean = kept * evidence[0, column], kept * evidence[1, column]
         weighted_mean -= is_arm * precision * beliefs.levels[column]
@@ -71,7 +71,7 @@ def _predict(
             sums[0, model] = sums[1, model] = sums[2, model] = 0
         for at in range(terms.starts[row], terms.starts[row + 1]):
             parent, value = terms.parents[at], terms.values[at]
-            explored = f(pair_share if terms.groups[at] % ROLES == PAIR else 1)
+            explored = f(pair_share if terms.groups[at] % ROLES in (PAIR, WORD_PAIR) else 1)
             if parent != NO_PARENT:
                 if found[parent] == ABSENT:
                     continue

@@ -25,6 +25,7 @@ _FIRST_BELIEFS = np.array(
         [70, 8, 8, 8, 4, 1.3, 0.4, 0.2, 0.1],  # PAIR
         [0, 0, 0, 0, 0, 0, 1, 0, 0],  # SWING
         [0, 0, 0, 0, 0, 1, 0, 0, 0],  # SLOT
+        [30, 5, 5, 5, 5, 10, 15, 15, 10],  # WORD_PAIR
     ]
 )
 _FIRST_BELIEFS /= _FIRST_BELIEFS.sum(axis=1, keepdims=True)
@@ -66,9 +67,11 @@ def _by_group(groups: np.ndarray, evidence: np.ndarray, model: int, level: float
         has_terms[group] = True
         if group % ROLES in (FIRST_ARM, LATER_ARM):
             weighted_mean -= precision * level
+        # A Gaussian overrates one or two lucky clicks, which cannot say more than the logarithm of their rarity.
+        most = (1 + 10 * precision) * math.log1p(weighted_mean**2 / (precision + 1e-12))
         for at in range(1, len(DEVIATIONS)):
             variance = DEVIATIONS[at] ** 2
             narrowing = 1 + variance * precision
-            sums[group, at] += (weighted_mean**2 * variance / narrowing - math.log(narrowing)) / 2
+            sums[group, at] += min(weighted_mean**2 * variance / narrowing / 2, most) - math.log(narrowing) / 2
     found = np.flatnonzero(has_terms)
     return found, sums[found]

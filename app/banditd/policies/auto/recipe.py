@@ -56,11 +56,11 @@ class Recipe:
     score_outcomes: float = 50_000
     """A model's past likelihood fades over this many outcomes."""
     largest_deficit: float = 8
-    draw_share: float = 0.65
+    draw_share: float = 0.45
     """Thompson sampling draws with this share of the deviation, since a full one explores more than pays."""
-    pair_share: float = 0.5
+    pair_share: float = 0.2
     """The share of the pairs' variance that is explored. What it teaches is of use in fewer requests."""
-    networks_margin: float = 0.01
+    networks_margin: float = 0.05
     """Networks decide only where they predict better, by as much as a variance of this in the log-odds."""
     untried_bonus: float = 3
     failures_per_success: float = 5

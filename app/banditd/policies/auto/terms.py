@@ -12,10 +12,10 @@ import numpy as np
 from banditd.features.jit import lean_kernel
 from banditd.features.tokens import CATEGORY, ELEMENT, WORD, Tokens
 
-INTERCEPT, SHARED, FIRST_ARM, LATER_ARM, ARM_FEATURE, PAIR, SWING, SLOT = range(8)
+INTERCEPT, SHARED, FIRST_ARM, LATER_ARM, ARM_FEATURE, PAIR, SWING, SLOT, WORD_PAIR = range(9)
 """The roles of groups. An arm that came after the start has a prior of its own, since it often comes for a reason.
 The swing is how far all arms have moved together since the start."""
-ROLES = 8
+ROLES = 9
 GROUPS = ROLES * 1021
 """A group's number modulo `ROLES` is its role."""
 NO_PARENT = -1
@@ -141,7 +141,8 @@ def _fill(terms: Terms, context: Tokens, arm: Tokens, arm_keys: np.ndarray, slot
             at = _add(terms, at, key, 1, LATER_ARM if key % 2 else FIRST_ARM, 1.0, NO_PARENT)
             for i in user:
                 pair, parent = _mixed(context.hashes[i], key), terms.parents[shared + i]
-                at = _add(terms, at, pair, context.fields[i], PAIR, context.values[i], parent)
+                role = WORD_PAIR if context.kinds[i] == WORD else PAIR
+                at = _add(terms, at, pair, context.fields[i], role, context.values[i], parent)
             for j in item:
                 at = _add(terms, at, ~arm.hashes[j], arm.fields[j], ARM_FEATURE, arm.values[j], NO_PARENT)
             at = _add_crosses(terms, at, context, user, arm, item, shared)
