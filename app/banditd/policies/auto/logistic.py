@@ -17,6 +17,7 @@ from banditd.policies.base import NEW_ARM
 from banditd.records.state import State, Stateful
 
 _DECIDING_MODELS = 4
+_DRAW_SHARE_GROWTH, _PAIR_SHARE_GROWTH = 0.12, 0.6
 _LARGEST_SWING = 2.0
 _LARGEST_DEVIATION_WITHOUT_PAIRS = 0.7
 _LARGEST_DRIFT_FOR_PRIORS = 3e-6
@@ -28,7 +29,7 @@ _LEAST_DISPERSION = 0.003
 class Belief(NamedTuple):
     mean: np.ndarray  # [n, k]: of the scaled reward
     log_odds: np.ndarray  # [n, k]
-    deviation: np.ndarray  # [n, k]: of the part of the log-odds that sets the arm apart
+    deviation: np.ndarray  # [n, k]: how far the log-odds are explored
 
 
 class LogisticModels(Stateful):
@@ -74,8 +75,11 @@ class LogisticModels(Stateful):
         weights = self.weights
         deciding = np.flatnonzero(weights)
         beliefs = self._beliefs(deciding)
-        predicted = kernels.predict(terms, self.table.find(terms), beliefs, arms.shape[1], self._recipe.pair_share)
-        return Belief(*kernels.combine(predicted, weights[deciding]))
+        recipe, age = self._recipe, 1 + self.outcomes / self._recipe.share_outcomes
+        pair_share = min(recipe.pair_share * age**_PAIR_SHARE_GROWTH, 1.0)
+        predicted = kernels.predict(terms, self.table.find(terms), beliefs, arms.shape[1], pair_share)
+        mean, log_odds, deviation = kernels.combine(predicted, weights[deciding])
+        return Belief(mean, log_odds, deviation * min(recipe.draw_share * age**_DRAW_SHARE_GROWTH, 1.0))
 
     def learn(
         self, context: Tokens, arm_features: Tokens, arms: np.ndarray, slots: np.ndarray, targets: np.ndarray
@@ -98,7 +102,7 @@ class LogisticModels(Stateful):
             self.arm_keys[NEW_ARM] = 3
         if recipe.learns_priors and self.outcomes - self.refitted_at >= max(self.table.count, self.outcomes / 10) / 30:
             model = self._model_for_priors()
-            self.priors.refit(self.table, model, float(self.levels[model]))
+            self.priors.refit(self.table, model, float(self.levels[model]), recipe.least_pair_share)
             self.refitted_at = self.outcomes
         return mixture
 

@@ -132,11 +132,16 @@ def _update(
             information = moderation**2 * predicted * (1 - predicted)
             noise = dispersion + information * (variance - dispersion * max(variance - 1, 0.0))
             slope[model], curvature[model] = moderation * (target - predicted) / noise, information / noise
+        # The shared terms take up whatever an arm does while it has all the traffic, so its pairs would seem proved
+        # to be 0. The models without pairs, from which the priors are learned, discount its evidence by its share.
+        arm_share = min(weights[terms.starts[2 * outcome + 1] - first, 2, 0] / (weights[0, 2, 0] + f(1)), f(1))
         for at in range(first, last):
             if found[at] != ABSENT:
-                evidence, weight, value = beliefs.evidence[found[at]], weights[at - first], terms.values[at]
+                evidence, weight, role = beliefs.evidence[found[at]], weights[at - first], terms.groups[at] % ROLES
+                discount = arm_share * f(role == PAIR or role == WORD_PAIR)
                 beliefs.updated[found[at]], is_arm = now, _is_arm(terms.groups[at])
                 for model in range(models):
+                    value = terms.values[at] * (f(1) - discount * f(beliefs.settings[PAIR, 0, model] == 0))
                     bend = value * value * curvature[model]
                     gain = f(1) / max(f(1) - weight[1, model] * bend, f(0.01))
                     evidence[0, model] = weight[2, model] + gain * bend

@@ -68,7 +68,7 @@ class Auto(Policy[AutoParameters]):
         recipe = self.recipe
         self.reader, self.scale = Reader(encoders, parameters.max_inputs, recipe.bins), RewardScale()
         self.logistic = LogisticModels(recipe, parameters.max_terms, rng)
-        self.networks, self.handover = Networks(recipe, rng), Handover(recipe.networks_margin)
+        self.networks, self.handover = Networks(recipe, rng), Handover(recipe)
         self.memory = Memory(parameters.memory_size)
         self.replay = Replay(recipe, self.memory, self.reader, self.scale, rng)
         self.detector, self.reserve, self.changes = ChangeDetector(), Reserve(recipe, rng), 0
@@ -94,13 +94,13 @@ class Auto(Policy[AutoParameters]):
         if prediction.details is None:
             return win_shares(prediction.mean)
         scaled, belief, bonus, has_features = prediction.details
-        weight, recipe, record = self.handover.weight, self.recipe, self.networks.record
+        weight, recipe, record = self.handover.exploring_weight, self.recipe, self.networks.record
         probabilities = np.zeros(scaled.shape)
-        if belief:
+        if belief and weight < 1:
             log_odds = belief.log_odds
             if weight:
                 log_odds = log_odds + logit(scaled.clip(1e-9, 1 - 1e-9)) - logit(belief.mean)
-            probabilities += (1 - weight) * chance_of_being_best(log_odds, recipe.draw_share * belief.deviation)
+            probabilities += (1 - weight) * chance_of_being_best(log_odds, belief.deviation)
         if bonus is not None:
             # A model of the first release explores as it did, until it next learns.
             if not has_features and self.logistic.outcomes:

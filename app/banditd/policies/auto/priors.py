@@ -10,7 +10,7 @@ import numpy as np
 
 from banditd.features.jit import kernel
 from banditd.policies.auto.term_table import TermTable
-from banditd.policies.auto.terms import FIRST_ARM, GROUPS, LATER_ARM, ROLES
+from banditd.policies.auto.terms import FIRST_ARM, GROUPS, LATER_ARM, PAIR, ROLES, SHARED
 from banditd.records.state import Stateful
 
 DEVIATIONS = np.array([0.0, 0.06, 0.12, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0])
@@ -44,7 +44,7 @@ class Priors(Stateful):
     def _of_unknown_groups(self) -> np.ndarray:
         return np.tile((self.beliefs @ DEVIATIONS).astype(np.float32), GROUPS // ROLES)
 
-    def refit(self, table: TermTable, model: int, level: float) -> None:
+    def refit(self, table: TermTable, model: int, level: float, least_pair_share: float) -> None:
         """From one model's evidence. Each call takes one more step of expectation-maximisation."""
         groups, log_likelihood = _by_group(table.groups[: table.count], table.evidence, model, level)
         roles = groups % ROLES
@@ -56,6 +56,9 @@ class Priors(Stateful):
         self.beliefs = counts / counts.sum(axis=1, keepdims=True)
         self.deviations = self._of_unknown_groups()
         self.deviations[groups] = posterior @ DEVIATIONS
+        # A field that moves the rate of the arms played so far may well move the others' differently.
+        by_field = self.deviations.reshape(-1, ROLES)
+        by_field[:, PAIR] = np.maximum(by_field[:, PAIR], least_pair_share * by_field[:, SHARED])
 
 
 @kernel

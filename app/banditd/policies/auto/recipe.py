@@ -60,9 +60,16 @@ class Recipe:
     """Thompson sampling draws with this share of the deviation, since a full one explores more than pays."""
     pair_share: float = 0.2
     """The share of the pairs' variance that is explored. What it teaches is of use in fewer requests."""
-    networks_margin: float = 0.05
+    share_outcomes: float = 5000
+    """Past this many outcomes both shares grow, since a bandit that has run for long has long to profit."""
+    least_pair_share: float = 0.7
+    """A field that moves all arms is expected to set them apart by at least this share of that."""
+    networks_margin: float = 0.03
     """Networks decide only where they predict better, by as much as a variance of this in the log-odds."""
+    telling_share: float = 0.15
+    """They need no such margin once predictions have explained this share of the rewards' variance."""
     untried_bonus: float = 3
+    """Under the networks, an arm with few outcomes trails by less: by 3 / (4 + its outcomes) of the range."""
     failures_per_success: float = 5
     """Where successes are rare, networks train on about this many failures for each."""
     has_networks: bool = True
@@ -77,7 +84,7 @@ class Recipe:
     most_replays: float = 32
     early_replays: float = 3000
     """Each outcome buys this many replayed ones over the square root of their count, within the bounds above."""
-    greed: float = 10
+    greed: float = 30
     bonus_deviations: float = 3
     """The standard errors by which a trailing arm is forgiven in a context that is new to it."""
     detects_change: bool = True
