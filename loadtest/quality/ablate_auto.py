@@ -1,78 +1,61 @@
-"""What each part of `auto` is worth: a run with and without it, on a stream where it should matter."""
+"""What each part of `auto` is worth: its regret without the part, over that with it, in a world where it should matter.
 
-import argparse
+The ratio is a geometric mean over seeds. The worlds are the quality suite's, and the streams those of replay.
+"""
+
 from dataclasses import replace
 from functools import cache
-from statistics import mean, stdev
-from typing import NamedTuple
+from statistics import geometric_mean
 from unittest.mock import patch
 
-from banditd.offline.replay.run import run
+from banditd.offline.replay.run import run as replay
 from banditd.offline.streams.registry import load_stream
 from banditd.policies.auto.policy import Auto
 from banditd.policies.auto.recipe import Recipe
 from banditd.records.config import BanditConfig
-
-
-class Case(NamedTuple):
-    stream: str
-    rounds: int
-    drift_every: int | None = None
-
-    def __str__(self) -> str:
-        return f"{self.stream}, {self.rounds:,}" + (", one drift" if self.drift_every else "")
-
+from loadtest.quality.suite.__main__ import run
+from loadtest.script import bounded, new_parser, print_table, run_script
 
 WHOLE = Recipe()
-COVERTYPE, DRIFT = Case("covertype", 40_000), Case("covertype", 40_000, 20_000)
-CLICKS, CATALOG = Case("covertype-clicks", 100_000), Case("catalog", 30_000)
-MUSHROOM = Case("mushroom", 10_000)
-
-
-def without(name: str) -> Recipe:
-    return replace(WHOLE, members=tuple(member for member in WHOLE.members if member.name != name))
-
-
-def every_member(**changes: float) -> Recipe:
-    return replace(WHOLE, members=tuple(replace(member, **changes) for member in WHOLE.members))
-
-
-PARTS = {
-    "small member": (without("small"), CLICKS._replace(rounds=581_012)),
-    "linear member": (without("linear"), CLICKS),
-    "deep member": (without("deep"), COVERTYPE),
-    "quantile bins": (replace(WHOLE, bins=0), COVERTYPE),
-    "replay beyond one": (replace(WHOLE, fewest_replays=1, most_replays=1), COVERTYPE),
-    "weight averaging": (every_member(averaged_share=0), COVERTYPE),
-    "priors": (every_member(prior=0), CLICKS),
-    "ridge member": (replace(WHOLE, has_ridge=False), MUSHROOM),
-    "exploration bonus": (replace(WHOLE, bonus_deviations=0), MUSHROOM),
-    "all exploration": (replace(WHOLE, greed=1e12, bonus_deviations=0), MUSHROOM),
-    "change detection": (replace(WHOLE, detects_change=False), DRIFT),
-    "arm features": (replace(WHOLE, reads_arm_features=False), CATALOG),
+# A stream, its rounds, and the rounds between drifts.
+STREAMS = {
+    "covertype": ("covertype", 20_000, None),
+    "covertype, one drift": ("covertype", 20_000, 10_000),
+    "mushroom": ("mushroom", 5000, None),
 }
-stream_named = cache(load_stream)
+STILL_MODELS = tuple(model for model in WHOLE.models if not (model.shared_drift or model.arm_drift))
+PARTS = {
+    "Learned priors": (replace(WHOLE, learns_priors=False), "embeddings"),
+    "Drifting models": (replace(WHOLE, models=STILL_MODELS), "fatigue"),
+    "Drawing with part of the deviation": (replace(WHOLE, draw_share=1, pair_share=1), "useless-features"),
+    "Networks": (replace(WHOLE, has_networks=False), "covertype"),
+    "Quantile bins": (replace(WHOLE, bins=0), "covertype"),
+    "Replay beyond one": (replace(WHOLE, fewest_replays=1, most_replays=1), "covertype"),
+    "The ridge's bonus": (replace(WHOLE, bonus_deviations=0), "mushroom"),
+    "Change detection": (replace(WHOLE, detects_change=False), "covertype, one drift"),
+    "The reserve": (replace(WHOLE, keeps_reserve=False), "outage-strong"),
+}
 
 
 @cache
-def regret(recipe: Recipe, case: Case, runs: int) -> str:
-    config = BanditConfig.from_fields({"policy": {"name": "auto"}})
+def regret(recipe: Recipe, world: str, seed: int) -> float:
     with patch.object(Auto, "recipe", recipe):
-        regrets = [
-            run(stream_named(case.stream), config, rounds=case.rounds, seed=seed, drift_every=case.drift_every).regret
-            for seed in range(runs)
-        ]
-    return f"{mean(regrets):,.0f} ± {stdev(regrets):,.0f}"
+        if world not in STREAMS:
+            return run((world, "auto", seed))["regret"]
+        name, rounds, drift_every = STREAMS[world]
+        return replay(load_stream(name), BanditConfig(), rounds=rounds, seed=seed, drift_every=drift_every).regret
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=3, choices=range(2, 101), metavar="N", help="seeds, from 2")
-    runs = parser.parse_args().runs
-    print("| Part | Stream, rounds | Regret with it | Without it |\n| --- | --- | --- | --- |")
-    for part, (recipe, case) in PARTS.items():
-        print(f"| {part} | {case} | {regret(WHOLE, case, runs)} | {regret(recipe, case, runs)} |", flush=True)
+    parser = new_parser(__doc__)
+    parser.add_argument("--runs", type=bounded(int, 1, 100), default=3, help="seeds")
+    # These seeds draw worlds of middling length.
+    seeds, rows = [4 + 8 * turn for turn in range(parser.parse_args().runs)], []
+    for part, (recipe, world) in PARTS.items():
+        ratios = [regret(recipe, world, seed) / regret(WHOLE, world, seed) for seed in seeds]
+        rows.append({"Part": part, "World": world, "Regret without it, over with it": geometric_mean(ratios)})
+    print_table("What each part is worth", rows)
 
 
 if __name__ == "__main__":
-    main()
+    run_script(main)

@@ -240,7 +240,7 @@ def test_a_column_keeps_its_kind_from_batch_to_batch(log_of):
 
 def test_keys_tell_equal_rows_apart_and_outlast_a_files_growth(log_of):
     def keys(text):
-        return [key for key, _ in keyed(log_of(text).rows())]
+        return [keys["key"] for keys, _ in keyed(log_of(text).rows())]
 
     twins = "arm,reward\na,1\na,1\n"
     short, grown = keys(twins), keys(twins + "b,0\n")

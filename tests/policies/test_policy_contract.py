@@ -18,7 +18,7 @@ pytestmark = pytest.mark.parametrize("policy", POLICIES)
 
 VISITOR = {"likes": "green", "age": 35, "member": True}
 # Bounds low enough for a short run to reach. Each policy gets those that it has.
-TIGHT_BOUNDS = {"tracked_arms": 4, "max_inputs": 32, "memory_size": 32}
+TIGHT_BOUNDS = {"tracked_arms": 4, "max_inputs": 32, "memory_size": 32, "max_terms": 64}
 
 
 @functools.cache

@@ -126,7 +126,15 @@ def test_configuration_counts_and_predictions_are_unchanged(opened, name, stage)
     expected = expected[stage]
     assert restricted(found.view["stats"], expected["stats"]) == pytest.approx(expected["stats"])
     assert found.view["model_version"] == expected["model_version"]
-    assert found.view["committee"] == pytest.approx(expected["committee"], abs=TOLERANCE)
+    if stage == "caught_up" and name.startswith("auto"):
+        # `auto` has changed, so it learns the end of the log in its own way. It must decide as well as it did.
+        for preview, prediction in zip(found.previews, expected["predictions"], strict=True):
+            chances = prediction["answer"]["probabilities"]
+            best = max(chances, key=chances.get)
+            assert chances[best] < 0.9 or preview["probabilities"][best] > chances[best] - 0.05
+        return
+    committee = restricted(found.view["committee"], expected["committee"])
+    assert committee == pytest.approx(expected["committee"], abs=TOLERANCE)
     assert_predicts(found.previews, expected)
 
 

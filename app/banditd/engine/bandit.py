@@ -97,7 +97,7 @@ class Engine(Stateful):
                 for settled in self.join.take(entry):
                     self._settle(settled)
                 if entry.kind == events.DECISION:
-                    self.monitor.decided(entry)
+                    self.monitor.decided(entry, self.model.policy.reads_words)
                 elif entry.kind in (events.REWARD, events.ACTIVATION):
                     self.monitor.heard(entry)
             else:

@@ -66,6 +66,7 @@ P = TypeVar("P", bound=Parameters)
 class Policy(Stateful, ABC, Generic[P]):
     parameters_type: ClassVar[type[Parameters]]
     reads_arm_features: ClassVar[bool] = False
+    reads_words: ClassVar[bool] = False
     scores_raw_rewards: ClassVar[bool] = False
     """Whether predictions are in the reward's own units, not scaled to [0, 1]."""
 

@@ -6,6 +6,7 @@ import zlib
 import msgspec
 
 from banditd.features.flatten import Features
+from banditd.features.words import words_of
 
 _WATCHED_FEATURES = 128
 _LONGEST_NAME = 80
@@ -62,12 +63,12 @@ class FeatureWatch(msgspec.Struct):
     samples: int = 0
     features: dict[str, _Feature] = {}
 
-    def add(self, sample: Features) -> None:
+    def add(self, sample: Features, reads_words: bool = False) -> None:
         self.samples += 1
         for key, value in zip(*sample, strict=True):
             kind = key[-1]
             if type(kind) is str:
-                text = kind
+                text = "" if reads_words and words_of(kind) else kind  # A sentence is read, so it is no id.
             elif kind is None and _is_named_as_id(str(key[-2])):
                 text = str(value)
             else:

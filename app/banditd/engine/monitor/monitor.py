@@ -75,7 +75,7 @@ class Monitor(Stateful):
     def __init__(self) -> None:
         self._sums = _Sums()
 
-    def decided(self, entry: events.Entry) -> None:
+    def decided(self, entry: events.Entry, reads_words: bool = False) -> None:
         """Requests are sampled as they come, so that a fault in them shows before any reward does."""
         sums = self._sums
         if not self._has_credit(entry.time):
@@ -87,7 +87,7 @@ class Monitor(Stateful):
             return
         context = context_of(decision)
         sums.credit -= _CREDIT_A_SAMPLE + len(context.keys) + len(decision.arms) // 8 + len(entry.body) // 1024
-        sums.contexts.add(context)
+        sums.contexts.add(context, reads_words)
         sums.samples_since_arm_features = 0 if decision.arm_features else sums.samples_since_arm_features + 1
         for arm in played:
             sums.plays[arm] = sums.plays.get(arm, 0.0) + 1

@@ -24,6 +24,7 @@ _DEFAULT_TERMS = 131_072
 _RELEARNED_OUTCOMES, _RELEARNING_BATCH = 100_000, 256
 # When the range of the rewards changes by more than this factor, what was learned on the old one is relearned.
 _LARGE_STRETCH = 3.0
+_FIRST_RELEASE_GREED = 10
 
 
 class AutoParameters(Parameters):
@@ -57,7 +58,7 @@ class Auto(Policy[AutoParameters]):
     """Bayesian logistic models decide, until networks show that they predict better. docs/auto.md explains it."""
 
     parameters_type = AutoParameters
-    reads_arm_features = True
+    reads_arm_features = reads_words = True
     scores_raw_rewards = True
     recipe: ClassVar[Recipe] = Recipe()
     serving = ("reader", "scale", "logistic", "networks", "handover")
@@ -103,9 +104,10 @@ class Auto(Policy[AutoParameters]):
             probabilities += (1 - weight) * chance_of_being_best(log_odds, belief.deviation)
         if bonus is not None:
             # A model of the first release explores as it did, until it next learns.
+            greed = recipe.greed if self.logistic.outcomes else _FIRST_RELEASE_GREED
             if not has_features and self.logistic.outcomes:
                 bonus = bonus + recipe.untried_bonus / (recipe.untried_bonus + 1 + record.tries[offers.arms])
-            sharpness = recipe.greed * record.certainty(offers.arms, pooled=has_features)
+            sharpness = greed * record.certainty(offers.arms, pooled=has_features)
             probabilities += weight * inverse_gap(scaled, sharpness, bonus)
         return probabilities
 

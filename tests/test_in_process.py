@@ -1,0 +1,77 @@
+"""`banditd.Bandit`, as a notebook uses it."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from banditd import Bandit
+from support.calls import ARMS, ok
+
+
+def taught(**fields):
+    bandit = Bandit(arms=ARMS, seed=1, **fields)
+    for _ in range(10):
+        favourites = ARMS * 10
+        made = bandit.decide_many([{"context": {"favourite": colour}} for colour in favourites])
+        bandit.reward_many(made, [each.arm == colour for each, colour in zip(made, favourites, strict=True)])
+    return bandit
+
+
+def favourites_of(bandit):
+    scores = [bandit.decide({"favourite": colour}).scores for colour in ARMS]
+    return [max(each, key=each.get) for each in scores]
+
+
+def test_it_learns_and_a_seed_repeats_a_run():
+    one, other = taught(), taught()
+    assert favourites_of(one) == favourites_of(other) == ARMS
+    assert one.decide({}).probabilities == other.decide({}).probabilities
+
+
+def test_numpy_values_are_read_as_json_would_be():
+    bandit = taught()
+    plain = bandit.decide({"age": 3, "taste": [0.5, 1.0], "city": None})
+    typed = bandit.decide({"age": np.int64(3), "taste": np.array([0.5, 1.0]), "city": float("nan")})
+    assert typed.probabilities == plain.probabilities
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda bandit: Bandit(ARMS, rollout=0.5), "rollout"),
+        (lambda bandit: Bandit(ARMS, policy={"name": "nope"}), "nope"),
+        (lambda bandit: Bandit().decide({}), "no arms"),
+        (lambda bandit: bandit.decide({}, ["a", "a"]), "twice"),
+        (lambda bandit: bandit.decide({"when": object()}), "object"),
+        (lambda bandit: bandit.reward(bandit.decide(), float("nan")), "finite"),
+        (lambda bandit: bandit.reward(bandit.decide(slots=2), 1), "slot"),
+        (lambda bandit: bandit.reward_many([bandit.decide()], [1, 0]), "as many"),
+    ],
+)
+def test_bad_input_names_its_cause(call, cause):
+    with pytest.raises(ValueError, match=cause):
+        call(Bandit(ARMS))
+
+
+def test_a_model_goes_to_a_server_and_comes_back(service, bandit, tmp_path):
+    taught().save(path := tmp_path / "home.model")
+    with service.learning():
+        ok(service.http.put(f"{bandit.path}/model", content=path.read_bytes()))
+        path.write_bytes(service.http.get(f"{bandit.path}/model").raise_for_status().content)
+    bandit.wait_until_served()
+    assert bandit.knows_colours()
+    assert favourites_of(Bandit.load(path)) == ARMS
+
+
+def test_the_client_loads_no_numpy():
+    program = "import sys; from banditd import Client; sys.exit('numpy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_thompson_scores_each_arm_by_its_counts():
+    bandit = Bandit(["a", "b"], seed=0, policy={"name": "thompson"})
+    for arm, rewards in {"a": [1, 1, 1, 0], "b": [0, 0]}.items():
+        bandit.reward_many(bandit.decide_many([{"arms": [arm]}] * len(rewards)), rewards)
+    assert bandit.decide().scores == pytest.approx({"a": 4 / 6, "b": 1 / 4})
