@@ -52,8 +52,8 @@ class _Packed(dict[Key, bytes]):
         if type(last) is str:
             words = words_of(last)
             packed = _pack(_hash(field, last), _hash(field), CATEGORY, 0)
-            for size, grams in enumerate((words, list(pairwise(words))), 1):
-                hashes, text_field = sorted(_hash(field, size, gram) for gram in set(grams)), _hash(field, size)
+            for size, grams in ((1, set[object](words)), (2, set[object](pairwise(words)))):
+                hashes, text_field = sorted(_hash(field, size, gram) for gram in grams), _hash(field, size)
                 packed += b"".join(_pack(each, text_field, WORD, len(hashes)) for each in hashes)
             if len(last) > _LONGEST_CACHED_TEXT:
                 return packed

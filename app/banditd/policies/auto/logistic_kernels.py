@@ -138,7 +138,7 @@ def _update(
         for at in range(first, last):
             if found[at] != ABSENT:
                 evidence, weight, role = beliefs.evidence[found[at]], weights[at - first], terms.groups[at] % ROLES
-                discount = arm_share * f(role == PAIR or role == WORD_PAIR)
+                discount = arm_share * f(role in (PAIR, WORD_PAIR))
                 beliefs.updated[found[at]], is_arm = now, _is_arm(terms.groups[at])
                 for model in range(models):
                     value = terms.values[at] * (f(1) - discount * f(beliefs.settings[PAIR, 0, model] == 0))
