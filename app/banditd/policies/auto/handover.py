@@ -32,6 +32,8 @@ class Handover(Stateful):
     def weight(self) -> float:
         """Of the networks in a prediction."""
         weight = float(max(expit(self.lead), self._is_clear) * self.blend.weights[1])
+        if self.is_on_trial:  # They keep exploring, however they compare: an arm may need more tries to show its worth.
+            weight = max(weight, LEAST_WEIGHT)
         return 0.0 if weight < LEAST_WEIGHT else 1.0 if weight > 1 - LEAST_WEIGHT else weight
 
     @property
