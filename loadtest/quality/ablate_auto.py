@@ -33,7 +33,6 @@ PARTS = {
     "Replay beyond one": (replace(WHOLE, fewest_replays=1, most_replays=1), "covertype"),
     "The ridge's bonus": (replace(WHOLE, bonus_deviations=0), "mushroom"),
     "Change detection": (replace(WHOLE, detects_change=False), "covertype, one drift"),
-    "The reserve": (replace(WHOLE, keeps_reserve=False), "outage-strong"),
 }
 
 

@@ -49,9 +49,6 @@ class _Queue(Stateful):
     def drop(self, count: int) -> None:
         self._first += count
 
-    def drop_latest(self, count: int) -> None:
-        self._end -= count
-
     def state(self, *, full: bool) -> State:
         return {"items": self.items}
 
@@ -81,12 +78,6 @@ class _RowQueue(Stateful):
         self.starts.drop(count)
         self.columns.drop(entries)
         self.values.drop(entries)
-
-    def drop_latest(self, count: int) -> None:
-        entries = int(self.starts.items[-1] - self.starts.items[-1 - count])
-        self.starts.drop_latest(count)
-        self.columns.drop_latest(entries)
-        self.values.drop_latest(entries)
 
     def take(self, rows: np.ndarray) -> Rows:
         return Rows(*_gather(self.starts.items, self.columns.items, self.values.items, rows))
@@ -120,10 +111,6 @@ class Memory(Stateful):
         if (excess := self.size - count) > 0:
             for queue in (self.context, self.arm_features, self.arm, self.target, self.tag):
                 queue.drop(excess)
-
-    def drop_latest(self, count: int) -> None:
-        for queue in (self.context, self.arm_features, self.arm, self.target, self.tag):
-            queue.drop_latest(count)
 
     def forget_arm(self, arm_row: int) -> None:
         arms = self.arm.items

@@ -13,7 +13,6 @@ from banditd.policies.auto.networks import Networks
 from banditd.policies.auto.reader import Inputs, Reader
 from banditd.policies.auto.recipe import Recipe
 from banditd.policies.auto.replay import Replay
-from banditd.policies.auto.reserve import Reserve
 from banditd.policies.auto.reward_scale import RewardScale
 from banditd.policies.auto.ridge import MOST_COVARIANCES
 from banditd.policies.base import NEW_ARM, Encoders, Offers, Outcomes, Parameters, Policy, Prediction
@@ -62,7 +61,7 @@ class Auto(Policy[AutoParameters]):
     scores_raw_rewards = True
     recipe: ClassVar[Recipe] = Recipe()
     serving = ("reader", "scale", "logistic", "networks", "handover")
-    training = ("memory", "replay", "detector", "reserve", "changes")
+    training = ("memory", "replay", "detector", "changes")
 
     def __init__(self, parameters: AutoParameters, encoders: Encoders, rng: np.random.Generator) -> None:
         super().__init__(parameters, encoders, rng)
@@ -72,7 +71,7 @@ class Auto(Policy[AutoParameters]):
         self.networks, self.handover = Networks(recipe, rng), Handover(recipe)
         self.memory = Memory(parameters.memory_size)
         self.replay = Replay(recipe, self.memory, self.reader, self.scale, rng)
-        self.detector, self.reserve, self.changes = ChangeDetector(), Reserve(recipe, rng), 0
+        self.detector, self.changes = ChangeDetector(), 0
 
     def predict(self, offers: Offers, rng: np.random.Generator) -> Prediction:
         """It has no details while all rewards so far are equal."""
@@ -118,8 +117,7 @@ class Auto(Policy[AutoParameters]):
     def reset_arm(self, arm_row: int) -> None:
         self.memory.forget_arm(arm_row)
         self.logistic.reset_arm(arm_row)
-        for networks in filter(None, (self.networks, self.reserve.networks)):
-            networks.reset_arm(arm_row)
+        self.networks.reset_arm(arm_row)
 
     def learn(self, outcomes: Outcomes) -> None:
         count, was_flat, scale = len(outcomes.reward), not self.scale.span, self.scale
@@ -127,8 +125,7 @@ class Auto(Policy[AutoParameters]):
         self.memory.add(outcomes, outcomes.reward, tag=outcomes.slot)
         self.networks.age += count
         inputs = self.reader.inputs(outcomes.context, outcomes.arm[:, None], outcomes.arm_features, outcomes.slot)
-        for networks in filter(None, (self.networks, self.reserve.networks)):
-            networks.fit(inputs, self.reader.arm_inputs)
+        self.networks.fit(inputs, self.reader.arm_inputs)
         if scale.span:
             targets = scale.scaled(outcomes.reward)
             slots = np.zeros(count, np.int64) if outcomes.slot is None else outcomes.slot
@@ -156,7 +153,6 @@ class Auto(Policy[AutoParameters]):
             self._relearn_logistic(mean)
         if not is_small:
             self.networks.restart(float(logit(mean)))
-            self.reserve.networks = None
 
     def _relearn_logistic(self, mean: float) -> None:
         self.logistic.restart(mean)
@@ -171,14 +167,8 @@ class Auto(Policy[AutoParameters]):
         networks = self.networks
         of_networks = networks.judge(inputs, targets, self.scale)
         self.handover.observe(of_logistic, of_networks, targets, networks.age)
-        if old := self.reserve.challenge(networks, of_networks - targets, inputs, targets, self.scale):
-            self.memory.drop_latest(min(networks.age, self.memory.size - 1))
-            self.networks, self.replay.unreplayed = old, 0
-            self.detector.restart()
-        elif (since_change := self.detector.observe(of_networks, targets)) and self.recipe.detects_change:
+        if (since_change := self.detector.observe(of_networks, targets)) and self.recipe.detects_change:
             self.changes += 1
-            if self.recipe.keeps_reserve:
-                self.reserve.keep(networks, since_change)
             networks.age = since_change
             networks.ridge.restart()
             networks.restart(float(logit(_mean(self.scale.scaled(self.memory.target.items[-since_change:])))))

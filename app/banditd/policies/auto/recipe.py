@@ -73,7 +73,6 @@ class Recipe:
     failures_per_success: float = 5
     """Where successes are rare, networks train on about this many failures for each."""
     has_networks: bool = True
-    keeps_reserve: bool = True
     members: tuple[Member, ...] = (
         Member("linear", (), rate=0.01, settling_steps=200, averaged_share=0.1, prior=25),
         Member("small", (32,), rate=0.005, settling_steps=1000, averaged_share=0.1, prior=5),
