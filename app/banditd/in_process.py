@@ -1,9 +1,10 @@
 """`Bandit`: the service's engine without the service, for notebooks, simulators and batch jobs."""
 
 import os
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,19 +14,23 @@ import numpy as np
 from banditd.engine.deciding.offer import Offer, make_offer
 from banditd.engine.deciding.slate import Plan, Slate
 from banditd.engine.deciding.stages import fill, plan
+from banditd.engine.deciding.sticky import may_repeat
 from banditd.engine.model.file import config_in, read_model, write_model
-from banditd.engine.model.model import Model, Outcome
+from banditd.engine.model.model import Model
+from banditd.engine.model.outcome import Outcome
+from banditd.engine.model.retraining import Retraining
 from banditd.policies.registry import spelled_out
 from banditd.records.config import BanditConfig
 from banditd.records.errors import BanditdError, Invalid, quoted
 from banditd.records.events import candidates
 from banditd.records.fields import ArmId, DescribedArm
 from banditd.records.limits import Limits
-from banditd.records.requests import DecideRequest
+from banditd.records.objective import PLAIN_OBJECTIVE, with_names
+from banditd.records.requests import DecideRequest, RewardRequest
 
 _LIMITS = Limits()
-_MODEL_FIELDS = ("arms", "policy", "min_exploration", "reward_range")
-_REQUEST_FIELDS = ("context", "arms", "slots", "exclude")
+_MODEL_FIELDS = ("arms", "policy", "min_exploration", "reward_range", "objective", "metrics", "sticky_seconds")
+_REQUEST_FIELDS = ("context", "arms", "slots", "exclude", "unit")
 # Keeps the decisions' draws apart from those of the model, which gets the same seed.
 _DECISION_DRAWS = 2
 
@@ -37,6 +42,8 @@ class LocalDecision:
     _plan: Plan = field(repr=False)
     _slate: Slate = field(repr=False)
     _rewarded: set[int] = field(default_factory=set, repr=False)
+    _made: float = field(default_factory=time.monotonic, repr=False)
+    repeat: bool = False
 
     @property
     def slate(self) -> list[tuple[ArmId, float]]:
@@ -60,22 +67,34 @@ class Bandit:
     """
 
     def __init__(self, arms: Sequence[Any] = (), *, seed: int | None = None, **fields: Any) -> None:
-        """`arms`, `policy`, `min_exploration` and `reward_range` are as in PUT /bandits/{name}."""
-        with _as_value_errors():
-            _refuse_others(fields, _MODEL_FIELDS)
-            config = BanditConfig.from_fields(_as_json({"arms": arms, **fields}))
-            self._config = config.model_copy(update={"policy": spelled_out(config.policy)})
-            self._listed = make_offer(config.arms, _LIMITS)
+        """`arms` and the other fields that concern the model are as in PUT /bandits/{name}."""
+        self._configure(BanditConfig(), {"arms": arms, **fields})
+        self._latest: dict[str, dict[str | None, LocalDecision]] = {}  # By unit, then by the arm shown or None for any.
         seed = int(np.random.default_rng().integers(1 << 63)) if seed is None else seed
         self._model, self._rng = Model(self._config, seed), np.random.default_rng([seed, _DECISION_DRAWS])
 
+    def _configure(self, present: BanditConfig, changes: dict[str, Any]) -> None:
+        with _as_value_errors():
+            _refuse_others(changes, _MODEL_FIELDS)
+            config = present.patched(_as_json(changes))
+            filled_in = {"policy": spelled_out(config.policy), "metrics": with_names(config.metrics, config.objective)}
+            self._listed, self._config = make_offer(config.arms, _LIMITS), config.model_copy(update=filled_in)
+
+    def retrain(self, **changes: Any) -> None:
+        """Changes fields such as `objective` or `policy`, and trains a new model on the remembered outcomes."""
+        self._configure(self._config, changes)
+        retraining = Retraining(Model(self._config, int(self._rng.integers(1 << 63))))
+        while not retraining.advance(self._model, None):
+            pass
+        self._model = retraining.model
+
     def decide(self, context: Any = None, arms: Sequence[Any] | None = None, **fields: Any) -> LocalDecision:
-        """`context`, `arms`, `slots` and `exclude` are as in /decide."""
+        """`context`, `arms`, `slots`, `exclude` and `unit` are as in /decide."""
         return self.decide_many([{"context": context, "arms": arms, **fields}])[0]
 
     def decide_many(self, requests: Iterable[Mapping[str, Any]]) -> list[LocalDecision]:
         """Far faster than one at a time. Each request holds the arguments of `decide`."""
-        plans, offers = [], {id(None): (None, self._listed)}  # Requests often share one list of arms.
+        plans, units, offers = [], [], {id(None): (None, self._listed)}  # Requests often share one list of arms.
         with _as_value_errors():
             for fields in requests:
                 _refuse_others(fields, _REQUEST_FIELDS)
@@ -85,34 +104,78 @@ class Bandit:
                 if not (offer := offers[id(arms)][1]).ids:
                     raise Invalid("There are no arms to choose from. Give `arms` to Bandit, or with the request.")
                 plans.append(plan(request, offer, 1.0, _LIMITS, self._rng))
+                units.append(request.unit)
         slates = fill(self._model, plans, self._config.min_exploration, self._rng)
-        return [
+        made = [
             LocalDecision(planned.offer.sent[slate.slots[0].arm], slate.slots[0].propensity, planned, slate)
             for planned, slate in zip(plans, slates, strict=True)
         ]
+        return [new if unit is None else self._for_unit(str(unit), new) for unit, new in zip(units, made, strict=True)]
+
+    def _for_unit(self, unit: str, new: LocalDecision) -> LocalDecision:
+        latest = self._latest.setdefault(unit, {})
+        earlier = latest.get(None)
+        is_recent = earlier is not None and new._made - earlier._made < self._config.sticky_seconds
+        if earlier and is_recent and may_repeat([arm for arm, _ in earlier.slate], False, new._plan, len(new.slate)):
+            return replace(earlier, repeat=True)
+        latest |= dict.fromkeys([None, *(str(arm) for arm, _ in new.slate)], new)
+        return new
 
     def _offer_of(self, arms: object) -> Offer:
         return make_offer(DecideRequest.from_fields({"arms": _as_json(arms)}).arms or [], _LIMITS, self._listed)
 
-    def reward(self, decision: LocalDecision, reward: float, *, slot: int | None = None) -> None:
-        """It is learned at once. A slate needs the `slot` that earned it, from 0."""
-        self.reward_many([decision], [reward], slots=[slot])
+    def reward(
+        self,
+        decision: LocalDecision | None = None,
+        reward: float | None = None,
+        *,
+        slot: int | None = None,
+        arm: ArmId | None = None,
+        unit: str | int | None = None,
+        metrics: Mapping[str, float] | None = None,
+    ) -> str:
+        """It is learned at once, so give all of an outcome's `metrics` together. Returns the status of /reward.
+
+        A slate needs the `slot` that earned it, from 0, or the `arm`.
+        """
+        if (decision is None) == (unit is None) or (reward is None) == (metrics is None):
+            raise ValueError("Give either a decision or a unit, and either a finite reward or metrics.")
+        decision = decision or self._latest.get(str(unit), {}).get(None if arm is None else str(arm))
+        if decision is None:
+            return "unmatched"
+        if arm is not None:
+            if str(arm) not in (shown := [str(each) for each, _ in decision.slate]):
+                raise ValueError(f"This decision did not show the arm {quoted(arm)}.")
+            slot = shown.index(str(arm))
+        is_duplicate = _slot_of(decision, slot) in decision._rewarded
+        self.reward_many([decision], [metrics or {} if reward is None else reward], slots=[slot])
+        return "duplicate" if is_duplicate else "accepted"
 
     def reward_many(
-        self, decisions: Sequence[LocalDecision], rewards: Sequence[float], *, slots: Sequence[int | None] | None = None
+        self,
+        decisions: Sequence[LocalDecision],
+        rewards: Sequence[float | Mapping[str, float]],
+        *,
+        slots: Sequence[int | None] | None = None,
     ) -> None:
-        """As in the service, a slot's first reward counts, and later ones are dropped."""
+        """Each reward is a number or its metrics. As in the service, a slot's first counts, and others are dropped."""
         slots = [None] * len(decisions) if slots is None else slots
         if not len(decisions) == len(rewards) == len(slots):
             raise ValueError(f"There are {len(decisions)} decisions, so `rewards` and `slots` need as many.")
-        if not np.isfinite(values := np.asarray(rewards, np.float64)).all():
+        values = np.asarray([0.0 if isinstance(reward, Mapping) else reward for reward in rewards], np.float64)
+        if not np.isfinite(values).all():
             raise ValueError("A reward is missing, NaN or infinite. Give a finite number.")
-        checked = list(map(_slot_of, decisions, slots))
-        outcomes = []
-        for decision, slot, reward in zip(decisions, checked, values.tolist(), strict=True):
+        checked, outcomes = list(map(_slot_of, decisions, slots)), []
+        with _as_value_errors():
+            each_metrics = [_checked_metrics(reward) if isinstance(reward, Mapping) else None for reward in rewards]
+            names = (name for metrics in each_metrics for name in metrics or ())
+            self._config.metrics = with_names(self._config.metrics, names)
+        for decision, slot, reward, metrics in zip(decisions, checked, values.tolist(), each_metrics, strict=True):
             if slot not in decision._rewarded:
                 decision._rewarded.add(slot)
-                outcomes.append(_outcome(decision, slot, reward))
+                outcomes.append(_outcome(decision, slot, reward)._replace(metrics=metrics))
+        if any(each_metrics) or self._config.objective != PLAIN_OBJECTIVE:
+            outcomes = [outcome.under(self._config.objective, None) for outcome in outcomes]
         if outcomes:
             self._model.learn(outcomes)
 
@@ -128,6 +191,11 @@ class Bandit:
             bandit = cls(seed=seed, **config_in(data))
             bandit._model = read_model(data, bandit._config)
         return bandit
+
+
+def _checked_metrics(metrics: Mapping[str, float]) -> dict[str, float]:
+    numbers = {name: float(value) for name, value in metrics.items()}
+    return RewardRequest.from_fields({"unit": 0, "metrics": numbers}).values
 
 
 def _slot_of(decision: LocalDecision, slot: int | None) -> int:

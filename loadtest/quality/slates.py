@@ -10,7 +10,8 @@ from banditd.engine.deciding.layout import Layout
 from banditd.engine.deciding.offer import make_offer
 from banditd.engine.deciding.slate import Plan
 from banditd.engine.deciding.stages import fill
-from banditd.engine.model.model import Model, Outcome
+from banditd.engine.model.model import Model
+from banditd.engine.model.outcome import Outcome
 from banditd.features.flatten import flatten
 from banditd.offline.replay.player import batch_size
 from banditd.offline.streams.catalog import Catalog

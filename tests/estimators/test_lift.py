@@ -7,8 +7,8 @@ from banditd.engine.deciding.draw import Choice
 from banditd.engine.deciding.layout import Layout, layout_of
 from banditd.engine.deciding.offer import make_offer
 from banditd.engine.deciding.slate import Filling, Plan
-from banditd.engine.monitor.lifts import Lifts, _policy_propensity
-from banditd.estimators.lift import RunningLift
+from banditd.engine.monitor.lifts import Lifts, _policy_propensity, contrasts_of
+from banditd.estimators.lift import RunningLift, side_contrast, weighted_contrast
 from banditd.features.flatten import NO_FEATURES
 from banditd.records.config import BanditConfig
 from banditd.records.events import Decision, Slot
@@ -26,7 +26,7 @@ def watch_split(seed, policy_rate, baseline_rate, shares, slots=1):
     rewards = rng.random(len(shares)) < np.where(sides, policy_rate, baseline_rate)
     for turn, (reward, share, side) in enumerate(zip(rewards.tolist(), shares.tolist(), sides.tolist(), strict=True)):
         for _ in range(slots):
-            lift.add_side(float(reward), share, side, slots)
+            lift.add(float(reward), side_contrast(share, side, slots, None))
         if turn % 50 == 49:
             seen.append(lift.estimate())
     return seen
@@ -37,7 +37,7 @@ def watch_weighted(seed, rates, probabilities, count):
     arms, weights = rng.choice(len(rates), count, p=probabilities), [1 / (len(rates) * each) for each in probabilities]
     rewards = rng.random(count) < np.array(rates)[arms]
     for turn, (reward, arm) in enumerate(zip(rewards.tolist(), arms.tolist(), strict=True)):
-        lift.add_weighted(float(reward), weights[arm], max(weights))
+        lift.add(float(reward), weighted_contrast(weights[arm], max(weights), 1))
         if turn % 50 == 49:
             seen.append(lift.estimate())
     return seen
@@ -80,7 +80,9 @@ def watch_users(seed, users, share, effect=0.0, *, keyed=True, anonymous=0.0):
         layout = layouts[user]
         decision = Decision("id", None, ["a"], [1.0], [Slot(0, 1.0)], 0, rollout=share, by_baseline=layout.by_baseline)
         decision.key_group = layout.key_group if keyed else None
-        lifts.add(decision, 0, float(rng.random() < rates[user] + effect * (not layout.by_baseline)))
+        lifts.add(
+            decision, contrasts_of(decision, 0), float(rng.random() < rates[user] + effect * (not layout.by_baseline))
+        )
         if turn % 250 == 249 and (lift := lift_of(lifts, config).baseline).measurable:
             seen.append(lift)
     return seen
@@ -147,7 +149,7 @@ def test_what_cannot_be_measured_says_why(rollout, baseline, uniform):
     lifts = Lifts()
     decision = Decision("id", None, ["a", "b"], [1.0, 0.0], [Slot(0, 1.0)], 0, rollout=rollout, by_baseline=not rollout)
     for _ in range(100):
-        lifts.add(decision, 0, 1.0)
+        lifts.add(decision, contrasts_of(decision, 0), 1.0)
     view = lift_of(lifts, BanditConfig(rollout=rollout))
     assert (view.baseline.measurable, view.baseline.value, view.uniform.measurable) == (False, None, False)
     assert baseline in view.baseline.verdict and uniform in view.uniform.verdict

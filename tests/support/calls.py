@@ -1,5 +1,6 @@
 """The HTTP API as a front end uses it."""
 
+import json
 import secrets
 
 ARMS = ["red", "green", "blue"]
@@ -26,6 +27,24 @@ class Bandit:
     def put(self, **config):
         ok(self.server.http.put(self.path, json={"arms": ARMS} | config))
         return self
+
+    def patch(self, query="", **changes):
+        return ok(self.server.http.patch(self.path + query, json=changes))
+
+    def try_report(self, **fields):
+        return self.server.http.post("/reward", json={"bandit": self.name, **fields})
+
+    def report(self, **fields):
+        return ok(self.try_report(**fields))["status"]
+
+    def outcomes(self, **query):
+        return [
+            json.loads(line)
+            for line in self.server.http.get(f"{self.path}/outcomes", params=query).content.splitlines()
+        ]
+
+    def preview(self, context=None, **fields):
+        return ok(self.server.http.post(f"{self.path}/preview", json={"context": context, **fields}))
 
     def try_decide(self, context=None, **fields):
         return self.server.http.post("/decide", json={"bandit": self.name, "context": context, **fields})

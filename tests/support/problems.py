@@ -4,7 +4,8 @@ import numpy as np
 
 from banditd.engine.deciding.offer import make_offer
 from banditd.engine.deciding.stages import choose
-from banditd.engine.model.model import Model, Outcome
+from banditd.engine.model.model import Model
+from banditd.engine.model.outcome import Outcome
 from banditd.features.flatten import flatten
 from banditd.records.config import BanditConfig
 from banditd.records.state import pack, unpack

@@ -81,7 +81,7 @@ class SqliteFolder(_Store):
         with self.between_writes() as db:
             grow = "UPDATE bandits SET position = position + 1 WHERE name = ? RETURNING (log << 42) + position, time"
             ((key, logged_at),) = db.execute(grow, [name]).fetchall()
-            db.execute("INSERT INTO entries VALUES (?, ?, ?, 1, ?)", [key, logged_at, REWARD, _GARBAGE])
+            db.execute("INSERT INTO entries VALUES (?, ?, ?, 1, ?, NULL)", [key, logged_at, REWARD, _GARBAGE])
 
     def index_sizes(self):
         with self.connect() as db:

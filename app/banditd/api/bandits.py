@@ -16,6 +16,9 @@ from banditd.service.insight.view import BanditList, BanditView
 
 Name = Annotated[str, Path(openapi_examples={"home": {"value": "home"}, DEFAULT_BANDIT: {"value": DEFAULT_BANDIT}})]
 Reset = Annotated[bool, Query(description="Discard what the bandit has learned, and its open decisions.")]
+Retrain = Annotated[
+    bool, Query(description="Allow a new objective, policy or reward_range, and keep what was learned.")
+]
 
 
 class Deleted(Record):
@@ -53,8 +56,10 @@ def bandit_routes(service: Service) -> APIRouter:
         responses=write_errors,
         openapi_extra=body_of(BanditConfig),
     )
-    def put_bandit(name: Name, fields: Annotated[bytes, body], reset: Reset = False) -> BanditView:
-        return service.put(name, BanditConfig.from_fields(_settable(fields)), reset=reset)
+    def put_bandit(
+        name: Name, fields: Annotated[bytes, body], reset: Reset = False, retrain: Retrain = False
+    ) -> BanditView:
+        return service.put(name, BanditConfig.from_fields(_settable(fields)), reset=reset, retrain=retrain)
 
     @router.get("/{name}", summary="Show a bandit", responses=error_responses(404, 422))
     def get_bandit(name: Name) -> BanditView:
@@ -66,8 +71,10 @@ def bandit_routes(service: Service) -> APIRouter:
         responses=write_errors,
         openapi_extra=body_of(BanditConfig, example={"min_exploration": 0.01}),
     )
-    def patch_bandit(name: Name, fields: Annotated[bytes, body], reset: Reset = False) -> BanditView:
-        return service.patch(name, _settable(fields), reset=reset)
+    def patch_bandit(
+        name: Name, fields: Annotated[bytes, body], reset: Reset = False, retrain: Retrain = False
+    ) -> BanditView:
+        return service.patch(name, _settable(fields), reset=reset, retrain=retrain)
 
     @router.delete("/{name}", summary="Delete a bandit and its log", responses=error_responses(404, 422))
     def delete_bandit(name: Name) -> Deleted:

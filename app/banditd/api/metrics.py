@@ -40,6 +40,7 @@ class Metrics:
 
         self._decisions = cache(counter("decisions", "Decisions answered.", "bandit", "arm").labels)
         self._unlogged = cache(counter("unlogged_decisions", "Decisions answered unlogged.", "bandit").labels)
+        self._repeats = cache(counter("repeated_decisions", "Sticky decisions given again.", "bandit").labels)
         self._fallbacks = cache(counter("fallback_decisions", "Uniform because the model failed.", "bandit").labels)
         self._rewards = cache(counter("rewards", "Rewards acknowledged.", "bandit", "status").labels)
         self._errors = cache(counter("errors", "Decisions and rewards refused.", "code").labels)
@@ -57,6 +58,9 @@ class Metrics:
 
     def decided(self, bandit: str, reply: DecideReply) -> None:
         bandit, arm = self._bandit_label(bandit), str(reply["arm"])
+        if reply.get("repeat"):
+            self._repeats(bandit).inc()
+            return
         labelled = self._arms.get(bandit)
         if labelled is not None and len(labelled) < LABELLED_ARMS:
             labelled.add(arm)
@@ -67,10 +71,10 @@ class Metrics:
     def fell_back(self, bandit: str) -> None:
         self._fallbacks(self._bandit_label(bandit)).inc()
 
-    def rewarded(self, bandit: str, status: str, value: float) -> None:
+    def rewarded(self, bandit: str, status: str, value: float | None) -> None:
         bandit = self._bandit_label(bandit)
         self._rewards(bandit, status).inc()
-        if status == "accepted":
+        if status == "accepted" and value is not None:
             self._values(bandit).observe(max(-1e12, min(value, 1e12)))
 
     def refused(self, code: str) -> None:

@@ -61,7 +61,7 @@ class Rollback(Record):
 # Each path's summary, request, reply and errors.
 _TRAFFIC: dict[str, tuple[str, Any, Any, tuple[int, ...]]] = {
     "/decide": ("Choose an arm", DecideRequest, DecideReply, (400, 404, 409, 413, 422, 503)),
-    "/reward": ("FeedbackRequest an outcome", RewardRequest, FeedbackReply, (400, 404, 410, 413, 422, 503)),
+    "/reward": ("Report an outcome", RewardRequest, FeedbackReply, (400, 404, 410, 413, 422, 503)),
     "/activate": (
         "Say that a deferred decision was shown",
         ActivateRequest,
@@ -70,7 +70,7 @@ _TRAFFIC: dict[str, tuple[str, Any, Any, tuple[int, ...]]] = {
     ),
     "/void": ("Say that a decision was never shown", VoidRequest, FeedbackReply, (400, 404, 410, 413, 422, 503)),
     "/decide/batch": ("Choose arms for many requests", DecideBatch, DecideResults, (400, 413, 422)),
-    "/reward/batch": ("FeedbackRequest many outcomes", RewardBatch, RewardResults, (400, 413, 422)),
+    "/reward/batch": ("Report many outcomes", RewardBatch, RewardResults, (400, 413, 422)),
 }
 
 

@@ -16,7 +16,7 @@ from banditd.client.voider import Voider
 log = logging.getLogger("banditd.client")
 
 DEFAULT_TIMEOUT = 1.0
-Status = Literal["accepted", "duplicate", "skipped"]
+Status = Literal["accepted", "duplicate", "unmatched", "skipped"]
 
 
 class AsyncClient:
@@ -55,6 +55,7 @@ class AsyncClient:
         deferred: bool = False,
         baseline: ArmId | Sequence[ArmId] | None = None,
         rollout_key: str | int | None = None,
+        unit: str | int | None = None,
     ) -> Decision:
         """Choose an arm, or one for each of `slots`. All but these two arguments are the fields of /decide.
 
@@ -80,6 +81,7 @@ class AsyncClient:
             "deferred": deferred,
             "baseline": baseline,
             "rollout_key": rollout_key,
+            "unit": unit,
         }
         if decision_id is not None:
             self._voider.discard(bandit, decision_id)
@@ -109,18 +111,36 @@ class AsyncClient:
 
     async def reward(
         self,
-        decision: Decision | str,
-        reward: float,
+        decision: Decision | str | None = None,
+        reward: float | None = None,
         *,
+        unit: str | int | None = None,
+        metrics: Mapping[str, float] | None = None,
         slot: int | str | None = None,
         arm: ArmId | None = None,
         reward_id: str | int | None = None,
         bandit: str | None = None,
     ) -> Status:
-        """Report an outcome. A slate needs the `slot` or the `arm` that earned it. A fallback's is skipped."""
-        reward_id = secrets.token_hex(16) if reward_id is None else str(reward_id)
-        fields = {"reward": float(reward), "slot": slot, "arm": arm, "reward_id": reward_id}
-        return await self._report("/reward", decision, bandit, fields)
+        """Report a `reward` or `metrics`, for a decision or for a `unit`'s latest one.
+
+        A slate needs the `slot` or the `arm` that earned it. A fallback's outcome is skipped.
+        """
+        if (reward is None) == (metrics is None):
+            raise TypeError("Give either a reward or metrics.")
+        if decision is not None and unit is not None:
+            raise TypeError("Give either a decision or a unit.")
+        fields = {
+            "reward": None if reward is None else float(reward),
+            "metrics": None if metrics is None else {name: float(value) for name, value in metrics.items()},
+            "slot": slot,
+            "arm": arm,
+            "reward_id": secrets.token_hex(16) if reward_id is None else str(reward_id),
+        }
+        if unit is None:
+            return await self._report("/reward", decision, bandit, fields)
+        address = {"unit": unit, "bandit": bandit or self._bandit}
+        status: Status = await self._link.post("/reward", address | fields, itemgetter("status"))
+        return status
 
     async def activate(
         self, decision: Decision | str, *, slots: Sequence[int] | None = None, bandit: str | None = None
@@ -133,7 +153,7 @@ class AsyncClient:
         return await self._report("/void", decision, bandit, {})
 
     async def _report(
-        self, path: str, decision: Decision | str, bandit: str | None, fields: Mapping[str, object]
+        self, path: str, decision: Decision | str | None, bandit: str | None, fields: Mapping[str, object]
     ) -> Status:
         if isinstance(decision, Decision):
             bandit, decision = bandit or decision.bandit, decision.id

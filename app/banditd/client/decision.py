@@ -45,6 +45,8 @@ class Decision:
     probabilities: Mapping[str, float] = field(default_factory=dict)
     """By arm, with `explain`; as are `scores`."""
     scores: Mapping[str, float] = field(default_factory=dict)
+    repeat: bool = False
+    """It is the unit's sticky decision, given again."""
 
     @property
     def arm(self) -> ArmId:
@@ -61,7 +63,7 @@ class Decision:
     @classmethod
     def _from_reply(cls, bandit: str, reply: Mapping[str, Any]) -> Self:
         slate = tuple(Slot(slot["arm"], slot["propensity"]) for slot in reply.get("slate") or [reply])
-        explanation = reply.get("probabilities", {}), reply.get("scores", {})
+        explanation = reply.get("probabilities", {}), reply.get("scores", {}), reply.get("repeat", False)
         return cls(
             reply["decision_id"], bandit, slate, reply["source"], reply["logged"], reply["model_version"], *explanation
         )

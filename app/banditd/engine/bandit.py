@@ -1,17 +1,23 @@
 """One generation of a bandit as a function of its log: the same entries always give the same state."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
+from banditd.engine.joining.early import EarlyLooks
 from banditd.engine.joining.join import Join, Settled
-from banditd.engine.joining.joined import Archive, imported_outcomes, look_up, outcomes_of
+from banditd.engine.joining.joined import Archive, Ready, imported_outcomes, look_up, outcomes_of
 from banditd.engine.model.file import read_model
-from banditd.engine.model.model import Model, Outcome
+from banditd.engine.model.model import Model
+from banditd.engine.model.outcome import Outcome
+from banditd.engine.model.retraining import Retraining
 from banditd.engine.monitor.monitor import Monitor
+from banditd.policies.registry import policy_type
 from banditd.records import events
 from banditd.records.config import BanditConfig
 from banditd.records.errors import Conflict, Invalid, NewerFormat
 from banditd.records.events import Entry
+from banditd.records.objective import PLAIN, PLAIN_OBJECTIVE, Metrics
 from banditd.records.state import State, Stateful
 
 log = logging.getLogger(__name__)
@@ -24,6 +30,16 @@ _LONGEST_UPLOAD_MS = 600_000
 
 class ModelFailed(Exception):
     """The policy raised while it learned. The batch is used up, and the model may be half changed."""
+
+
+@contextmanager
+def _as_model_failure() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise ModelFailed from error
 
 
 class Engine(Stateful):
@@ -41,6 +57,10 @@ class Engine(Stateful):
         "reward_sum",
         "interrupted",
         "ready",
+        "additions",
+        "early",
+        "looks",
+        "retrained_version",
         "imports",
         "model_parts",
         "join",
@@ -58,10 +78,18 @@ class Engine(Stateful):
         self.reward_sum = 0.0
         self.clipped = 0
         """Outcomes whose combined rewards were outside the range. The store counts single rewards that are."""
-        self.ready: list[tuple[int, int, float]] = []
-        """Joined and not yet learned: each one's decision, slot and reward."""
+        self.ready: list[Ready] = []
+        """Joined and not yet learned."""
+        self.additions: list[Ready] = []
+        """Metrics that came after their slots had settled."""
+        self.early: list[Ready] = []
+        """Open slots that have been looked at, and not yet learned."""
+        self.looks = EarlyLooks()
+        self.retraining: Retraining | None = None
+        self.retrained_version = 0
+        """The first version of the model that the latest retraining gave."""
         self.interrupted = False
-        """A fetch failed while `ready` and `imports` were being learned, so the rest of them comes first."""
+        """A fetch failed while these lists were being learned, so the rest of them comes first."""
         self.imports: list[int] = []
         """The positions of imported rows not yet learned."""
         self.model_parts: list[tuple[int, int]] = []
@@ -70,15 +98,22 @@ class Engine(Stateful):
         self.monitor = Monitor()
         self.model = Model(config, seed=generation)
         self._archive = archive
+        self._take_config(config)
+        self.monitor.reconfigured(config, config)
 
     @property
     def has_unlearned(self) -> bool:
-        return bool(self.ready or self.imports)
+        return bool(self.ready or self.imports or self.additions or self.early or self.retraining)
+
+    @property
+    def next_deadline(self) -> int | None:
+        """When the log's time alone will next give it something to do."""
+        return min((time for time in (self.join.next_deadline, self.looks.next_time) if time is not None), default=None)
 
     @property
     def oldest_needed(self) -> int:
         """The log must keep this position and all after it for this state to go on."""
-        waiting = [slot[0] for slot in self.ready] + [part[0] for part in self.model_parts]
+        waiting = [slot[0] for slot in (*self.ready, *self.early)] + [part[0] for part in self.model_parts]
         return min([self.join.oldest or self.position + 1, *waiting, *self.imports])
 
     def apply(self, entries: Iterable[Entry], save_model: Callable[[Entry, str], None] = lambda *_: None) -> None:
@@ -90,6 +125,9 @@ class Engine(Stateful):
             if entry.kind == events.CONFIGURED and entry.link != self.generation:
                 return
             self._learn_full_batch()
+            while position := self.looks.next_due(entry.time):
+                self._look_early(position)
+                self._learn_full_batch()
             while settled := self.join.close_next(entry.time):
                 self._settle(settled)
                 self._learn_full_batch()
@@ -98,6 +136,8 @@ class Engine(Stateful):
                     self._settle(settled)
                 if entry.kind == events.DECISION:
                     self.monitor.decided(entry, self.model.policy.reads_words)
+                    if self._learns_early:
+                        self.looks.plan(entry.position, entry.time, entry.link)
                 elif entry.kind in (events.REWARD, events.ACTIVATION):
                     self.monitor.heard(entry)
             else:
@@ -107,11 +147,10 @@ class Engine(Stateful):
     def _apply_control(self, entry: Entry, save_model: Callable[[Entry, str], None]) -> None:
         if entry.kind == events.TICK:
             self._learn()
+            self._retrain(entry, save_model)
             self.model_parts = [part for part in self.model_parts if entry.time - part[1] < _LONGEST_UPLOAD_MS]
         elif entry.kind == events.CONFIGURED:
-            before, self.config = self.config, BanditConfig.from_json(entry.body)
-            if before.feedback.on_silence != self.config.feedback.on_silence:
-                self.monitor.silence_changed()
+            self._reconfigure(BanditConfig.from_json(entry.body))
         elif entry.kind == events.IMPORTED:
             self.imports.append(entry.position)
         elif entry.kind == events.SAVE:
@@ -125,17 +164,60 @@ class Engine(Stateful):
         else:
             raise NewerFormat(f"Log entry {entry.position}", entry.kind, 1)
 
+    def _take_config(self, config: BanditConfig) -> None:
+        self.config, self._silence = config, config.rule.on_silence
+        self._learns_early = self._silence is not None and policy_type(config.policy.name).learns_early
+        self.join.takes_additions = bool(config.metrics)
+
+    def _reconfigure(self, config: BanditConfig) -> None:
+        self.monitor.reconfigured(self.config, config)
+        self._take_config(config)
+        self.model.memory.keep_metrics(config.metrics)
+        if self.model.fits(config):
+            self.retraining = None
+        elif not (self.retraining and self.retraining.model.fits(config)):
+            self.retraining = Retraining(Model(config, self.generation))
+
+    def _retrain(self, tick: Entry, save_model: Callable[[Entry, str], None]) -> None:
+        if not self.retraining:
+            return
+        with _as_model_failure():
+            has_caught_up = self.retraining.advance(self.model, self._silence)
+        if has_caught_up:
+            save_model(tick, "before retraining")
+            self._take_model(self.retraining.model)
+
+    def _take_model(self, model: Model) -> None:
+        model.version = self.model.version + 1
+        if self.retraining:
+            self.retrained_version = model.version
+        self.model, self.retraining = model, None
+        self.looks.taught.clear()
+
     def _settle(self, settled: Settled) -> None:
+        if settled.is_addition:
+            self.additions.append((settled.position, settled.slot, 0.0, self._kept(settled.metrics)))
+            return
         self.monitor.settled(settled)
-        if not settled.seen:
-            self.unseen += 1
-        elif settled.reward is None:
-            self.expired += 1
-        else:
-            self.ready.append((settled.position, settled.slot, settled.reward))
+        if settled.reward is not None:
+            self.ready.append((settled.position, settled.slot, settled.reward, self._kept(settled.metrics)))
+            return
+        self.looks.taught.pop(settled.key, None)
+        self.unseen += not settled.seen
+        self.expired += settled.seen
+
+    def _kept(self, metrics: Metrics | None) -> Metrics | None:
+        """Without any that has been taken off the bandit's list."""
+        names = self.config.metrics
+        return metrics and {name: value for name, value in metrics.items() if name == PLAIN or name in names}
+
+    def _look_early(self, position: int) -> None:
+        for slot in self.join.so_far(position):
+            if slot.reward is not None:
+                self.early.append((position, slot.slot, slot.reward, slot.metrics))
 
     def _learn_full_batch(self) -> None:
-        if self.interrupted or len(self.ready) + len(self.imports) >= _BATCH:
+        if self.interrupted or len(self.ready) + len(self.imports) + len(self.early) + len(self.additions) >= _BATCH:
             self._learn()
 
     def _learn(self) -> None:
@@ -146,20 +228,45 @@ class Engine(Stateful):
             del self.imports[:count]
             self.imported += count
             # Imported rows arrive far faster than they happened, so the time between them must not limit training.
+            if self.config.objective != PLAIN_OBJECTIVE or any(each.metrics is not None for each in outcomes):
+                outcomes = [each.under(self.config.objective, self._silence) for each in outcomes]
             self._train(outcomes, count, None)
+        while self.early:
+            self._learn_early()
         while self.ready:
-            joined, count = look_up(self.ready, self._archive)
-            outcomes = outcomes_of(joined, self._archive)
+            joined, count = look_up(self.ready, self._archive, self.config.objective)
+            outcomes = outcomes_of(joined, self._archive, self.retrained_version)
             del self.ready[:count]
             elapsed, self.learned_at = (self.time - self.learned_at) / 1000, self.time
-            self.clipped += sum(self.config.clips(each.reward) for each in joined if each.decision.rule.combines)
+            self.clipped += sum(self.config.clips(each.reward) for each in joined if each.is_a_total)
             self.monitor.joined(joined, self.config.reward_range, self.time)
             self.monitor.played(outcomes, self.time)
             changes = self._changes_noticed
             self._train(outcomes, count, elapsed)
             if self._changes_noticed > changes:
                 self.monitor.world_changed(self.time)
+        while self.additions:
+            self._add_later_metrics()
         self.interrupted = False
+
+    def _learn_early(self) -> None:
+        joined, count = look_up(self.early, self._archive, self.model.objective)
+        outcomes = outcomes_of(joined, self._archive)
+        del self.early[:count]
+        if outcomes and self.model.policy.learns_early:
+            self.looks.taught.update((outcome.key, outcome.reward) for outcome in outcomes)
+            with _as_model_failure():
+                self.model.learn_early(outcomes)
+
+    def _add_later_metrics(self) -> None:
+        joined, count = look_up(self.additions, self._archive)
+        later: dict[int, Metrics] = {}
+        for position, slot, _, metrics in self.additions[:count]:
+            later.setdefault(position * events.MAX_SLOTS + slot, {}).update(metrics or {})
+        del self.additions[:count]
+        self.monitor.amended(joined)
+        for model in (self.model, *([self.retraining.model] if self.retraining else [])):
+            model.memory.amend(later)
 
     @property
     def _changes_noticed(self) -> int:
@@ -171,13 +278,13 @@ class Engine(Stateful):
         self.learned += len(outcomes)
         lowest, highest = self.config.reward_range
         self.reward_sum += sum(min(max(outcome.reward, lowest), highest) for outcome in outcomes)
-        try:
-            if outcomes:
-                self.model.learn(outcomes, elapsed)
-        except MemoryError:
-            raise
-        except Exception as error:
-            raise ModelFailed from error
+        if self.retraining:
+            outcomes = [outcome.under(self.model.objective, self._silence) for outcome in outcomes]
+        if taught := self.looks.taught:
+            outcomes = [outcome._replace(early_reward=taught.pop(outcome.key, None)) for outcome in outcomes]
+        if outcomes:
+            with _as_model_failure():
+                self.model.learn(outcomes, elapsed, self._silence or 0.0)
 
     def _replace_model(self, entry: Entry, save_model: Callable[[Entry, str], None]) -> None:
         try:
@@ -189,16 +296,16 @@ class Engine(Stateful):
             return
         if change.reason == "upload":
             save_model(entry, "before upload")
-        model.version = self.model.version + 1
-        self.model, self.model_parts = model, [part for part in self.model_parts if part[0] not in change.parts]
+        self._take_model(model)
+        self.model_parts = [part for part in self.model_parts if part[0] not in change.parts]
 
     def roll_back(self, checkpoint: State | None) -> None:
         """Take the model of a checkpoint, or a blank one. What was learned since then counts as skipped."""
-        model, saved = Model(self.config, self.generation), checkpoint["bandit"] if checkpoint else {}
-        model.restore(saved.get("model", {}))
-        model.version = self.model.version + 1
+        saved = checkpoint["bandit"] if checkpoint else {}
+        self._take_model(_model_in(checkpoint) if checkpoint else Model(self.config, self.generation))
+        self._reconfigure(self.config)
         self.skipped += self.learned - saved.get("learned", 0)
-        self.model, self.learned, self.reward_sum = model, saved.get("learned", 0), saved.get("reward_sum", 0.0)
+        self.learned, self.reward_sum = saved.get("learned", 0), saved.get("reward_sum", 0.0)
         self.rollbacks += 1
 
     def checkpoint(self) -> State:
@@ -206,10 +313,19 @@ class Engine(Stateful):
             "generation": self.generation,
             "config": self.config.model_dump(),
             "bandit": self.state(full=True),
+            "retraining": self.retraining and self.retraining.state(),
         }
 
     @classmethod
     def from_checkpoint(cls, checkpoint: State, archive: Archive) -> "Engine":
         bandit = cls(checkpoint["generation"], BanditConfig.from_fields(checkpoint["config"]), archive)
-        bandit.restore(checkpoint["bandit"])
+        bandit.restore({name: saved for name, saved in checkpoint["bandit"].items() if name != "model"})
+        bandit.model = _model_in(checkpoint)
+        if retraining := checkpoint.get("retraining"):
+            bandit.retraining = Retraining.restored(retraining, bandit.config, bandit.generation)
         return bandit
+
+
+def _model_in(checkpoint: State) -> Model:
+    config = BanditConfig.from_fields(checkpoint["config"])
+    return Model.restored(checkpoint["bandit"]["model"], config, checkpoint["generation"])

@@ -10,6 +10,7 @@ are independent, and the spread between the groups' sums stands for the variance
 """
 
 import math
+from typing import NamedTuple
 
 import msgspec
 
@@ -20,13 +21,31 @@ _ERROR_RATE = 0.05
 _MIXTURE_VARIANCE = 25.0
 
 
+class Contrast(NamedTuple):
+    value: float
+    largest: float
+    """In size, of those that the outcome could have had."""
+    slots: int = 1
+    group: int | None = None
+
+
+def side_contrast(share: float, by_policy: bool, slots: int, group: int | None) -> Contrast:
+    """In an A/B split, where each request or user went to the policy with chance `share`."""
+    return Contrast(1 / share if by_policy else -1 / (1 - share), 1 / min(share, 1 - share), slots, group)
+
+
+def weighted_contrast(weight: float, largest_weight: float, slots: int) -> Contrast:
+    """Of an outcome of the policy. `weight` is the alternative's probability of its arm, over the policy's."""
+    return Contrast(1 - weight, max(largest_weight, weight) - 1, slots)
+
+
 class _Group(msgspec.Struct, array_like=True):
     count: int = 0
     total: float = 0.0
 
 
 class RunningLift(msgspec.Struct):
-    """Rewards are in [0, 1]."""
+    """`estimate` takes the rewards to be within a span of 1."""
 
     count: int = 0
     total: float = 0.0
@@ -39,16 +58,8 @@ class RunningLift(msgspec.Struct):
     variance_in_groups: float = 0.0
     """The part of `variance` from outcomes that have a group."""
 
-    def add_side(self, reward: float, share: float, by_policy: bool, slots: int = 1, group: int | None = None) -> None:
-        """Adds an outcome of an A/B split, in which each request or user went to the policy with chance `share`."""
-        contrast = 1 / share if by_policy else -1 / (1 - share)
-        self._add(reward, contrast, 1 / min(share, 1 - share), slots, group)
-
-    def add_weighted(self, reward: float, weight: float, largest_weight: float, slots: int = 1) -> None:
-        """An outcome of the policy. `weight` is the alternative's probability of its arm, over the policy's."""
-        self._add(reward, 1 - weight, max(largest_weight, weight) - 1, slots, None)
-
-    def _add(self, reward: float, contrast: float, largest_contrast: float, slots: int, group: int | None) -> None:
+    def add(self, reward: float, how: Contrast) -> None:
+        contrast, largest_contrast, slots, group = how
         centre = self.centre_sum / self.centre_weight if self.centre_weight else 0.0
         term = (reward - centre) * contrast
         deviation = term - self.total / (self.count + 1)
@@ -65,6 +76,27 @@ class RunningLift(msgspec.Struct):
         self.centre_weight += contrast * contrast
         if largest_contrast > self.largest_contrast:
             self.largest_contrast = largest_contrast
+
+    def amend(self, reward: float, how: Contrast) -> None:
+        """Adds to the reward of an outcome that is already counted."""
+        term = reward * how.value
+        self.total += term
+        self.variance += how.slots * term * term
+        self.centre_sum += how.value * term
+        if how.group is not None:
+            self.groups.setdefault(how.group, _Group()).total += term
+            self.variance_in_groups += how.slots * term * term
+
+    def mapped(self, offset: float, factor: float) -> "RunningLift":
+        """The sums as if each reward had been `offset + factor * reward`."""
+        return msgspec.structs.replace(
+            self,
+            total=factor * self.total,
+            variance=factor**2 * self.variance,
+            centre_sum=offset * self.centre_weight + factor * self.centre_sum,
+            groups={key: _Group(group.count, factor * group.total) for key, group in self.groups.items()},
+            variance_in_groups=factor**2 * self.variance_in_groups,
+        )
 
     def estimate(self) -> Estimate | None:
         if not self.count:

@@ -17,8 +17,8 @@ CATEGORY, NUMBER, ELEMENT = range(3)
 class Encoder(Stateful):
     serving = ("vocabulary", "scales")
 
-    def __init__(self) -> None:
-        self.vocabulary = Vocabulary()
+    def __init__(self, *, seals: bool = False) -> None:
+        self.vocabulary = Vocabulary(seals=seals)
         self.scales = Scales()
         self._forget_kinds()
 

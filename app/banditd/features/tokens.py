@@ -19,6 +19,7 @@ from banditd.features.flatten import Features, Key
 from banditd.features.jit import kernel
 from banditd.features.rows import Rows
 from banditd.features.scales import INTERVALS
+from banditd.features.sealing import sealed_text
 from banditd.features.words import words_of
 
 CATEGORY, WORD, NUMBER, ELEMENT = range(4)
@@ -51,7 +52,7 @@ class _Packed(dict[Key, bytes]):
         field = [part for part in path if type(part) is not int]
         if type(last) is str:
             words = words_of(last)
-            packed = _pack(_hash(field, last), _hash(field), CATEGORY, 0)
+            packed = _pack(_hash(field, sealed_text(last)), _hash(field), CATEGORY, 0)
             for size, grams in ((1, set[object](words)), (2, set[object](pairwise(words)))):
                 hashes, text_field = sorted(_hash(field, size, gram) for gram in grams), _hash(field, size)
                 packed += b"".join(_pack(each, text_field, WORD, len(hashes)) for each in hashes)

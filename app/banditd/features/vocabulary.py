@@ -7,6 +7,7 @@ from itertools import repeat
 import numpy as np
 
 from banditd.features.flatten import Key
+from banditd.features.sealing import sealed
 from banditd.records.state import State, Stateful
 
 UNKNOWN = -1
@@ -31,7 +32,9 @@ def _fingerprint(key: Key) -> int:
 class Vocabulary(Stateful):
     serving = ("keys", "overflow")
 
-    def __init__(self) -> None:
+    def __init__(self, *, seals: bool = False) -> None:
+        """If it `seals`, `keys` holds no category's value in a form that can be read."""
+        self._seals = seals
         self.keys: list[Key] = []
         self.overflow = UNKNOWN
         """The first overflow index, once there are any."""
@@ -41,15 +44,23 @@ class Vocabulary(Stateful):
 
     def find(self, keys: list[Key]) -> np.ndarray:
         indices = np.fromiter(map(self._indices.get, keys, repeat(UNKNOWN)), np.int32, len(keys))
-        if self.overflow != UNKNOWN:
-            for at in np.flatnonzero(indices == UNKNOWN):
+        if self._seals or self.overflow != UNKNOWN:
+            for at in np.flatnonzero(indices == UNKNOWN).tolist():
                 if type(keys[at][-1]) is str:
-                    indices[at] = self.overflow + _fingerprint(keys[at]) % _SHARED_INDICES
+                    indices[at] = self._own_index(keys[at])
+                    if indices[at] == UNKNOWN and self.overflow != UNKNOWN:
+                        indices[at] = self.overflow + _fingerprint(keys[at]) % _SHARED_INDICES
         return indices
+
+    def _own_index(self, key: Key) -> int:
+        """A key that is found by its seal is remembered as it came, but only until the model is next stored."""
+        if key not in self._indices and self._seals and (index := self._indices.get(sealed(key))) is not None:
+            self._indices[key] = index
+        return self._indices.get(key, UNKNOWN)
 
     def admit(self, keys: list[Key]) -> None:
         for key in keys:
-            if key not in self._indices and len(self.keys) < MAX_FEATURES and self._deserves_index(key):
+            if len(self.keys) < MAX_FEATURES and self._own_index(key) == UNKNOWN and self._deserves_index(key):
                 self._add(key)
                 if self.overflow == UNKNOWN and len(self.keys) == _FEATURES_BEFORE_SHARING:
                     self.overflow = len(self.keys)
@@ -74,6 +85,7 @@ class Vocabulary(Stateful):
         return False
 
     def _add(self, key: Key) -> None:
+        key = sealed(key) if self._seals else key
         self._indices[key] = len(self.keys)
         self.keys.append(key)
         if type(key[-1]) is str:

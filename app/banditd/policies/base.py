@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from pydantic import Field
@@ -13,6 +13,9 @@ from banditd.features.rows import Ragged, Rows
 from banditd.records.fields import Record
 from banditd.records.state import Stateful
 
+if TYPE_CHECKING:
+    from banditd.policies.memory import Memory
+
 NEW_ARM = 0
 """The arm row of every arm that has no outcome yet. It is scored like any other, and never trained."""
 
@@ -20,6 +23,11 @@ NEW_ARM = 0
 class Parameters(Record):
     tracked_arms: int = Field(256, ge=2, le=100_000)
     """Arms with a model of their own. Past it, the arm longest without an outcome is forgotten."""
+
+    @property
+    def remembered_outcomes(self) -> int:
+        """How many the model keeps, to retrain from."""
+        return 200_000
 
     def memory_bound(self) -> int:
         """Roughly the most bytes that a policy with these parameters can grow to."""
@@ -58,6 +66,8 @@ class Outcomes(NamedTuple):
     slot: np.ndarray | None = None  # int64 [n]: from 0. None where all are 0.
     raw_contexts: Sequence[Features] = ()
     raw_arm_features: Sequence[Features] = ()
+    early_reward: np.ndarray | None = None  # float64 [n]: what `learn_early` was told of each, if it was
+    silence: float = 0.0
 
 
 P = TypeVar("P", bound=Parameters)
@@ -67,6 +77,7 @@ class Policy(Stateful, ABC, Generic[P]):
     parameters_type: ClassVar[type[Parameters]]
     reads_arm_features: ClassVar[bool] = False
     reads_words: ClassVar[bool] = False
+    learns_early: ClassVar[bool] = False
     scores_raw_rewards: ClassVar[bool] = False
     """Whether predictions are in the reward's own units, not scaled to [0, 1]."""
 
@@ -95,6 +106,13 @@ class Policy(Stateful, ABC, Generic[P]):
 
     @abstractmethod
     def learn(self, outcomes: Outcomes) -> None: ...
+
+    def learn_early(self, outcomes: Outcomes) -> None:
+        """The rewards so far of open decisions, all at the same age. Called only where `learns_early` is set."""
+        raise NotImplementedError
+
+    def replay_from(self, memory: "Memory") -> None:
+        """Offers the model's memory, with clipped rewards and slots. It has each batch before `learn` does."""
 
     def committee(self) -> dict[str, float]:
         """Each member's weight, if the policy is a committee."""

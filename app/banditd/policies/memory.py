@@ -1,6 +1,6 @@
 """A bounded memory of the latest outcomes. It keeps raw values, because the learned quantiles move."""
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -26,7 +26,7 @@ class Minibatch(NamedTuple):
     tag: np.ndarray  # int64 [n]
 
 
-class _Queue(Stateful):
+class Queue(Stateful):
     """An array that grows at one end and shrinks at the other, each in constant time on average."""
 
     def __init__(self, dtype: type) -> None:
@@ -56,11 +56,11 @@ class _Queue(Stateful):
         self._buffer, self._first, self._end = state["items"].copy(), 0, len(state["items"])
 
 
-class _RowQueue(Stateful):
+class RowQueue(Stateful):
     training = ("starts", "columns", "values")
 
     def __init__(self) -> None:
-        self.starts, self.columns, self.values = _Queue(np.int64), _Queue(np.int32), _Queue(np.float32)
+        self.starts, self.columns, self.values = Queue(np.int64), Queue(np.int32), Queue(np.float32)
         self.starts.extend(np.zeros(1, np.int64))  # Counted from the first entry ever added.
 
     def extend(self, rows: Rows) -> None:
@@ -86,12 +86,12 @@ class _RowQueue(Stateful):
 class Memory(Stateful):
     """Outcomes are numbered from 0, the oldest kept."""
 
-    training = ("context", "arm", "arm_features", "target", "tag")
+    training: ClassVar[tuple[str, ...]] = ("context", "arm", "arm_features", "target", "tag")
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
-        self.context, self.arm_features = _RowQueue(), _RowQueue()
-        self.arm, self.target, self.tag = _Queue(np.int32), _Queue(np.float32), _Queue(np.int64)
+        self.context, self.arm_features = RowQueue(), RowQueue()
+        self.arm, self.target, self.tag = Queue(np.int32), Queue(np.float32), Queue(np.int64)
 
     @property
     def size(self) -> int:
@@ -109,8 +109,11 @@ class Memory(Stateful):
 
     def keep_latest(self, count: int) -> None:
         if (excess := self.size - count) > 0:
-            for queue in (self.context, self.arm_features, self.arm, self.target, self.tag):
+            for queue in self._queues():
                 queue.drop(excess)
+
+    def _queues(self) -> list[Queue | RowQueue]:
+        return [self.context, self.arm_features, self.arm, self.target, self.tag]
 
     def forget_arm(self, arm_row: int) -> None:
         arms = self.arm.items

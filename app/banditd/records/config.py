@@ -7,9 +7,13 @@ from pydantic import ConfigDict, Field, field_validator
 
 from banditd.records.events import Rule
 from banditd.records.fields import Arm, Record, one_error
+from banditd.records.objective import PLAIN_OBJECTIVE, MetricName
 
 DEFAULT_POLICY = "auto"
+MODEL_SETTINGS = ("policy", "reward_range", "objective")
+"""What a model has learned holds only under the values of these that it learned under."""
 _LONGEST_WINDOW_SECONDS = 90 * 86400
+_LONGEST_STICKY_SECONDS = 3650 * 86400
 # Squares and sums of rewards must stay finite in float32 models.
 _LARGEST_REWARD = 1e12
 
@@ -56,6 +60,12 @@ class BanditConfig(Record):
     public_reward: float | None = None
     """A reward that anyone who holds one of the service's decision ids may post, once, with no key.
     They may activate the decision too."""
+    sticky_seconds: float = Field(0, ge=0, le=_LONGEST_STICKY_SECONDS)
+    """For this long after a decision for a `unit`, that unit gets the same one again."""
+    objective: dict[MetricName, float] = PLAIN_OBJECTIVE
+    """The weight of each metric in the reward that the bandit learns to raise."""
+    metrics: list[MetricName] = []
+    """The metrics that it keeps besides `reward`. A name joins the list when it is first reported."""
 
     @field_validator("policy", mode="before")
     @classmethod
@@ -71,10 +81,25 @@ class BanditConfig(Record):
             raise ValueError(f"Expected [low, high] with low below high, both within ±{_LARGEST_REWARD:g}")
         return bounds
 
+    @field_validator("objective")
+    @classmethod
+    def _weighs_something(cls, objective: dict[str, float]) -> dict[str, float]:
+        if not any(objective.values()) or max(map(abs, objective.values())) > _LARGEST_REWARD:
+            raise ValueError(f'Expected weights such as {{"revenue": 1}}, not all 0 and within ±{_LARGEST_REWARD:g}')
+        return objective
+
     @property
     def rule(self) -> Rule:
         on_silence = self.feedback.on_silence
-        return Rule(None if on_silence == "ignore" else on_silence, self.feedback.aggregate, self.reward_activates)
+        silence = None if on_silence == "ignore" else on_silence
+        weighed = {name for name, weight in self.objective.items() if weight}
+        awaited = () if weighed == PLAIN_OBJECTIVE.keys() else tuple(sorted(weighed))
+        return Rule(silence, self.feedback.aggregate, self.reward_activates, awaited)
+
+    def under(self, model_settings: dict[str, Any]) -> "BanditConfig":
+        """A copy with a model's own `MODEL_SETTINGS`."""
+        theirs = BanditConfig.from_fields(model_settings)
+        return self.model_copy(update={name: getattr(theirs, name) for name in MODEL_SETTINGS})
 
     def clips(self, reward: float) -> bool:
         return not self.reward_range[0] <= reward <= self.reward_range[1]

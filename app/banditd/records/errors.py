@@ -12,8 +12,10 @@ _UNSHOWN = ("", ID_BRANCH, OBJECT_BRANCH)
 # Fields that users often put in the wrong place, and where each belongs.
 _RIGHT_PLACES = {
     **dict.fromkeys(("on_silence", "window_seconds", "aggregate"), 'a bandit\'s "feedback"'),
-    **dict.fromkeys(("baseline", "slots", "deferred", "rollout_key"), "a request to /decide"),
-    **dict.fromkeys(("rollout", "policy", "feedback", "reward_range"), "PATCH /bandits/{name}"),
+    **dict.fromkeys(("baseline", "slots", "deferred", "rollout_key", "unit"), "a request to /decide"),
+    **dict.fromkeys(
+        ("rollout", "policy", "feedback", "reward_range", "objective", "sticky_seconds"), "PATCH /bandits/{name}"
+    ),
 }
 
 

@@ -4,6 +4,8 @@ from typing import Any, Final, Literal, NamedTuple
 
 import msgspec
 
+from banditd.records.objective import PLAIN
+
 CONFIGURED: Final = "configured.1"
 DECISION: Final = "decision.1"
 REWARD: Final = "reward.1"
@@ -32,12 +34,14 @@ class Entry(NamedTuple):
     body: bytes
 
 
-class Rule(msgspec.Struct, frozen=True, array_like=True, gc=False):
+class Rule(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """The feedback settings that a decision was made under. It carries them, since the log is trimmed."""
 
     on_silence: float | None = None
     aggregate: Literal["first", "sum", "max"] = "first"
     reward_activates: bool = True
+    awaited: tuple[str, ...] = ()
+    """The metrics of the objective; empty where that is the plain reward."""
 
     @property
     def combines(self) -> bool:
@@ -80,6 +84,7 @@ class Decision(msgspec.Struct, omit_defaults=True, gc=False):
     by_baseline: bool = False
     key_group: int | None = None
     """Where a rollout key chose the side: which of `KEY_GROUPS` it hashes to. The key itself is not logged."""
+    unit: str | int | None = None
 
     def candidates(self, slot: int) -> list[int]:
         """The arms that could have filled this slot."""
@@ -104,6 +109,7 @@ class Reward(msgspec.Struct, omit_defaults=True, gc=False):
     """As sent, before any clipping."""
     id: str | None = None
     slot: int = 0
+    metric: str = PLAIN
 
 
 class Activation(msgspec.Struct, omit_defaults=True, gc=False):
@@ -121,6 +127,7 @@ class Imported(msgspec.Struct, omit_defaults=True, gc=False):
     propensity: float | None
     reward: float
     slot: int = 0
+    metrics: dict[str, float] | None = None
 
 
 class ModelChange(msgspec.Struct):

@@ -55,6 +55,7 @@ def one_error(message: str) -> GetPydanticSchema:
 
 
 ArmId = Annotated[str | int, one_error("An arm id is a string or an integer")]
+Key = Annotated[str | int, one_error("Expected a string or an integer")]
 Context = Annotated[dict[str, Any] | list[Any], one_error("Expected an object or a list of numbers")]
 
 

@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 import msgspec
 
+from banditd.records.objective import PLAIN, value_of
+
 FORMAT = 1
 
 
@@ -27,7 +29,7 @@ class LoggedOutcome(msgspec.Struct, omit_defaults=True, kw_only=True):
     propensity: float | None = None
     """Given the slots before this one."""
     reward: float
-    """Before any clipping."""
+    """Before any clipping. With `metrics`, it is their weighted sum under the bandit's objective."""
     slot: int = 0
     model_version: int | None = None
     probabilities: list[float] | None = None
@@ -36,3 +38,9 @@ class LoggedOutcome(msgspec.Struct, omit_defaults=True, kw_only=True):
     baseline: str | int | None = None
     origin: str | None = None
     """Tells which bandit, and which generation of it, made the decision."""
+    unit: str | int | None = None
+    metrics: dict[str, float] | None = None
+    """Those that came. Without them, `reward` is the one metric."""
+
+    def worth(self, objective: dict[str, float], silence: float | None = None) -> float:
+        return value_of({PLAIN: self.reward} if self.metrics is None else self.metrics, objective, silence)

@@ -9,9 +9,23 @@ import numpy as np
 def _state_1_to_2(state: dict[str, Any]) -> None:
     if "bandit" in state:
         state["bandit"] |= {"clipped": 0, "interrupted": False}
+        state["bandit"]["ready"] = [[*slot, None] for slot in state["bandit"]["ready"]]
     model = state.get("bandit", state).get("model", {})
     if {"networks", "ridge"} <= model.get("policy", {}).keys():
+        if memory := model["policy"].get("memory"):
+            model["memory"] = _memory_1_to_2(memory)
         model["policy"] = _auto_1_to_2(model["policy"])
+
+
+def _memory_1_to_2(old: dict[str, Any]) -> dict[str, Any]:
+    """The memory of `auto` becomes the model's. It held no propensities, and its rewards were already clipped."""
+    rewards = old["target"]["items"]
+    return old | {
+        "key": {"items": np.zeros(len(rewards), np.int64)},
+        "propensity": {"items": np.ones(len(rewards), np.float32)},
+        "metrics": {"reward": rewards},
+        "added": len(rewards),
+    }
 
 
 def _auto_1_to_2(old: dict[str, Any]) -> dict[str, Any]:
@@ -20,7 +34,7 @@ def _auto_1_to_2(old: dict[str, Any]) -> dict[str, Any]:
     def moved(*names: str) -> dict[str, Any]:
         return {name: old[name] for name in names if name in old}
 
-    new = moved("memory", "detector", "changes") | {
+    new = moved("detector", "changes") | {
         "reader": {"bins_short_vectors": True},
         "scale": moved("lowest", "highest"),
         "networks": moved("networks", "ridge", "blend", "record", "age", "steps"),
@@ -52,6 +66,12 @@ SQLITE_STEPS = {
         "ALTER TABLE bandits ADD COLUMN origin TEXT",
         "UPDATE bandits SET origin = lower(hex(randomblob(6)))",
         "ALTER TABLE decisions ADD COLUMN lead INT DEFAULT 0",
+        "ALTER TABLE bandits ADD COLUMN unmatched INT DEFAULT 0",
+        "ALTER TABLE entries ADD COLUMN unit TEXT",
+        "CREATE INDEX units ON entries (unit) WHERE unit IS NOT NULL",
+        "CREATE TABLE sticky (log INT, unit TEXT, made INT, expiry INT, receipt BLOB, PRIMARY KEY (log, unit))"
+        " WITHOUT ROWID",
+        "CREATE INDEX unsticking ON sticky (expiry)",
     )
 }
 """The statements that take the tables from a format to the next. A new store is made in format 1 and then upgraded.

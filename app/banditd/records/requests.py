@@ -1,11 +1,12 @@
 """The bodies of /decide, /reward, /activate and /void, and their answers."""
 
-from typing import Annotated, Literal, NotRequired
+from typing import Annotated, Literal, NotRequired, Self
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, model_validator
 from typing_extensions import TypedDict
 
-from banditd.records.fields import DEFAULT_BANDIT, Arm, ArmId, Context, Record, one_error
+from banditd.records.fields import DEFAULT_BANDIT, Arm, ArmId, Context, Key, Record, one_error
+from banditd.records.objective import PLAIN, MetricName, Metrics
 
 
 class DecideRequest(Record):
@@ -32,8 +33,10 @@ class DecideRequest(Record):
     """It may never be shown, so it counts only after /activate or a reward."""
     baseline: Annotated[ArmId | list[ArmId], one_error("Expected an arm id, or a list of them")] | None = None
     """What your present logic would show. Required while the bandit's `rollout` is below 1."""
-    rollout_key: Annotated[str | int, one_error("Expected a string or an integer")] | None = None
+    rollout_key: Key | None = None
     """Such as a user's id. Requests with the same key fall on the same side of a rollout."""
+    unit: Key | None = None
+    """Whom the decision is for, such as a user's id. Rewards may name it, and it stands in for `rollout_key`."""
 
 
 class Placed(TypedDict):
@@ -48,6 +51,7 @@ class DecideReply(TypedDict):
     model_version: int
     logged: bool
     source: Literal["policy", "baseline"]
+    repeat: NotRequired[bool]
     slate: NotRequired[list[Placed]]
     probabilities: NotRequired[dict[str, float]]
     scores: NotRequired[dict[str, float]]
@@ -68,13 +72,30 @@ class RewardRequest(FeedbackRequest):
         json_schema_extra={"examples": [{"decision_id": "paste the id from /decide", "reward": 1}]}
     )
 
-    reward: float
+    decision_id: str = Field("", min_length=1)
+    unit: Key | None = None
+    """In place of `decision_id`: the reward goes to this unit's latest open decision in `bandit`."""
+    reward: float | None = None
+    metrics: dict[MetricName, float] | None = Field(None, min_length=1)
+    """In place of `reward`: several named numbers, which the bandit's `objective` weighs."""
     reward_id: str | None = Field(None, min_length=1)
     """Makes a retry safe when rewards are summed."""
     slot: Annotated[int | str, one_error("Expected a slot's number or name")] | None = None
     """The slot that earned it: its number, from 0, or its name. A slate needs this or `arm`."""
     arm: ArmId | None = None
     """The arm that earned it."""
+
+    @model_validator(mode="after")
+    def _one_of_each(self) -> Self:
+        if bool(self.decision_id) == (self.unit is not None):
+            raise ValueError('Send either "decision_id" or "unit"')
+        if (self.reward is None) == (self.metrics is None):
+            raise ValueError('Send either "reward" or "metrics"')
+        return self
+
+    @property
+    def values(self) -> Metrics:
+        return self.metrics or {PLAIN: self.reward or 0.0}
 
 
 class ActivateRequest(FeedbackRequest):
@@ -87,5 +108,5 @@ class VoidRequest(FeedbackRequest):
 
 
 class FeedbackReply(TypedDict):
-    status: Literal["accepted", "duplicate"]
+    status: Literal["accepted", "duplicate", "unmatched"]
     clipped: NotRequired[bool]

@@ -15,6 +15,7 @@ from banditd.engine.deciding.descriptions import RequestReader
 from banditd.records.config import BanditConfig
 from banditd.records.errors import BanditdError, Invalid, Unavailable
 from banditd.records.requests import DecideReply, DecideRequest, FeedbackRequest, RewardRequest
+from banditd.service import units
 from banditd.service.admin import models
 from banditd.service.admin.bandits import Bandits, unknown_bandit
 from banditd.service.admin.exports import export_outcomes
@@ -35,7 +36,7 @@ class Counters(Protocol):
 
     def fell_back(self, bandit: str) -> None: ...
 
-    def rewarded(self, bandit: str, status: str, value: float) -> None: ...
+    def rewarded(self, bandit: str, status: str, value: float | None) -> None: ...
 
 
 class Service:
@@ -114,17 +115,21 @@ class Service:
         self._bandits.create_missing({name: config})
         return self._changed(name)
 
-    def put(self, name: str, config: BanditConfig, *, reset: bool) -> BanditView:
-        self._bandits.put(name, config, reset=reset)
+    def put(self, name: str, config: BanditConfig, *, reset: bool, retrain: bool = False) -> BanditView:
+        self._bandits.put(name, config, reset=reset, retrain=retrain)
         return self._changed(name)
 
-    def patch(self, name: str, changes: dict[str, Any], *, reset: bool) -> BanditView:
-        self._bandits.patch(name, changes, reset=reset)
+    def patch(self, name: str, changes: dict[str, Any], *, reset: bool, retrain: bool = False) -> BanditView:
+        self._bandits.patch(name, changes, reset=reset, retrain=retrain)
         return self._changed(name)
 
     def delete(self, name: str) -> None:
         self._bandits.delete(name)
         self._follower.served.refresh([name])
+
+    def forget_unit(self, unit: str) -> units.Forgotten:
+        names = [state.name for state in self._bandits.states()]
+        return units.forget(self._store, names, units.digest_of(unit, self.settings))
 
     def export_outcomes(self, name: str) -> Iterator[bytes]:
         return export_outcomes(self._store, self._bandits.state(name))

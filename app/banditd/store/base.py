@@ -63,6 +63,8 @@ class BanditState(NamedTuple):
     """Rewards refused because their window had closed."""
     last_late: int
     """When the latest of them came."""
+    unmatched: int
+    """Rewards for a unit that had no open decision."""
     status: bytes
     """What the learner last published, or empty."""
     origin: str
@@ -80,12 +82,19 @@ class DecisionWrite(NamedTuple):
     receipt: bytes
     """Handed back to a later write under the same id. Empty for an id that cannot repeat."""
     several_slots: bool = False
+    unit: str = ""
+    """The digest of whom it is for."""
+    sticky: bytes = b""
+    """If given, it is handed back to later writes for the unit, in their place, for as long as the rules say."""
+    replaces: bytes = b""
+    """A sticky receipt that is not to be handed back, since it no longer fits."""
 
 
 class DecisionRules(NamedTuple):
     revision: int
     window_ms: int
     many_rewards: bool
+    sticky_ms: int = 0
 
 
 class FeedbackWrite(NamedTuple):
@@ -101,6 +110,16 @@ class FeedbackWrite(NamedTuple):
     kind: str = REWARD
     part: str = ""
     """Such as a slot's number. Duplicates are looked for within a part. Feedback on a slate must name one."""
+    metric: str = ""
+    """Duplicates are looked for within a metric too. Empty for the plain reward."""
+    continues: bool = False
+    """It is a further metric of the same reward as the write before, so the counts take the two as one."""
+    position: int = 0
+    """For a reward by unit: where its decision must be in the log. One that finds none is counted as unmatched."""
+
+    @property
+    def scope(self) -> str:
+        return f"{self.part}|{len(self.metric)}|{self.metric}" if self.metric else self.part
 
 
 class EventWrite(NamedTuple):
@@ -110,6 +129,7 @@ class EventWrite(NamedTuple):
     """If given, a generation logs only the first event that has it."""
     former_key: bytes = b""
     """What an earlier release would have used as `key`. It is looked for, and never stored."""
+    unit: str = ""
 
 
 class Verdict(IntEnum):

@@ -27,7 +27,7 @@ class Bandits(Protocol):
     def configure(self, name: str, config: bytes, *, revision: int, reset: bool) -> None:
         """Log a configuration, if `revision` is still the bandit's (0: it does not exist); else `Stale`.
 
-        A reset starts a generation: counters, lease, status, blobs, event keys and open decisions are dropped.
+        A reset starts a generation. It drops counters, lease, status, blobs, event keys, and open and sticky decisions.
         """
 
     def delete(self, name: str) -> bool: ...
@@ -63,7 +63,10 @@ class Index(Protocol):
     def log_decisions(
         self, name: str, rules: DecisionRules, writes: Sequence[DecisionWrite], features: Mapping[str, bytes]
     ) -> list[bytes | None]:
-        """None for each decision logged, and the first receipt for an id that is still open. May be `Stale`."""
+        """None for each decision logged. Otherwise the first receipt of its open id, or its unit's sticky one.
+
+        May be `Stale`.
+        """
 
     def open_decisions(self, name: str, ids: Sequence[str]) -> dict[str, bytes]:
         """The logged body of each that is open. It may also have some that have just closed."""
@@ -73,6 +76,19 @@ class Index(Protocol):
 
     def sync(self) -> None:
         """Wait until the writes so far are as safe as the store can make them."""
+
+
+class Units(Protocol):
+    """What is kept by the digest of a unit: its entries in the log, and its sticky decision."""
+
+    def entries(self, name: str, cursors: Sequence[tuple[str, int]], limit: int) -> list[list[Entry]]:
+        """For each unit and position, the unit's latest entries before that position, newest first."""
+
+    def rewrite(self, name: str, unit: str, bodies: Mapping[int, bytes]) -> None:
+        """Give the entries at these positions new bodies, after which they are no longer the unit's."""
+
+    def unstick(self, name: str, unit: str, prefix: bytes = b"") -> bool:
+        """Drop the unit's sticky receipt, if it has one that begins so."""
 
 
 class Blobs(Protocol):
@@ -107,6 +123,7 @@ class Store(Protocol):
     bandits: Bandits
     log: Log
     index: Index
+    units: Units
     blobs: Blobs
     leases: Leases
 

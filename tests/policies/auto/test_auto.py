@@ -8,7 +8,8 @@ import torch
 
 from banditd.engine.deciding.offer import make_offer
 from banditd.engine.deciding.stages import choose
-from banditd.engine.model.model import Model, Outcome
+from banditd.engine.model.model import Model
+from banditd.engine.model.outcome import Outcome
 from banditd.features.flatten import flatten
 from banditd.policies.auto.blend import Blend
 from banditd.policies.auto.change import ChangeDetector

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from banditd.engine.model.model import Outcome
+from banditd.engine.model.outcome import Outcome
 from banditd.features.flatten import flatten
 from banditd.policies.base import NEW_ARM
 from banditd.policies.deep.backprop import gradients

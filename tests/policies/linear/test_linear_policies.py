@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from banditd.engine.deciding.offer import make_offer
-from banditd.engine.model.model import Outcome
+from banditd.engine.model.outcome import Outcome
 from banditd.features.encoder import Encoder
 from banditd.features.flatten import flatten
 from banditd.features.views import DenseView, VectorView

@@ -12,7 +12,7 @@ import torch
 from banditd.engine.deciding.draw import InvalidDistribution, draw
 from banditd.engine.deciding.offer import make_offer
 from banditd.engine.deciding.stages import choose
-from banditd.engine.model.model import Outcome
+from banditd.engine.model.outcome import Outcome
 from banditd.features.flatten import NO_FEATURES, flatten
 from banditd.policies.base import Offers
 from banditd.policies.neuralbandit.exp3 import Exp3

@@ -61,9 +61,9 @@ def layout_of(request: DecideRequest, offer: Offer, rollout: float, limits: Limi
             f'This bandit\'s rollout is {rollout:g}, so "baseline" must name the arm that you would show without it.',
             "baseline_required",
         )
-    if request.rollout_key is None:
+    if (key := request.unit if request.rollout_key is None else request.rollout_key) is None:
         return layout._replace(by_baseline=rng.random() >= rollout)
-    percentile, group = _percentile_and_group(request.bandit, str(request.rollout_key))
+    percentile, group = _percentile_and_group(request.bandit, str(key))
     return layout._replace(by_baseline=percentile >= rollout, key_group=group)
 
 

@@ -102,6 +102,7 @@ def record(id: str, request: DecideRequest, planned: Plan, slate: Slate, model_v
     digests = [description.digest for description in offer.descriptions] if offer.descriptions else None
     (slots, chances, _), context = slate, msgspec.Raw(msgspec.json.encode(request.context))
     event = Decision(id, context, offer.sent, chances, slots, model_version, digests, rule, request.deferred)
+    event.unit = request.unit
     if layout is not ONE_SLOT:
         event.slot_names = request.slot_names or []
         _, event.excluded, event.baseline, event.rollout, event.by_baseline, event.key_group = layout

@@ -11,11 +11,10 @@ import numpy as np
 
 from banditd.records import events
 from banditd.records.events import MAX_SLOTS, Entry, Rule
+from banditd.records.objective import PLAIN, Metrics, bounded
 from banditd.records.state import State, Stateful
 
 log = logging.getLogger(__name__)
-
-_LARGEST_SUM = 1e300
 
 
 class Settled(NamedTuple):
@@ -24,6 +23,14 @@ class Settled(NamedTuple):
     reward: float | None
     """None where there is nothing to learn: the slot expired unrewarded, or was not seen."""
     seen: bool = True
+    metrics: Metrics | None = None
+    """All that came, unless that is a plain reward alone. With them, `reward` is only what silence would be worth."""
+    is_addition: bool = False
+    """The slot had settled already, and this is a metric that came after those of the objective."""
+
+    @property
+    def key(self) -> int:
+        return self.position * MAX_SLOTS + self.slot
 
 
 class _Visibility(IntEnum):
@@ -41,6 +48,12 @@ def _shared(rule: Rule) -> Rule:
     return rule
 
 
+def _combined(earlier: float | None, value: float, rule: Rule) -> float:
+    if earlier is None:
+        return value
+    return bounded(earlier + value) if rule.aggregate == "sum" else max(earlier, value) if rule.combines else earlier
+
+
 def _keys(position: int) -> range:
     return range(position * MAX_SLOTS, (position + 1) * MAX_SLOTS)
 
@@ -50,13 +63,16 @@ class Join(Stateful):
 
     KINDS = frozenset({events.DECISION, events.REWARD, events.ACTIVATION, events.VOID})
 
-    def __init__(self) -> None:
+    def __init__(self, *, takes_additions: bool = False) -> None:
         self._rules: dict[int, Rule] = {}  # The open slots, oldest first.
         self._rewards: dict[int, float] = {}
+        self._metrics: dict[int, Metrics] = {}  # Those besides the plain reward.
         self._unconfirmed: dict[int, int] = {}
         self._deadlines: list[tuple[int, int]] = []  # A heap; it may still hold settled slots.
         self.further_slots = 0
         """How many it has opened besides each decision's first."""
+        self.takes_additions = takes_additions
+        """Set where the bandit has metrics."""
 
     def __len__(self) -> int:
         return len(self._rules)
@@ -79,7 +95,7 @@ class Join(Stateful):
                 self.open(entry.position, entry.link, head.rule, len(head.slots), head.deferred)
             elif entry.kind == events.REWARD:
                 reward = events.decode_reward(entry.body)
-                return self.reward(entry.link, reward.slot, reward.value)
+                return self.reward(entry.link, reward.slot, reward.value, reward.metric)
             elif entry.kind == events.ACTIVATION:
                 self._activate(entry.link, events.decode_activation(entry.body).slots)
             else:
@@ -102,27 +118,51 @@ class Join(Stateful):
         if len(self._deadlines) > 2 * len(self._rules) + 1024:
             self._deadlines = sorted(self._open_deadlines())
 
-    def reward(self, position: int, slot: int, value: float) -> list[Settled]:
+    def reward(self, position: int, slot: int, value: float, metric: str = PLAIN) -> list[Settled]:
         key = position * MAX_SLOTS + slot
         rule = self._rules.get(key) if 0 <= slot < MAX_SLOTS else None
         if rule is None:
-            return []
+            # The store has refused every late or repeated value, so this one is new to a slot that settled early.
+            is_addition = self.takes_additions and 0 <= slot < MAX_SLOTS
+            return [Settled(position, slot, None, True, {metric: value}, True)] if is_addition else []
         if key in self._unconfirmed and rule.reward_activates:
             del self._unconfirmed[key]
             for neighbour in _keys(position):
                 if self._unconfirmed.get(neighbour) == _Visibility.UNKNOWN:
                     self._unconfirmed[neighbour] = _Visibility.NEIGHBOUR_REWARDED
-        if not (rule.waits_for_window or key in self._unconfirmed):
-            del self._rules[key]
-            return [Settled(position, slot, self._rewards.pop(key, value))]
-        earlier = self._rewards.get(key)
-        if earlier is None:
-            self._rewards[key] = value
-        elif rule.aggregate == "sum":
-            self._rewards[key] = max(-_LARGEST_SUM, min(earlier + value, _LARGEST_SUM))
-        elif rule.aggregate == "max":
-            self._rewards[key] = max(earlier, value)
-        return []
+        if metric == PLAIN:
+            self._rewards[key] = _combined(self._rewards.get(key), value, rule)
+        else:
+            metrics = self._metrics.setdefault(key, {})
+            metrics[metric] = _combined(metrics.get(metric), value, rule)
+        if rule.waits_for_window or key in self._unconfirmed:
+            return []
+        settled = self._so_far(key, rule)
+        if settled.metrics is not None and not settled.metrics.keys() >= set(rule.awaited or [PLAIN]):
+            return []
+        self._forget(key)
+        return [settled]
+
+    def so_far(self, position: int) -> list[Settled]:
+        """How each of a decision's open slots would settle if its window closed now."""
+        return [self._so_far(key, self._rules[key]) for key in _keys(position) if key in self._rules]
+
+    def _so_far(self, key: int, rule: Rule) -> Settled:
+        position, slot = divmod(key, MAX_SLOTS)
+        if self._unconfirmed.get(key, _Visibility.NEIGHBOUR_REWARDED) != _Visibility.NEIGHBOUR_REWARDED:
+            return Settled(position, slot, None, seen=False)
+        if key not in self._metrics and not rule.awaited:
+            return Settled(position, slot, self._rewards.get(key, rule.on_silence))
+        metrics = self._metrics.get(key, {}) | ({PLAIN: self._rewards[key]} if key in self._rewards else {})
+        if not metrics and rule.on_silence is None:
+            return Settled(position, slot, None)
+        return Settled(position, slot, rule.on_silence or 0.0, True, metrics)
+
+    def _forget(self, key: int) -> None:
+        del self._rules[key]
+        self._rewards.pop(key, None)
+        self._metrics.pop(key, None)
+        self._unconfirmed.pop(key, None)
 
     def _activate(self, position: int, slots: list[int] | None) -> None:
         for slot, key in enumerate(_keys(position)):
@@ -135,9 +175,8 @@ class Join(Stateful):
         """A slot that has been rewarded was evidently shown, and stays."""
         settled = []
         for slot, key in enumerate(_keys(position)):
-            if key in self._rules and key not in self._rewards:
-                del self._rules[key]
-                self._unconfirmed.pop(key, None)
+            if key in self._rules and key not in self._rewards and key not in self._metrics:
+                self._forget(key)
                 settled.append(Settled(position, slot, None, seen=False))
         return settled
 
@@ -145,10 +184,10 @@ class Join(Stateful):
         """Settle one slot whose deadline is before `now`. At the deadline a reward still counts."""
         while self._deadlines and self._deadlines[0][0] < now:
             _, key = heapq.heappop(self._deadlines)
-            if (rule := self._rules.pop(key, None)) is not None:
-                reward, visibility = self._rewards.pop(key, rule.on_silence), self._unconfirmed.pop(key, None)
-                seen = visibility is None or visibility == _Visibility.NEIGHBOUR_REWARDED
-                return Settled(key // MAX_SLOTS, key % MAX_SLOTS, reward if seen else None, seen)
+            if (rule := self._rules.get(key)) is not None:
+                settled = self._so_far(key, rule)
+                self._forget(key)
+                return settled
         return None
 
     def _open_deadlines(self) -> list[tuple[int, int]]:
@@ -166,6 +205,7 @@ class Join(Stateful):
             "deadlines": deadlines[:, 0],
             "rewarded": np.array(list(self._rewards), np.int64),
             "rewards": np.array(list(self._rewards.values()), np.float64),
+            "metrics": list(self._metrics.items()),
             "doubted": np.array(list(self._unconfirmed), np.int64),
             "doubts": np.array(list(self._unconfirmed.values()), np.int8),
         }
@@ -175,5 +215,6 @@ class Join(Stateful):
         self.further_slots = state["further_slots"]
         self._rules = dict(zip(keys, map(rules.__getitem__, state["rule_of"].tolist()), strict=True))
         self._rewards = dict(zip(state["rewarded"].tolist(), state["rewards"].tolist(), strict=True))
+        self._metrics = dict(state.get("metrics", ()))
         self._unconfirmed = dict(zip(state["doubted"].tolist(), state["doubts"].tolist(), strict=True))
         self._deadlines = sorted(zip(state["deadlines"].tolist(), keys, strict=True))

@@ -6,15 +6,20 @@ from typing import NamedTuple, Protocol
 
 import msgspec
 
-from banditd.engine.model.model import Outcome
+from banditd.engine.model.outcome import Outcome
 from banditd.features.flatten import NO_FEATURES, Features, flatten
 from banditd.records import events
-from banditd.records.events import Decision, Entry
+from banditd.records.events import MAX_SLOTS, Decision, Entry
+from banditd.records.objective import PLAIN, PLAIN_OBJECTIVE, Metrics, value_of
 
 log = logging.getLogger(__name__)
 
 # A batch ends once its entries add up to this, so that large contexts cannot exhaust the learner's memory.
 _BATCH_BYTES = 8 << 20
+
+
+Ready = tuple[int, int, float, Metrics | None]
+"""A slot's position, number, reward and metrics, as in `Settled`."""
 
 
 class Archive(Protocol):
@@ -33,7 +38,15 @@ class Joined(NamedTuple):
     """The slots of a slate share one, and its context is still JSON text."""
     slot: int
     reward: float
-    """Before any clipping."""
+    """Under the objective, and before any clipping."""
+    metrics: Metrics | None = None
+    """None where `reward` is the plain reward."""
+    key: int = 0
+
+    @property
+    def is_a_total(self) -> bool:
+        """Of several rewards or metrics, so that the store could not tell whether it would be clipped."""
+        return self.decision.rule.combines or self.metrics is not None
 
     @property
     def digest(self) -> str:
@@ -51,15 +64,15 @@ def _first_batch(positions: list[int], archive: Archive) -> dict[int, Entry | No
     return batch
 
 
-def look_up(ready: Sequence[tuple[int, int, float]], archive: Archive) -> tuple[list[Joined], int]:
-    """Joins a batch from the start of `ready`, which holds positions, slots and rewards.
+def look_up(ready: Sequence[Ready], archive: Archive, objective: Metrics = PLAIN_OBJECTIVE) -> tuple[list[Joined], int]:
+    """Joins a batch from the start of `ready`.
 
     Also returns how many of `ready` that took. One whose decision cannot be read is left out.
     """
-    entries = _first_batch(list(dict.fromkeys(position for position, _, _ in ready)), archive)
+    entries = _first_batch(list(dict.fromkeys(each[0] for each in ready)), archive)
     decisions: dict[int, Decision] = {}
     joined: list[Joined] = []
-    for taken, (position, slot, reward) in enumerate(ready):
+    for taken, (position, slot, reward, metrics) in enumerate(ready):
         if position not in entries:
             return joined, taken
         try:
@@ -74,7 +87,10 @@ def look_up(ready: Sequence[tuple[int, int, float]], archive: Archive) -> tuple[
         except (ValueError, LookupError) as error:
             log.error("Passed over the unreadable decision at position %d (%s).", position, type(error).__name__)
         else:
-            joined.append(Joined(entry.time, decision, slot, reward))
+            if metrics is not None or objective != PLAIN_OBJECTIVE:
+                metrics = {PLAIN: reward} if metrics is None else metrics
+                reward = value_of(metrics, objective, decision.rule.on_silence)
+            joined.append(Joined(entry.time, decision, slot, reward, metrics, position * MAX_SLOTS + slot))
     return joined, len(ready)
 
 
@@ -82,7 +98,8 @@ def context_of(decision: Decision) -> Features:
     return flatten(msgspec.json.decode(decision.context))
 
 
-def outcomes_of(joined: Sequence[Joined], archive: Archive) -> list[Outcome]:
+def outcomes_of(joined: Sequence[Joined], archive: Archive, first_version: int = 0) -> list[Outcome]:
+    """The traces of models before `first_version` may be another policy's, and are left out."""
     digests = list({each.digest for each in joined} - {""})
     bodies = archive.arm_features(digests) if digests else {}
     arm_features = {digest: flatten(msgspec.json.decode(body)) for digest, body in bodies.items()}
@@ -90,14 +107,15 @@ def outcomes_of(joined: Sequence[Joined], archive: Archive) -> list[Outcome]:
     shared = {key: (context_of(decision), tuple(map(str, decision.arms))) for key, decision in decisions.items()}
     outcomes = []
     for each in joined:
-        _, decision, slot, reward = each
+        _, decision, slot, reward, metrics, key = each
         filled, (context, offered) = decision.slots[slot], shared[id(decision)]
         arm = filled.arm
         if slot or decision.excluded:
             candidates = decision.candidates(slot)
             offered, arm = tuple(offered[at] for at in candidates), candidates.index(arm)
         features = arm_features.get(each.digest, NO_FEATURES)
-        outcomes.append(Outcome(context, offered, arm, features, filled.propensity, filled.trace, reward, slot))
+        trace = filled.trace if decision.model_version >= first_version else []
+        outcomes.append(Outcome(context, offered, arm, features, filled.propensity, trace, reward, slot, metrics, key))
     return outcomes
 
 
@@ -112,5 +130,7 @@ def imported_outcomes(positions: list[int], archive: Archive) -> tuple[list[Outc
             continue
         # With no propensity, a policy that weighs outcomes by it weighs them all alike.
         context, features, propensity = flatten(row.context), flatten(row.arm_features), row.propensity or 1.0
-        outcomes.append(Outcome(context, tuple(row.arms), row.arm, features, propensity, [], row.reward, row.slot))
+        outcomes.append(
+            Outcome(context, tuple(row.arms), row.arm, features, propensity, [], row.reward, row.slot, row.metrics)
+        )
     return outcomes, len(entries)

@@ -4,8 +4,7 @@ import json
 
 from banditd.engine.model.model import Model
 from banditd.engine.model.rehearsal import is_sound
-from banditd.policies.registry import is_same_policy
-from banditd.records.config import BanditConfig, PolicyChoice
+from banditd.records.config import BanditConfig
 from banditd.records.errors import Conflict, Invalid, NewerFormat
 from banditd.records.state import State, pack, unpack
 
@@ -13,16 +12,15 @@ _NOT_A_MODEL = "This is not a whole banditd model file. Send the bytes as they w
 
 
 def write_model(model: Model, config: BanditConfig) -> bytes:
-    made_under = config.model_dump(include={"policy", "reward_range"})
     # A server keeps its own values of these, and `Bandit.load` has no other source for them.
-    defaults = config.model_dump(include={"arms", "min_exploration"})
-    return pack({"made_under": made_under, "defaults": defaults, "model": model.state(full=True)})
+    defaults = config.model_dump(include={"arms", "min_exploration", "metrics"})
+    return pack({"made_under": model.made_under, "defaults": defaults, "model": model.state(full=True)})
 
 
-def _unpacked(data: bytes) -> tuple[State, PolicyChoice]:
+def _unpacked(data: bytes) -> tuple[State, BanditConfig]:
     try:
         saved = unpack(data, "The model file")
-        return saved, PolicyChoice.from_fields(saved["made_under"]["policy"])
+        return saved, BanditConfig.from_fields(saved["made_under"])
     except NewerFormat as error:
         raise Invalid(str(error), error.code) from None
     except Exception:
@@ -36,15 +34,15 @@ def config_in(data: bytes) -> State:
 
 
 def read_model(data: bytes, config: BanditConfig) -> Model:
-    saved, policy = _unpacked(data)
-    made_under = saved["made_under"]
-    if not is_same_policy(policy, config.policy) or made_under.get("reward_range") != config.reward_range:
+    saved, theirs = _unpacked(data)
+    model = Model(config, seed=0)
+    if not model.fits(theirs):
+        made_under = saved["made_under"] | {"objective": theirs.objective}
         raise Conflict(
             "The model was made under other settings. "
-            f"First PATCH the bandit, with ?reset=true, to: {json.dumps(made_under)}",
+            f"First PATCH the bandit, with ?retrain=true or ?reset=true, to: {json.dumps(made_under)}",
             "model_mismatch",
         )
-    model = Model(config, seed=0)
     try:
         model.restore(saved["model"])
         sound = is_sound(model)

@@ -7,12 +7,14 @@ import msgspec
 
 from banditd.engine.joining.join import Settled
 from banditd.engine.joining.joined import Joined, context_of
-from banditd.engine.model.model import Outcome
+from banditd.engine.model.outcome import Outcome
 from banditd.engine.monitor.feature_watch import FeatureWatch
-from banditd.engine.monitor.lifts import Lifts
+from banditd.engine.monitor.lifts import Lifts, LiftsByMetric, contrasts_of
 from banditd.engine.monitor.reward_watch import FallDetector, SilenceWatch, SuccessRun
 from banditd.engine.monitor.timeline import Point, Timeline
 from banditd.records import events
+from banditd.records.config import BanditConfig
+from banditd.records.objective import PLAIN
 from banditd.records.state import State, Stateful
 
 # The monitor inspects only as many decisions as a token bucket allows. Inspecting one costs `_CREDIT_A_SAMPLE`, and
@@ -34,6 +36,7 @@ _FEWEST_UNCONFIRMED = 20
 
 class Summary(msgspec.Struct, omit_defaults=True):
     lifts: Lifts = msgspec.field(default_factory=Lifts)
+    by_metric: LiftsByMetric = msgspec.field(default_factory=LiftsByMetric)
     timeline: list[Point] = []
     arm_shares: dict[str, float] = {}
     rewarded: int = 0
@@ -53,6 +56,7 @@ class Summary(msgspec.Struct, omit_defaults=True):
 
 class _Sums(msgspec.Struct):
     lifts: Lifts = msgspec.field(default_factory=Lifts)
+    by_metric: LiftsByMetric = msgspec.field(default_factory=LiftsByMetric)
     timeline: Timeline = msgspec.field(default_factory=Timeline)
     contexts: FeatureWatch = msgspec.field(default_factory=FeatureWatch)
     arm_features: FeatureWatch = msgspec.field(default_factory=FeatureWatch)
@@ -104,10 +108,13 @@ class Monitor(Stateful):
 
     def joined(self, joined: Sequence[Joined], reward_range: Sequence[float], now: int) -> None:
         sums, (lowest, highest), of_policy = self._sums, map(float, reward_range), []
-        for time, decision, slot, raw in joined:
+        for time, decision, slot, raw, metrics, _ in joined:
             reward = min(max(raw, lowest), highest)
             scaled = (reward - lowest) / (highest - lowest)
-            sums.lifts.add(decision, slot, scaled)
+            contrasts = contrasts_of(decision, slot)
+            sums.lifts.add(decision, contrasts, scaled)
+            if sums.by_metric.metrics:
+                sums.by_metric.add(decision, contrasts, {PLAIN: raw} if metrics is None else metrics)
             sums.timeline.add(time, reward, decision.by_baseline)
             sums.rewarded += raw != decision.rule.on_silence
             sums.counted_since_activation += decision.deferred
@@ -118,6 +125,10 @@ class Monitor(Stateful):
         sums.since_change += len(joined)
         if of_policy and sum(detector.fell(of_policy) for detector in sums.falls):
             self.world_changed(now)
+
+    def amended(self, additions: Sequence[Joined]) -> None:
+        for each in additions:
+            self._sums.by_metric.amend(contrasts_of(each.decision, each.slot), each.metrics or {})
 
     def played(self, outcomes: Sequence[Outcome], now: int) -> None:
         sums = self._sums
@@ -140,8 +151,22 @@ class Monitor(Stateful):
         else:
             self._sums.counted_since_activation = self._sums.unseen_since_activation = 0
 
-    def silence_changed(self) -> None:
-        self._sums.run = SuccessRun()
+    def reconfigured(self, before: BanditConfig, after: BanditConfig) -> None:
+        sums = self._sums
+        sums.by_metric.keep(after.metrics, sums.lifts, before.reward_range)
+        if before.feedback.on_silence != after.feedback.on_silence:
+            sums.run = SuccessRun()
+        if before.objective != after.objective:
+            sums.lifts, sums.timeline, sums.run = Lifts(), Timeline(), SuccessRun()
+        elif before.reward_range != after.reward_range:
+            (lowest, highest), (new_lowest, new_highest) = before.reward_range, after.reward_range
+            span, is_wider = new_highest - new_lowest, new_lowest <= lowest and highest <= new_highest
+            sums.lifts = (
+                sums.lifts.mapped((lowest - new_lowest) / span, (highest - lowest) / span) if is_wider else Lifts()
+            )
+        else:
+            return
+        sums.falls = list(map(FallDetector, _FALL_HORIZONS))
 
     def world_changed(self, now: int) -> None:
         self._sums.changed_at, self._sums.since_change = now, 0
@@ -153,6 +178,7 @@ class Monitor(Stateful):
         unconfirmed = sums.counted_since_activation, sums.unseen_since_activation
         return Summary(
             lifts=sums.lifts,
+            by_metric=sums.by_metric,
             timeline=sums.timeline.points(),
             arm_shares={arm: round(plays / sums.all_plays, 4) for arm, plays in most_played},
             rewarded=sums.rewarded,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from banditd.engine.deciding.offer import Offer
-from banditd.engine.model.model import Outcome
+from banditd.engine.model.outcome import Outcome
 from banditd.features.flatten import Features, flatten
 from banditd.features.rows import starts_of
 from banditd.offline.logs.base import Row

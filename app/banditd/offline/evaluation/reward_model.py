@@ -3,7 +3,8 @@
 import numpy as np
 
 from banditd.engine.deciding.stages import choose
-from banditd.engine.model.model import Model, Outcome
+from banditd.engine.model.model import Model
+from banditd.engine.model.outcome import Outcome
 from banditd.features.flatten import Features
 from banditd.offline.evaluation.batches import Batch
 from banditd.records.config import BanditConfig

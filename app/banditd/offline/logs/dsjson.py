@@ -33,6 +33,8 @@ class Extension(Struct, omit_defaults=True):
     source: Literal["policy", "baseline"] | None = None
     baseline: str | int | None = None
     origin: str | None = None
+    unit: str | int | None = None
+    metrics: dict[str, float] | None = None
     context: dict[str, Any] | list[Any] | UnsetType | None = UNSET
     """Present, as `arms` is, only where the line's features cannot express it exactly."""
     arms: list[str | int | LoggedArm] | None = None
@@ -162,6 +164,8 @@ class DsjsonLog(Log):
                 source=own.source,
                 baseline=own.baseline,
                 origin=own.origin,
+                unit=own.unit,
+                metrics=own.metrics,
             )
 
 

@@ -24,7 +24,7 @@ def _line(outcome: LoggedOutcome) -> dict[str, Any]:
         chances += [outcome.probabilities[at] for at in ranking[1:]]
     shared, actions = namespace_for(outcome.context), list(map(action_for, outcome.arms))
     own = Extension(outcome.format, outcome.slot, outcome.model_version, outcome.source, outcome.baseline)
-    own.origin = outcome.origin
+    own.origin, own.unit, own.metrics = outcome.origin, outcome.unit, outcome.metrics
     if context_of(shared) != outcome.context:
         own.context = outcome.context
     if arms_of(actions) != outcome.arms:

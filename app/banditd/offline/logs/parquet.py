@@ -32,11 +32,13 @@ _SCHEMA = pa.schema(
         "source": pa.string(),
         "baseline": pa.string(),
         "origin": pa.string(),
+        "unit": pa.string(),
+        "metrics": pa.string(),
     },
     {_FORMAT_KEY: str(FORMAT)},
 )
 # These have no fixed shape, so they are JSON text. An arm's id is text, and `arms` tells whether it was a number.
-_AS_JSON, _ARM_IDS = ("context", "arms"), ("arm", "baseline")
+_AS_JSON, _ARM_IDS = ("context", "arms", "metrics"), ("arm", "baseline", "unit")
 _GROUP_ROWS = 4096
 
 

@@ -12,11 +12,13 @@ from banditd.features.flatten import flatten
 from banditd.offline.connection import bandit_path, call, server_of
 from banditd.offline.logs.base import Log, id_of
 from banditd.offline.logs.import_keys import keyed
+from banditd.offline.logs.reweighed import ReweighedLog
 from banditd.offline.logs.survey import Survey, survey
 from banditd.records.errors import BanditdError, Invalid, NotFound, Unavailable, explain
 from banditd.records.events import MAX_SLOTS
 from banditd.records.limits import Limits
 from banditd.records.logged import LoggedOutcome
+from banditd.records.objective import PLAIN_OBJECTIVE
 
 # Live rewards queue behind imported rows, so only a few thousand rows may be waiting for the learner.
 _MOST_WAITING, _ROWS_A_CALL = 3000, 500
@@ -35,6 +37,7 @@ class _Bandit(msgspec.Struct):
     model_version: int
     stats: _Stats
     learner_error: str | None = None
+    objective: dict[str, float] = msgspec.field(default_factory=PLAIN_OBJECTIVE.copy)
 
 
 class Counts(msgspec.Struct):
@@ -63,15 +66,17 @@ class WarmStart:
 
     def check(self, log: Log, *, clip: bool) -> Survey:
         """Reads the whole log, and refuses what the server would."""
-        found = survey(log, self._limits, self._check_row)
+        weighed = ReweighedLog(log, self.bandit.objective)
+        found = survey(weighed, self._limits, self._check_row)
+        weighed.check_names(every=False)
         lowest, highest = self.bandit.reward_range
         if not clip and (found.lowest < lowest or found.highest > highest):
             wider = [min(lowest, found.lowest), max(highest, found.highest)]
             raise Invalid(
                 f"The rewards in {log.path} run from {found.lowest:g} to {found.highest:g}, and the reward_range of "
-                f"{self._name} is [{lowest:g}, {highest:g}]. Pass --clip to learn them clipped to it, or widen it, "
-                f"which discards what the bandit has learned: curl -X PATCH{self._key_flag} "
-                f"""'{server_of(self._client)}{self._path}?reset=true' -d '{{"reward_range": {wider}}}'"""
+                f"{self._name} is [{lowest:g}, {highest:g}]. Pass --clip to learn them clipped to it, or widen it: "
+                f"curl -X PATCH{self._key_flag} "
+                f"""'{server_of(self._client)}{self._path}?retrain=true' -d '{{"reward_range": {wider}}}'"""
             )
         return found
 

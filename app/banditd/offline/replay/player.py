@@ -8,7 +8,8 @@ import numpy as np
 
 from banditd.engine.deciding.offer import Offer, make_offer
 from banditd.engine.deciding.stages import choose
-from banditd.engine.model.model import Model, Outcome
+from banditd.engine.model.model import Model
+from banditd.engine.model.outcome import Outcome
 from banditd.engine.model.rehearsal import warm_up
 from banditd.features.flatten import flatten
 from banditd.offline.replay.score import Played

@@ -70,11 +70,20 @@ class LogisticModels(Stateful):
         self.arm_keys = grown(self.arm_keys, arm_row + 1)
         self.arm_keys[arm_row] = 2 * self._rng.integers(2, 1 << 61) + (self.outcomes >= _FIRST_ARMS_OUTCOMES)
 
-    def predict(self, context: Tokens, arm_features: Tokens, arms: np.ndarray) -> Belief:
-        terms = terms_of(context, arm_features, self.arm_keys[arms], np.zeros(len(arms), np.int64))
+    def predict(
+        self,
+        context: Tokens,
+        arm_features: Tokens,
+        arms: np.ndarray,
+        slots: np.ndarray | None = None,
+        shift: float = 0.0,
+    ) -> Belief:
+        """`shift` is added to every log-odds, here and in `learn`."""
+        slots = np.zeros(len(arms), np.int64) if slots is None else slots
+        terms = terms_of(context, arm_features, self.arm_keys[arms], slots)
         weights = self.weights
         deciding = np.flatnonzero(weights)
-        beliefs = self._beliefs(deciding)
+        beliefs = self._beliefs(shift, deciding)
         recipe, age = self._recipe, 1 + self.outcomes / self._recipe.share_outcomes
         pair_share = min(recipe.pair_share * age**_PAIR_SHARE_GROWTH, 1.0)
         predicted = kernels.predict(terms, self.table.find(terms), beliefs, arms.shape[1], pair_share)
@@ -82,13 +91,19 @@ class LogisticModels(Stateful):
         return Belief(mean, log_odds, deviation * min(recipe.draw_share * age**_DRAW_SHARE_GROWTH, 1.0))
 
     def learn(
-        self, context: Tokens, arm_features: Tokens, arms: np.ndarray, slots: np.ndarray, targets: np.ndarray
+        self,
+        context: Tokens,
+        arm_features: Tokens,
+        arms: np.ndarray,
+        slots: np.ndarray,
+        targets: np.ndarray,
+        shift: float = 0.0,
     ) -> np.ndarray:
         """Returns what it predicted for each outcome before it learned any of them."""
         recipe, count = self._recipe, len(targets)
         terms = terms_of(context, arm_features, self.arm_keys[arms, None], slots)
         found = self.table.admit(terms, self.outcomes)
-        predicted = kernels.predict(terms, found, self._beliefs(), 1, 0.0)[0, :, 0]  # [n, models]
+        predicted = kernels.predict(terms, found, self._beliefs(shift), 1, 0.0)[0, :, 0]  # [n, models]
         mixture: np.ndarray = predicted @ self.weights
         self.errors *= (1 - 1 / _DISPERSION_OUTCOMES) ** count
         self.errors += np.square(targets - mixture).sum(), targets @ (1 - targets)
@@ -96,7 +111,7 @@ class LogisticModels(Stateful):
         lead = (self.scores - self._first_scores) * (1 - 1 / recipe.score_outcomes) ** count + log_likelihood
         # No model falls so far behind that it could not soon take over.
         self.scores = self._first_scores + np.maximum(lead - lead.max(), -recipe.largest_deficit)
-        kernels.update(terms, found, self._beliefs(), targets, self.dispersion)
+        kernels.update(terms, found, self._beliefs(shift), targets, self.dispersion)
         self.outcomes += count
         if self.outcomes >= _FIRST_ARMS_OUTCOMES:
             self.arm_keys[NEW_ARM] = 3
@@ -134,13 +149,13 @@ class LogisticModels(Stateful):
     def _served_models(self) -> np.ndarray:
         return np.union1d(np.flatnonzero(self.weights), 0)
 
-    def _beliefs(self, models: np.ndarray | None = None) -> kernels.Beliefs:
+    def _beliefs(self, shift: float, models: np.ndarray | None = None) -> kernels.Beliefs:
         table, columns = self.table, np.arange(len(self.scores)) if models is None else models
         settings, deviations = self._settings.take(columns, axis=2), self.priors.deviations
         # The swing starts from a known 0, and is never believed to be further than it has had time to go.
         settings[roles.SWING, 1] = np.minimum(np.sqrt(settings[roles.SWING, 2] * self.outcomes), _LARGEST_SWING)
         known = table.evidence, table.updated, deviations, settings, columns.astype(np.uint32), self.levels
-        return kernels.Beliefs(*known, self.offset, self.outcomes)
+        return kernels.Beliefs(*known, self.offset + shift, self.outcomes)
 
 
 def _settings_of(model: LogisticModel) -> np.ndarray:

@@ -6,6 +6,7 @@ from pydantic import Field
 from scipy.special import logit
 
 from banditd.policies.auto.change import ChangeDetector
+from banditd.policies.auto.delay import Delay
 from banditd.policies.auto.exploration import chance_of_being_best, inverse_gap
 from banditd.policies.auto.handover import Handover
 from banditd.policies.auto.logistic import Belief, LogisticModels
@@ -36,6 +37,10 @@ class AutoParameters(Parameters):
     max_terms: int = Field(_DEFAULT_TERMS, ge=64, le=2_000_000)
     """The logistic models' weights, such as one for an arm and a word. Past it, the least known are dropped."""
 
+    @property
+    def remembered_outcomes(self) -> int:
+        return self.memory_size
+
     def memory_bound(self) -> int:
         weights = 0
         for member in Auto.recipe.members:
@@ -57,11 +62,11 @@ class Auto(Policy[AutoParameters]):
     """Bayesian logistic models decide, until networks show that they predict better. docs/auto.md explains it."""
 
     parameters_type = AutoParameters
-    reads_arm_features = reads_words = True
+    reads_arm_features = reads_words = learns_early = True
     scores_raw_rewards = True
     recipe: ClassVar[Recipe] = Recipe()
-    serving = ("reader", "scale", "logistic", "networks", "handover")
-    training = ("memory", "replay", "detector", "changes")
+    serving = ("reader", "scale", "logistic", "networks", "handover", "delay")
+    training = ("replay", "detector", "changes")
 
     def __init__(self, parameters: AutoParameters, encoders: Encoders, rng: np.random.Generator) -> None:
         super().__init__(parameters, encoders, rng)
@@ -69,9 +74,11 @@ class Auto(Policy[AutoParameters]):
         self.reader, self.scale = Reader(encoders, parameters.max_inputs, recipe.bins), RewardScale()
         self.logistic = LogisticModels(recipe, parameters.max_terms, rng)
         self.networks, self.handover = Networks(recipe, rng), Handover(recipe)
-        self.memory = Memory(parameters.memory_size)
-        self.replay = Replay(recipe, self.memory, self.reader, self.scale, rng)
+        self.delay = Delay()
         self.detector, self.changes = ChangeDetector(), 0
+
+    def replay_from(self, memory: Memory) -> None:
+        self.memory, self.replay = memory, Replay(self.recipe, memory, self.reader, self.scale, self.rng)
 
     def predict(self, offers: Offers, rng: np.random.Generator) -> Prediction:
         """It has no details while all rewards so far are equal."""
@@ -80,7 +87,8 @@ class Auto(Policy[AutoParameters]):
         weight, belief, bonus, has_features = self.handover.weight, None, None, False
         scaled = np.zeros(offers.arms.shape)
         if weight < 1:
-            belief = self.logistic.predict(*self.reader.tokens(offers, offers.arms.size), offers.arms)
+            tokens = self.reader.tokens(offers, offers.arms.size)
+            belief = self.logistic.predict(*tokens, offers.arms, shift=self.delay.shifts[1])
             scaled += (1 - weight) * belief.mean
         if weight:
             inputs = self.reader.inputs(offers.context, offers.arms, offers.arm_features)
@@ -115,21 +123,18 @@ class Auto(Policy[AutoParameters]):
         return {"logistic": 1 - weight} | {name: weight * own for name, own in self.networks.weights().items()}
 
     def reset_arm(self, arm_row: int) -> None:
-        self.memory.forget_arm(arm_row)
         self.logistic.reset_arm(arm_row)
         self.networks.reset_arm(arm_row)
 
     def learn(self, outcomes: Outcomes) -> None:
         count, was_flat, scale = len(outcomes.reward), not self.scale.span, self.scale
-        self._rescale(outcomes.reward)
-        self.memory.add(outcomes, outcomes.reward, tag=outcomes.slot)
+        self._rescale(outcomes.reward, self.memory.size - count)
         self.networks.age += count
         inputs = self.reader.inputs(outcomes.context, outcomes.arm[:, None], outcomes.arm_features, outcomes.slot)
         self.networks.fit(inputs, self.reader.arm_inputs)
         if scale.span:
             targets = scale.scaled(outcomes.reward)
-            slots = np.zeros(count, np.int64) if outcomes.slot is None else outcomes.slot
-            of_logistic = self.logistic.learn(*self.reader.tokens(outcomes, count), outcomes.arm, slots, targets)
+            of_logistic = self._learn_logistic(outcomes, targets)
             if self.recipe.has_networks:
                 if not was_flat:
                     self._judge(inputs, targets, of_logistic)
@@ -138,29 +143,56 @@ class Auto(Policy[AutoParameters]):
             rewards = outcomes.reward.clip(scale.lowest, scale.highest)
             self.networks.ridge.learn(inputs.for_ridge(), outcomes.arm, rewards)
 
-    def _rescale(self, rewards: np.ndarray) -> None:
-        scale, old, remembered = self.scale, copy.copy(self.scale), self.memory.target.items[-_RELEARNED_OUTCOMES:]
+    def learn_early(self, outcomes: Outcomes) -> None:
+        """Only the logistic models do. The networks and the memory wait for the window to close."""
+        inputs = self.reader.inputs(outcomes.context, outcomes.arm[:, None], outcomes.arm_features, outcomes.slot)
+        self.networks.fit(inputs, self.reader.arm_inputs)
+        self.delay.saw_early(outcomes.reward)
+        self._rescale(outcomes.reward, self.memory.size)
+        if self.scale.span:
+            tokens, targets = self.reader.tokens(outcomes, len(outcomes.arm)), self.scale.scaled(outcomes.reward)
+            self.logistic.learn(*tokens, outcomes.arm, _slots(outcomes), targets)
+
+    def _learn_logistic(self, outcomes: Outcomes, targets: np.ndarray) -> np.ndarray:
+        """Returns what they predicted of each whole outcome."""
+        tokens, slots = self.reader.tokens(outcomes, len(targets)), _slots(outcomes)
+        if (early := outcomes.early_reward) is None:
+            return self.logistic.learn(*tokens, outcomes.arm, slots, targets, self.delay.shifts[1])
+        remainder = self.scale.scaled(outcomes.silence + outcomes.reward - early)
+        self.delay.closed(self.scale.scaled(early), remainder, targets)
+        to_remainder, to_whole = self.delay.shifts
+        predicted = self.logistic.predict(*tokens, outcomes.arm[:, None], slots, to_whole).mean[:, 0]
+        self.logistic.learn(*tokens, outcomes.arm, slots, remainder, to_remainder)
+        return predicted
+
+    def _rescale(self, rewards: np.ndarray, earlier: int) -> None:
+        """`earlier` is how many outcomes of the memory came before these."""
+        scale, old, earlier = self.scale, copy.copy(self.scale), max(earlier, 0)
+        remembered = self.memory.target.items[:earlier][-_RELEARNED_OUTCOMES:]
         # A model of the first release has a memory, from which its scale and logistic models are yet to learn.
         is_upgraded = bool(len(remembered)) and not scale.count
         scale.observe(np.append(remembered, rewards) if is_upgraded else rewards)
         if not scale.span or ((scale.lowest, scale.highest) == (old.lowest, old.highest) and not is_upgraded):
             return
         recent, stretch = np.append(remembered, rewards), old.span / scale.span
+        if (seen_early := self.delay.early_count) > len(recent):
+            recent = np.full(min(seen_early, _RELEARNED_OUTCOMES), self.delay.early_total / seen_early)
         mean, is_small = _mean(scale.scaled(recent)), 1 / _LARGE_STRETCH < stretch < _LARGE_STRETCH
         if is_small and not is_upgraded:
             self.logistic.rescale(_mean(old.scaled(recent)), mean, stretch)
         else:
-            self._relearn_logistic(mean)
+            self._relearn_logistic(mean, earlier)
         if not is_small:
             self.networks.restart(float(logit(mean)))
 
-    def _relearn_logistic(self, mean: float) -> None:
+    def _relearn_logistic(self, mean: float, earlier: int) -> None:
+        shift = self.delay.shifts[1]
         self.logistic.restart(mean)
-        rows = np.flatnonzero(self.memory.arm.items != NEW_ARM)[-_RELEARNED_OUTCOMES:]
+        rows = np.flatnonzero(self.memory.arm.items[:earlier] != NEW_ARM)[-_RELEARNED_OUTCOMES:]
         for start in range(0, len(rows), _RELEARNING_BATCH):
             batch = self.memory.recall(rows[start : start + _RELEARNING_BATCH])
             targets = self.scale.scaled(batch.target)
-            self.logistic.learn(*self.reader.remembered_tokens(batch), batch.arm, batch.tag, targets)
+            self.logistic.learn(*self.reader.remembered_tokens(batch), batch.arm, batch.tag, targets, shift)
 
     def _judge(self, inputs: Inputs, targets: np.ndarray, of_logistic: np.ndarray) -> None:
         """Compare the parts on outcomes that none has trained on, and look for a change in the world."""
@@ -172,6 +204,10 @@ class Auto(Policy[AutoParameters]):
             networks.age = since_change
             networks.ridge.restart()
             networks.restart(float(logit(_mean(self.scale.scaled(self.memory.target.items[-since_change:])))))
+
+
+def _slots(outcomes: Outcomes) -> np.ndarray:
+    return np.zeros(len(outcomes.arm), np.int64) if outcomes.slot is None else outcomes.slot
 
 
 def _mean(scaled: np.ndarray) -> float:

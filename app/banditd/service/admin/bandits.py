@@ -2,23 +2,21 @@
 
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from banditd.engine.deciding.offer import make_offer
 from banditd.policies.registry import is_same_policy, spelled_out
-from banditd.records.config import BanditConfig
+from banditd.records.config import MODEL_SETTINGS, BanditConfig
 from banditd.records.errors import Conflict, Invalid, NotFound, quoted
 from banditd.records.fields import BANDIT_NAME, DEFAULT_BANDIT
 from banditd.records.limits import Limits
+from banditd.records.objective import with_names
 from banditd.service.learning.status import status_of
 from banditd.store.base import BanditState, Stale
 from banditd.store.protocols import Store
 
 log = logging.getLogger(__name__)
-
-# Changing one of these fields makes what the model has learned useless.
-_SHAPES_THE_MODEL = ("policy", "reward_range")
 
 is_bandit_name = re.compile(BANDIT_NAME).fullmatch
 
@@ -53,16 +51,23 @@ class Bandits:
     def states(self) -> list[BanditState]:
         return sorted(self._store.bandits.states(self._store.bandits.names()).values())
 
-    def put(self, name: str, config: BanditConfig, *, reset: bool) -> None:
-        self._change(name, lambda _: config, reset)
+    def put(self, name: str, config: BanditConfig, *, reset: bool, retrain: bool = False) -> None:
+        def replaced(present: BanditConfig | None) -> BanditConfig:
+            # Rewards add to the list of metrics, so a PUT that does not mention it must not empty it.
+            keeps_metrics = present and "metrics" not in config.model_fields_set and not reset
+            return config.model_copy(update={"metrics": present.metrics}) if present and keeps_metrics else config
 
-    def patch(self, name: str, changes: dict[str, Any], *, reset: bool) -> None:
-        def patched(present: BanditConfig | None) -> BanditConfig:
-            if present is None:
-                raise unknown_bandit(name)
-            return present.patched(changes)
+        self._change(name, replaced, reset, retrain)
 
-        self._change(name, patched, reset)
+    def patch(self, name: str, changes: dict[str, Any], *, reset: bool, retrain: bool = False) -> None:
+        self._change(name, lambda present: _existing(name, present).patched(changes), reset, retrain)
+
+    def add_metrics(self, name: str, metrics: Iterable[str]) -> None:
+        def extended(present: BanditConfig | None) -> BanditConfig:
+            config = _existing(name, present)
+            return config.model_copy(update={"metrics": with_names(config.metrics, metrics)})
+
+        self._change(name, extended, reset=False, retrain=False)
 
     def delete(self, name: str) -> None:
         if not (is_bandit_name(name) and self._store.bandits.delete(name)):
@@ -86,11 +91,11 @@ class Bandits:
                 except Invalid as unreadable:
                     log.warning("%s", unreadable)
                     continue
-                if fields := _differences(present, config, tuple(BanditConfig.model_fields)):
+                if fields := differences(present, config, BanditConfig.model_fields.keys() - {"metrics"}):
                     log.warning(
                         "Bandit %s exists and differs from the config file in: %s. It was left as it is; "
                         "change it with PUT or PATCH /bandits/%s.",
-                        *(name, ", ".join(fields), name),
+                        *(name, ", ".join(sorted(fields)), name),
                     )
 
     def checked(self, name: str, config: BanditConfig) -> BanditConfig:
@@ -100,21 +105,28 @@ class Bandits:
                 "starting with a letter or a digit."
             )
         make_offer(config.arms, self._limits)
-        return config.model_copy(update={"policy": spelled_out(config.policy)})
+        return config.model_copy(
+            update={"policy": spelled_out(config.policy), "metrics": with_names(config.metrics, config.objective)}
+        )
 
     def _find(self, name: str) -> BanditState | None:
         return self._store.bandits.states([name]).get(name) if is_bandit_name(name) else None
 
-    def _change(self, name: str, change: Callable[[BanditConfig | None], BanditConfig], reset: bool) -> None:
+    def _change(
+        self, name: str, change: Callable[[BanditConfig | None], BanditConfig], reset: bool, retrain: bool
+    ) -> None:
+        if reset and retrain:
+            raise Invalid("?reset=true discards what was learned, and ?retrain=true keeps it. Send one of them.")
         while True:
             state = self._find(name)
             present = config_of(state) if state else None
             config = self.checked(name, change(present))
-            reshaped = _differences(present, config, _SHAPES_THE_MODEL) if present else []
+            reshaped = differences(present, config, MODEL_SETTINGS) if present and not retrain else []
             if state and reshaped and not reset and (state.decisions or status_of(state).model_version):
                 raise Conflict(
-                    f"Changing {' and '.join(reshaped)} discards what {name} has learned. Add ?reset=true to do "
-                    "that, or leave them as they are: PUT resets every field that it lacks, and PATCH none.",
+                    f"Changing {' and '.join(reshaped)} takes a new model for {name}. Add ?retrain=true to train it on "
+                    "the remembered outcomes, or ?reset=true, which discards what has been learned. To change "
+                    "neither, note that PUT resets every field that it lacks, and PATCH none.",
                     "would_discard_learning",
                 )
             if config == present and not reset:
@@ -126,7 +138,13 @@ class Bandits:
                 continue
 
 
-def _differences(one: BanditConfig, other: BanditConfig, fields: tuple[str, ...]) -> list[str]:
+def _existing(name: str, config: BanditConfig | None) -> BanditConfig:
+    if config is None:
+        raise unknown_bandit(name)
+    return config
+
+
+def differences(one: BanditConfig, other: BanditConfig, fields: Iterable[str]) -> list[str]:
     if is_same_policy(one.policy, other.policy):
         one = one.model_copy(update={"policy": other.policy})
     return [field for field in fields if getattr(one, field) != getattr(other, field)]

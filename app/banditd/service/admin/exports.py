@@ -6,9 +6,11 @@ from typing import Any, cast
 import msgspec
 
 from banditd.engine.joining.join import Join, Settled
-from banditd.engine.joining.joined import Joined, look_up
+from banditd.engine.joining.joined import Joined, Ready, look_up
 from banditd.records import events
 from banditd.records.logged import FORMAT, LoggedArm, LoggedOutcome
+from banditd.records.objective import PLAIN, Metrics
+from banditd.service.admin.bandits import config_of
 from banditd.service.learning.log_reader import LogReader
 from banditd.store.base import BanditState
 from banditd.store.protocols import Store
@@ -21,27 +23,34 @@ _encode = msgspec.json.Encoder().encode
 
 def export_outcomes(store: Store, state: BanditState) -> Iterator[bytes]:
     """Pages of JSON lines, up to the moment of `state`."""
-    log = LogReader(store, state.name)
-    ready: list[tuple[int, int, float]] = []
+    log, config = LogReader(store, state.name), config_of(state)
+    later: dict[int, Metrics] = {}
+    for settled in _settled(log, state) if config.metrics else ():
+        if settled.is_addition:
+            later.setdefault(settled.key, {}).update(settled.metrics or {})
+    ready: list[Ready] = []
     for settled in _settled(log, state):
         if settled.reward is not None:
-            ready.append((settled.position, settled.slot, settled.reward))
+            metrics = settled.metrics
+            if more := later.get(settled.key):
+                metrics = more | ({PLAIN: settled.reward} if metrics is None else metrics)
+            ready.append((settled.position, settled.slot, settled.reward, metrics))
         if len(ready) == _PAGE:
-            yield from _pages(ready, log, state)
+            yield from _pages(ready, log, state, config.objective)
             ready = []
     if ready:
-        yield from _pages(ready, log, state)
+        yield from _pages(ready, log, state, config.objective)
 
 
 def _settled(log: LogReader, state: BanditState) -> Iterator[Settled]:
-    join, position = Join(), max(state.first, state.generation) - 1
+    join, position = Join(takes_additions=True), max(state.first, state.generation) - 1
     while position < state.position:
         page = log.read(position, _PAGE)
         # Where trimming or a deletion overtakes the export, the open decisions' rewards may be gone.
         if not (entries := [entry for entry in page if entry.position <= state.position]):
             return
         if entries[0].position != position + 1:
-            join = Join()
+            join = Join(takes_additions=True)
         for entry in entries:
             while settled := join.close_next(entry.time):
                 yield settled
@@ -52,9 +61,9 @@ def _settled(log: LogReader, state: BanditState) -> Iterator[Settled]:
         yield settled
 
 
-def _pages(ready: list[tuple[int, int, float]], log: LogReader, state: BanditState) -> Iterator[bytes]:
+def _pages(ready: list[Ready], log: LogReader, state: BanditState, objective: Metrics) -> Iterator[bytes]:
     while ready:
-        joined, taken = look_up(ready, log)
+        joined, taken = look_up(ready, log, objective)
         ready = ready[taken:]
         digests = list({digest for each in joined for digest in each.decision.arm_features or () if digest})
         bodies = log.arm_features(digests) if digests else {}
@@ -68,7 +77,7 @@ def _pages(ready: list[tuple[int, int, float]], log: LogReader, state: BanditSta
 
 
 def _logged(joined: Joined, features: dict[str, Any], state: BanditState) -> LoggedOutcome:
-    time, decision, slot, reward = joined
+    time, decision, slot, reward, metrics, _ = joined
     filled, candidates = decision.slots[slot], decision.candidates(slot)
     return LoggedOutcome(
         format=FORMAT,
@@ -85,6 +94,8 @@ def _logged(joined: Joined, features: dict[str, Any], state: BanditState) -> Log
         source="baseline" if decision.by_baseline else "policy",
         baseline=decision.arms[decision.baseline[slot]] if slot < len(decision.baseline) else None,
         origin=state.origin,
+        unit=decision.unit,
+        metrics=metrics,
     )
 
 

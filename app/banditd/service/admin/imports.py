@@ -8,11 +8,14 @@ import msgspec
 from banditd.engine.deciding.offer import check_id_length, make_offer
 from banditd.features.flatten import flatten
 from banditd.records import events, logged
+from banditd.records.config import BanditConfig
 from banditd.records.errors import Conflict, Invalid, Malformed, NewerFormat, quoted
 from banditd.records.fields import DescribedArm
 from banditd.records.limits import Limits
 from banditd.records.logged import LoggedArm, LoggedOutcome
-from banditd.service.admin.bandits import config_of
+from banditd.records.objective import PLAIN
+from banditd.service.admin.bandits import Bandits, config_of
+from banditd.service.units import digest_of
 from banditd.store.base import BanditState, EventWrite, Stale
 from banditd.store.protocols import Store
 
@@ -44,11 +47,14 @@ def import_outcomes(store: Store, state: BanditState, body: bytes, limits: Limit
         try:
             check_id_length(row.key, "The key", limits)
             event = events.encode_event(_imported(row.outcome, listed, limits))
+            unit = "" if row.outcome.unit is None else digest_of(row.outcome.unit, limits)
         except (Invalid, NewerFormat) as error:
             raise Invalid(f"Row {index}: {error}", error.code) from None
         if row.outcome.origin != state.origin:  # Otherwise the bandit learned it when it happened.
             former_key = _digest(row.former_key) if row.former_key else b""
-            writes.append(EventWrite(events.IMPORTED, event, _digest(row.key), former_key))
+            writes.append(EventWrite(events.IMPORTED, event, _digest(row.key), former_key, unit))
+    if metrics := [name for row in rows for name in row.outcome.metrics or () if name not in (PLAIN, *config.metrics)]:
+        Bandits(store, limits).add_metrics(state.name, BanditConfig.from_fields({"metrics": metrics}).metrics)
     accepted = sum(map(bool, log_events(store, state, writes)))
     return {"accepted": accepted, "duplicate": len(rows) - accepted}
 
@@ -80,5 +86,12 @@ def _imported(outcome: LoggedOutcome, listed: Mapping[str, object], limits: Limi
     flatten(features, limits, "arm")
     flatten(outcome.context, limits)
     return events.Imported(
-        outcome.context, list(offer.ids), arm, features, outcome.propensity, outcome.reward, outcome.slot
+        outcome.context,
+        list(offer.ids),
+        arm,
+        features,
+        outcome.propensity,
+        outcome.reward,
+        outcome.slot,
+        outcome.metrics,
     )

@@ -111,7 +111,7 @@ def _of_rewards(
         yield (
             "clipped_rewards",
             f"{recent.clipped:,} of the last {recent.sent:,} rewards were outside [{lowest:g}, {highest:g}], and "
-            "were clipped to it for learning. Rescale them, or widen reward_range, which takes ?reset=true.",
+            "were clipped to it for learning. Rescale them, or widen reward_range, with ?retrain=true.",
         )
 
 

@@ -1,6 +1,6 @@
 """A bandit's lift, in the reward's own units and in words."""
 
-from banditd.engine.monitor.lifts import Lifts
+from banditd.engine.monitor.lifts import Lifts, LiftsByMetric
 from banditd.estimators.lift import RunningLift
 from banditd.records.config import BanditConfig
 from banditd.records.fields import Record
@@ -23,16 +23,29 @@ class Lift(Record):
     verdict: str
 
 
-class LiftView(Record):
+class Comparisons(Record):
     baseline: Lift
     uniform: Lift
 
 
-def lift_of(lifts: Lifts, config: BanditConfig) -> LiftView:
-    return LiftView(
-        baseline=_lift(lifts.baseline, "the baseline", _against_baseline(lifts, config), config),
-        uniform=_lift(lifts.uniform, "uniform choice", _against_uniform(lifts, config), config, lifts.has_slates),
+def lift_of(lifts: Lifts, config: BanditConfig, span: float | None = None) -> Comparisons:
+    """`lifts` are of rewards divided by `span`, which is that of `reward_range` unless given."""
+    span = span or config.reward_range[1] - config.reward_range[0]
+    return Comparisons(
+        baseline=_lift(lifts.baseline, "the baseline", _against_baseline(lifts, config), span),
+        uniform=_lift(lifts.uniform, "uniform choice", _against_uniform(lifts, config), span, lifts.has_slates),
     )
+
+
+def lift_by_metric(by_metric: LiftsByMetric, config: BanditConfig) -> dict[str, Comparisons]:
+    spans = {
+        name: max(own.highest - own.lowest, 1e-30) if own.highest > own.lowest else 1.0
+        for name, own in by_metric.metrics.items()
+    }
+    return {
+        name: lift_of(own.lifts.mapped(0, 1 / spans[name]), config, spans[name])
+        for name, own in by_metric.metrics.items()
+    }
 
 
 def _against_baseline(lifts: Lifts, config: BanditConfig) -> str | None:
@@ -41,7 +54,7 @@ def _against_baseline(lifts: Lifts, config: BanditConfig) -> str | None:
     if min(sides) >= _FEWEST_OUTCOMES:
         if min(map(_effective_groups, sides, lifts.key_groups)) < _FEWEST_EFFECTIVE_GROUPS:
             return (
-                "a few values of rollout_key bring most of one side's outcomes. Wait for more users, "
+                "a few units, or values of rollout_key, bring most of one side's outcomes. Wait for more users, "
                 "and send no key for visitors who would share one, such as anonymous ones"
             )
         return None
@@ -67,10 +80,10 @@ def _against_uniform(lifts: Lifts, config: BanditConfig) -> str | None:
     return f"it needs {_FEWEST_OUTCOMES} of the policy's outcomes, and has {lifts.uniform.count} so far"
 
 
-def _lift(sums: RunningLift, other: str, obstacle: str | None, config: BanditConfig, slates: bool = False) -> Lift:
+def _lift(sums: RunningLift, other: str, obstacle: str | None, span: float, slates: bool = False) -> Lift:
     if obstacle or not (estimate := sums.estimate()):
         return Lift(measurable=False, outcomes=sums.count, verdict=f"Not measurable: {obstacle}.")
-    value, low, high = (each * (config.reward_range[1] - config.reward_range[0]) for each in estimate)
+    value, low, high = (each * span for each in estimate)
     if low > 0:
         verdict = f"The policy earns more than {other}, by {low:.3g} to {high:.3g} an outcome."
     elif high < 0:

@@ -4,11 +4,11 @@ from datetime import datetime
 from typing import NamedTuple
 
 from banditd.engine.monitor.monitor import Summary
-from banditd.records.config import BanditConfig
+from banditd.records.config import MODEL_SETTINGS, BanditConfig
 from banditd.records.fields import Record
-from banditd.service.admin.bandits import config_of
+from banditd.service.admin.bandits import config_of, differences
 from banditd.service.insight.findings import Finding, findings_of
-from banditd.service.insight.lift import LiftView, lift_of
+from banditd.service.insight.lift import Comparisons, lift_by_metric, lift_of
 from banditd.service.learning.status import Status, lag_seconds, status_with_lag, summary_of
 from banditd.store.base import BanditState
 from banditd.store.protocols import Store
@@ -18,6 +18,8 @@ class Stats(Record):
     decisions: int
     rewards: int
     """Accepted; duplicates do not count."""
+    unmatched: int
+    """Rewards for a unit that had no open decision."""
     learned: int
     """Outcomes that the model has trained on: one for each slot, and each imported row."""
     imported: int
@@ -55,6 +57,12 @@ class Activity(Record):
     model_age_seconds: float | None
 
 
+class Retraining(Record):
+    done: int
+    total: int
+    """The remembered outcomes, which the new model learns while the old one serves."""
+
+
 class BanditView(BanditConfig):
     name: str
     model_version: int
@@ -64,7 +72,10 @@ class BanditView(BanditConfig):
     learner_error: str | None
     """Why learning has stopped, if it has."""
     findings: list[Finding]
-    lift: LiftView
+    lift: Comparisons
+    lift_by_metric: dict[str, Comparisons]
+    """In each metric's own units. Empty while the bandit has only the plain reward."""
+    retraining: Retraining | None
     activity: Activity
 
 
@@ -86,8 +97,19 @@ def describe(store: Store, state: BanditState) -> BanditView:
         learner_error=status.error,
         findings=findings_of(state, status, summary, config, store.bandits.fullness(state.name)),
         lift=lift_of(summary.lifts, config),
+        lift_by_metric=lift_by_metric(summary.by_metric, config),
+        retraining=_retraining(state, status, config),
         activity=_activity(state, status, summary, config),
     )
+
+
+def _retraining(state: BanditState, status: Status, config: BanditConfig) -> Retraining | None:
+    """It shows from the moment of the change, before the learner has read of it."""
+    done, total = status.retraining or (0, status.remembered)
+    if status.position < state.revision and state.revision != state.generation and status.made_under:
+        is_due = bool(differences(config.under(status.made_under), config, MODEL_SETTINGS))
+        return Retraining(done=done, total=total) if is_due else None
+    return Retraining(done=done, total=total) if status.retraining else None
 
 
 class Progress(NamedTuple):
@@ -119,6 +141,7 @@ def stats_of(state: BanditState, status: Status) -> Stats:
     return Stats(
         decisions=state.decisions,
         rewards=state.rewards,
+        unmatched=state.unmatched,
         learned=status.learned,
         imported=status.imported,
         pending=arrived - status.learned - status.expired - status.unseen - status.skipped,

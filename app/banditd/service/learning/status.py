@@ -1,5 +1,7 @@
 """What a learner publishes about a bandit, and what others derive from it."""
 
+from typing import Any
+
 import msgspec
 
 from banditd.engine.monitor.monitor import Summary
@@ -37,6 +39,11 @@ class Status(msgspec.Struct):
     rollbacks: int = 0
     clipped: int = 0
     committee: dict[str, float] = {}
+    remembered: int = 0
+    made_under: dict[str, Any] = {}
+    """The serving model's own settings."""
+    retraining: tuple[int, int] | None = None
+    """The remembered outcomes that a new model has learned, and all of them."""
     wake_at: int | None = None
     """When a learner is next needed if no event comes: to close a window, or to trim."""
     retention_ms: int | None = None

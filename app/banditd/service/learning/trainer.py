@@ -94,7 +94,7 @@ class Trainer:
     def _tick_is_due(self, now: int) -> bool:
         if self.bandit.position < self._last_tick or self._clock() < self._next_tick:
             return False
-        deadline = self.bandit.join.next_deadline
+        deadline = self.bandit.next_deadline
         return self.bandit.has_unlearned or (deadline is not None and deadline < now)
 
     def _read(self) -> None:
@@ -133,7 +133,7 @@ class Trainer:
             if not is_sound(bandit.model):
                 self._roll_back()
             model = pack({"generation": bandit.generation, "model": bandit.model.state(full=False)})
-        wake_times = [bandit.join.next_deadline, self._trim_at, bandit.time if bandit.has_unlearned else None]
+        wake_times = [bandit.next_deadline, self._trim_at, bandit.time if bandit.has_unlearned else None]
         report, window_ms = self._published.report, bandit.config.feedback.window_ms
         if bandit.position != self._published.position:
             report = msgspec.Raw(msgspec.json.encode(bandit.monitor.summary(waiting=len(bandit.join))))
@@ -153,6 +153,9 @@ class Trainer:
             clipped=bandit.clipped,
             retention_ms=self._retention_ms,
             committee=bandit.model.policy.committee() if model else self._published.committee,
+            remembered=bandit.model.memory.size,
+            made_under=bandit.model.made_under,
+            retraining=bandit.retraining.progress(bandit.model) if bandit.retraining else None,
             wake_at=min((at for at in wake_times if at is not None), default=None),
             report=report,
             tallies=next_tallies(state, self._published, window_ms),
@@ -182,7 +185,10 @@ class Trainer:
             self._trim(state)
 
     def _trim(self, state: BanditState) -> None:
-        cutoff = state.now - self._retention_ms
+        config, retention_ms = self.bandit.config, self._retention_ms
+        if config.metrics and not config.rule.waits_for_window:  # A settled decision may still get another metric.
+            retention_ms = max(retention_ms, config.feedback.window_ms)
+        cutoff = state.now - retention_ms
         unneeded = range(state.first, min(self._checkpoints.oldest_needed, self.bandit.oldest_needed))
         if (settled := settled_before(self._milestones, cutoff)) is None:
             # Before the first milestone, all that is known is that a decision settles within its window.
@@ -192,4 +198,4 @@ class Trainer:
         if first > state.first:
             self._store.log.trim(self.lease, first, (self._log.time_of(first) or state.now) - FEATURES_MARGIN_MS)
         # An idle bandit is woken once more, when all that it has logged is past retention.
-        self._trim_at = self.bandit.time + self._retention_ms + 1 if first < self.bandit.oldest_needed else None
+        self._trim_at = self.bandit.time + retention_ms + 1 if first < self.bandit.oldest_needed else None

@@ -34,7 +34,7 @@ _REMEMBERED_FEATURES = 200_000
 _TIMED_OUT = Unavailable("It did not answer within store_timeout_ms.")
 
 Decided = DecideReply | BanditdError
-_Commit = list[bytes | None] | Stale | Unavailable
+_Commit = list[Decided] | Stale | Unavailable
 
 
 class _Outdated(NamedTuple):
@@ -197,7 +197,7 @@ class Decider:
             self._outages.failed(group.served.name, commit)
             return [draft.unlogged() for draft in group.drafts]
         self._outages.succeeded(group.served.name)
-        return list(map(Draft.confirmed, group.drafts, commit))
+        return [*commit]
 
     def _rng_for(self, model: Model) -> np.random.Generator:
         if self._settings.seed is None:
@@ -213,12 +213,11 @@ class Decider:
         features = {
             digest: body
             for draft in group.drafts
-            for _, digest, body in draft.descriptions or ()
+            for _, digest, body in draft.planned.offer.descriptions or ()
             if digest and stored.get(digest, outdated) <= outdated
         }
-        writes = [draft.write for draft in group.drafts]
         try:
-            receipts = self._store.index.log_decisions(served.name, served.rules, writes, features)
+            answers = self._log_drafts(served, group.drafts, features)
         except Stale as stale:
             return stale
         except Unavailable as error:
@@ -227,4 +226,18 @@ class Decider:
         if len(stored) > _REMEMBERED_FEATURES:
             stored.clear()
         stored.update(dict.fromkeys(features, now))
-        return receipts
+        return answers
+
+    def _log_drafts(self, served: Served, drafts: list[Draft], features: dict[str, bytes]) -> list[Decided]:
+        receipts = self._store.index.log_decisions(served.name, served.rules, [each.write for each in drafts], features)
+        answers = [draft.confirmed(receipt, served.name) for draft, receipt in zip(drafts, receipts, strict=True)]
+        # Each round commits at least one draft of each unit, so the rounds end.
+        while again := {row: answer for row, answer in enumerate(answers) if type(answer) is Draft}:
+            writes = [draft.write for draft in again.values()]
+            try:
+                receipts = self._store.index.log_decisions(served.name, served.rules, writes, {})
+            except (Stale, Unavailable):  # The others are committed, so the group must not be decided again.
+                return [answer.unlogged() if isinstance(answer, Draft) else answer for answer in answers]
+            for (row, draft), receipt in zip(again.items(), receipts, strict=True):
+                answers[row] = draft.confirmed(receipt, served.name)
+        return cast(list[Decided], answers)

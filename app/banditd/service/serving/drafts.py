@@ -8,18 +8,20 @@ from weakref import WeakSet
 import msgspec
 import numpy as np
 
-from banditd.engine.deciding.descriptions import Description
-from banditd.engine.deciding.offer import Offer, check_id_length
+from banditd.engine.deciding.offer import check_id_length
 from banditd.engine.deciding.slate import Plan, Slate
 from banditd.engine.deciding.stages import Steps, at_once, fill_in_steps, plan, record
+from banditd.engine.deciding.sticky import may_repeat
 from banditd.engine.model.model import Model
 from banditd.records.config import PolicyChoice
 from banditd.records.errors import BanditdError, Conflict, Invalid, quoted
 from banditd.records.events import Decision, encode_event
 from banditd.records.limits import Limits
 from banditd.records.requests import DecideReply, DecideRequest
+from banditd.service.serving import sticky
 from banditd.service.serving.ids import new_ids, parse_id
 from banditd.service.serving.served import Served
+from banditd.service.units import digest_of
 from banditd.store.base import DecisionWrite
 
 log = logging.getLogger(__name__)
@@ -33,13 +35,16 @@ class Draft(NamedTuple):
 
     reply: DecideReply
     write: DecisionWrite
-    descriptions: list[Description] | None
+    planned: Plan
     model_failed: bool
     """So the arm was drawn uniformly."""
 
-    def confirmed(self, earlier_receipt: bytes | None) -> DecideReply | BanditdError:
+    def confirmed(self, earlier_receipt: bytes | None, bandit: str) -> "DecideReply | BanditdError | Draft":
+        """Gives a draft to commit again if the unit has a sticky decision that no longer fits."""
         if earlier_receipt is None:
             return self.reply
+        if sticky.is_sticky(earlier_receipt):
+            return self._repeat(earlier_receipt, bandit)
         if earlier_receipt[:_FINGERPRINT_LENGTH] == self.write.receipt[:_FINGERPRINT_LENGTH]:
             first: DecideReply = msgspec.json.decode(earlier_receipt[_FINGERPRINT_LENGTH:])
             return first
@@ -47,6 +52,15 @@ class Draft(NamedTuple):
             f"Decision id {quoted(self.write.id)} is in use for a different request. Give each decision its own id.",
             "decision_id_in_use",
         )
+
+    def _repeat(self, receipt: bytes, bandit: str) -> "DecideReply | Draft":
+        earlier = sticky.repeated(receipt, bandit)
+        arms, slots = [slot["arm"] for slot in earlier["slate"]], len(self.reply.get("slate") or [self.reply])
+        if not may_repeat(arms, earlier["source"] == "baseline", self.planned, slots):
+            return self._replace(write=self.write._replace(replaces=receipt))
+        if "slate" not in self.reply:
+            del earlier["slate"]
+        return earlier
 
     def unlogged(self) -> DecideReply:
         return {**self.reply, "logged": False}
@@ -64,19 +78,22 @@ def draft_in_steps(
     """A bad request fails alone. The first step does not use the model, so any thread may take it."""
     drafts: dict[int, Draft | BanditdError] = {}
     plans: dict[int, Plan] = {}
+    units: dict[int, str] = {}
     for row, request in enumerate(requests):
         try:
             _check_own_id(request.decision_id, served.name, limits)
+            if request.unit is not None:
+                units[row] = digest_of(request.unit, limits)
             plans[row] = plan(request, served.listed, served.config.rollout, limits, rng)
         except BanditdError as error:
             drafts[row] = error
     yield
     slates, model_failed = yield from _fill_or_fall_back(served, list(plans.values()), rng)
     ids = new_ids(served.name, now + served.rules.window_ms, len(plans))
-    version, rule = served.model.version, served.config.rule
+    version, rule = served.model.version, served.rule
     for (row, planned), slate, new_id in zip(plans.items(), slates, ids, strict=True):
         event = record(requests[row].decision_id or new_id, requests[row], planned, slate, version, rule)
-        drafts[row] = _draft(requests[row], planned.offer, slate, event, model_failed)
+        drafts[row] = _draft(served, requests[row], planned, slate, event, units.get(row, ""), model_failed)
     return [drafts[row] for row in range(len(requests))]
 
 
@@ -102,8 +119,10 @@ def _fill_or_fall_back(served: Served, plans: list[Plan], rng: np.random.Generat
         return (yield from fill_in_steps(uniform, plans, 0.0, rng)), True
 
 
-def _draft(request: DecideRequest, offer: Offer, slate: Slate, event: Decision, model_failed: bool) -> Draft:
-    slots, probabilities, scores = slate
+def _draft(
+    served: Served, request: DecideRequest, planned: Plan, slate: Slate, event: Decision, unit: str, model_failed: bool
+) -> Draft:
+    (slots, probabilities, scores), offer, stuck = slate, planned.offer, b""
     reply: DecideReply = {
         "decision_id": event.id,
         "arm": offer.sent[slots[0].arm],
@@ -117,9 +136,12 @@ def _draft(request: DecideRequest, offer: Offer, slate: Slate, event: Decision, 
     if request.explain:
         reply["probabilities"] = dict(zip(offer.ids, probabilities, strict=True))
         reply["scores"] = {arm: score for arm, score in zip(offer.ids, scores, strict=True) if score is not None}
+    if unit:
+        reply["repeat"] = False
+        stuck = sticky.receipt_of(reply, served.name) if served.rules.sticky_ms else b""
     receipt = _fingerprint(request) + msgspec.json.encode(reply) if request.decision_id else b""
-    write = DecisionWrite(event.id, encode_event(event), receipt, len(slots) > 1)
-    return Draft(reply, write, offer.descriptions, model_failed)
+    write = DecisionWrite(event.id, encode_event(event), receipt, len(slots) > 1, unit, stuck)
+    return Draft(reply, write, planned, model_failed)
 
 
 def _fingerprint(request: DecideRequest) -> bytes:

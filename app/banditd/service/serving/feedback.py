@@ -1,29 +1,36 @@
 """Takes rewards, activations and voids, and acknowledges each only once the store has committed it."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import NamedTuple, TypeVar, cast
 
 from banditd.engine.deciding.offer import check_id_length
 from banditd.records.errors import BanditdError, Invalid, NotFound, Unavailable, WindowClosed, quoted
 from banditd.records.events import decode_decision
-from banditd.records.requests import ActivateRequest, FeedbackReply, FeedbackRequest, RewardRequest
-from banditd.service.admin.bandits import unknown_bandit
+from banditd.records.fields import DEFAULT_BANDIT
+from banditd.records.objective import PLAIN, PLAIN_OBJECTIVE, with_names
+from banditd.records.requests import ActivateRequest, FeedbackReply, FeedbackRequest, RewardRequest, VoidRequest
+from banditd.service.admin.bandits import Bandits, unknown_bandit
 from banditd.service.serving.batcher import Batcher, rows_by
+from banditd.service.serving.by_unit import Search, latest_decisions
 from banditd.service.serving.feedback_entries import names_slots, writes_for
 from banditd.service.serving.follower import Follower
 from banditd.service.serving.ids import made_by_client_at, parse_id
 from banditd.service.serving.outages import WriteOutages
 from banditd.service.serving.queues import Queues
+from banditd.service.serving.sticky import receipt_prefix
 from banditd.service.serving.writer import Writer
 from banditd.service.settings import Settings
+from banditd.service.units import LATEST, digest_of
 from banditd.store.base import PATIENCE_SECONDS, FeedbackWrite, Stale, Verdict
 from banditd.store.protocols import Store
 
 _PACE_SECONDS = 0.008
 # A call with more than this counts as heavy.
 _LIGHT_ITEMS = 32
+# The position of a decision that was not found, so that the store counts the reward as unmatched.
+_NOWHERE = -1
 
 FeedbackResult = FeedbackReply | BanditdError
 R = TypeVar("R", bound=FeedbackRequest)
@@ -35,11 +42,16 @@ class _Pending(NamedTuple):
     clipped: bool
     overdue: bool
     """Its id shows that the window has closed."""
+    unit: str = ""
+    """The digest, for a reward by unit."""
+    before: int = LATEST
+    """The unit's decisions from this position on were voided."""
 
 
 class FeedbackLogger:
     def __init__(self, store: Store, follower: Follower, settings: Settings, queues: Queues) -> None:
         self._store, self._follower, self._settings = store, follower, settings
+        self._bandits = Bandits(store, settings)
         self._batcher = Batcher(self._log_together, _PACE_SECONDS)
         self._queues, self._writer, self._outages = queues, Writer("feedback"), WriteOutages("feedback")
 
@@ -70,12 +82,13 @@ class FeedbackLogger:
         return feedback if isinstance(feedback, ActivateRequest) else None
 
     def _checked(self, name: str | None, feedback: FeedbackRequest) -> _Pending | BanditdError:
-        parts = parse_id(feedback.decision_id)
+        parts, unit = parse_id(feedback.decision_id), ""
         try:
             if parts is None:
                 check_id_length(feedback.decision_id, "The decision id", self._settings)
             if isinstance(feedback, RewardRequest):
                 check_id_length(feedback.reward_id or "", "The reward id", self._settings)
+                unit = "" if feedback.unit is None else digest_of(feedback.unit, self._settings)
         except BanditdError as error:
             return error
         if name is None:
@@ -86,14 +99,20 @@ class FeedbackLogger:
             )
         if (served := self._follower.served.get(name)) is None:
             return unknown_bandit(name)
-        # Where rewards combine, only the learner sees what is clipped: their total.
-        alone = isinstance(feedback, RewardRequest) and not served.rules.many_rewards
-        clipped = alone and served.config.clips(cast(RewardRequest, feedback).reward)
+        clipped = False
+        if isinstance(feedback, RewardRequest) and feedback.metrics:
+            # The objective's metrics go last, since the outcome may settle as soon as they have come.
+            ordered = sorted(feedback.metrics.items(), key=lambda metric: metric[0] in served.config.objective)
+            feedback = feedback.model_copy(update={"metrics": dict(ordered)})
+        if isinstance(feedback, RewardRequest) and not served.rules.many_rewards:
+            # Where rewards or metrics combine, only the learner sees what is clipped: their total.
+            is_plain = feedback.reward is not None and served.config.objective == PLAIN_OBJECTIVE
+            clipped = is_plain and served.config.clips(feedback.reward or 0.0)
         deadline = parts.deadline if parts else None
         # A void that overtakes its decision must read as unknown, however slow its client's clock, to be sent again.
         if not parts and isinstance(feedback, RewardRequest) and (made := made_by_client_at(feedback.decision_id)):
             deadline = made + served.rules.window_ms
-        return _Pending(name, feedback, clipped, deadline is not None and deadline < self._follower.now())
+        return _Pending(name, feedback, clipped, deadline is not None and deadline < self._follower.now(), unit)
 
     async def _log_together(self, batch: list[_Pending], since: float) -> list[FeedbackResult]:
         deadline = time.monotonic() + PATIENCE_SECONDS
@@ -120,31 +139,72 @@ class FeedbackLogger:
     def _commit(self, name: str, batch: list[_Pending]) -> list[FeedbackResult] | BanditdError:
         try:
             return self._log_for(name, batch)
-        except Stale:
+        except (Stale, NotFound):
             return unknown_bandit(name)
         except Unavailable as error:
             return error
 
     def _log_for(self, name: str, batch: list[_Pending]) -> list[FeedbackResult]:
-        wanted = list({pending.feedback.decision_id for pending in batch if names_slots(pending.feedback)})
-        bodies = self._store.index.open_decisions(name, wanted) if wanted else {}
-        planned: list[list[FeedbackWrite] | BanditdError] = []
-        for _, feedback, clipped, overdue in batch:
-            body = bodies.get(feedback.decision_id) if names_slots(feedback) else None
-            try:
-                decision = decode_decision(body) if body else None
-                planned.append(writes_for(feedback, decision, clipped=clipped, overdue=overdue))
-            except BanditdError as error:
-                planned.append(error)
+        planned, positions = self._writes_for(name, batch)
         writes = [write for own in planned if isinstance(own, list) for write in own]
         verdicts = iter(self._store.index.log_feedback(name, writes))
-        # Feedback is accepted if any of its entries was, and ACCEPTED is the lowest verdict.
-        return [
-            self._reply(pending, min(islice(verdicts, len(own)))) if isinstance(own, list) else own
-            for pending, own in zip(batch, planned, strict=True)
-        ]
+        results: list[FeedbackResult] = []
+        for row, (pending, own) in enumerate(zip(batch, planned, strict=True)):
+            # Feedback is accepted if any of its entries was, and ACCEPTED is the lowest verdict.
+            if not isinstance(own, list):
+                results.append(own)
+            elif (verdict := min(islice(verdicts, len(own)))) == Verdict.VOIDED and pending.unit:
+                results += self._log_for(name, [pending._replace(before=positions[row])])
+            else:
+                results.append(self._reply(pending, verdict))
+        return results
+
+    def _writes_for(
+        self, name: str, batch: list[_Pending]
+    ) -> tuple[list[list[FeedbackWrite] | BanditdError], dict[int, int]]:
+        """Also gives, by its row, the position of the decision that each reward by unit has found."""
+        served = self._follower.served.get(name)
+        unsticks = bool(served and served.rules.sticky_ms)
+        wanted = {
+            each.feedback.decision_id
+            for each in batch
+            if not each.unit and (names_slots(each.feedback) or (unsticks and isinstance(each.feedback, VoidRequest)))
+        }
+        bodies = self._store.index.open_decisions(name, list(wanted)) if wanted else {}
+        searches = {
+            row: Search(each.unit, cast(RewardRequest, each.feedback).arm, each.before)
+            for row, each in enumerate(batch)
+            if each.unit
+        }
+        found = latest_decisions(self._store, name, searches)
+        planned: list[list[FeedbackWrite] | BanditdError] = []
+        for row, (_, feedback, clipped, overdue, unit, _) in enumerate(batch):
+            body = bodies.get(feedback.decision_id)
+            try:
+                position, decision = (
+                    found.get(row, (_NOWHERE, None)) if unit else (0, decode_decision(body) if body else None)
+                )
+                if isinstance(feedback, RewardRequest) and feedback.metrics:
+                    self._register(name, feedback.metrics)
+                elif isinstance(feedback, VoidRequest) and decision and decision.unit is not None:
+                    digest = digest_of(decision.unit, self._settings)
+                    self._store.units.unstick(name, digest, receipt_prefix(decision.id, name))
+                planned.append(writes_for(feedback, decision, clipped=clipped, overdue=overdue, position=position))
+            except Invalid as error:
+                planned.append(error)
+        return planned, {row: position for row, (position, _) in found.items()}
+
+    def _register(self, name: str, metrics: Iterable[str]) -> None:
+        """A new name enters the configuration, and so the log, before its first value does."""
+        served = self._follower.served.get(name)
+        if served and any(metric != PLAIN and metric not in served.config.metrics for metric in metrics):
+            with_names(served.config.metrics, metrics)
+            self._bandits.add_metrics(name, metrics)
+            self._follower.served.refresh([name])
 
     def _reply(self, pending: _Pending, verdict: Verdict) -> FeedbackResult:
+        if pending.unit and verdict in (Verdict.UNKNOWN, Verdict.CLOSED):
+            return {"status": "unmatched"}
         if verdict != Verdict.NEEDS_SLOT or not names_slots(pending.feedback):
             return _answer(pending, verdict)
         # The slate is open but was not in the log: it has only just been written, or was learned whole and trimmed.
@@ -178,5 +238,7 @@ def _answer(pending: _Pending, verdict: Verdict) -> FeedbackResult:
 def bandit_of(feedback: FeedbackRequest) -> str | None:
     if feedback.bandit is not None:
         return feedback.bandit
+    if not feedback.decision_id:
+        return DEFAULT_BANDIT
     parts = parse_id(feedback.decision_id)
     return parts.bandit if parts else None

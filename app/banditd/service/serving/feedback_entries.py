@@ -3,6 +3,7 @@
 from banditd.records import events
 from banditd.records.errors import Invalid, quoted
 from banditd.records.events import Activation, Decision, Reward, encode_event
+from banditd.records.objective import PLAIN
 from banditd.records.requests import ActivateRequest, FeedbackRequest, RewardRequest
 from banditd.store.base import FeedbackWrite
 
@@ -15,14 +16,28 @@ def names_slots(feedback: FeedbackRequest) -> bool:
 
 
 def writes_for(
-    feedback: FeedbackRequest, decision: Decision | None, *, clipped: bool, overdue: bool
+    feedback: FeedbackRequest, decision: Decision | None, *, clipped: bool, overdue: bool, position: int = 0
 ) -> list[FeedbackWrite]:
     """With no decision, the slots named cannot be checked. The store finds one only if it was logged just now."""
     if isinstance(feedback, RewardRequest):
-        slot = _rewarded_slot(feedback, decision) if decision else 0
-        body = encode_event(Reward(feedback.reward, feedback.reward_id, slot))
-        part = str(slot) if decision and len(decision.slots) > 1 else ""
-        return [FeedbackWrite(feedback.decision_id, feedback.reward_id, body, clipped, overdue, events.REWARD, part)]
+        slot, values = _rewarded_slot(feedback, decision) if decision else 0, feedback.values
+        part = str(slot) if decision and len(decision.slots) > 1 and names_slots(feedback) else ""
+        decision_id = decision.id if decision else feedback.decision_id
+        return [
+            FeedbackWrite(
+                decision_id,
+                feedback.reward_id,
+                encode_event(Reward(value, feedback.reward_id, slot, metric)),
+                clipped,
+                overdue,
+                events.REWARD,
+                part,
+                "" if metric == PLAIN else metric,
+                bool(at),
+                position,
+            )
+            for at, (metric, value) in enumerate(values.items())
+        ]
     if isinstance(feedback, ActivateRequest):
         slots = None if feedback.slots is None else _seen_slots(feedback.slots, decision)
         # An entry for each slot, so that a caller with no key cannot fill the log with every subset of them.

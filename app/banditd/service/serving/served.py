@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import math
 import threading
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from banditd.engine.model.model import Model
 from banditd.engine.model.rehearsal import rehearse, warm_up
 from banditd.records.config import BanditConfig
 from banditd.records.errors import Unavailable
+from banditd.records.events import Rule
 from banditd.records.state import unpack
 from banditd.service.learning.status import status_of
 from banditd.store.base import MODEL, BanditState, DecisionRules
@@ -24,6 +26,7 @@ class Served(NamedTuple):
     generation: int
     rules: DecisionRules
     config: BanditConfig
+    rule: Rule
     listed: Offer
     model: Model
     model_time: int
@@ -72,7 +75,7 @@ class ServedBandits:
             except Unavailable:
                 raise
             except Exception as error:
-                self._feedback(states[name], error)
+                self._report(states[name], error)
 
     def _swap(self, name: str, served: Served | None, turn: int) -> None:
         """Refreshes overlap, and one that began before a change must not undo one that began after it."""
@@ -96,8 +99,10 @@ class ServedBandits:
             model, model_time = present.model, present.model_time
         else:
             model, model_time = Model(config, state.generation), 0
-        rules = DecisionRules(state.revision, config.feedback.window_ms, config.feedback.aggregate != "first")
-        return Served(state.name, state.generation, rules, config, make_offer(config.arms), model, model_time, {})
+        sticky_ms = math.ceil(1000 * config.sticky_seconds)
+        rules = DecisionRules(state.revision, config.feedback.window_ms, config.rule.combines, sticky_ms)
+        listed = make_offer(config.arms)
+        return Served(state.name, state.generation, rules, config, config.rule, listed, model, model_time, {})
 
     def _with_model(self, served: Served, state: BanditState) -> Served:
         model_time = status_of(state).model_time
@@ -108,15 +113,14 @@ class ServedBandits:
             saved = unpack(data or b"", f"The serving model of {state.name}")
             if saved["generation"] != state.generation:
                 return served
-            model = Model(served.config, state.generation)
-            model.restore(saved["model"])
+            model = Model.restored(saved["model"], served.config, state.generation)
             rehearse(model)
         except Exception as error:
-            self._feedback(state, error)
+            self._report(state, error)
             return served._replace(model_time=model_time)
         return served._replace(model=model, model_time=model_time)
 
-    def _feedback(self, state: BanditState, error: Exception) -> None:
+    def _report(self, state: BanditState, error: Exception) -> None:
         if self._reported.get(state.name) != (state.generation, state.revision):
             log.error("Cannot load the latest of %s, so it is served as it was: %s", state.name, error)
         self._reported[state.name] = state.generation, state.revision

@@ -15,9 +15,9 @@ from banditd.store import base
 from banditd.store.base import BanditState
 from banditd.store.clock import LogClock
 from banditd.store.redis.connection import OUT_OF_MEMORY, translated_errors
-from banditd.store.redis.scripts import BANDITS_KEY, CLOCK, EVEN_WHEN_FULL, HEAD, Scripts, pieces, prefix_of
+from banditd.store.redis.scripts import BANDITS_KEY, CLOCK, EVEN_WHEN_FULL, HEAD, OWN_KEYS, Scripts, pieces, prefix_of
 
-_COUNTS = ("first", "position", "decisions", "rewards", "clipped", "late", "last_late")
+_COUNTS = ("first", "position", "decisions", "rewards", "clipped", "late", "last_late", "unmatched")
 _FIELDS = ("generation", "revision", "config", "status", "origin", "time", "lead", "steps", *_COUNTS)
 _KEYS_A_SCAN = 1000
 _SEARCH_SECONDS = 30.0
@@ -34,12 +34,12 @@ _CONFIGURE = f"""#!lua{HEAD}
 if revision ~= tonumber(ARGV[2]) then return 'STALE' end
 if ARGV[3] == '1' or revision == 0 then
     generation = position + 1
-    redis.call('UNLINK', KEYS[3], KEYS[6])
+    redis.call('UNLINK', KEYS[3], KEYS[6], KEYS[7])
     redis.call('HDEL', KEYS[1], 'token', 'holder', 'held_until')
     redis.call('HSETNX', KEYS[1], 'first', 1)
     redis.call('HSET', KEYS[1], 'generation', generation, 'read_up_to', generation,
                'decisions', 0, 'rewards', 0, 'clipped', 0, 'late', 0, 'last_late', 0, 'status', '',
-               'origin', ARGV[4])
+               'unmatched', 0, 'origin', ARGV[4])
 end
 append('{events.CONFIGURED}', generation, ARGV[1])
 redis.call('HSET', KEYS[1], 'revision', position, 'config', ARGV[1])
@@ -49,7 +49,7 @@ return revision > 0 and generation == position
 
 _DELETE = f"""{EVEN_WHEN_FULL}{HEAD}
 if generation == 0 then return 0 end
-redis.call('UNLINK', KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5], KEYS[6])
+redis.call('UNLINK', unpack(KEYS))
 redis.call('HSET', KEYS[1], 'first', position + 1)
 save()
 return 1
@@ -65,7 +65,7 @@ return {{redis.call('HGET', KEYS[1], 'origin'), time, lead, steps}}
 
 # KEYS: then pairs of an index key and its set of marks. Those of a living generation stay.
 _DROP_FROM_INDEX = f"""{EVEN_WHEN_FULL}{HEAD}
-for i = 7, #KEYS, 2 do
+for i = {OWN_KEYS + 1}, #KEYS, 2 do
     if generation == 0 or not indexed(KEYS[i]) then redis.call('UNLINK', KEYS[i], KEYS[i + 1]) end
 end
 """
@@ -158,7 +158,8 @@ class RedisBandits:
         if not origin or clock.lead > int(lead or 0):
             origin, log_time, lead, steps = self._redis.run_on(name, _SETTLE, base.new_origin())
             clock = LogClock(log_time, lead, steps.decode())
-        fields = (name, int(generation), int(revision), config, *map(int, counts), status, origin.decode(), clock)
+        counts = [int(count or 0) for count in counts]
+        fields = (name, int(generation), int(revision), config, *counts, status, origin.decode(), clock)
         return BanditState._make(fields)
 
     def fullness(self, name: str) -> str | None:

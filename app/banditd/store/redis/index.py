@@ -12,11 +12,12 @@ import msgspec
 from banditd.records import events
 from banditd.store import base
 from banditd.store.base import DecisionRules, DecisionWrite, FeedbackWrite, Verdict
-from banditd.store.redis.scripts import HEAD, Scripts, pieces, prefix_of
+from banditd.store.redis.scripts import HEAD, OWN_KEYS, WITH_BODY, Scripts, pieces, prefix_of
 
-# KEYS: then each decision's index key. ARGV: revision, window, backlog cap, then the bodies,
-# receipts and index states in one MessagePack list, which costs the client far less than an argument each,
-# then a MessagePack map of arm features.
+# KEYS: then each decision's index key. ARGV: revision, window, backlog cap, then a MessagePack list of each write's
+# body, receipt, index state, unit, sticky receipt and the one that it replaces, which costs the client far less than
+# an argument each. Then a MessagePack map of arm features, and how long a sticky receipt lasts.
+# Those receipts share a hash, since a key each would take half as much memory again. So writes sweep out the old.
 _LOG_DECISIONS = f"""#!lua{HEAD}
 if revision ~= tonumber(ARGV[1]) then return 'STALE' end
 if is_full(ARGV[3]) then return 'FULL' end
@@ -24,64 +25,89 @@ for digest, body in pairs(cmsgpack.unpack(ARGV[5])) do
     redis.call('HSET', KEYS[4], digest, body)
     redis.call('ZADD', KEYS[5], time, digest)
 end
-local writes, start, repeats = cmsgpack.unpack(ARGV[4]), position, {{}}
+local function live(stored)
+    local made, receipt = string.match(stored or '', '^(%x+) (.*)$')
+    return made and tonumber(made, 16) + ARGV[6] > time and receipt
+end
+local start, repeats, stuck = position, {{}}, 0
 local deadline = string.format('%d', time + ARGV[2])
 local expiry = string.format('%d', now + ARGV[2] + {base.INDEX_GRACE_MS})
-for i = 1, #KEYS - 6 do
-    local key, receipt = KEYS[i + 6], writes[3 * i - 1]
+for i, write in ipairs(cmsgpack.unpack(ARGV[4])) do
+    local key, body, receipt, new_state, unit, sticky, replaces = KEYS[i + {OWN_KEYS}], unpack(write)
     local state, _, open_until, earlier
     if receipt ~= '' then state, _, open_until, earlier = indexed(key) end
-    if state and open_until >= time then
+    if not state or open_until < time then
+        earlier = sticky and sticky ~= '' and live(redis.call('HGET', KEYS[7], unit))
+        if earlier == replaces then earlier = nil end
+    end
+    if earlier then
         repeats[#repeats + 1] = {{i - 1, earlier}}
     else
-        append('{events.DECISION}', deadline, writes[3 * i - 2])
-        redis.call('SET', key, string.format('%s%d %s ', writes[3 * i], position, deadline) .. receipt,
-                   'PXAT', expiry)
+        append('{events.DECISION}', deadline, body, unit)
+        redis.call('SET', key, string.format('%s%d %s ', new_state, position, deadline) .. receipt, 'PXAT', expiry)
+        if sticky and sticky ~= '' then
+            redis.call('HSET', KEYS[7], unit, string.format('%x ', time) .. sticky)
+            stuck = stuck + 1
+        end
     end
+end
+if stuck > 0 then
+    local sample = redis.call('HRANDFIELD', KEYS[7], -4 * stuck, 'WITHVALUES')
+    for i = 1, #sample, 2 do
+        if not live(sample[i + 1]) then redis.call('HDEL', KEYS[7], sample[i]) end
+    end
+    redis.call('PEXPIREAT', KEYS[7], string.format('%d', now + ARGV[6]))
 end
 redis.call('HINCRBY', KEYS[1], 'decisions', position - start)
 save()
 return repeats
 """
 
-# KEYS: then each write's index key and set of marks. ARGV: backlog cap, then a MessagePack list
-# of each write's kind, body, part, reward id or false, and whether it is clipped and overdue.
+# KEYS: then each write's index key and set of marks. ARGV: backlog cap, then a MessagePack list of each write's kind,
+# body, part, scope, reward id or false, whether it is clipped, overdue and continues, and its decision's position.
 _LOG_FEEDBACK = f"""#!lua{HEAD}
 if generation == 0 then return 'STALE' end
 if is_full(ARGV[1]) then return 'FULL' end
-local function judge(key, marks, kind, part, reward_id)
+local function judge(key, marks, kind, part, scope, reward_id, expected)
     local state, at, deadline = indexed(key)
     if not state then return {Verdict.UNKNOWN:d} end
-    if deadline < time then return {Verdict.CLOSED:d} end
+    if deadline < time or (expected ~= 0 and expected ~= tonumber(at)) then return {Verdict.CLOSED:d} end
     local voids = kind == '{events.VOID}'
     if state == 'v' then return voids and {Verdict.DUPLICATE:d} or {Verdict.VOIDED:d} end
     local many = state == 'm' or state == 'M'
     if voids then redis.call('SETRANGE', key, 0, 'v')
     elseif part == '' and (state == 'O' or state == 'M') then return {Verdict.NEEDS_SLOT:d}
-    elseif part == '' and not many then
+    elseif scope == '' and not many then
         if state == 'd' then return {Verdict.DUPLICATE:d} end
         redis.call('SETRANGE', key, 0, 'd')
     elseif reward_id or not many then
-        local mark = at .. '/' .. part .. '/' .. (many and reward_id or '')
+        local mark = at .. '/' .. scope .. '/' .. (many and reward_id or '')
         if redis.call('SADD', marks, mark) == 0 then return {Verdict.DUPLICATE:d} end
         redis.call('PEXPIREAT', marks, string.format('%d', deadline - lead + {base.INDEX_GRACE_MS}))
     end
     return {Verdict.ACCEPTED:d}, at
 end
-local rewards, clipped, late, verdicts = 0, 0, 0, {{}}
+local rewards, clipped, late, unmatched, is_counted, verdicts = 0, 0, 0, 0, false, {{}}
 for i, write in ipairs(cmsgpack.unpack(ARGV[2])) do
-    local kind, body, part, reward_id, is_clipped, overdue = unpack(write)
-    local verdict, at = judge(KEYS[2 * i + 5], KEYS[2 * i + 6], kind, part, reward_id)
-    if at then append(kind, at, body) end
-    if kind == '{events.REWARD}' then
-        if at then rewards = rewards + 1 end
-        if at and is_clipped then clipped = clipped + 1 end
-        if verdict == {Verdict.CLOSED:d} or (verdict == {Verdict.UNKNOWN:d} and overdue) then late = late + 1 end
+    local kind, body, part, scope, reward_id, is_clipped, overdue, continues, expected = unpack(write)
+    local first_key = {OWN_KEYS - 1} + 2 * i
+    local verdict, at = judge(KEYS[first_key], KEYS[first_key + 1], kind, part, scope, reward_id, expected)
+    local is_closed, is_unknown = verdict == {Verdict.CLOSED:d}, verdict == {Verdict.UNKNOWN:d}
+    is_counted = is_counted and continues
+    if at then
+        append(kind, at, body)
+        if kind == '{events.REWARD}' and not is_counted then rewards = rewards + 1 end
+        if is_clipped then clipped = clipped + 1 end
+        is_counted = true
+    elseif kind == '{events.REWARD}' and not continues then
+        if expected ~= 0 and (is_closed or is_unknown) then unmatched = unmatched + 1
+        elseif is_closed or (is_unknown and overdue) then late = late + 1 end
     end
     verdicts[i] = verdict
 end
 redis.call('HINCRBY', KEYS[1], 'rewards', rewards)
 if clipped > 0 then redis.call('HINCRBY', KEYS[1], 'clipped', clipped) end
+if unmatched > 0 then redis.call('HINCRBY', KEYS[1], 'unmatched', unmatched) end
 if late > 0 then
     redis.call('HINCRBY', KEYS[1], 'late', late)
     redis.call('HSET', KEYS[1], 'last_late', time)
@@ -91,12 +117,12 @@ return verdicts
 """
 
 # KEYS: then index keys.
-_OPEN_DECISIONS = f"""#!lua flags=no-writes{HEAD}
+_OPEN_DECISIONS = f"""#!lua flags=no-writes{HEAD}{WITH_BODY}
 local bodies = {{}}
-for i = 7, #KEYS do
+for i = {OWN_KEYS + 1}, #KEYS do
     local _, at = indexed(KEYS[i])
-    local entry = at and redis.call('XRANGE', KEYS[2], at, at)[1]
-    bodies[i - 6] = entry and entry[2][6] or ''
+    local entry = at and with_body(redis.call('XRANGE', KEYS[2], at, at)[1])
+    bodies[i - {OWN_KEYS}] = entry and entry[2][6] or ''
 end
 return bodies
 """
@@ -119,12 +145,13 @@ class RedisIndex:
         # Redis reads MessagePack's strings but not its binaries.
         states, fields = "mM" if rules.many_rewards else "oO", []
         for write in writes:
-            fields += [write.body.decode(), write.receipt.decode(), states[write.several_slots]]
+            of_unit = (write.unit, write.sticky.decode(), write.replaces.decode()) if write.unit else ()
+            fields.append((write.body.decode(), write.receipt.decode(), states[write.several_slots], *of_unit))
         values = rules.revision, rules.window_ms, self._redis.max_backlog, msgspec.msgpack.encode(fields)
         described = msgspec.msgpack.encode({digest: body.decode() for digest, body in features.items()})
         results: list[bytes | None] = [None] * len(writes)
         for at, receipt in self._redis.write(
-            name, _LOG_DECISIONS, *values, described, keys=[index + write.id for write in writes]
+            name, _LOG_DECISIONS, *values, described, rules.sticky_ms, keys=[index + write.id for write in writes]
         ):
             results[at] = receipt or base.NO_RECEIPT
         return results
@@ -143,8 +170,18 @@ class RedisIndex:
         keys = [f"{prefix}{kind}:{write.decision_id}" for write in writes for kind in "dr"]
         packed = msgspec.msgpack.encode(
             [
-                (kind, body.decode(), part, reward_id is not None and reward_id, clipped, overdue)
-                for _, reward_id, body, clipped, overdue, kind, part in writes
+                (
+                    each.kind,
+                    each.body.decode(),
+                    each.part,
+                    each.scope,
+                    each.reward_id is not None and each.reward_id,
+                    each.clipped,
+                    each.overdue,
+                    each.continues,
+                    each.position,
+                )
+                for each in writes
             ]
         )
         return list(map(Verdict, self._redis.write(name, _LOG_FEEDBACK, self._redis.max_backlog, packed, keys=keys)))

@@ -1,8 +1,11 @@
 """What the Lua scripts share, and how they are run. Lua does not roll back, so each script checks before it writes.
 
 A bandit's scripts get the same first keys: KEYS[1] is its state hash, KEYS[2] its log, KEYS[3] its blobs, KEYS[4] its
-arm features by digest, KEYS[5] when each was written and KEYS[6] its events' keys. All share a hash tag, so they lie
-on one node of a cluster. An entry's stream id is `position-time`.
+arm features by digest, KEYS[5] when each was written and KEYS[6] its events' keys. KEYS[7] has each unit's sticky
+receipt. All share a hash tag, so they lie on one node of a cluster. An entry's stream id is `position-time`.
+
+A stream's entries cannot be changed, and a unit's must be when it is forgotten. So those have no body in the stream.
+KEYS[8] has it by position, after the unit's digest and a space, and KEYS[9] is a sorted set of `digest position`.
 """
 
 import time
@@ -16,7 +19,8 @@ BANDITS_KEY = "banditd:bandits"  # Each name, scored by its last write.
 _TOUCH_SECONDS = 0.5
 _ITEMS_A_CALL = 900
 T = TypeVar("T")
-_OWN_KEYS = ("state", "log", "blobs", "features", "features-written", "event-keys")
+_OWN_KEYS = ("state", "log", "blobs", "features", "features-written", "event-keys", "sticky", "unit-bodies", "units")
+OWN_KEYS = len(_OWN_KEYS)
 
 CLOCK = """
 local clock = redis.call('TIME')
@@ -37,8 +41,13 @@ elseif now + lead < time - {clock.TOLERATED_STEP_MS} then time, lead = time + 1,
 else time = math.max(time, now + lead) end
 if lead ~= stored_lead then steps = steps .. string.format('%d:%d ', time, lead) end
 if #steps > {clock.LONGEST_STEPS_TEXT} then steps = string.match(steps, ' (.*)') end
-local function append(kind, link, body)
+local function append(kind, link, body, unit)
     position = position + 1
+    if unit and unit ~= '' then
+        redis.call('HSET', KEYS[8], string.format('%d', position), unit .. ' ' .. body)
+        redis.call('ZADD', KEYS[9], 0, string.format('%s %014d', unit, position))
+        body = ''
+    end
     redis.call('XADD', KEYS[2], string.format('%d-%d', position, time), 'k', kind, 'l', link, 'b', body)
 end
 local function save()
@@ -54,6 +63,15 @@ end
 """
 )
 
+# Puts a unit's body into an entry that XRANGE gave.
+WITH_BODY = """
+local function with_body(entry)
+    local kept = entry and entry[2][6] == '' and redis.call('HGET', KEYS[8], string.match(entry[1], '%d+'))
+    if kept then entry[2][6] = string.sub(kept, string.find(kept, ' ', 1, true) + 1) end
+    return entry
+end
+"""
+
 # Redis refuses a script whole when it is out of memory, unless it has this flag. The learner's scripts
 # have it: they are how the log gets trimmed and the memory freed.
 EVEN_WHEN_FULL = "#!lua flags=allow-oom"
@@ -66,9 +84,9 @@ STAMP = EVEN_WHEN_FULL + CLOCK + "redis.call('ZADD', KEYS[1], now + ARGV[2], ARG
 _NOW = "#!lua flags=no-writes" + CLOCK + "return now"
 
 
-def pieces(items: Sequence[T]) -> Iterator[Sequence[T]]:
+def pieces(items: Sequence[T], size: int = _ITEMS_A_CALL) -> Iterator[Sequence[T]]:
     """So few at a time that a call has under 3,999 arguments, the limit of some managed services."""
-    return (items[start : start + _ITEMS_A_CALL] for start in range(0, len(items), _ITEMS_A_CALL))
+    return (items[start : start + size] for start in range(0, len(items), size))
 
 
 def prefix_of(name: str) -> str:

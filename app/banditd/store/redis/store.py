@@ -7,6 +7,7 @@ from banditd.store.redis.index import RedisIndex
 from banditd.store.redis.leases import RedisLeases
 from banditd.store.redis.log import RedisLog
 from banditd.store.redis.scripts import EVEN_WHEN_FULL, Scripts
+from banditd.store.redis.units import RedisUnits
 
 _FORMAT_KEY = "banditd:format"
 # A script, so that a server can start on a full Redis and free it.
@@ -30,6 +31,7 @@ class RedisStore:
         self.bandits: protocols.Bandits = RedisBandits(scripts)
         self.log: protocols.Log = RedisLog(scripts)
         self.index: protocols.Index = RedisIndex(scripts)
+        self.units: protocols.Units = RedisUnits(scripts)
         self.blobs: protocols.Blobs = RedisBlobs(scripts)
         self.leases: protocols.Leases = RedisLeases(scripts)
 

@@ -25,7 +25,7 @@ class SqliteBandits:
     def states(self, names: Sequence[str]) -> dict[str, BanditState]:
         rows = self._database.query(
             "SELECT name, generation, revision, config, first, position, decisions, rewards, clipped, late, last_late,"
-            " status, origin, time, lead, steps"
+            " unmatched, status, origin, time, lead, steps"
             " FROM bandits WHERE generation > 0 AND name IN (SELECT value FROM json_each(?))",
             [as_json(names)],
         )
@@ -52,16 +52,17 @@ class SqliteBandits:
                 raise base.Stale
             position = head.position + 1
             generation = position if reset or not revision else head.generation
-            append(db, head, [(events.CONFIGURED, generation, config)])
+            append(db, head, [(events.CONFIGURED, generation, config, None)])
             db.execute("UPDATE bandits SET revision = ?, config = ? WHERE log = ?", [position, config, head.log])
             if generation != head.generation:
                 db.execute(
                     "UPDATE bandits SET generation = ?1, read_up_to = ?1, decisions = 0, rewards = 0, clipped = 0,"
-                    " late = 0, last_late = 0, status = x'', token = NULL, holder = NULL, held_until = 0,"
-                    " origin = ?3 WHERE log = ?2",
+                    " late = 0, last_late = 0, unmatched = 0, status = x'', token = NULL, holder = NULL,"
+                    " held_until = 0, origin = ?3 WHERE log = ?2",
                     [generation, head.log, base.new_origin()],
                 )
-                db.execute("DELETE FROM event_keys WHERE log = ?", [head.log])
+                for table in ("event_keys", "sticky"):
+                    db.execute(f"DELETE FROM {table} WHERE log = ?", [head.log])
         if head.generation not in (0, generation):
             drop_all(self._database, head)
             drop_from_index(self._database, head)
@@ -72,7 +73,7 @@ class SqliteBandits:
             if not head.generation:
                 return False
             db.execute("UPDATE bandits SET generation = 0, revision = 0, token = NULL WHERE log = ?", [head.log])
-            for table in ("features", "event_keys"):
+            for table in ("features", "event_keys", "sticky"):
                 db.execute(f"DELETE FROM {table} WHERE log = ?", [head.log])
         drop_all(self._database, head)
         trim(self._database, name, head.position + 1)

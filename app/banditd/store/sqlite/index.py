@@ -10,7 +10,7 @@ import msgspec
 from banditd.records import events
 from banditd.store import base
 from banditd.store.base import DecisionRules, DecisionWrite, FeedbackWrite, Verdict
-from banditd.store.sqlite.database import Database, insert
+from banditd.store.sqlite.database import Database, as_json, insert
 from banditd.store.sqlite.tables import (
     DELETION_STEP,
     POSITION_BITS,
@@ -23,6 +23,12 @@ from banditd.store.sqlite.tables import (
 
 _EXPIRY_SECONDS = 1.0
 _IDS_A_STATEMENT = 128
+# Each table, its key, and the column that tells when a row has ended.
+_EXPIRING = (
+    ("rewarded", "deadline, decision, id", "deadline"),
+    ("decisions", "log, id", "deadline"),
+    ("sticky", "log, unit", "expiry"),
+)
 
 
 @dataclass
@@ -41,18 +47,27 @@ class SqliteIndex:
             receipts: dict[str, bytes] = {}
             results: list[bytes | None] = []
             entries, index = [], []
+            sticky, stuck = _sticky_receipts(db, head, rules, writes), []
             for write in writes:
-                if write.receipt:
-                    if earlier := receipts.get(write.id) or _open_receipt(db, head, write.id):
-                        results.append(earlier)
+                if write.receipt and (earlier := receipts.get(write.id) or _open_receipt(db, head, write.id)):
+                    results.append(earlier)
+                    continue
+                if write.sticky:
+                    if sticky.get(write.unit, write.replaces) != write.replaces:
+                        results.append(sticky[write.unit])
                         continue
+                    sticky[write.unit] = write.sticky
+                    stuck.append((head.log, write.unit, head.time, head.time - lead + rules.sticky_ms, write.sticky))
+                if write.receipt:
                     receipts[write.id] = write.receipt
                 results.append(None)
-                entries.append((events.DECISION, deadline, write.body))
+                entries.append((events.DECISION, deadline, write.body, write.unit or None))
                 position = head.position + len(entries)
                 flags = rules.many_rewards, write.several_slots, False
                 index.append((head.log, write.id, position, deadline - lead, *flags, write.receipt, lead))
-            head.check_room(self._database, self._max_backlog)
+            if entries:
+                head.check_room(self._database, self._max_backlog)
+            insert(db, "sticky", stuck)
             insert(db, "features", [(head.log, digest, head.time, body) for digest, body in features.items()])
             insert(db, "decisions", index)
             append(db, head, entries, decisions=len(entries))
@@ -77,24 +92,42 @@ class SqliteIndex:
             if not head.generation:
                 raise base.Stale
             head.check_room(self._database, self._max_backlog)
-            verdicts, entries, rewards, clipped, late = [], [], 0, 0, 0
+            verdicts, entries, rewards, clipped, late, unmatched, is_counted = [], [], 0, 0, 0, 0, False
             for write, (verdict, position) in zip(writes, _judge_all(db, head, writes), strict=True):
                 verdicts.append(verdict)
+                is_counted &= write.continues
                 if verdict == Verdict.ACCEPTED:
-                    entries.append((write.kind, position, write.body))
-                    rewards += write.kind == events.REWARD
-                    clipped += write.clipped
-                elif write.kind == events.REWARD:
+                    entries.append((write.kind, position, write.body, None))
+                    rewards += write.kind == events.REWARD and not is_counted
+                    clipped, is_counted = clipped + write.clipped, True
+                elif write.position:
+                    unmatched += verdict in (Verdict.CLOSED, Verdict.UNKNOWN) and not write.continues
+                elif write.kind == events.REWARD and not write.continues:
                     late += verdict == Verdict.CLOSED or (verdict == Verdict.UNKNOWN and write.overdue)
             append(db, head, entries, rewards=rewards, clipped=clipped)
             if late:
                 db.execute(
                     "UPDATE bandits SET late = late + ?, last_late = ? WHERE log = ?", [late, head.time, head.log]
                 )
+            if unmatched:
+                db.execute("UPDATE bandits SET unmatched = unmatched + ? WHERE log = ?", [unmatched, head.log])
             return verdicts
 
     def sync(self) -> None:
         self._database.sync()
+
+
+def _sticky_receipts(
+    db: sqlite3.Connection, head: Head, rules: DecisionRules, writes: Sequence[DecisionWrite]
+) -> dict[str, bytes]:
+    if not (units := [write.unit for write in writes if write.sticky]):
+        return {}
+    ((answer,),) = db.execute(
+        "SELECT json_group_object(unit, CAST(receipt AS TEXT)) FROM sticky"
+        " WHERE log = ? AND unit IN (SELECT value FROM json_each(?)) AND made > ?",
+        [head.log, as_json(units), head.time - rules.sticky_ms],
+    )
+    return {unit: receipt.encode() for unit, receipt in msgspec.json.decode(answer).items()}
 
 
 def _open_receipt(db: sqlite3.Connection, head: Head, decision_id: str) -> bytes | None:
@@ -116,7 +149,7 @@ def _judge_all(db: sqlite3.Connection, head: Head, writes: Sequence[FeedbackWrit
             continue
         position, deadline, lead, many_rewards, several_slots, voided, is_marked = found
         verdict = Verdict.ACCEPTED
-        if deadline + lead < head.time:
+        if deadline + lead < head.time or write.position not in (0, position):
             verdict = Verdict.CLOSED
         elif voided or write.decision_id in voids:
             verdict = Verdict.DUPLICATE if write.kind == events.VOID else Verdict.VOIDED
@@ -125,7 +158,7 @@ def _judge_all(db: sqlite3.Connection, head: Head, writes: Sequence[FeedbackWrit
         elif several_slots and not write.part:
             verdict = Verdict.NEEDS_SLOT
         elif not many_rewards or write.reward_id is not None:
-            mark = deadline, head.key(position), _mark_among_many(write) if many_rewards else write.part
+            mark = deadline, head.key(position), _mark_among_many(write) if many_rewards else write.scope
             if is_marked or mark in marks:
                 verdict = Verdict.DUPLICATE
             else:
@@ -138,7 +171,7 @@ def _judge_all(db: sqlite3.Connection, head: Head, writes: Sequence[FeedbackWrit
 
 
 def _mark_among_many(write: FeedbackWrite) -> str:
-    return f"{write.part}/{write.reward_id}"
+    return f"{write.scope}/{write.reward_id}"
 
 
 def _look_up(db: sqlite3.Connection, head: Head, writes: Sequence[FeedbackWrite]) -> list[list[Any] | None]:
@@ -154,7 +187,7 @@ def _look_up(db: sqlite3.Connection, head: Head, writes: Sequence[FeedbackWrite]
             "   AND rewarded.id = CASE WHEN many_rewards THEN mark_among_many ELSE mark END)))"
             " FROM asked CROSS JOIN decisions ON log = ? AND decisions.id = asked.id WHERE position > ?"
         )
-        asked = [(row, each.decision_id, each.part, _mark_among_many(each)) for row, each in enumerate(part, start)]
+        asked = [(row, each.decision_id, each.scope, _mark_among_many(each)) for row, each in enumerate(part, start)]
         ((answer,),) = db.execute(statement, [*chain.from_iterable(asked), head.log, head.generation])
         found.update({row[0]: row[1:] for row in msgspec.json.decode(answer)})
     return [found.get(row) for row in range(len(writes))]
@@ -176,8 +209,8 @@ def drop_from_index(database: Database, head: Head) -> None:
 def expire(database: Database) -> None:
     """Drop closed decisions from the index. It takes a bounded time, so that the heartbeat stays regular."""
     closed, stop = now() - base.INDEX_GRACE_MS, time.monotonic() + _EXPIRY_SECONDS
-    for table, key in (("rewarded", "deadline, decision, id"), ("decisions", "log, id")):
-        old = f"SELECT {key} FROM {table} WHERE deadline < ? LIMIT"
+    for table, key, end in _EXPIRING:
+        old = f"SELECT {key} FROM {table} WHERE {end} < ? LIMIT"
         while time.monotonic() < stop and database.query(f"{old} 1", [closed]):
             with database.transaction() as db:
                 db.execute(f"DELETE FROM {table} WHERE ({key}) IN ({old} {DELETION_STEP})", [closed])

@@ -7,10 +7,7 @@ from banditd.records.events import Entry
 from banditd.store import base
 from banditd.store.base import EventWrite, Lease
 from banditd.store.sqlite.database import Database, as_json
-from banditd.store.sqlite.tables import POSITION_BITS, append, fenced, head_of, trim
-
-_ENTRY = f"entries.key & {(1 << POSITION_BITS) - 1}, time, kind, link, body"
-_ORIGIN = f"(SELECT log << {POSITION_BITS} FROM bandits WHERE name = ?1)"
+from banditd.store.sqlite.tables import ENTRY, ORIGIN, POSITION_BITS, append, fenced, head_of, trim
 
 
 @dataclass
@@ -29,18 +26,18 @@ class SqliteLog:
                 if write.key and not _is_new(db, head.log, write):
                     positions.append(0)
                 else:
-                    entries.append((write.kind, 0, write.body))
+                    entries.append((write.kind, 0, write.body, write.unit or None))
                     positions.append(head.position + len(entries))
             append(db, head, entries)
             return positions
 
     def read(self, name: str, after: int, limit: int) -> list[Entry]:
-        statement = f"SELECT {_ENTRY} FROM entries WHERE key > {_ORIGIN} + ?2 AND key < {_ORIGIN} + ?3 LIMIT ?4"
+        statement = f"SELECT {ENTRY} FROM entries WHERE key > {ORIGIN} + ?2 AND key < {ORIGIN} + ?3 LIMIT ?4"
         rows = self._database.query_until(statement, [name, after, 1 << POSITION_BITS, limit], base.READ_BYTES)
         return list(map(Entry._make, rows))
 
     def fetch(self, name: str, positions: Sequence[int]) -> list[Entry | None]:
-        statement = f"SELECT {_ENTRY} FROM json_each(?2) LEFT JOIN entries ON entries.key = {_ORIGIN} + value"
+        statement = f"SELECT {ENTRY} FROM json_each(?2) LEFT JOIN entries ON entries.key = {ORIGIN} + value"
         rows = self._database.query_until(statement, [name, as_json(positions)], base.READ_BYTES)
         return [Entry._make(row) if row[0] else None for row in rows]
 
@@ -53,7 +50,7 @@ class SqliteLog:
 
     def tick(self, lease: Lease) -> int:
         with fenced(self._database, lease) as (db, head):
-            append(db, head, [(events.TICK, 0, b"")])
+            append(db, head, [(events.TICK, 0, b"", None)])
             return head.position + 1
 
     def trim(self, lease: Lease, before: int, features_before: int) -> None:

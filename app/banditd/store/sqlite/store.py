@@ -10,6 +10,7 @@ from banditd.store.sqlite.index import SqliteIndex
 from banditd.store.sqlite.leases import SqliteLeases
 from banditd.store.sqlite.log import SqliteLog
 from banditd.store.sqlite.tables import SCHEMA
+from banditd.store.sqlite.units import SqliteUnits
 
 
 class SqliteStore:
@@ -33,6 +34,7 @@ class SqliteStore:
         self.bandits: protocols.Bandits = SqliteBandits(self._database)
         self.log: protocols.Log = SqliteLog(self._database, max_backlog)
         self.index: protocols.Index = SqliteIndex(self._database, max_backlog)
+        self.units: protocols.Units = SqliteUnits(self._database)
         self.blobs: protocols.Blobs = SqliteBlobs(self._database)
         self.leases: protocols.Leases = SqliteLeases(self._database, SqliteBlobs(self._database))
 

@@ -36,6 +36,8 @@ POSITION_BITS = 42
 # A long deletion goes in steps with a pause between them, so that a waiting decision gets the write lock.
 DELETION_STEP = 500
 YIELD_SECONDS = 0.001
+ENTRY = f"entries.key & {(1 << POSITION_BITS) - 1}, time, kind, link, body"
+ORIGIN = f"(SELECT log << {POSITION_BITS} FROM bandits WHERE name = ?1)"
 
 
 class Head(NamedTuple):
@@ -83,12 +85,12 @@ def head_of(db: sqlite3.Connection, name: str) -> Head:
 def append(
     db: sqlite3.Connection,
     head: Head,
-    entries: Sequence[tuple[str, int, bytes]],
+    entries: Sequence[tuple[str, int, bytes, str | None]],
     decisions: int = 0,
     rewards: int = 0,
     clipped: int = 0,
 ) -> None:
-    """An entry is its kind, link and body."""
+    """An entry is its kind, link, body and unit."""
     if entries:
         insert(
             db,

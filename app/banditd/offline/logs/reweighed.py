@@ -1,0 +1,50 @@
+"""A log whose rewards are another weighting of its metrics."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import msgspec
+
+from banditd.offline.logs.base import Log, Row
+from banditd.records.config import BanditConfig
+from banditd.records.errors import Invalid, quoted
+from banditd.records.objective import PLAIN, Metrics
+
+
+def parse_objective(text: str) -> Metrics:
+    """From JSON, or from `revenue=1,unsubscribe=-20`, where a name alone has the weight 1."""
+    weights: object = None
+    with suppress(ValueError):
+        if text.lstrip().startswith("{"):
+            weights = msgspec.json.decode(text)
+        else:
+            parts = [part.partition("=") for part in text.split(",")]
+            weights = {name.strip(): float(weight) if equals else 1.0 for name, equals, weight in parts}
+    if weights is None:
+        raise Invalid(f"--objective takes weights such as revenue=1,unsubscribe=-20, not {quoted(text)}.")
+    return BanditConfig.from_fields({"objective": weights}).objective
+
+
+class ReweighedLog(Log):
+    def __init__(self, log: Log, objective: Metrics, silence: float | None = None) -> None:
+        super().__init__(log.path)
+        self._log, self._objective, self._silence, self.unit = log, objective, silence, log.unit
+        self._names: set[str] = set()
+
+    def notes(self) -> list[str]:
+        return self._log.notes()
+
+    def rows(self) -> Iterator[Row]:
+        for row in self._log.rows():
+            outcome = row.outcome
+            metrics = {PLAIN: outcome.reward} if outcome.metrics is None else outcome.metrics
+            self._names.update(metrics)
+            reward = outcome.worth(self._objective, self._silence)
+            yield row._replace(outcome=msgspec.structs.replace(outcome, reward=reward, metrics=metrics))
+
+    def check_names(self, *, every: bool) -> None:
+        """Once it has been read: the log must have `every` metric of the objective, or else at least one."""
+        missing = [name for name in self._objective if name not in self._names]
+        if missing and (every or len(missing) == len(self._objective)):
+            known = ", ".join(map(quoted, sorted(self._names))) or "none"
+            raise Invalid(f"No row of {self.path} has the metric {quoted(missing[0])}. Its metrics are: {known}.")
