@@ -75,3 +75,17 @@ def test_thompson_scores_each_arm_by_its_counts():
     for arm, rewards in {"a": [1, 1, 1, 0], "b": [0, 0]}.items():
         bandit.reward_many(bandit.decide_many([{"arms": [arm]}] * len(rewards)), rewards)
     assert bandit.decide().scores == pytest.approx({"a": 4 / 6, "b": 1 / 4})
+
+
+def test_units_metrics_and_retraining():
+    bandit = Bandit(["cheap", "dear"], seed=0, sticky_seconds=60, objective={"click": 1})
+    first = bandit.decide(unit="u1")
+    assert (bandit.decide({"other": 1}, unit="u1").arm, bandit.decide(unit="u1").repeat) == (first.arm, True)
+    statuses = [bandit.reward(unit=unit, metrics={"click": 0}) for unit in ("u1", "u1", "u2")]
+    assert statuses == ["accepted", "duplicate", "unmatched"]
+    made = bandit.decide_many([{}] * 400)
+    earned = {"cheap": {"click": 1, "revenue": 1}, "dear": {"click": 0.3, "revenue": 9}}
+    bandit.reward_many(made, [earned[each.arm] for each in made])
+    assert bandit.decide().probabilities["cheap"] > 0.9
+    bandit.retrain(objective={"revenue": 1}, reward_range=[0, 10])
+    assert bandit.decide().probabilities["dear"] > 0.9

@@ -102,7 +102,7 @@ def test_a_new_objective_or_policy_is_trained_on_what_is_remembered(service, bef
     assert (bandit.view()["retraining"], favourite(bandit)) == (None, "blue")
     assert bandit.stats() == stats | {"decisions": 902, "pending": 2}
     assert bandit.decide(unit="u1") == stuck | {"repeat": True}
-    assert send(bandit, stuck, revenue=5) == "accepted"
+    assert send(bandit, stuck, revenue=5, click=1) == "accepted"
     bandit.wait_for(learned=901, skipped=0)
     assert "before retraining" in [each["reason"] for each in ok(service.http.get(f"{bandit.path}/models"))["models"]]
 

@@ -47,6 +47,16 @@ def statuses(proxy, path):
     return [status for seen, _, status in proxy.seen if seen == path]
 
 
+def test_units_and_metrics(proxy, bandit):
+    bandit.patch(sticky_seconds=60)
+    with Client(proxy.url, bandit=bandit.name, timeout=PATIENT) as client:
+        first, again = client.decide(unit=7), client.decide({"basket": 2}, unit=7)
+        assert (first.repeat, again.repeat, again.id, again.slate) == (False, True, first.id, first.slate)
+        assert client.reward(unit=7, metrics={"sale": 1}) == client.reward(again, 1) == "accepted"
+        assert client.reward(unit=8, reward=1) == "unmatched"
+    assert [row["metrics"] for row in bandit.outcomes()] == [{"sale": 1, "reward": 1}]
+
+
 def test_every_field_of_decide_is_sent(proxy, bandit):
     fields = {
         "bandit": bandit.name,
@@ -60,6 +70,7 @@ def test_every_field_of_decide_is_sent(proxy, bandit):
         "deferred": True,
         "baseline": [0, "b"],
         "rollout_key": 0,
+        "unit": "u1",
     }
     assert fields.keys() == DecideRequest.model_fields.keys() <= inspect.signature(Client.decide).parameters.keys()
     with Client(proxy.url, timeout=PATIENT) as client:

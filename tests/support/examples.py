@@ -16,8 +16,9 @@ def keyed_server(folder, *flags):
     return Server(["--data-dir", folder / "data", *flags], folder, KEYS)
 
 
-def examples(page, language, server):
+def examples(page, language, server, section=None):
     text = (_DOCS / page).read_text(encoding="utf-8").replace("localhost:8000", f"127.0.0.1:{server.port}")
+    text = text.partition(f"\n## {section}\n")[2].partition("\n## ")[0] if section else text
     return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
 
 

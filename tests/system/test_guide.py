@@ -38,7 +38,7 @@ def home(server):
 
 
 @contextmanager
-def python_examples(server, monkeypatch, count=None):
+def python_examples(server, monkeypatch, count=5):
     monkeypatch.setenv("BANDITD_API_KEY", API_KEY)
     # A busy test machine must not turn a decision into its fallback.
     script, names = "\n".join(examples("guide.md", "python", server)[:count]).replace("timeout=0.5", "timeout=60"), {}
@@ -52,7 +52,7 @@ def shop(folder, port):
 
 
 def test_the_python_examples_and_the_rollout(server, home, monkeypatch):
-    _, _, rollout = examples("guide.md", "bash", server)
+    (rollout,) = examples("guide.md", "bash", server, "A safe rollout")
     with python_examples(server, monkeypatch) as names:
         assert (home.stats()["decisions"], home.stats()["rewards"]) == (5, 2)
         assert len(set(names["shown"])) == 3
@@ -60,9 +60,19 @@ def test_the_python_examples_and_the_rollout(server, home, monkeypatch):
         assert json.loads(run_shell(rollout))["rollout"] == 0.1
         sources = []
         for visitor in range(60):
-            exec(examples("guide.md", "python", server)[-1].replace("visitor-17", str(visitor)), names)
+            exec(examples("guide.md", "python", server, "A safe rollout")[0].replace("visitor-17", str(visitor)), names)
             sources.append(names["trial"].source)
     assert 0 < sources.count("policy") < 15 < sources.count("baseline")
+
+
+def test_the_checkout(server, home, monkeypatch):
+    create, change = examples("guide.md", "bash", server, "A checkout")
+    run_shell(create)
+    with python_examples(server, monkeypatch, count=1) as names:
+        exec(*examples("guide.md", "python", server, "A checkout"), names)
+    assert (names["again"].repeat, names["again"].id) == (True, names["offer"].id)
+    view = json.loads(run_shell(change))
+    assert (view["stats"]["decisions"], view["stats"]["rewards"], view["objective"]["unsubscribe"]) == (1, 2, -20)
 
 
 def test_the_curl_loop(server, home):

@@ -147,6 +147,13 @@ def test_it_relearns_after_the_world_changes():
 
         served = shop.play(1500, arms, lambda arm, context, right=right: arm == right(context))
         assert share(served[-500:], right) > 0.97
+
+
+def test_it_notices_when_rewards_stop_matching_its_predictions():
+    shop, arms = Shop(), ["0", "1", "2", "3"]
+    shop.play(1500, arms, lambda arm, context: arm == context["kind"])
+    assert shop.model.policy.changes == 0
+    shop.play(300, arms, lambda arm, context: 0)
     assert shop.model.policy.changes == 1
 
 
