@@ -11,15 +11,21 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
+from banditd.engine.catalogue.catalogue import Catalogue
+from banditd.engine.catalogue.edits import apply_edit, check_rules
+from banditd.engine.catalogue.offering import Setting, offer_for
 from banditd.engine.deciding.offer import Offer, make_offer
+from banditd.engine.deciding.shares import Shares
 from banditd.engine.deciding.slate import Plan, Slate
-from banditd.engine.deciding.stages import fill, plan
+from banditd.engine.deciding.stages import at_once, fill_under_rules, plan
 from banditd.engine.deciding.sticky import may_repeat
 from banditd.engine.model.file import config_in, read_model, write_model
 from banditd.engine.model.model import Model
 from banditd.engine.model.outcome import Outcome
 from banditd.engine.model.retraining import Retraining
+from banditd.features.flatten import NO_FEATURES
 from banditd.policies.registry import spelled_out
+from banditd.records.arms import ArmEdit
 from banditd.records.config import BanditConfig
 from banditd.records.errors import BanditdError, Invalid, quoted
 from banditd.records.events import candidates
@@ -29,8 +35,18 @@ from banditd.records.objective import PLAIN_OBJECTIVE, with_names
 from banditd.records.requests import DecideRequest, RewardRequest
 
 _LIMITS = Limits()
-_MODEL_FIELDS = ("arms", "policy", "min_exploration", "reward_range", "objective", "metrics", "sticky_seconds")
-_REQUEST_FIELDS = ("context", "arms", "slots", "exclude", "unit")
+_OF_OWN_ARMS = Limits(max_arms=_LIMITS.max_catalogue_arms)
+_MODEL_FIELDS = (
+    "arms",
+    "policy",
+    "min_exploration",
+    "reward_range",
+    "objective",
+    "metrics",
+    "sticky_seconds",
+    "shortlist",
+)
+_REQUEST_FIELDS = ("context", "arms", "slots", "exclude", "unit", "where", "without")
 # Keeps the decisions' draws apart from those of the model, which gets the same seed.
 _DECISION_DRAWS = 2
 
@@ -68,6 +84,7 @@ class Bandit:
 
     def __init__(self, arms: Sequence[Any] = (), *, seed: int | None = None, **fields: Any) -> None:
         """`arms` and the other fields that concern the model are as in PUT /bandits/{name}."""
+        self._catalogue, self._shares = Catalogue(), Shares()
         self._configure(BanditConfig(), {"arms": arms, **fields})
         self._latest: dict[str, dict[str | None, LocalDecision]] = {}  # By unit, then by the arm shown or None for any.
         seed = int(np.random.default_rng().integers(1 << 63)) if seed is None else seed
@@ -78,7 +95,22 @@ class Bandit:
             _refuse_others(changes, _MODEL_FIELDS)
             config = present.patched(_as_json(changes))
             filled_in = {"policy": spelled_out(config.policy), "metrics": with_names(config.metrics, config.objective)}
-            self._listed, self._config = make_offer(config.arms, _LIMITS), config.model_copy(update=filled_in)
+            make_offer(config.arms, _OF_OWN_ARMS)
+            self._take_arms(Catalogue.of(config.arms) if "arms" in changes else self._catalogue, config)
+            self._config = config.model_copy(update=filled_in | {"arms": []})
+
+    def _take_arms(self, catalogue: Catalogue, config: BanditConfig) -> None:
+        if catalogue.budget_of:
+            raise Invalid(f"Arm {quoted(next(iter(catalogue.budget_of)))} has a budget, which only a server counts.")
+        check_rules(catalogue, config.policy.name)
+        self._catalogue = catalogue
+
+    def edit_arms(self, upsert: Sequence[Any] = (), remove: Sequence[ArmId] = ()) -> None:
+        """As PATCH /bandits/{name}/arms does."""
+        with _as_value_errors():
+            edit = ArmEdit.from_fields(_as_json({"upsert": upsert, "remove": remove}))
+            edited = apply_edit(self._catalogue, edit, self._config.policy.name, _LIMITS)
+            self._take_arms(edited.catalogue, self._config)
 
     def retrain(self, **changes: Any) -> None:
         """Changes fields such as `objective` or `policy`, and trains a new model on the remembered outcomes."""
@@ -89,40 +121,42 @@ class Bandit:
         self._model = retraining.model
 
     def decide(self, context: Any = None, arms: Sequence[Any] | None = None, **fields: Any) -> LocalDecision:
-        """`context`, `arms`, `slots`, `exclude` and `unit` are as in /decide."""
+        """`context`, `arms`, `slots`, `exclude`, `unit`, `where` and `without` are as in /decide."""
         return self.decide_many([{"context": context, "arms": arms, **fields}])[0]
 
     def decide_many(self, requests: Iterable[Mapping[str, Any]]) -> list[LocalDecision]:
         """Far faster than one at a time. Each request holds the arguments of `decide`."""
-        plans, units, offers = [], [], {id(None): (None, self._listed)}  # Requests often share one list of arms.
+        setting = Setting(self._config, self._catalogue, self._model, _LIMITS, time.time_ns() // 1_000_000)
+        plans, read, offers = [], [], dict[int, tuple[object, Offer]]()  # Requests often share one list of arms.
         with _as_value_errors():
             for fields in requests:
                 _refuse_others(fields, _REQUEST_FIELDS)
-                if id(arms := fields.get("arms")) not in offers:
-                    offers[id(arms)] = arms, self._offer_of(arms)
-                request = DecideRequest.from_fields(_as_json({**fields, "arms": None}))
-                if not (offer := offers[id(arms)][1]).ids:
+                arms, offer = fields.get("arms"), None
+                if not len(self._catalogue if arms is None else arms):
                     raise Invalid("There are no arms to choose from. Give `arms` to Bandit, or with the request.")
-                plans.append(plan(request, offer, 1.0, _LIMITS, self._rng))
-                units.append(request.unit)
-        slates = fill(self._model, plans, self._config.min_exploration, self._rng)
+                if arms is not None and not (self._catalogue.restricts or fields.keys() & {"where", "without"}):
+                    if id(arms) not in offers:
+                        own = DecideRequest.from_fields({"arms": _as_json(arms)})
+                        offers[id(arms)] = arms, offer_for(own, NO_FEATURES, setting, self._rng)
+                    arms, offer = None, offers[id(arms)][1]
+                read.append(DecideRequest.from_fields(_as_json({**fields, "arms": arms})))
+                plans.append(plan(read[-1], setting, self._rng, offer))
+        slates = at_once(fill_under_rules(setting, self._shares, plans, self._rng))
         made = [
             LocalDecision(planned.offer.sent[slate.slots[0].arm], slate.slots[0].propensity, planned, slate)
             for planned, slate in zip(plans, slates, strict=True)
         ]
-        return [new if unit is None else self._for_unit(str(unit), new) for unit, new in zip(units, made, strict=True)]
+        return [new if each.unit is None else self._for_unit(each, new) for each, new in zip(read, made, strict=True)]
 
-    def _for_unit(self, unit: str, new: LocalDecision) -> LocalDecision:
-        latest = self._latest.setdefault(unit, {})
+    def _for_unit(self, request: DecideRequest, new: LocalDecision) -> LocalDecision:
+        latest = self._latest.setdefault(str(request.unit), {})
         earlier = latest.get(None)
         is_recent = earlier is not None and new._made - earlier._made < self._config.sticky_seconds
-        if earlier and is_recent and may_repeat([arm for arm, _ in earlier.slate], False, new._plan, len(new.slate)):
+        shown = [arm for arm, _ in earlier.slate] if earlier else []
+        if earlier and is_recent and may_repeat(shown, False, new._plan, len(new.slate), request.exclude):
             return replace(earlier, repeat=True)
         latest |= dict.fromkeys([None, *(str(arm) for arm, _ in new.slate)], new)
         return new
-
-    def _offer_of(self, arms: object) -> Offer:
-        return make_offer(DecideRequest.from_fields({"arms": _as_json(arms)}).arms or [], _LIMITS, self._listed)
 
     def reward(
         self,
@@ -181,14 +215,19 @@ class Bandit:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the file that PUT /bandits/{name}/model takes."""
-        Path(path).write_bytes(write_model(self._model, self._config))
+        config = self._config.patched({"arms": [item.arm for item in self._catalogue]})
+        Path(path).write_bytes(write_model(self._model, config))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, seed: int | None = None) -> Self:
         """Reads a file that `save` wrote, or that GET /bandits/{name}/model gave."""
         data = Path(path).read_bytes()
         with _as_value_errors():
-            bandit = cls(seed=seed, **config_in(data))
+            fields = config_in(data)
+            for arm in fields.get("arms", ()):
+                if isinstance(arm, dict):
+                    arm.pop("budget", None)  # A server's file may have them.
+            bandit = cls(seed=seed, **fields)
             bandit._model = read_model(data, bandit._config)
         return bandit
 

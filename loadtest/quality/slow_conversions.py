@@ -13,6 +13,8 @@ from unittest.mock import patch
 import numpy as np
 
 from banditd.engine.bandit import Engine
+from banditd.engine.catalogue.catalogue import Catalogue
+from banditd.engine.catalogue.offering import Setting
 from banditd.engine.deciding import stages
 from banditd.engine.deciding.offer import make_offer
 from banditd.policies.auto.policy import Auto
@@ -51,7 +53,8 @@ def week(seed: int, requests_a_step: int = 100, rates: dict[str, float] = RATES)
         engine.apply(log[engine.position :])
         offer = make_offer([arm for arm in rates if arm != "new" or now >= 24 * HOUR_MS])
         requests = [DecideRequest(context={"device": str(rng.integers(3))}) for _ in range(requests_a_step)]
-        plans = [stages.plan(request, offer, 1, limits, rng) for request in requests]
+        setting = Setting(CONFIG, Catalogue(), engine.model, limits)
+        plans = [stages.plan(request, setting, rng, offer) for request in requests]
         for request, plan, slate in zip(requests, plans, stages.fill(engine.model, plans, 0.002, rng), strict=True):
             decision = stages.record("", request, plan, slate, engine.model.version, CONFIG.rule)
             position = log.add(now, events.DECISION, now + CONFIG.feedback.window_ms, events.encode_event(decision))

@@ -157,7 +157,7 @@ def test_a_learner_stopped_by_an_error(store):
     bandits = Bandits(store, Settings())
     bandits.create_missing({})
     state = bandits.state("default")._replace(status=msgspec.json.encode(Status(error="The log has a gap.")))
-    (finding,) = describe(store, state).findings
+    (finding,) = describe(store, state, bandits.catalogues.of(state), state.now).findings
     assert finding.code == "learner_behind" and "The log has a gap." in finding.message
 
 

@@ -12,6 +12,7 @@ from banditd.records.limits import Limits
 from banditd.records.requests import ActivateRequest, DecideRequest
 from banditd.service.admin.bandits import Bandits
 from banditd.service.admin.exports import export_outcomes
+from banditd.service.catalogues import Catalogues
 from banditd.service.serving.drafts import draft_decisions
 from banditd.service.serving.feedback_entries import writes_for
 from banditd.service.serving.served import ServedBandits
@@ -21,7 +22,7 @@ from support.service import InProcessService
 
 
 def test_a_policy_that_raises_gives_uniform_decisions_and_one_traceback_for_each_model(store, caplog):
-    bandits, served, rng = Bandits(store, Limits()), ServedBandits(store), np.random.default_rng(0)
+    bandits, served, rng = Bandits(store, Limits()), ServedBandits(store, Catalogues(store)), np.random.default_rng(0)
     for models in (1, 2):
         bandits.put("b", BanditConfig.from_fields({"policy": {"name": "uniform"}}), reset=True)
         served.refresh(["b"])
@@ -102,7 +103,7 @@ def test_a_retried_reward_for_a_slate_that_is_learned_and_trimmed_is_a_duplicate
 @pytest.mark.parametrize(("before", "after"), [(0.5, 1), (None, 1), (0.5, None)])
 def test_a_slow_refresh_does_not_undo_a_later_one(store, monkeypatch, before, after):
     """`before` and `after` are the bandit's rollout, or None where it does not exist."""
-    bandits, served, states = Bandits(store, Limits()), ServedBandits(store), store.bandits.states
+    bandits, served, states = Bandits(store, Limits()), ServedBandits(store, Catalogues(store)), store.bandits.states
 
     def change_to(rollout):
         if rollout is None:

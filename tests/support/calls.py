@@ -31,6 +31,15 @@ class Bandit:
     def patch(self, query="", **changes):
         return ok(self.server.http.patch(self.path + query, json=changes))
 
+    def try_edit(self, *upsert, remove=(), query=""):
+        return self.server.http.patch(f"{self.path}/arms{query}", json={"upsert": upsert, "remove": remove})
+
+    def edit(self, *upsert, **more):
+        return ok(self.try_edit(*upsert, **more))
+
+    def arms(self, **query):
+        return {arm["id"]: arm for arm in ok(self.server.http.get(f"{self.path}/arms", params=query))["arms"]}
+
     def try_report(self, **fields):
         return self.server.http.post("/reward", json={"bandit": self.name, **fields})
 

@@ -9,9 +9,11 @@ from banditd.api.access import Rank, key_check
 from banditd.api.body import body_within
 from banditd.api.openapi import body_of, error_responses
 from banditd.api.query import refuse_unknown_parameters
+from banditd.records.arms import ArmCounts, ArmEdit
 from banditd.records.config import BanditConfig
 from banditd.records.fields import DEFAULT_BANDIT, Record
 from banditd.service.facade import Service
+from banditd.service.insight.arms import ArmPage
 from banditd.service.insight.view import BanditList, BanditView
 
 Name = Annotated[str, Path(openapi_examples={"home": {"value": "home"}, DEFAULT_BANDIT: {"value": DEFAULT_BANDIT}})]
@@ -33,7 +35,7 @@ def _settable(body: bytes) -> dict[str, Any]:
     """Without the fields that only GET has, so that its answer can be edited and sent back."""
     shown_only = BanditView.model_fields.keys() - BanditConfig.model_fields.keys()
     fields = _Changes.from_json(body or b"{}").model_extra or {}
-    return {name: value for name, value in fields.items() if name not in shown_only}
+    return {name: value for name, value in fields.items() if name not in shown_only and (name, value) != ("arms", None)}
 
 
 def bandit_routes(service: Service) -> APIRouter:
@@ -81,5 +83,19 @@ def bandit_routes(service: Service) -> APIRouter:
         """`default` comes back at once, empty."""
         service.delete(name)
         return Deleted(deleted=name)
+
+    @router.get("/{name}/arms", summary="List a bandit's arms, by id", responses=error_responses(404, 422))
+    def list_arms(name: Name, after: str = "", limit: Annotated[int, Query(ge=1, le=10_000)] = 1000) -> ArmPage:
+        return service.list_arms(name, after, limit)
+
+    @router.patch(
+        "/{name}/arms", summary="Add, change and remove arms", responses=write_errors, openapi_extra=body_of(ArmEdit)
+    )
+    def edit_arms(
+        name: Name,
+        edit: Annotated[bytes, body_within(service.settings, "max_batch_bytes")],
+        dry_run: Annotated[bool, Query(description="Check and count the edit, and change nothing.")] = False,
+    ) -> ArmCounts:
+        return service.edit_arms(name, ArmEdit.from_json(edit), dry_run=dry_run)
 
     return router

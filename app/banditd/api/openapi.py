@@ -8,6 +8,7 @@ from fastapi.openapi.utils import get_openapi
 from pydantic import ConfigDict, TypeAdapter
 
 from banditd.api.errors import ErrorReply
+from banditd.records.arms import ArmEdit
 from banditd.records.config import BanditConfig
 from banditd.records.fields import Record
 from banditd.records.requests import (
@@ -91,7 +92,7 @@ def error_responses(*statuses: int) -> dict[int | str, dict[str, Any]]:
 
 def document(app: FastAPI) -> dict[str, Any]:
     described = get_openapi(title=app.title, version=app.version, description=app.description, routes=app.routes)
-    shapes: list[Any] = [ErrorReply, BanditConfig, Rollback]
+    shapes: list[Any] = [ErrorReply, BanditConfig, ArmEdit, Rollback]
     paths = {}
     for path, (summary, request, reply, errors) in _TRAFFIC.items():
         shapes += [request, reply]

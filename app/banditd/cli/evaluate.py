@@ -26,6 +26,7 @@ def evaluate(
         str | None,
         Option(metavar="WEIGHTS", help="Weigh an export's metrics anew, as in revenue=1,unsubscribe=-20."),
     ] = None,
+    worth: Annotated[bool, Option("--worth", help="Count each reward times its arm's value, less its cost.")] = False,
     as_json: options.JsonLines = False,
     arm: options.ArmColumn = "arm",
     reward: options.RewardColumn = "reward",
@@ -44,7 +45,7 @@ def evaluate(
     from banditd.offline.evaluation.candidates import candidates_for
     from banditd.offline.logs.columns import Columns
     from banditd.offline.logs.reader import open_log
-    from banditd.offline.logs.reweighed import ReweighedLog, parse_objective
+    from banditd.offline.logs.reweighed import ReweighedLog, WorthLog, parse_objective
     from banditd.offline.logs.survey import survey
 
     candidates, notes = candidates_for(policies or [], settings or [], seed), notes_console()
@@ -52,10 +53,11 @@ def evaluate(
     gc.freeze()
     with notes.status("Checking the log"):
         log = open_log(path, Columns(arm, reward, propensity, position, arms, ignore or (), categorical or (), decimal))
-        log = log if objective is None else ReweighedLog(log, parse_objective(objective))
+        reweighed = None if objective is None else ReweighedLog(log, parse_objective(objective))
+        log = WorthLog(reweighed or log) if worth else reweighed or log
         found = survey(log)
-        if isinstance(log, ReweighedLog):
-            log.check_names(every=True)
+        if reweighed:
+            reweighed.check_names(every=True)
     notes.print(f"Read {found.rows:,} rows.", *log.notes(), sep="\n")
     run.require_propensities(log, found)
     with progress_bar(notes, "Evaluating", found.rows) as advance:

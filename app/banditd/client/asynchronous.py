@@ -56,6 +56,8 @@ class AsyncClient:
         baseline: ArmId | Sequence[ArmId] | None = None,
         rollout_key: str | int | None = None,
         unit: str | int | None = None,
+        where: Mapping[str, Sequence[str | float]] | None = None,
+        without: Sequence[ArmId] | None = None,
     ) -> Decision:
         """Choose an arm, or one for each of `slots`. All but these two arguments are the fields of /decide.
 
@@ -82,6 +84,8 @@ class AsyncClient:
             "baseline": baseline,
             "rollout_key": rollout_key,
             "unit": unit,
+            "where": where,
+            "without": without,
         }
         if decision_id is not None:
             self._voider.discard(bandit, decision_id)

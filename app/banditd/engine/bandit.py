@@ -161,7 +161,7 @@ class Engine(Stateful):
         elif entry.kind == events.MODEL:
             self._learn()
             self._replace_model(entry, save_model)
-        else:
+        elif entry.kind != events.ARMS:  # Each decision records what it needs of the arms.
             raise NewerFormat(f"Log entry {entry.position}", entry.kind, 1)
 
     def _take_config(self, config: BanditConfig) -> None:

@@ -45,6 +45,7 @@ class Offers(NamedTuple):
     arm_features: Rows | None  # n * k rows, for a policy that reads them
     raw_contexts: Sequence[Features] = ()  # What those rows were encoded from.
     raw_arm_features: Sequence[Features] = ()
+    prices: np.ndarray | None = None  # [2, n, k]: each arm's value and cost, for rewards in the units of predictions
 
 
 class Prediction(NamedTuple):
@@ -78,6 +79,8 @@ class Policy(Stateful, ABC, Generic[P]):
     reads_arm_features: ClassVar[bool] = False
     reads_words: ClassVar[bool] = False
     learns_early: ClassVar[bool] = False
+    weighs_worth: ClassVar[bool] = False
+    """Whether `explore` goes by `Offers.prices`."""
     scores_raw_rewards: ClassVar[bool] = False
     """Whether predictions are in the reward's own units, not scaled to [0, 1]."""
 
@@ -93,6 +96,14 @@ class Policy(Stateful, ABC, Generic[P]):
     @abstractmethod
     def explore(self, offers: Offers, prediction: Prediction, rng: np.random.Generator) -> np.ndarray:
         """The probability of playing each arm: float64 [n, k]."""
+
+    def rough_scores(self, offers: Offers, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """For shortlists: [n, k] scores in which the parts of an arm's id and its features add up, and their errors."""
+        return self.predict(offers, rng).mean, np.zeros(offers.arms.shape)
+
+    def from_rough_scores(self, scores: np.ndarray) -> np.ndarray:
+        """To the units of predictions."""
+        return scores
 
     def trace(
         self, offers: Offers, prediction: Prediction, chosen: np.ndarray, rng: np.random.Generator

@@ -71,3 +71,10 @@ def is_same_policy(one: PolicyChoice, other: PolicyChoice) -> bool:
         return one == other or spelled_out(one) == spelled_out(other)
     except Invalid:  # A later release wrote it.
         return False
+
+
+def check_weighs_worth(name: str, arms: str) -> None:
+    """`arms` names some that have a value or a cost."""
+    if not policy_type(name).weighs_worth:
+        able = " or ".join(other for other, policy in POLICIES.items() if policy.weighs_worth)
+        raise Invalid(f"The policy {name} cannot weigh the value or cost of {arms}. Use {able}.", "rule_unsupported")

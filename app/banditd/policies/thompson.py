@@ -22,6 +22,7 @@ class Thompson(Policy[ThompsonParameters]):
     """
 
     parameters_type = ThompsonParameters
+    weighs_worth = True
     serving = ("counts",)
 
     def __init__(self, parameters: ThompsonParameters, encoders: Encoders, rng: np.random.Generator) -> None:
@@ -34,7 +35,10 @@ class Thompson(Policy[ThompsonParameters]):
 
     def explore(self, offers: Offers, prediction: Prediction, rng: np.random.Generator) -> np.ndarray:
         (count, arms), shapes = offers.arms.shape, prediction.details[:, None]
-        return thompson_shares(rng.beta(shapes[..., 0], shapes[..., 1], (count, self.parameters.draws, arms)))
+        draws = rng.beta(shapes[..., 0], shapes[..., 1], (count, self.parameters.draws, arms))
+        if offers.prices is not None:
+            draws = offers.prices[0, :, None] * draws - offers.prices[1, :, None]
+        return thompson_shares(draws)
 
     def reset_arm(self, arm_row: int) -> None:
         self.counts = grown(self.counts, arm_row + 1)

@@ -5,8 +5,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, field_validator
 
+from banditd.records.arms import Listed
 from banditd.records.events import Rule
-from banditd.records.fields import Arm, Record, one_error
+from banditd.records.fields import Record, one_error
 from banditd.records.objective import PLAIN_OBJECTIVE, MetricName
 
 DEFAULT_POLICY = "auto"
@@ -45,7 +46,7 @@ class BanditConfig(Record):
         json_schema_extra={"examples": [{"arms": ["sale", "new"], "feedback": {"on_silence": 0}}]}
     )
 
-    arms: list[Arm] = []
+    arms: list[Listed] = []
     """The arms of requests that bring none."""
     policy: PolicyChoice = PolicyChoice()
     min_exploration: float = Field(0.002, ge=0, le=1)
@@ -66,6 +67,8 @@ class BanditConfig(Record):
     """The weight of each metric in the reward that the bandit learns to raise."""
     metrics: list[MetricName] = []
     """The metrics that it keeps besides `reward`. A name joins the list when it is first reported."""
+    shortlist: int | None = Field(None, ge=2)
+    """How many of its own arms a decision chooses among. By default all, or 40 once it has more than 1,000."""
 
     @field_validator("policy", mode="before")
     @classmethod

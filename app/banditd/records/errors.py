@@ -10,9 +10,12 @@ _SHOWN_PROBLEMS = 5
 ID_BRANCH, OBJECT_BRANCH = "<id>", "<object>"
 _UNSHOWN = ("", ID_BRANCH, OBJECT_BRANCH)
 # Fields that users often put in the wrong place, and where each belongs.
+_RULES = ("min_share", "max_share", "budget", "starts", "ends", "enabled", "when")
 _RIGHT_PLACES = {
     **dict.fromkeys(("on_silence", "window_seconds", "aggregate"), 'a bandit\'s "feedback"'),
-    **dict.fromkeys(("baseline", "slots", "deferred", "rollout_key", "unit"), "a request to /decide"),
+    **dict.fromkeys(
+        ("baseline", "slots", "deferred", "rollout_key", "unit", "where", "without"), "a request to /decide"
+    ),
     **dict.fromkeys(
         ("rollout", "policy", "feedback", "reward_range", "objective", "sticky_seconds"), "PATCH /bandits/{name}"
     ),
@@ -102,6 +105,8 @@ def explain(error: ValidationError, within: str = "") -> BanditdError:
         if problem["type"] == "extra_forbidden":
             within_arm = OBJECT_BRANCH in problem["loc"]
             home = 'an arm\'s "features"' if within_arm else _RIGHT_PLACES.get(str(problem["loc"][-1]))
+            if within_arm and problem["loc"][-1] in _RULES:
+                home = "the bandit's own arm, with PATCH /bandits/{name}/arms"
             sentences.append(f"Unknown field {place}: check its spelling{f', or put it in {home}' if home else ''}.")
         else:
             subject = place if problem["loc"] or within else "The body"

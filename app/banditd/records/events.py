@@ -12,6 +12,7 @@ REWARD: Final = "reward.1"
 ACTIVATION: Final = "activation.1"
 IMPORTED: Final = "imported.1"
 MODEL: Final = "model.1"
+ARMS: Final = "arms.1"
 # The body is a piece of a model file, not JSON.
 MODEL_PART: Final = "model-part.1"
 # These have no body. A tick moves the log's time on, and marks where the learner trains.
@@ -30,7 +31,8 @@ class Entry(NamedTuple):
     """Milliseconds on the log's clock. It never goes back."""
     kind: str
     link: int
-    """A decision's deadline, a configuration's generation, or the decision that an event is about; else 0."""
+    """A decision's deadline, a configuration's generation, the decision that an event is about, or the
+    previous edit of the arms; else 0."""
     body: bytes
 
 
@@ -85,6 +87,14 @@ class Decision(msgspec.Struct, omit_defaults=True, gc=False):
     key_group: int | None = None
     """Where a rollout key chose the side: which of `KEY_GROUPS` it hashes to. The key itself is not logged."""
     unit: str | int | None = None
+    values: list[float] = []
+    costs: list[float] = []
+    """Both are of each arm, or empty where no arm has either."""
+    is_shortlist: bool = False
+
+    def worth(self, slot: int, reward: float) -> float:
+        arm = self.slots[slot].arm
+        return self.values[arm] * reward - self.costs[arm] if self.values else reward
 
     def candidates(self, slot: int) -> list[int]:
         """The arms that could have filled this slot."""
@@ -130,6 +140,12 @@ class Imported(msgspec.Struct, omit_defaults=True, gc=False):
     metrics: dict[str, float] | None = None
 
 
+class ArmsEdited(msgspec.Struct):
+    upserted: list[msgspec.Raw]
+    """Each whole, as the store keeps it: a list of its number in the order of listing, and the arm."""
+    removed: list[str]
+
+
 class ModelChange(msgspec.Struct):
     parts: list[int]
     """The positions of the model file's pieces."""
@@ -142,4 +158,5 @@ decode_decision_head = msgspec.json.Decoder(DecisionHead).decode
 decode_reward = msgspec.json.Decoder(Reward).decode
 decode_activation = msgspec.json.Decoder(Activation).decode
 decode_imported = msgspec.json.Decoder(Imported).decode
+decode_arms_edited = msgspec.json.Decoder(ArmsEdited).decode
 decode_model_change = msgspec.json.Decoder(ModelChange).decode

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Discriminator, GetPydanticSchema, Tag, ValidationError
+from pydantic import BaseModel, ConfigDict, Discriminator, Field, GetPydanticSchema, Tag, ValidationError
 from pydantic_core import core_schema
 
 from banditd.records.errors import ID_BRANCH, OBJECT_BRANCH, explain
@@ -59,19 +59,31 @@ Key = Annotated[str | int, one_error("Expected a string or an integer")]
 Context = Annotated[dict[str, Any] | list[Any], one_error("Expected an object or a list of numbers")]
 
 
+Condition = dict[
+    str, Annotated[list[str | bool | int | float], one_error('Expected a list of values, such as ["FR", "BE"]')]
+]
+_LARGEST_PRICE = 1e12
+
+
+def unwritten(**bounds: Any) -> Any:
+    """A field that is None by default, and is then left out of answers."""
+    return Field(None, exclude_if=lambda value: value is None, **bounds)
+
+
 class DescribedArm(Record):
     id: ArmId
     features: Context | None = None
     """Read like a context. Without them, the arm has the features that the bandit lists for its id."""
+    value: float | None = unwritten(ge=0, le=_LARGEST_PRICE)
+    cost: float | None = unwritten(ge=-_LARGEST_PRICE, le=_LARGEST_PRICE)
+    """An arm is worth its value times its predicted reward, less its cost. They are 1 and 0 by default."""
 
 
-def _arm_form(arm: object) -> str:
+def arm_form(arm: object) -> str:
     return OBJECT_BRANCH if isinstance(arm, (dict, DescribedArm)) else ID_BRANCH
 
 
-Arm = Annotated[
-    Annotated[ArmId, Tag(ID_BRANCH)] | Annotated[DescribedArm, Tag(OBJECT_BRANCH)], Discriminator(_arm_form)
-]
+Arm = Annotated[Annotated[ArmId, Tag(ID_BRANCH)] | Annotated[DescribedArm, Tag(OBJECT_BRANCH)], Discriminator(arm_form)]
 
 
 def arm_id(arm: Arm) -> ArmId:

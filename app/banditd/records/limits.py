@@ -11,4 +11,5 @@ class Limits(BaseModel):
     max_features: int = Field(4096, ge=1, description="Most features in a context or an arm.")
     max_nesting: int = Field(8, ge=1, le=100, description="Deepest nesting in a context or an arm.")
     max_arms: int = Field(1000, ge=1, description="Most arms in a request.")
+    max_catalogue_arms: int = Field(1_000_000, ge=1, description="Most arms that a bandit lists.")
     max_id_length: int = Field(256, ge=1, description="Longest arm, decision or reward id, in characters.")

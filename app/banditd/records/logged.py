@@ -1,5 +1,6 @@
 """A decision joined with its reward: what export writes, and what evaluation and import read."""
 
+from collections import OrderedDict
 from datetime import datetime
 from typing import Any, Literal
 
@@ -8,11 +9,16 @@ import msgspec
 from banditd.records.objective import PLAIN, value_of
 
 FORMAT = 1
+_REFERRED_ARMS = 100_000
 
 
 class LoggedArm(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
     id: str | int
     features: dict[str, Any] | list[Any] | None = None
+    value: float | None = None
+    cost: float | None = None
+    features_id: str | None = None
+    """In a shortlist. An arm that has this and no features has those of an earlier row's arm with the same one."""
 
 
 class LoggedOutcome(msgspec.Struct, omit_defaults=True, kw_only=True):
@@ -42,5 +48,35 @@ class LoggedOutcome(msgspec.Struct, omit_defaults=True, kw_only=True):
     metrics: dict[str, float] | None = None
     """Those that came. Without them, `reward` is the one metric."""
 
-    def worth(self, objective: dict[str, float], silence: float | None = None) -> float:
+    def reward_under(self, objective: dict[str, float], silence: float | None = None) -> float:
         return value_of({PLAIN: self.reward} if self.metrics is None else self.metrics, objective, silence)
+
+
+class FeatureReferences:
+    """A shortlist's arms recur, so a file spells out their features once, and always those of the arm shown."""
+
+    def __init__(self) -> None:
+        self._recent: OrderedDict[str, Any] = OrderedDict()
+
+    def shortened(self, outcome: LoggedOutcome) -> LoggedOutcome:
+        arms = list(outcome.arms)
+        for at, arm in enumerate(arms):
+            if isinstance(arm, LoggedArm) and arm.features_id and arm.features:
+                if arm.features_id in self._recent and arm.id != outcome.arm:
+                    arms[at] = msgspec.structs.replace(arm, features=None)
+                self._note(arm.features_id, None, _REFERRED_ARMS)
+        return msgspec.structs.replace(outcome, arms=arms) if self._recent else outcome
+
+    def resolved(self, outcome: LoggedOutcome) -> LoggedOutcome:
+        """Changes it in place. Where the row that spelled them out has been cut, an arm has no features."""
+        for arm in outcome.arms:
+            if isinstance(arm, LoggedArm) and arm.features_id:
+                arm.features = arm.features or self._recent.get(arm.features_id)
+                self._note(arm.features_id, arm.features, 2 * _REFERRED_ARMS)
+        return outcome
+
+    def _note(self, reference: str, features: Any, most: int) -> None:
+        self._recent[reference] = features
+        self._recent.move_to_end(reference)
+        if len(self._recent) > most:
+            self._recent.popitem(last=False)

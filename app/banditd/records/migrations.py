@@ -72,6 +72,11 @@ SQLITE_STEPS = {
         "CREATE TABLE sticky (log INT, unit TEXT, made INT, expiry INT, receipt BLOB, PRIMARY KEY (log, unit))"
         " WITHOUT ROWID",
         "CREATE INDEX unsticking ON sticky (expiry)",
+        "ALTER TABLE bandits ADD COLUMN edited INT DEFAULT 0",
+        "CREATE TABLE arms (log INT, id BLOB, body BLOB, UNIQUE (log, id))",
+        "CREATE TABLE spend (log INT, budget BLOB, day INT, amount REAL, position INT, PRIMARY KEY (log, budget))"
+        " WITHOUT ROWID",
+        "CREATE INDEX spending ON spend (log, position)",
     )
 }
 """The statements that take the tables from a format to the next. A new store is made in format 1 and then upgraded.

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, NotRequired, Self
 from pydantic import ConfigDict, Field, model_validator
 from typing_extensions import TypedDict
 
-from banditd.records.fields import DEFAULT_BANDIT, Arm, ArmId, Context, Key, Record, one_error
+from banditd.records.fields import DEFAULT_BANDIT, Arm, ArmId, Condition, Context, Key, Record, one_error
 from banditd.records.objective import PLAIN, MetricName, Metrics
 
 
@@ -37,6 +37,15 @@ class DecideRequest(Record):
     """Such as a user's id. Requests with the same key fall on the same side of a rollout."""
     unit: Key | None = None
     """Whom the decision is for, such as a user's id. Rewards may name it, and it stands in for `rollout_key`."""
+    where: Condition | None = None
+    """Only arms in which each of these features has one of its values are on offer."""
+    without: list[ArmId] | None = None
+    """Arms that are not on offer this time."""
+
+    @property
+    def baseline_ids(self) -> list[str]:
+        arms = self.baseline if isinstance(self.baseline, list) else [self.baseline]
+        return [str(arm) for arm in arms if arm is not None][: self.slots or 1]
 
 
 class Placed(TypedDict):

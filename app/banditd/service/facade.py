@@ -12,14 +12,17 @@ from typing import Any, Protocol, TypeVar
 import msgspec
 
 from banditd.engine.deciding.descriptions import RequestReader
+from banditd.records.arms import ArmCounts, ArmEdit
 from banditd.records.config import BanditConfig
 from banditd.records.errors import BanditdError, Invalid, Unavailable
 from banditd.records.requests import DecideReply, DecideRequest, FeedbackRequest, RewardRequest
 from banditd.service import units
 from banditd.service.admin import models
-from banditd.service.admin.bandits import Bandits, unknown_bandit
+from banditd.service.admin.arms import edit_arms
+from banditd.service.admin.bandits import Bandits, config_of, unknown_bandit
 from banditd.service.admin.exports import export_outcomes
 from banditd.service.admin.imports import import_outcomes
+from banditd.service.insight.arms import ArmPage, arm_page, shares_of
 from banditd.service.insight.view import BanditList, BanditView, Progress, describe, progress_of
 from banditd.service.serving.decider import Decided, Decider
 from banditd.service.serving.feedback import FeedbackLogger, FeedbackResult, bandit_of
@@ -27,6 +30,7 @@ from banditd.service.serving.follower import Follower
 from banditd.service.serving.queues import Queues
 from banditd.service.serving.slicing import LIGHT_WORK, Slicer, work_to_read
 from banditd.service.settings import Settings
+from banditd.store.base import BanditState
 
 Request = TypeVar("Request")
 
@@ -98,13 +102,26 @@ class Service:
         listing = BanditList(bandits=[], unreadable={})
         for state in self._bandits.states():
             try:
-                listing.bandits.append(describe(self._store, state))
+                listing.bandits.append(self._described(state))
             except Invalid as error:
                 listing.unreadable[state.name] = str(error)
         return listing
 
     def show(self, name: str) -> BanditView:
-        return describe(self._store, self._bandits.state(name))
+        return self._described(self._bandits.state(name))
+
+    def _described(self, state: BanditState) -> BanditView:
+        config_of(state)  # Words the error, if a later release configured it.
+        return describe(self._store, state, self._bandits.catalogues.of(state), self._follower.now())
+
+    def list_arms(self, name: str, after: str, limit: int) -> ArmPage:
+        catalogue = self._bandits.catalogues.of(self._bandits.state(name))
+        return arm_page(catalogue, shares_of(self._store, name), self._follower.now(), after, limit)
+
+    def edit_arms(self, name: str, edit: ArmEdit, *, dry_run: bool) -> ArmCounts:
+        counts = edit_arms(self._store, self._bandits, name, edit, self.settings, dry_run=dry_run)
+        self._follower.served.refresh([name])
+        return counts
 
     def progress(self, most: int) -> list[Progress]:
         """Of the busiest bandits."""
@@ -135,7 +152,8 @@ class Service:
         return export_outcomes(self._store, self._bandits.state(name))
 
     def import_outcomes(self, name: str, body: bytes) -> dict[str, int]:
-        return import_outcomes(self._store, self._bandits.state(name), body, self.settings)
+        state = self._bandits.state(name)
+        return import_outcomes(self._store, state, self._bandits.catalogues.of(state), body, self.settings)
 
     def download_model(self, name: str) -> bytes:
         return models.download(self._store, self._bandits.state(name))
@@ -155,4 +173,4 @@ class Service:
         """This process decides under a change before its caller hears of it."""
         if (state := self._follower.served.refresh([name]).get(name)) is None:
             raise unknown_bandit(name)
-        return describe(self._store, state)
+        return self._described(state)

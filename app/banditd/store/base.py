@@ -21,9 +21,12 @@ FEATURES_REFRESH_SECONDS = 60
 FEATURES_MARGIN_MS = 600_000
 # A read returns no further entries once their bodies add up to this.
 READ_BYTES = 4 << 20
+ARM_SHARES = "arm-shares"  # The blob of the monitor's counts by arm.
 MODEL = "model"  # The blob of the serving model.
 # The receipt of an open decision that was written without one.
 NO_RECEIPT = b"-"
+# Stands for the receipt of a decision that was not logged, since it offered an arm whose budget has been reached.
+OVER_BUDGET = b"!"
 
 
 class Stale(Exception):
@@ -65,6 +68,8 @@ class BanditState(NamedTuple):
     """When the latest of them came."""
     unmatched: int
     """Rewards for a unit that had no open decision."""
+    edited: int
+    """The position of the latest edit of its arms. 0 while its configuration holds them."""
     status: bytes
     """What the learner last published, or empty."""
     origin: str
@@ -74,6 +79,10 @@ class BanditState(NamedTuple):
     @property
     def now(self) -> int:
         return self.clock.time
+
+
+Spend = tuple[str, int, float]
+"""A budget's key, a day, and an amount. A later day starts the count afresh, and a total budget's is always 0."""
 
 
 class DecisionWrite(NamedTuple):
@@ -88,6 +97,7 @@ class DecisionWrite(NamedTuple):
     """If given, it is handed back to later writes for the unit, in their place, for as long as the rules say."""
     replaces: bytes = b""
     """A sticky receipt that is not to be handed back, since it no longer fits."""
+    spends: tuple[Spend, ...] = ()
 
 
 class DecisionRules(NamedTuple):
@@ -95,6 +105,8 @@ class DecisionRules(NamedTuple):
     window_ms: int
     many_rewards: bool
     sticky_ms: int = 0
+    limits: tuple[Spend, ...] = ()
+    """Once any of these has been spent, further decisions are refused, whichever arm they drew."""
 
 
 class FeedbackWrite(NamedTuple):
@@ -116,6 +128,8 @@ class FeedbackWrite(NamedTuple):
     """It is a further metric of the same reward as the write before, so the counts take the two as one."""
     position: int = 0
     """For a reward by unit: where its decision must be in the log. One that finds none is counted as unmatched."""
+    spend: Spend | None = None
+    """Counted if it is accepted."""
 
     @property
     def scope(self) -> str:

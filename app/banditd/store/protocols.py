@@ -24,10 +24,11 @@ class Bandits(Protocol):
     def reachable_states(self, names: Sequence[str]) -> tuple[dict[str, BanditState], dict[str, Unavailable]]:
         """Like `states`, but a bandit on a failed node of a cluster is given with its error. It may still exist."""
 
-    def configure(self, name: str, config: bytes, *, revision: int, reset: bool) -> None:
+    def configure(self, name: str, config: bytes, *, revision: int, reset: bool, replaces_arms: bool = False) -> None:
         """Log a configuration, if `revision` is still the bandit's (0: it does not exist); else `Stale`.
 
         A reset starts a generation. It drops counters, lease, status, blobs, event keys, and open and sticky decisions.
+        Edited arms stay, unless the configuration `replaces_arms`.
         """
 
     def delete(self, name: str) -> bool: ...
@@ -65,7 +66,7 @@ class Index(Protocol):
     ) -> list[bytes | None]:
         """None for each decision logged. Otherwise the first receipt of its open id, or its unit's sticky one.
 
-        May be `Stale`.
+        Or `OVER_BUDGET`. May be `Stale`.
         """
 
     def open_decisions(self, name: str, ids: Sequence[str]) -> dict[str, bytes]:
@@ -89,6 +90,19 @@ class Units(Protocol):
 
     def unstick(self, name: str, unit: str, prefix: bytes = b"") -> bool:
         """Drop the unit's sticky receipt, if it has one that begins so."""
+
+
+class Arms(Protocol):
+    """A bandit's arms once they have been edited one by one, and what their budgets have spent."""
+
+    def edit(self, state: BanditState, event: bytes, bodies: Mapping[str, bytes | None]) -> None:
+        """Log the event, and set or remove these. `Stale` if the arms or the configuration changed since `state`."""
+
+    def bodies(self, name: str) -> list[bytes]:
+        """Not atomic: an arm that is edited meanwhile may be missing, or come twice."""
+
+    def spent(self, name: str, after: int) -> list[tuple[str, int, float, int]]:
+        """The key, day and amount of each budget that has moved since a position, and where it last did."""
 
 
 class Blobs(Protocol):
@@ -124,6 +138,7 @@ class Store(Protocol):
     log: Log
     index: Index
     units: Units
+    arms: Arms
     blobs: Blobs
     leases: Leases
 

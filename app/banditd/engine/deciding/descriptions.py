@@ -35,10 +35,14 @@ class _CachedArm(DescribedArm):
 def describe(arm: DescribedArm, limits: Limits | None) -> Description:
     if type(arm) is _CachedArm:
         return arm.description
-    if not arm.features:
+    return description_of(arm.features, limits)
+
+
+def description_of(features: Any, limits: Limits | None) -> Description:
+    if not features:
         return UNDESCRIBED
-    features, body = flatten(arm.features, limits, "arm"), msgspec.json.encode(arm.features)
-    return Description(features, hashlib.blake2b(body, digest_size=10).hexdigest(), body)
+    flat, body = flatten(features, limits, "arm"), msgspec.json.encode(features)
+    return Description(flat, hashlib.blake2b(body, digest_size=10).hexdigest(), body)
 
 
 def size_of(arm: Arm) -> int:
@@ -72,4 +76,4 @@ class RequestReader:
         if type(fields := msgspec.json.decode(text)) is not dict:
             return fields
         arm = DescribedArm.model_validate(fields)
-        return _CachedArm.model_construct(id=arm.id, features=arm.features, description=describe(arm, self._limits))
+        return _CachedArm.model_construct(**dict(arm), description=describe(arm, self._limits))

@@ -1,7 +1,7 @@
 """Reads a request's slots, exclusions and baseline, and picks its side of a rollout."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from banditd.engine.deciding.offer import Offer, check_id_length
 from banditd.records.errors import Invalid, quoted
 from banditd.records.events import KEY_GROUPS, MAX_SLOTS
-from banditd.records.fields import ArmId
+from banditd.records.fields import arm_id
 from banditd.records.limits import Limits
 from banditd.records.requests import DecideRequest
 
@@ -29,17 +29,28 @@ class Layout(NamedTuple):
 ONE_SLOT = Layout()
 
 
-def layout_of(request: DecideRequest, offer: Offer, rollout: float, limits: Limits, rng: np.random.Generator) -> Layout:
+def layout_of(
+    request: DecideRequest,
+    offer: Offer,
+    listed: Container[str],
+    rollout: float,
+    limits: Limits,
+    rng: np.random.Generator,
+) -> Layout:
+    """`listed` is the ids of the bandit's own arms."""
     if rollout == 1 and request.baseline is None and not (request.slots or request.exclude or request.slot_names):
         return ONE_SLOT
     slots, names, exclusions = request.slots or 1, request.slot_names or [], request.exclude or []
-    baseline = request.baseline if isinstance(request.baseline, list) else [request.baseline]
     index = {arm: at for at, arm in enumerate(offer.ids)}
+    baseline = request.baseline_ids
+    if is_forbidden := any(arm not in index for arm in baseline):
+        known = listed if request.arms is None else {str(arm_id(arm)) for arm in request.arms}
+        baseline = [arm for arm in baseline if arm in index or arm not in known]
     layout = Layout(
         min(slots, len(index)),
         # Excluding an arm that is not on offer is harmless, and common: both lists come from a changing stock.
         [sorted({index[arm] for arm in map(str, arms) if arm in index}) for arms in exclusions],
-        _baseline([arm for arm in baseline if arm is not None][:slots], index),
+        _baseline(baseline, index),
         rollout,
     )
     if layout.slots > MAX_SLOTS:
@@ -51,11 +62,16 @@ def layout_of(request: DecideRequest, offer: Offer, rollout: float, limits: Limi
     check_id_length(max(names, key=len, default=""), "A slot's name", limits)
     if layout.excluded and len(layout.excluded[0]) == len(index):
         raise Invalid("Every arm is excluded from the first slot.", "no_arms")
-    for arm, excluded in zip(layout.baseline, layout.excluded, strict=False):
-        if arm in excluded:
+    for slot, (arm, excluded) in enumerate(zip(layout.baseline, layout.excluded, strict=False)):
+        if arm in excluded and is_forbidden:  # It has moved up, into the place of one that a rule removed.
+            del layout.baseline[slot:]
+        elif arm in excluded:
             raise Invalid(f"The baseline {quoted(offer.ids[arm])} is excluded from its own slot.")
     if rollout == 1:
         return layout
+    if is_forbidden and not layout.baseline:
+        # The policy steps in, unless it has been stopped. The arms then follow in the order offered.
+        return layout._replace(rollout=1.0) if rollout else layout._replace(by_baseline=True)
     if not layout.baseline:
         raise Invalid(
             f'This bandit\'s rollout is {rollout:g}, so "baseline" must name the arm that you would show without it.',
@@ -67,13 +83,13 @@ def layout_of(request: DecideRequest, offer: Offer, rollout: float, limits: Limi
     return layout._replace(by_baseline=percentile >= rollout, key_group=group)
 
 
-def _baseline(arms: Sequence[ArmId], index: dict[str, int]) -> list[int]:
+def _baseline(arms: Sequence[str], index: dict[str, int]) -> list[int]:
     for arm in arms:
-        if str(arm) not in index:
+        if arm not in index:
             raise Invalid(f"The baseline {quoted(arm)} is not among the arms on offer. Add it to them.")
-    if len(set(map(str, arms))) < len(arms):
+    if len(set(arms)) < len(arms):
         raise Invalid("The baseline names an arm twice, and a slate's arms differ.")
-    return [index[str(arm)] for arm in arms]
+    return [index[arm] for arm in arms]
 
 
 def _percentile_and_group(bandit: str, key: str) -> tuple[float, int]:

@@ -1,10 +1,11 @@
 """The arms that a request offers."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TypeGuard
+
+import numpy as np
 
 from banditd.engine.deciding.descriptions import UNDESCRIBED, Description, describe
 from banditd.features.flatten import Features
@@ -23,30 +24,24 @@ class Offer:
     descriptions: list[Description] | None
     """None where no arm has features."""
     features: list[Features]
-
-    @cached_property
-    def described(self) -> dict[str, Description]:
-        return dict(zip(self.ids, self.descriptions or (), strict=False))
-
-    @cached_property
-    def size(self) -> int:
-        """The bytes of all the arms' features, as JSON."""
-        return sum(len(description.body) for description in self.descriptions or ())
-
-    @cached_property
-    def largest_size(self) -> int:
-        return max((len(description.body) for description in self.descriptions or ()), default=0)
+    prices: np.ndarray | None = None  # [2, k]: each arm's value and cost. None where no arm has either.
+    is_shortlist: bool = False
+    may_keep: Callable[[str], bool] | None = None
+    """Tells whether a sticky unit may keep an arm that is missing, since a shortlist or pacing has left it out."""
 
     def among(self, arms: list[int]) -> "Offer":
         if len(arms) == len(self.ids):
             return self
         descriptions = [self.descriptions[arm] for arm in arms] if self.descriptions else None
         sent, features = [self.sent[arm] for arm in arms], [self.features[arm] for arm in arms]
-        return Offer(sent, tuple(self.ids[arm] for arm in arms), descriptions, features)
+        prices = None if self.prices is None else self.prices[:, arms]
+        return Offer(sent, tuple(self.ids[arm] for arm in arms), descriptions, features, prices)
 
 
-def make_offer(arms: Sequence[Arm], limits: Limits | None = None, listed: Offer | None = None) -> Offer:
-    """An arm with no features of its own has those of the `listed` arm with its id."""
+def make_offer(
+    arms: Sequence[Arm], limits: Limits | None = None, listed: Callable[[str], Description] = lambda _: UNDESCRIBED
+) -> Offer:
+    """An arm with no features of its own has those that are `listed` for its id."""
     if limits and len(arms) > limits.max_arms:
         raise Invalid(f"There are {len(arms)} arms; max_arms is {limits.max_arms}.", "limit_exceeded")
     sent = [arm if isinstance(arm, (str, int)) else arm.id for arm in arms]
@@ -58,11 +53,13 @@ def make_offer(arms: Sequence[Arm], limits: Limits | None = None, listed: Offer 
         raise Invalid("An arm id is empty. Give each arm a name or a number.")
     if limits and ids:
         check_id_length(max(ids, key=len), "An arm id", limits)
-    inherited = listed.described if listed else {}
     descriptions = [
-        describe(arm, limits) if _has_features(arm) else inherited.get(name, UNDESCRIBED)
-        for name, arm in zip(ids, arms, strict=True)
+        describe(arm, limits) if _has_features(arm) else listed(name) for name, arm in zip(ids, arms, strict=True)
     ]
+    return offer_of(sent, ids, descriptions)
+
+
+def offer_of(sent: list[ArmId], ids: tuple[str, ...], descriptions: list[Description]) -> Offer:
     features = [description.features for description in descriptions]
     return Offer(sent, ids, descriptions if any(each.digest for each in descriptions) else None, features)
 

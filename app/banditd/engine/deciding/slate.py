@@ -33,6 +33,10 @@ class Filling:
         self._baseline_chance = 1 - layout.rollout
         """The chance that the baseline is the one choosing, given the slots so far. A propensity covers both."""
 
+    @property
+    def is_last_slot(self) -> bool:
+        return len(self.slate.slots) + 1 == self._layout.slots
+
     def place(self, choice: Choice) -> None:
         layout, slots, chance = self._layout, self.slate.slots, self._baseline_chance
         chosen, probabilities, trace = choice.arm, choice.probabilities, choice.trace

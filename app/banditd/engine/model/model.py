@@ -58,7 +58,15 @@ class Model(Stateful):
             described = list(chain.from_iterable(offer.features for offer in offers))
         arm_features = self.arm_encoder.encode(described) if described else None
         arm_rows = np.array(self._arm_rows_of([offer.ids for offer in offers]), np.int32)
-        return Offers(self.context_encoder.encode(contexts), arm_rows, arm_features, contexts, described)
+        prices = self._prices(offers) if any(offer.prices is not None for offer in offers) else None
+        return Offers(self.context_encoder.encode(contexts), arm_rows, arm_features, contexts, described, prices)
+
+    def _prices(self, offers: Sequence[Offer]) -> np.ndarray:
+        plain = np.tile([[1.0], [0.0]], len(offers[0].ids))
+        value, cost = np.stack([plain if offer.prices is None else offer.prices for offer in offers], axis=1)
+        if self.policy.scores_raw_rewards:
+            return np.array([value, cost])
+        return np.array([value * (self._highest - self._lowest), cost - value * self._lowest])
 
     def as_rewards(self, predicted: np.ndarray) -> np.ndarray:
         raw = self.policy.scores_raw_rewards

@@ -8,8 +8,9 @@ import msgspec
 from banditd.engine.joining.join import Settled
 from banditd.engine.joining.joined import Joined, context_of
 from banditd.engine.model.outcome import Outcome
+from banditd.engine.monitor.arm_watch import ArmShares, ArmWatch
 from banditd.engine.monitor.feature_watch import FeatureWatch
-from banditd.engine.monitor.lifts import Lifts, LiftsByMetric, contrasts_of
+from banditd.engine.monitor.lifts import Lifts, LiftsByMetric, MetricLifts, contrasts_of
 from banditd.engine.monitor.reward_watch import FallDetector, SilenceWatch, SuccessRun
 from banditd.engine.monitor.timeline import Point, Timeline
 from banditd.records import events
@@ -37,6 +38,7 @@ _FEWEST_UNCONFIRMED = 20
 class Summary(msgspec.Struct, omit_defaults=True):
     lifts: Lifts = msgspec.field(default_factory=Lifts)
     by_metric: LiftsByMetric = msgspec.field(default_factory=LiftsByMetric)
+    worth: MetricLifts | None = None
     timeline: list[Point] = []
     arm_shares: dict[str, float] = {}
     rewarded: int = 0
@@ -57,6 +59,9 @@ class Summary(msgspec.Struct, omit_defaults=True):
 class _Sums(msgspec.Struct):
     lifts: Lifts = msgspec.field(default_factory=Lifts)
     by_metric: LiftsByMetric = msgspec.field(default_factory=LiftsByMetric)
+    worth: MetricLifts | None = None
+    """From the first decision that had a value or a cost."""
+    arms: ArmWatch = msgspec.field(default_factory=ArmWatch)
     timeline: Timeline = msgspec.field(default_factory=Timeline)
     contexts: FeatureWatch = msgspec.field(default_factory=FeatureWatch)
     arm_features: FeatureWatch = msgspec.field(default_factory=FeatureWatch)
@@ -90,9 +95,11 @@ class Monitor(Stateful):
         except (ValueError, LookupError):  # The join reports it.
             return
         context = context_of(decision)
-        sums.credit -= _CREDIT_A_SAMPLE + len(context.keys) + len(decision.arms) // 8 + len(entry.body) // 1024
+        sums.credit -= _CREDIT_A_SAMPLE + len(context.keys) + len(decision.arms) // 2 + len(entry.body) // 1024
         sums.contexts.add(context, reads_words)
         sums.samples_since_arm_features = 0 if decision.arm_features else sums.samples_since_arm_features + 1
+        if not decision.by_baseline:
+            sums.arms.add(decision)
         for arm in played:
             sums.plays[arm] = sums.plays.get(arm, 0.0) + 1
         sums.all_plays += len(played)
@@ -115,6 +122,9 @@ class Monitor(Stateful):
             sums.lifts.add(decision, contrasts, scaled)
             if sums.by_metric.metrics:
                 sums.by_metric.add(decision, contrasts, {PLAIN: raw} if metrics is None else metrics)
+            if decision.values or sums.worth:
+                sums.worth = sums.worth or MetricLifts(Lifts())
+                sums.worth.lifts.add(decision, contrasts, sums.worth.admit(decision.worth(slot, reward)))
             sums.timeline.add(time, reward, decision.by_baseline)
             sums.rewarded += raw != decision.rule.on_silence
             sums.counted_since_activation += decision.deferred
@@ -158,6 +168,7 @@ class Monitor(Stateful):
             sums.run = SuccessRun()
         if before.objective != after.objective:
             sums.lifts, sums.timeline, sums.run = Lifts(), Timeline(), SuccessRun()
+            sums.worth = None
         elif before.reward_range != after.reward_range:
             (lowest, highest), (new_lowest, new_highest) = before.reward_range, after.reward_range
             span, is_wider = new_highest - new_lowest, new_lowest <= lowest and highest <= new_highest
@@ -171,6 +182,10 @@ class Monitor(Stateful):
     def world_changed(self, now: int) -> None:
         self._sums.changed_at, self._sums.since_change = now, 0
 
+    @property
+    def arm_shares(self) -> ArmShares:
+        return self._sums.arms.counts
+
     def summary(self, waiting: int) -> Summary:
         """`waiting` is the number of open slots."""
         sums = self._sums
@@ -179,6 +194,7 @@ class Monitor(Stateful):
         return Summary(
             lifts=sums.lifts,
             by_metric=sums.by_metric,
+            worth=sums.worth,
             timeline=sums.timeline.points(),
             arm_shares={arm: round(plays / sums.all_plays, 4) for arm, plays in most_played},
             rewarded=sums.rewarded,

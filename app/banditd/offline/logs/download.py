@@ -8,7 +8,7 @@ import httpx
 from banditd.offline.connection import UNEXPECTED, answered, bandit_path, decoded, refused, server_of
 from banditd.offline.logs import jsonl
 from banditd.records.errors import Unavailable
-from banditd.records.logged import LoggedOutcome
+from banditd.records.logged import FeatureReferences, LoggedOutcome
 
 
 def outcomes_of(client: httpx.Client, name: str) -> Iterator[LoggedOutcome]:
@@ -20,8 +20,9 @@ def outcomes_of(client: httpx.Client, name: str) -> Iterator[LoggedOutcome]:
             if not reply.is_success:
                 reply.read()
                 decoded(client, "GET", path, reply, dict)
+            references = FeatureReferences()
             for line in _lines(reply.iter_bytes()):
-                yield jsonl.decode(line, f"The log of {server}")
+                yield references.resolved(jsonl.decode(line, f"The log of {server}"))
         except httpx.HTTPError as error:
             raise Unavailable(
                 f"The stream from {server} broke off ({str(error) or 'timed out'}), so nothing was saved. Try again.",

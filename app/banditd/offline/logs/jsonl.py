@@ -10,7 +10,7 @@ import msgspec
 from banditd.offline.logs.base import Log, Row
 from banditd.offline.tables.reader import opened
 from banditd.records.errors import NewerFormat
-from banditd.records.logged import FORMAT, LoggedOutcome
+from banditd.records.logged import FORMAT, FeatureReferences, LoggedOutcome
 
 UNREADABLE = (msgspec.DecodeError, RecursionError)
 
@@ -55,13 +55,14 @@ def explained(error: Exception) -> str:
 
 class JsonLinesLog(Log):
     def rows(self) -> Iterator[Row]:
+        references = FeatureReferences()
         for number, line in numbered_lines(self.path):
             try:
-                yield Row(number, decode(line, self.path))
+                yield Row(number, references.resolved(decode(line, self.path)))
             except UNREADABLE as error:
                 hint = f'. Each line needs "format": {FORMAT}, "arms", "arm" and "reward"'
                 raise self.fault(number, explained(error) + (hint if "missing" in str(error) else "")) from None
 
 
 def write(outcomes: Iterable[LoggedOutcome], file: BufferedIOBase) -> None:
-    file.writelines(msgspec.json.encode(outcome) + b"\n" for outcome in outcomes)
+    file.writelines(msgspec.json.encode(outcome) + b"\n" for outcome in map(FeatureReferences().shortened, outcomes))

@@ -13,7 +13,7 @@ from pyarrow.parquet import ParquetWriter
 from banditd.offline.logs.base import Log, Row, id_of
 from banditd.offline.logs.jsonl import UNREADABLE, check_format
 from banditd.offline.tables.reader import opened
-from banditd.records.logged import FORMAT, LoggedOutcome
+from banditd.records.logged import FORMAT, FeatureReferences, LoggedOutcome
 
 _FORMAT_KEY = b"banditd.format"
 _SCHEMA = pa.schema(
@@ -54,12 +54,13 @@ class ParquetLog(Log):
     unit = "row"
 
     def rows(self) -> Iterator[Row]:
+        references = FeatureReferences()
         with opened(self.path) as parquet:
             assert not isinstance(parquet, TextIOWrapper)
             records = chain.from_iterable(batch.to_pylist() for batch in parquet.iter_batches(_GROUP_ROWS))
             for number, record in enumerate(records, 1):
                 try:
-                    yield Row(number, self._outcome(record))
+                    yield Row(number, references.resolved(self._outcome(record)))
                 except (*UNREADABLE, TypeError) as error:
                     raise self.fault(number, error) from None
 
@@ -75,7 +76,7 @@ class ParquetLog(Log):
 
 
 def write(outcomes: Iterable[LoggedOutcome], file: BufferedIOBase) -> None:
-    records = map(_record, outcomes)
+    records = map(_record, map(FeatureReferences().shortened, outcomes))
     with ParquetWriter(file, _SCHEMA, compression="zstd") as writer:
         while group := list(islice(records, _GROUP_ROWS)):
             writer.write_table(pa.Table.from_pylist(group, _SCHEMA))

@@ -1,13 +1,14 @@
-"""A log whose rewards are another weighting of its metrics."""
+"""A log whose rewards are another weighting of its metrics, or their worth."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 
 import msgspec
 
-from banditd.offline.logs.base import Log, Row
+from banditd.offline.logs.base import Log, Row, id_of
 from banditd.records.config import BanditConfig
 from banditd.records.errors import Invalid, quoted
+from banditd.records.logged import LoggedArm
 from banditd.records.objective import PLAIN, Metrics
 
 
@@ -39,7 +40,7 @@ class ReweighedLog(Log):
             outcome = row.outcome
             metrics = {PLAIN: outcome.reward} if outcome.metrics is None else outcome.metrics
             self._names.update(metrics)
-            reward = outcome.worth(self._objective, self._silence)
+            reward = outcome.reward_under(self._objective, self._silence)
             yield row._replace(outcome=msgspec.structs.replace(outcome, reward=reward, metrics=metrics))
 
     def check_names(self, *, every: bool) -> None:
@@ -48,3 +49,26 @@ class ReweighedLog(Log):
         if missing and (every or len(missing) == len(self._objective)):
             known = ", ".join(map(quoted, sorted(self._names))) or "none"
             raise Invalid(f"No row of {self.path} has the metric {quoted(missing[0])}. Its metrics are: {known}.")
+
+
+class WorthLog(Log):
+    """Each reward times the value of the arm shown, less its cost."""
+
+    def __init__(self, log: Log) -> None:
+        super().__init__(log.path)
+        self._log, self.unit = log, log.unit
+
+    def notes(self) -> list[str]:
+        return self._log.notes()
+
+    def rows(self) -> Iterator[Row]:
+        is_priced = False
+        for row in self._log.rows():
+            outcome = row.outcome
+            shown = next((arm for arm in outcome.arms if str(id_of(arm)) == str(outcome.arm)), None)
+            if isinstance(shown, LoggedArm) and (shown.value, shown.cost) != (None, None):
+                worth = (1.0 if shown.value is None else shown.value) * outcome.reward - (shown.cost or 0.0)
+                outcome, is_priced = msgspec.structs.replace(outcome, reward=worth), True
+            yield row._replace(outcome=outcome)
+        if not is_priced:
+            raise Invalid(f"No arm shown in {self.path} has a value or a cost. Leave out --worth.")

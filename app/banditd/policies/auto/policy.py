@@ -3,7 +3,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 from pydantic import Field
-from scipy.special import logit
+from scipy.special import expit, logit
 
 from banditd.policies.auto.change import ChangeDetector
 from banditd.policies.auto.delay import Delay
@@ -62,7 +62,7 @@ class Auto(Policy[AutoParameters]):
     """Bayesian logistic models decide, until networks show that they predict better. docs/auto.md explains it."""
 
     parameters_type = AutoParameters
-    reads_arm_features = reads_words = learns_early = True
+    reads_arm_features = reads_words = learns_early = weighs_worth = True
     scores_raw_rewards = True
     recipe: ClassVar[Recipe] = Recipe()
     serving = ("reader", "scale", "logistic", "networks", "handover", "delay")
@@ -100,7 +100,11 @@ class Auto(Policy[AutoParameters]):
     def explore(self, offers: Offers, prediction: Prediction, rng: np.random.Generator) -> np.ndarray:
         """Each part explores around the blended prediction in its own way, and for its share of the traffic."""
         if prediction.details is None:
-            return win_shares(prediction.mean)
+            even = win_shares(prediction.mean)
+            if offers.prices is None:
+                return even
+            return np.asarray(even + win_shares(offers.prices[0] * prediction.mean - offers.prices[1])) / 2
+        prices = None if offers.prices is None else self._scaled_prices(offers.prices)
         scaled, belief, bonus, has_features = prediction.details
         weight, recipe, record = self.handover.exploring_weight, self.recipe, self.networks.record
         probabilities = np.zeros(scaled.shape)
@@ -108,15 +112,40 @@ class Auto(Policy[AutoParameters]):
             log_odds = belief.log_odds
             if weight:
                 log_odds = log_odds + logit(scaled.clip(1e-9, 1 - 1e-9)) - logit(belief.mean)
-            probabilities += (1 - weight) * chance_of_being_best(log_odds, belief.deviation)
+            centre, deviation = log_odds, belief.deviation
+            if prices:
+                # Worth is taken as normal, with the upper tail that the log-odds give it, since that is what wins.
+                centre = prices[0] * expit(log_odds) - prices[1]
+                deviation = prices[0] * (expit(log_odds + 2 * deviation) - expit(log_odds)) / 2
+            probabilities += (1 - weight) * chance_of_being_best(centre, deviation)
         if bonus is not None:
             # A model of the first release explores as it did, until it next learns.
             greed = recipe.greed if self.logistic.outcomes else _FIRST_RELEASE_GREED
             if not has_features and self.logistic.outcomes:
                 bonus = bonus + recipe.untried_bonus / (recipe.untried_bonus + 1 + record.tries[offers.arms])
             sharpness = greed * record.certainty(offers.arms, pooled=has_features)
+            if prices:
+                scaled, bonus = prices[0] * scaled - prices[1], prices[0] * bonus
             probabilities += weight * inverse_gap(scaled, sharpness, bonus)
         return probabilities
+
+    def _scaled_prices(self, prices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For scaled rewards, and with each request's largest value as the unit."""
+        value, cost = prices
+        unit = value.max(axis=1, keepdims=True).clip(1e-12)
+        cost = (cost - value * self.scale.lowest) / (self.scale.span * unit)
+        # An arm that costs over 1 more than the cheapest cannot win, and larger numbers would only lose precision.
+        return value / unit, (cost - cost.min(axis=1, keepdims=True)).clip(max=2)
+
+    def rough_scores(self, offers: Offers, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """The log-odds of the logistic models, which learn even while the networks decide."""
+        tokens = self.reader.tokens(offers, offers.arms.size)
+        belief = self.logistic.predict(*tokens, offers.arms, shift=self.delay.shifts[1])
+        return belief.log_odds, belief.deviation
+
+    def from_rough_scores(self, scores: np.ndarray) -> np.ndarray:
+        rewards: np.ndarray = self.scale.lowest + (self.scale.span or 1.0) * expit(scores)
+        return rewards
 
     def committee(self) -> dict[str, float]:
         weight = self.handover.weight

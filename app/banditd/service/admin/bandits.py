@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from banditd.engine.catalogue.catalogue import Catalogue
+from banditd.engine.catalogue.edits import check_rules
 from banditd.engine.deciding.offer import make_offer
 from banditd.policies.registry import is_same_policy, spelled_out
 from banditd.records.config import MODEL_SETTINGS, BanditConfig
@@ -12,6 +14,7 @@ from banditd.records.errors import Conflict, Invalid, NotFound, quoted
 from banditd.records.fields import BANDIT_NAME, DEFAULT_BANDIT
 from banditd.records.limits import Limits
 from banditd.records.objective import with_names
+from banditd.service.catalogues import Catalogues
 from banditd.service.learning.status import status_of
 from banditd.store.base import BanditState, Stale
 from banditd.store.protocols import Store
@@ -42,6 +45,7 @@ def config_of(state: BanditState) -> BanditConfig:
 class Bandits:
     def __init__(self, store: Store, limits: Limits) -> None:
         self._store, self._limits = store, limits
+        self.catalogues = Catalogues(store)
 
     def state(self, name: str) -> BanditState:
         if (state := self._find(name)) is None:
@@ -57,10 +61,10 @@ class Bandits:
             keeps_metrics = present and "metrics" not in config.model_fields_set and not reset
             return config.model_copy(update={"metrics": present.metrics}) if present and keeps_metrics else config
 
-        self._change(name, replaced, reset, retrain)
+        self._change(name, replaced, reset, retrain, "arms" in config.model_fields_set)
 
     def patch(self, name: str, changes: dict[str, Any], *, reset: bool, retrain: bool = False) -> None:
-        self._change(name, lambda present: _existing(name, present).patched(changes), reset, retrain)
+        self._change(name, lambda present: _existing(name, present).patched(changes), reset, retrain, "arms" in changes)
 
     def add_metrics(self, name: str, metrics: Iterable[str]) -> None:
         def extended(present: BanditConfig | None) -> BanditConfig:
@@ -91,7 +95,8 @@ class Bandits:
                 except Invalid as unreadable:
                     log.warning("%s", unreadable)
                     continue
-                if fields := differences(present, config, BanditConfig.model_fields.keys() - {"metrics"}):
+                compared = BanditConfig.model_fields.keys() - ({"metrics", "arms"} if state.edited else {"metrics"})
+                if fields := differences(present, config, compared):
                     log.warning(
                         "Bandit %s exists and differs from the config file in: %s. It was left as it is; "
                         "change it with PUT or PATCH /bandits/%s.",
@@ -104,23 +109,39 @@ class Bandits:
                 f"{quoted(name)} cannot name a bandit. Use up to 64 letters, digits, '_', '.' and '-', "
                 "starting with a letter or a digit."
             )
+        if len(config.arms) > (most := self._limits.max_arms):
+            message = (
+                f"There are {len(config.arms)} arms; max_arms is {most}. Add more with PATCH /bandits/{name}/arms."
+            )
+            raise Invalid(message, "limit_exceeded")
         make_offer(config.arms, self._limits)
-        return config.model_copy(
-            update={"policy": spelled_out(config.policy), "metrics": with_names(config.metrics, config.objective)}
-        )
+        filled_in = {"policy": spelled_out(config.policy), "metrics": with_names(config.metrics, config.objective)}
+        check_rules(Catalogue.of(config.arms), config.policy.name)
+        return config.model_copy(update=filled_in)
 
     def _find(self, name: str) -> BanditState | None:
         return self._store.bandits.states([name]).get(name) if is_bandit_name(name) else None
 
     def _change(
-        self, name: str, change: Callable[[BanditConfig | None], BanditConfig], reset: bool, retrain: bool
+        self,
+        name: str,
+        change: Callable[[BanditConfig | None], BanditConfig],
+        reset: bool,
+        retrain: bool,
+        sets_arms: bool = False,
     ) -> None:
+        """Arms that have been edited one by one stay, unless the change `sets_arms`."""
         if reset and retrain:
             raise Invalid("?reset=true discards what was learned, and ?retrain=true keeps it. Send one of them.")
         while True:
             state = self._find(name)
             present = config_of(state) if state else None
-            config = self.checked(name, change(present))
+            config, is_edited = change(present), bool(state and state.edited)
+            config = self.checked(
+                name, config.model_copy(update={"arms": []}) if is_edited and not sets_arms else config
+            )
+            if state and present and is_edited and not sets_arms and config.policy.name != present.policy.name:
+                check_rules(self.catalogues.of(state), config.policy.name)
             reshaped = differences(present, config, MODEL_SETTINGS) if present and not retrain else []
             if state and reshaped and not reset and (state.decisions or status_of(state).model_version):
                 raise Conflict(
@@ -129,11 +150,13 @@ class Bandits:
                     "neither, note that PUT resets every field that it lacks, and PATCH none.",
                     "would_discard_learning",
                 )
-            if config == present and not reset:
+            if config == present and not reset and not (is_edited and sets_arms):
                 return None
             try:
                 revision, body = state.revision if state else 0, config.model_dump_json().encode()
-                return self._store.bandits.configure(name, body, revision=revision, reset=reset or bool(reshaped))
+                return self._store.bandits.configure(
+                    name, body, revision=revision, reset=reset or bool(reshaped), replaces_arms=sets_arms
+                )
             except Stale:
                 continue
 

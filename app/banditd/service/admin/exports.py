@@ -8,7 +8,7 @@ import msgspec
 from banditd.engine.joining.join import Join, Settled
 from banditd.engine.joining.joined import Joined, Ready, look_up
 from banditd.records import events
-from banditd.records.logged import FORMAT, LoggedArm, LoggedOutcome
+from banditd.records.logged import FORMAT, FeatureReferences, LoggedArm, LoggedOutcome
 from banditd.records.objective import PLAIN, Metrics
 from banditd.service.admin.bandits import config_of
 from banditd.service.learning.log_reader import LogReader
@@ -29,6 +29,7 @@ def export_outcomes(store: Store, state: BanditState) -> Iterator[bytes]:
         if settled.is_addition:
             later.setdefault(settled.key, {}).update(settled.metrics or {})
     ready: list[Ready] = []
+    references = FeatureReferences()
     for settled in _settled(log, state):
         if settled.reward is not None:
             metrics = settled.metrics
@@ -36,10 +37,10 @@ def export_outcomes(store: Store, state: BanditState) -> Iterator[bytes]:
                 metrics = more | ({PLAIN: settled.reward} if metrics is None else metrics)
             ready.append((settled.position, settled.slot, settled.reward, metrics))
         if len(ready) == _PAGE:
-            yield from _pages(ready, log, state, config.objective)
+            yield from _pages(ready, log, state, config.objective, references)
             ready = []
     if ready:
-        yield from _pages(ready, log, state, config.objective)
+        yield from _pages(ready, log, state, config.objective, references)
 
 
 def _settled(log: LogReader, state: BanditState) -> Iterator[Settled]:
@@ -61,7 +62,9 @@ def _settled(log: LogReader, state: BanditState) -> Iterator[Settled]:
         yield settled
 
 
-def _pages(ready: list[Ready], log: LogReader, state: BanditState, objective: Metrics) -> Iterator[bytes]:
+def _pages(
+    ready: list[Ready], log: LogReader, state: BanditState, objective: Metrics, references: FeatureReferences
+) -> Iterator[bytes]:
     while ready:
         joined, taken = look_up(ready, log, objective)
         ready = ready[taken:]
@@ -70,7 +73,7 @@ def _pages(ready: list[Ready], log: LogReader, state: BanditState, objective: Me
         features = {digest: msgspec.json.decode(body) for digest, body in bodies.items()}
         page = bytearray()
         for each in joined:
-            page += _encode(_logged(each, features, state)) + b"\n"
+            page += _encode(references.shortened(_logged(each, features, state))) + b"\n"
             if len(page) >= _PAGE_BYTES or each is joined[-1]:
                 yield bytes(page)
                 page.clear()
@@ -100,5 +103,8 @@ def _logged(joined: Joined, features: dict[str, Any], state: BanditState) -> Log
 
 
 def _arm(decision: events.Decision, arm: int, features: dict[str, Any]) -> str | int | LoggedArm:
-    own = features.get(decision.arm_features[arm]) if decision.arm_features else None
-    return LoggedArm(decision.arms[arm], own) if own else decision.arms[arm]
+    digest = decision.arm_features[arm] if decision.arm_features else ""
+    if not (own := features.get(digest)) and not decision.values:
+        return decision.arms[arm]
+    value, cost = (decision.values[arm], decision.costs[arm]) if decision.values else (None, None)
+    return LoggedArm(decision.arms[arm], own, value, cost, digest if own and decision.is_shortlist else None)

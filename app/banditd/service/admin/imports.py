@@ -1,16 +1,15 @@
 """Import: outcomes from another log, taken into a bandit's own. Its route is /history."""
 
 import hashlib
-from collections.abc import Mapping
 
 import msgspec
 
+from banditd.engine.catalogue.catalogue import Catalogue
 from banditd.engine.deciding.offer import check_id_length, make_offer
 from banditd.features.flatten import flatten
 from banditd.records import events, logged
 from banditd.records.config import BanditConfig
 from banditd.records.errors import Conflict, Invalid, Malformed, NewerFormat, quoted
-from banditd.records.fields import DescribedArm
 from banditd.records.limits import Limits
 from banditd.records.logged import LoggedArm, LoggedOutcome
 from banditd.records.objective import PLAIN
@@ -31,7 +30,7 @@ class History(msgspec.Struct, forbid_unknown_fields=True):
     rows: list[HistoryRow]
 
 
-def import_outcomes(store: Store, state: BanditState, body: bytes, limits: Limits) -> dict[str, int]:
+def import_outcomes(store: Store, state: BanditState, listed: Catalogue, body: bytes, limits: Limits) -> dict[str, int]:
     try:
         rows = msgspec.json.decode(body, type=History).rows
     except msgspec.ValidationError as error:
@@ -41,7 +40,6 @@ def import_outcomes(store: Store, state: BanditState, body: bytes, limits: Limit
     if len(rows) > limits.max_batch_items:
         raise Invalid(f"There are {len(rows)} rows; max_batch_items is {limits.max_batch_items}.", "limit_exceeded")
     config = config_of(state)
-    listed = {str(arm.id): arm.features for arm in config.arms if isinstance(arm, DescribedArm)}
     writes = []
     for index, row in enumerate(rows):
         try:
@@ -70,7 +68,7 @@ def log_events(store: Store, state: BanditState, writes: list[EventWrite]) -> li
         raise Conflict(f"{state.name} was reset or deleted during this call. Send it again.") from None
 
 
-def _imported(outcome: LoggedOutcome, listed: Mapping[str, object], limits: Limits) -> events.Imported:
+def _imported(outcome: LoggedOutcome, listed: Catalogue, limits: Limits) -> events.Imported:
     if outcome.format > logged.FORMAT:
         raise NewerFormat("It", outcome.format, logged.FORMAT)
     offer = make_offer([arm.id if isinstance(arm, LoggedArm) else arm for arm in outcome.arms], limits)
@@ -82,7 +80,9 @@ def _imported(outcome: LoggedOutcome, listed: Mapping[str, object], limits: Limi
         raise Invalid(f"A slot is from 0 to {events.MAX_SLOTS - 1}.")
     arm = offer.ids.index(str(outcome.arm))
     own = outcome.arms[arm]
-    features = own.features if isinstance(own, LoggedArm) and own.features is not None else listed.get(offer.ids[arm])
+    features = own.features if isinstance(own, LoggedArm) else None
+    if features is None and (body := listed.describe(offer.ids[arm]).body):
+        features = msgspec.json.decode(body)
     flatten(features, limits, "arm")
     flatten(outcome.context, limits)
     return events.Imported(

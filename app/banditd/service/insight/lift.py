@@ -1,6 +1,6 @@
 """A bandit's lift, in the reward's own units and in words."""
 
-from banditd.engine.monitor.lifts import Lifts, LiftsByMetric
+from banditd.engine.monitor.lifts import Lifts, MetricLifts
 from banditd.estimators.lift import RunningLift
 from banditd.records.config import BanditConfig
 from banditd.records.fields import Record
@@ -37,15 +37,9 @@ def lift_of(lifts: Lifts, config: BanditConfig, span: float | None = None) -> Co
     )
 
 
-def lift_by_metric(by_metric: LiftsByMetric, config: BanditConfig) -> dict[str, Comparisons]:
-    spans = {
-        name: max(own.highest - own.lowest, 1e-30) if own.highest > own.lowest else 1.0
-        for name, own in by_metric.metrics.items()
-    }
-    return {
-        name: lift_of(own.lifts.mapped(0, 1 / spans[name]), config, spans[name])
-        for name, own in by_metric.metrics.items()
-    }
+def lift_in_own_units(own: MetricLifts, config: BanditConfig) -> Comparisons:
+    span = max(own.highest - own.lowest, 1e-30) if own.highest > own.lowest else 1.0
+    return lift_of(own.lifts.mapped(0, 1 / span), config, span)
 
 
 def _against_baseline(lifts: Lifts, config: BanditConfig) -> str | None:

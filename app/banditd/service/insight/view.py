@@ -3,12 +3,17 @@
 from datetime import datetime
 from typing import NamedTuple
 
+from pydantic import Field
+
+from banditd.engine.catalogue.catalogue import LARGE, Catalogue
 from banditd.engine.monitor.monitor import Summary
+from banditd.records.arms import Listed
 from banditd.records.config import MODEL_SETTINGS, BanditConfig
 from banditd.records.fields import Record
 from banditd.service.admin.bandits import config_of, differences
+from banditd.service.insight.arms import findings_of_rules
 from banditd.service.insight.findings import Finding, findings_of
-from banditd.service.insight.lift import Comparisons, lift_by_metric, lift_of
+from banditd.service.insight.lift import Comparisons, lift_in_own_units, lift_of
 from banditd.service.learning.status import Status, lag_seconds, status_with_lag, summary_of
 from banditd.store.base import BanditState
 from banditd.store.protocols import Store
@@ -64,6 +69,9 @@ class Retraining(Record):
 
 
 class BanditView(BanditConfig):
+    arms: list[Listed] | None = Field(...)  # type: ignore[assignment]
+    """Null if there are more than 1,000. GET /bandits/{name}/arms lists any number."""
+    arm_count: int
     name: str
     model_version: int
     stats: Stats
@@ -75,6 +83,8 @@ class BanditView(BanditConfig):
     lift: Comparisons
     lift_by_metric: dict[str, Comparisons]
     """In each metric's own units. Empty while the bandit has only the plain reward."""
+    lift_in_worth: Comparisons | None
+    """In value times reward, less cost. Null while no arm has had either."""
     retraining: Retraining | None
     activity: Activity
 
@@ -85,19 +95,28 @@ class BanditList(Record):
     """Why each other bandit cannot be shown, as when a later release has configured it."""
 
 
-def describe(store: Store, state: BanditState) -> BanditView:
+def describe(store: Store, state: BanditState, catalogue: Catalogue, now: int) -> BanditView:
     status, config = status_with_lag(store, state), config_of(state)
     summary = summary_of(status)
+    findings = findings_of(state, status, summary, config, store.bandits.fullness(state.name))
+    findings += [
+        Finding(code=code, message=text) for code, text in findings_of_rules(store, state.name, catalogue, now)
+    ]
+    fields = dict(config)
+    if state.edited:
+        fields["arms"] = [item.arm for item in catalogue] if len(catalogue) <= LARGE else None
     return BanditView(
-        **dict(config),
+        **fields,
+        arm_count=len(catalogue),
         name=state.name,
         model_version=status.model_version,
         stats=stats_of(state, status),
         committee=status.committee,
         learner_error=status.error,
-        findings=findings_of(state, status, summary, config, store.bandits.fullness(state.name)),
+        findings=findings,
         lift=lift_of(summary.lifts, config),
-        lift_by_metric=lift_by_metric(summary.by_metric, config),
+        lift_by_metric={name: lift_in_own_units(own, config) for name, own in summary.by_metric.metrics.items()},
+        lift_in_worth=lift_in_own_units(summary.worth, config) if summary.worth else None,
         retraining=_retraining(state, status, config),
         activity=_activity(state, status, summary, config),
     )

@@ -18,7 +18,7 @@ from banditd.service.learning.status import Status, next_tallies, status_of
 from banditd.service.settings import Settings
 from banditd.service.snapshots.checkpoints import Checkpoints, unrecoverable
 from banditd.service.snapshots.saved_models import SavedModel, saved_models, write_saved
-from banditd.store.base import FEATURES_MARGIN_MS, BanditState, Lease
+from banditd.store.base import ARM_SHARES, FEATURES_MARGIN_MS, BanditState, Lease
 from banditd.store.protocols import Store
 
 log = logging.getLogger(__name__)
@@ -137,6 +137,7 @@ class Trainer:
         report, window_ms = self._published.report, bandit.config.feedback.window_ms
         if bandit.position != self._published.position:
             report = msgspec.Raw(msgspec.json.encode(bandit.monitor.summary(waiting=len(bandit.join))))
+            self._store.blobs.put(self.lease, ARM_SHARES, msgspec.json.encode(bandit.monitor.arm_shares))
         status = Status(
             position=bandit.position,
             time=bandit.time,

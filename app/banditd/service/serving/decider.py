@@ -4,6 +4,7 @@ A heavy call is scored apart from them, a slice at a time, and joins them only t
 """
 
 import asyncio
+import copy
 import time
 from collections.abc import Callable
 from itertools import accumulate
@@ -18,14 +19,14 @@ from banditd.records.requests import DecideReply, DecideRequest
 from banditd.service.admin.bandits import unknown_bandit
 from banditd.service.serving.batcher import Batcher, rows_by
 from banditd.service.serving.drafts import Draft, draft_decisions, draft_in_steps
-from banditd.service.serving.follower import Follower
+from banditd.service.serving.follower import UNCOUNTED_MS, Follower
 from banditd.service.serving.outages import WriteOutages
 from banditd.service.serving.queues import Queues
 from banditd.service.serving.served import Served
 from banditd.service.serving.slicing import LIGHT_WORK, SLICE_WORK, Slicer, work_to_decide
 from banditd.service.serving.writer import Writer
 from banditd.service.settings import Settings
-from banditd.store.base import FEATURES_REFRESH_SECONDS, Stale
+from banditd.store.base import FEATURES_REFRESH_SECONDS, OVER_BUDGET, Stale
 from banditd.store.protocols import Store
 
 _PACE_SECONDS = 0.0015
@@ -33,14 +34,18 @@ _SECONDS_A_WRITE = 0.0001
 _REMEMBERED_FEATURES = 200_000
 _TIMED_OUT = Unavailable("It did not answer within store_timeout_ms.")
 
+_BUDGET_UNKNOWN = Unavailable("A budget has just run out, and the store has not said which. Retry soon.")
 Decided = DecideReply | BanditdError
-_Commit = list[Decided] | Stale | Unavailable
 
 
 class _Outdated(NamedTuple):
-    """The store refused the draft because its bandit has been reconfigured, so the request is decided again."""
+    """The store refused the draft since its bandit was reconfigured or a budget reached, so it is decided again."""
 
     draft: Draft
+    is_over_budget: bool = False
+
+
+_Commit = list[Decided | _Outdated] | Stale | Unavailable
 
 
 class _Group(NamedTuple):
@@ -91,9 +96,12 @@ class Decider:
                 again = await self._decide_in_slices([requests[row] for row in stale])
                 for row, result in zip(stale, again, strict=True):
                     results[row] = result
+                if not all(type(result) is _Outdated for result in again):  # A batch may use up many budgets in turn.
+                    deadline = time.monotonic() + self._patience
         for row, result in enumerate(results):
             if isinstance(result, _Outdated):
-                results[row] = result.draft.unlogged()
+                is_over = result.is_over_budget and result.draft.write.spends
+                results[row] = _BUDGET_UNKNOWN if is_over else result.draft.unlogged()
             elif isinstance(result, BanditdError):
                 results[row] = missing.get(requests[row].bandit, result)
         return cast(list[Decided], results)
@@ -104,13 +112,13 @@ class Decider:
             missing = await self._follower.missing([request.bandit])
             if (served := self._follower.served.get(request.bandit)) is None:
                 raise missing.get(request.bandit) or unknown_bandit(request.bandit)
-            policy_alone = served._replace(config=served.config.model_copy(update={"rollout": 1.0}))
+            config = served.config.model_copy(update={"rollout": 1.0})
+            policy_alone = served._replace(config=config, shares=copy.deepcopy(served.shares))
             await self._slicer.pause()
             return only(await self._draft_slice(policy_alone, [request], self._rng)).reply
 
     def _work_of(self, request: DecideRequest) -> int:
-        served = self._follower.served.get(request.bandit)
-        return work_to_decide(request, served.listed if served else None)
+        return work_to_decide(request, self._follower.served.get(request.bandit))
 
     def _is_light(self, requests: list[DecideRequest]) -> bool:
         return all(total <= LIGHT_WORK for total in accumulate(map(self._work_of, requests)))
@@ -167,12 +175,12 @@ class Decider:
     async def _log_together(self, items: list[_Drafted | BanditdError], since: float) -> list[Decided | _Outdated]:
         results: dict[int, Decided | _Outdated] = {}
         # A slice may have been drafted under an earlier configuration than the rest of its bandit's drafts.
-        groups: dict[tuple[str, int], _Group] = {}
+        groups: dict[tuple[str, int, int], _Group] = {}
         for row, item in enumerate(items):
             if isinstance(item, BanditdError):
                 results[row] = item
                 continue
-            key = item.served.name, item.served.rules.revision
+            key = item.served.name, item.served.rules.revision, item.served.catalogue.version
             group = groups.get(key) or groups.setdefault(key, _Group(item.served, [], []))
             group.rows.append(row)
             group.drafts.append(item.draft)
@@ -195,6 +203,7 @@ class Decider:
                 self._count_fallback(group.served.name)
         if isinstance(commit, Unavailable):
             self._outages.failed(group.served.name, commit)
+            group.served.catalogue.budgets.unknown_until = self._follower.now() + UNCOUNTED_MS
             return [draft.unlogged() for draft in group.drafts]
         self._outages.succeeded(group.served.name)
         return [*commit]
@@ -228,16 +237,24 @@ class Decider:
         stored.update(dict.fromkeys(features, now))
         return answers
 
-    def _log_drafts(self, served: Served, drafts: list[Draft], features: dict[str, bytes]) -> list[Decided]:
-        receipts = self._store.index.log_decisions(served.name, served.rules, [each.write for each in drafts], features)
-        answers = [draft.confirmed(receipt, served.name) for draft, receipt in zip(drafts, receipts, strict=True)]
+    def _log_drafts(self, served: Served, drafts: list[Draft], features: dict[str, bytes]) -> list[Decided | _Outdated]:
+        rules = served.rules
+        if budgets := served.catalogue.budgets:
+            offered = {arm for draft in drafts for arm in draft.planned.offer.ids}
+            rules = rules._replace(limits=budgets.limits(offered, self._follower.now()))
+
+        def answer(draft: Draft, receipt: bytes | None) -> Decided | _Outdated | Draft:
+            return _Outdated(draft, True) if receipt == OVER_BUDGET else draft.confirmed(receipt, served.name)
+
+        receipts = self._store.index.log_decisions(served.name, rules, [each.write for each in drafts], features)
+        answers = list(map(answer, drafts, receipts))
         # Each round commits at least one draft of each unit, so the rounds end.
-        while again := {row: answer for row, answer in enumerate(answers) if type(answer) is Draft}:
+        while again := {row: each for row, each in enumerate(answers) if type(each) is Draft}:
             writes = [draft.write for draft in again.values()]
             try:
-                receipts = self._store.index.log_decisions(served.name, served.rules, writes, {})
+                receipts = self._store.index.log_decisions(served.name, rules, writes, {})
             except (Stale, Unavailable):  # The others are committed, so the group must not be decided again.
-                return [answer.unlogged() if isinstance(answer, Draft) else answer for answer in answers]
+                return [each.unlogged() if isinstance(each, Draft) else each for each in answers]
             for (row, draft), receipt in zip(again.items(), receipts, strict=True):
-                answers[row] = draft.confirmed(receipt, served.name)
-        return cast(list[Decided], answers)
+                answers[row] = answer(draft, receipt)
+        return cast(list[Decided | _Outdated], answers)

@@ -8,14 +8,17 @@ from weakref import WeakSet
 import msgspec
 import numpy as np
 
+from banditd.engine.catalogue.offering import Setting
 from banditd.engine.deciding.offer import check_id_length
 from banditd.engine.deciding.slate import Plan, Slate
-from banditd.engine.deciding.stages import Steps, at_once, fill_in_steps, plan, record
+from banditd.engine.deciding.stages import Steps, at_once, fill_under_rules, plan, record
 from banditd.engine.deciding.sticky import may_repeat
 from banditd.engine.model.model import Model
+from banditd.records.arms import IMPRESSIONS
 from banditd.records.config import PolicyChoice
 from banditd.records.errors import BanditdError, Conflict, Invalid, quoted
 from banditd.records.events import Decision, encode_event
+from banditd.records.fields import ArmId
 from banditd.records.limits import Limits
 from banditd.records.requests import DecideReply, DecideRequest
 from banditd.service.serving import sticky
@@ -38,6 +41,7 @@ class Draft(NamedTuple):
     planned: Plan
     model_failed: bool
     """So the arm was drawn uniformly."""
+    exclude: list[list[ArmId]] | None
 
     def confirmed(self, earlier_receipt: bytes | None, bandit: str) -> "DecideReply | BanditdError | Draft":
         """Gives a draft to commit again if the unit has a sticky decision that no longer fits."""
@@ -56,7 +60,7 @@ class Draft(NamedTuple):
     def _repeat(self, receipt: bytes, bandit: str) -> "DecideReply | Draft":
         earlier = sticky.repeated(receipt, bandit)
         arms, slots = [slot["arm"] for slot in earlier["slate"]], len(self.reply.get("slate") or [self.reply])
-        if not may_repeat(arms, earlier["source"] == "baseline", self.planned, slots):
+        if not may_repeat(arms, earlier["source"] == "baseline", self.planned, slots, self.exclude):
             return self._replace(write=self.write._replace(replaces=receipt))
         if "slate" not in self.reply:
             del earlier["slate"]
@@ -75,7 +79,8 @@ def draft_decisions(
 def draft_in_steps(
     served: Served, requests: list[DecideRequest], limits: Limits, now: int, rng: np.random.Generator
 ) -> Steps[list[Draft | BanditdError]]:
-    """A bad request fails alone. The first step does not use the model, so any thread may take it."""
+    """A bad request fails alone. The first step makes the plans, and any thread may take it."""
+    setting = Setting(served.config, served.catalogue, served.model, limits, now)
     drafts: dict[int, Draft | BanditdError] = {}
     plans: dict[int, Plan] = {}
     units: dict[int, str] = {}
@@ -84,16 +89,16 @@ def draft_in_steps(
             _check_own_id(request.decision_id, served.name, limits)
             if request.unit is not None:
                 units[row] = digest_of(request.unit, limits)
-            plans[row] = plan(request, served.listed, served.config.rollout, limits, rng)
+            plans[row] = _plan_or_fall_back(served, request, setting, rng)
         except BanditdError as error:
             drafts[row] = error
     yield
-    slates, model_failed = yield from _fill_or_fall_back(served, list(plans.values()), rng)
+    slates, model_failed = yield from _fill_or_fall_back(served, setting, list(plans.values()), rng)
     ids = new_ids(served.name, now + served.rules.window_ms, len(plans))
     version, rule = served.model.version, served.rule
     for (row, planned), slate, new_id in zip(plans.items(), slates, ids, strict=True):
         event = record(requests[row].decision_id or new_id, requests[row], planned, slate, version, rule)
-        drafts[row] = _draft(served, requests[row], planned, slate, event, units.get(row, ""), model_failed)
+        drafts[row] = _draft(served, requests[row], planned, slate, event, units.get(row, ""), model_failed, now)
     return [drafts[row] for row in range(len(requests))]
 
 
@@ -105,22 +110,44 @@ def _check_own_id(decision_id: str | None, bandit: str, limits: Limits) -> None:
             raise Invalid("This decision id has the form of the service's own. Leave it out, or send another.")
 
 
-def _fill_or_fall_back(served: Served, plans: list[Plan], rng: np.random.Generator) -> Steps[tuple[list[Slate], bool]]:
+def _plan_or_fall_back(served: Served, request: DecideRequest, setting: Setting, rng: np.random.Generator) -> Plan:
+    try:
+        return plan(request, setting, rng)
+    except BanditdError:
+        raise
+    except Exception:
+        return plan(request, _without_model(served, setting), rng)
+
+
+def _fill_or_fall_back(
+    served: Served, setting: Setting, plans: list[Plan], rng: np.random.Generator
+) -> Steps[tuple[list[Slate], bool]]:
     """Also says whether the model failed."""
     try:
-        return (yield from fill_in_steps(served.model, plans, served.config.min_exploration, rng)), False
+        return (yield from fill_under_rules(setting, served.shares, plans, rng)), False
     except Exception:
-        if served.model not in _failed_models:
-            _failed_models.add(served.model)
-            message = "Model %d of %s failed. Whenever it does, its decisions are uniform."
-            log.exception(message, served.model.version, served.name)
-        # A page needs an arm, and a uniform one still has a true propensity.
-        uniform = Model(served.config.model_copy(update={"policy": PolicyChoice(name="uniform")}), seed=0)
-        return (yield from fill_in_steps(uniform, plans, 0.0, rng)), True
+        return (yield from fill_under_rules(_without_model(served, setting), served.shares, plans, rng)), True
+
+
+def _without_model(served: Served, setting: Setting) -> Setting:
+    """A page needs an arm, and a uniform one still has a true propensity."""
+    if served.model not in _failed_models:
+        _failed_models.add(served.model)
+        message = "Model %d of %s failed. Whenever it does, its decisions are uniform."
+        log.exception(message, served.model.version, served.name)
+    uniform = served.config.model_copy(update={"policy": PolicyChoice(name="uniform")})
+    return setting._replace(model=Model(uniform, seed=0))
 
 
 def _draft(
-    served: Served, request: DecideRequest, planned: Plan, slate: Slate, event: Decision, unit: str, model_failed: bool
+    served: Served,
+    request: DecideRequest,
+    planned: Plan,
+    slate: Slate,
+    event: Decision,
+    unit: str,
+    model_failed: bool,
+    now: int,
 ) -> Draft:
     (slots, probabilities, scores), offer, stuck = slate, planned.offer, b""
     reply: DecideReply = {
@@ -141,7 +168,10 @@ def _draft(
         stuck = sticky.receipt_of(reply, served.name) if served.rules.sticky_ms else b""
     receipt = _fingerprint(request) + msgspec.json.encode(reply) if request.decision_id else b""
     write = DecisionWrite(event.id, encode_event(event), receipt, len(slots) > 1, unit, stuck)
-    return Draft(reply, write, planned, model_failed)
+    if budgets := served.catalogue.budgets:
+        spends = (budgets.spend(offer.ids[slot.arm], IMPRESSIONS, 1, now) for slot in slots)
+        write = write._replace(spends=tuple(filter(None, spends)))
+    return Draft(reply, write, planned, model_failed, request.exclude)
 
 
 def _fingerprint(request: DecideRequest) -> bytes:

@@ -14,7 +14,7 @@ from banditd.records.requests import ActivateRequest, FeedbackReply, FeedbackReq
 from banditd.service.admin.bandits import Bandits, unknown_bandit
 from banditd.service.serving.batcher import Batcher, rows_by
 from banditd.service.serving.by_unit import Search, latest_decisions
-from banditd.service.serving.feedback_entries import names_slots, writes_for
+from banditd.service.serving.feedback_entries import names_slots, with_spends, writes_for
 from banditd.service.serving.follower import Follower
 from banditd.service.serving.ids import made_by_client_at, parse_id
 from banditd.service.serving.outages import WriteOutages
@@ -165,11 +165,13 @@ class FeedbackLogger:
         """Also gives, by its row, the position of the decision that each reward by unit has found."""
         served = self._follower.served.get(name)
         unsticks = bool(served and served.rules.sticky_ms)
-        wanted = {
-            each.feedback.decision_id
-            for each in batch
-            if not each.unit and (names_slots(each.feedback) or (unsticks and isinstance(each.feedback, VoidRequest)))
-        }
+        budgets = served.catalogue.budgets if served and served.catalogue.budgets.metrics else None
+
+        def needs_decision(feedback: FeedbackRequest) -> bool:
+            is_spent = budgets and isinstance(feedback, RewardRequest) and budgets.metrics & feedback.values.keys()
+            return names_slots(feedback) or bool(is_spent) or (unsticks and isinstance(feedback, VoidRequest))
+
+        wanted = {each.feedback.decision_id for each in batch if not each.unit and needs_decision(each.feedback)}
         bodies = self._store.index.open_decisions(name, list(wanted)) if wanted else {}
         searches = {
             row: Search(each.unit, cast(RewardRequest, each.feedback).arm, each.before)
@@ -189,7 +191,10 @@ class FeedbackLogger:
                 elif isinstance(feedback, VoidRequest) and decision and decision.unit is not None:
                     digest = digest_of(decision.unit, self._settings)
                     self._store.units.unstick(name, digest, receipt_prefix(decision.id, name))
-                planned.append(writes_for(feedback, decision, clipped=clipped, overdue=overdue, position=position))
+                writes = writes_for(feedback, decision, clipped=clipped, overdue=overdue, position=position)
+                if budgets and decision and isinstance(feedback, RewardRequest):
+                    writes = with_spends(writes, feedback, decision, budgets, self._follower.now())
+                planned.append(writes)
             except Invalid as error:
                 planned.append(error)
         return planned, {row: position for row, (position, _) in found.items()}

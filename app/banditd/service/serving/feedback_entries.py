@@ -1,5 +1,6 @@
 """From a reward, an activation or a void to its entries in the log."""
 
+from banditd.engine.catalogue.budgets import Budgets
 from banditd.records import events
 from banditd.records.errors import Invalid, quoted
 from banditd.records.events import Activation, Decision, Reward, encode_event
@@ -44,6 +45,14 @@ def writes_for(
         parts = [[slot] for slot in slots] if slots else [slots]
         return [_activation(feedback.decision_id, part) for part in parts]
     return [FeedbackWrite(feedback.decision_id, "", b"", kind=events.VOID, part="void")]
+
+
+def with_spends(
+    writes: list[FeedbackWrite], reward: RewardRequest, decision: Decision, budgets: Budgets, now: int
+) -> list[FeedbackWrite]:
+    arm = str(decision.arms[decision.slots[_rewarded_slot(reward, decision)].arm])
+    pairs = zip(writes, reward.values.items(), strict=True)
+    return [write._replace(spend=budgets.spend(arm, metric, value, now)) for write, (metric, value) in pairs]
 
 
 def _activation(decision_id: str, slots: list[int] | None) -> FeedbackWrite:

@@ -15,12 +15,14 @@ from banditd.store.protocols import Store
 
 _POLL_SECONDS = 0.08
 _POLLS_A_SWEEP = 40
+UNCOUNTED_MS = 250
+"""For this long after the store has failed, arms with a budget are withheld, since they could not be counted."""
 
 
 class Follower:
     def __init__(self, store: Store, bandits: Bandits) -> None:
         self._bandits = bandits
-        self.served = ServedBandits(store)
+        self.served = ServedBandits(store, bandits.catalogues)
         self.is_loaded = False
         self.outage = OutageLog("The decider")
         self._is_cut_off = False  # An outage of the whole store, and not of one node.
@@ -33,6 +35,7 @@ class Follower:
         except Exception as error:  # Any that ended this task would leave the decider on old models for good.
             self.outage.failed(error)
             self._is_cut_off = True
+            self.served.withhold_budgets(self.now() + UNCOUNTED_MS)
             return
         self.is_loaded, self._is_cut_off = True, False
         if failure:

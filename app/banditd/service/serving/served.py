@@ -7,13 +7,16 @@ import threading
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from banditd.engine.deciding.offer import Offer, make_offer
+from banditd.engine.catalogue.catalogue import Catalogue
+from banditd.engine.catalogue.offering import warm_up_shortlists
+from banditd.engine.deciding.shares import Shares
 from banditd.engine.model.model import Model
 from banditd.engine.model.rehearsal import rehearse, warm_up
 from banditd.records.config import BanditConfig
 from banditd.records.errors import Unavailable
 from banditd.records.events import Rule
 from banditd.records.state import unpack
+from banditd.service.catalogues import Catalogues
 from banditd.service.learning.status import status_of
 from banditd.store.base import MODEL, BanditState, DecisionRules
 from banditd.store.protocols import Store
@@ -27,7 +30,8 @@ class Served(NamedTuple):
     rules: DecisionRules
     config: BanditConfig
     rule: Rule
-    listed: Offer
+    catalogue: Catalogue
+    shares: Shares
     model: Model
     model_time: int
     stored_features: dict[str, float]
@@ -37,8 +41,8 @@ class Served(NamedTuple):
 class ServedBandits:
     """`refresh` runs off the event loop and swaps whole entries, so a request never sees half a change."""
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, catalogues: Catalogues) -> None:
+        self._store, self._catalogues = store, catalogues
         self._served: dict[str, Served] = {}
         self._warm: set[str] = set()
         self._reported: dict[str, tuple[int, int]] = {}
@@ -69,9 +73,10 @@ class ServedBandits:
             if name not in states:
                 self._swap(name, None, turn)
                 self._reported.pop(name, None)
+                self._catalogues.forget(name)
                 continue
             try:
-                self._swap(name, self._with_model(self._configured(states[name]), states[name]), turn)
+                self._swap(name, self._with_model(self._with_arms(states[name]), states[name]), turn)
             except Unavailable:
                 raise
             except Exception as error:
@@ -87,6 +92,17 @@ class ServedBandits:
             elif self._served.pop(name, None):
                 self._swapped_in[name] = turn
 
+    def _with_arms(self, state: BanditState) -> Served:
+        served, catalogue = self._configured(state), self._catalogues.of(state)
+        if catalogue is served.catalogue:
+            return served
+        warm_up_shortlists(served.config, catalogue)
+        return served._replace(catalogue=catalogue)
+
+    def withhold_budgets(self, until: int) -> None:
+        for served in list(self._served.values()):
+            served.catalogue.budgets.unknown_until = until
+
     def _configured(self, state: BanditState) -> Served:
         present = self._served.get(state.name)
         if present and (present.generation, present.rules.revision) == (state.generation, state.revision):
@@ -101,8 +117,8 @@ class ServedBandits:
             model, model_time = Model(config, state.generation), 0
         sticky_ms = math.ceil(1000 * config.sticky_seconds)
         rules = DecisionRules(state.revision, config.feedback.window_ms, config.rule.combines, sticky_ms)
-        listed = make_offer(config.arms)
-        return Served(state.name, state.generation, rules, config, config.rule, listed, model, model_time, {})
+        arms, shares = (present.catalogue, present.shares) if present else (Catalogue(), Shares())
+        return Served(state.name, state.generation, rules, config, config.rule, arms, shares, model, model_time, {})
 
     def _with_model(self, served: Served, state: BanditState) -> Served:
         model_time = status_of(state).model_time

@@ -10,10 +10,11 @@ from typing import TypeVar
 
 import msgspec
 
+from banditd.engine.catalogue.offering import shortlist_size
 from banditd.engine.deciding.descriptions import size_of
-from banditd.engine.deciding.offer import Offer
 from banditd.records.events import MAX_SLOTS
 from banditd.records.requests import DecideRequest
+from banditd.service.serving.served import Served
 
 Item = TypeVar("Item")
 
@@ -21,7 +22,7 @@ LIGHT_WORK = 1000
 """A call with no more than this is done in one go, together with others."""
 SLICE_WORK = 6000
 _REQUEST_WORK, _ARM_WORK, _TEXT_WORK = 30, 2, 5
-_BYTES_A_UNIT = 16
+_BYTES_A_UNIT, _SEARCHED_ARMS_A_UNIT = 16, 100
 # About as many as a light call needs, from its socket to its answer.
 _LOOP_TURNS_A_PAUSE = 6
 
@@ -30,17 +31,17 @@ def work_to_read(text: bytes | msgspec.Raw) -> int:
     return _TEXT_WORK + len(text) // _BYTES_A_UNIT
 
 
-def work_to_decide(request: DecideRequest, listed: Offer | None) -> int:
-    """`listed` is the bandit's own arms, whose features an arm of the request may inherit."""
-    size = len(msgspec.json.encode(request.context))
-    arms = len(listed.ids) if listed else 0
+def work_to_decide(request: DecideRequest, served: Served | None) -> int:
+    size, arms, searching = len(msgspec.json.encode(request.context)), len(request.arms or ()), 0
     if request.arms is not None:
-        arms = len(request.arms)
         size += sum(map(size_of, request.arms))
-    if listed:
-        size += min(listed.size, arms * listed.largest_size)
-    slots = min(request.slots or 1, MAX_SLOTS)
-    return _REQUEST_WORK + slots * (_ARM_WORK * arms + size // _BYTES_A_UNIT) + sum(map(len, request.exclude or ()))
+    if served and (listed := len(served.catalogue)):
+        if request.arms is None:
+            arms = shortlist_size(served.config, served.catalogue, request.slots)
+            searching = LIGHT_WORK + listed // _SEARCHED_ARMS_A_UNIT if arms < listed else 0
+        size += min(arms, listed) * served.catalogue.mean_size
+    slots, named = min(request.slots or 1, MAX_SLOTS), sum(map(len, request.exclude or ())) + len(request.without or ())
+    return _REQUEST_WORK + searching + slots * (_ARM_WORK * arms + size // _BYTES_A_UNIT) + named
 
 
 class Slicer:

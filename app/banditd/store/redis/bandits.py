@@ -17,7 +17,7 @@ from banditd.store.clock import LogClock
 from banditd.store.redis.connection import OUT_OF_MEMORY, translated_errors
 from banditd.store.redis.scripts import BANDITS_KEY, CLOCK, EVEN_WHEN_FULL, HEAD, OWN_KEYS, Scripts, pieces, prefix_of
 
-_COUNTS = ("first", "position", "decisions", "rewards", "clipped", "late", "last_late", "unmatched")
+_COUNTS = ("first", "position", "decisions", "rewards", "clipped", "late", "last_late", "unmatched", "edited")
 _FIELDS = ("generation", "revision", "config", "status", "origin", "time", "lead", "steps", *_COUNTS)
 _KEYS_A_SCAN = 1000
 _SEARCH_SECONDS = 30.0
@@ -29,9 +29,13 @@ for _, name in ipairs(ARGV) do
 end
 """
 
-# ARGV: configuration, expected revision, reset, a new origin.
+# ARGV: configuration, expected revision, reset, a new origin, and whether it replaces the arms.
 _CONFIGURE = f"""#!lua{HEAD}
 if revision ~= tonumber(ARGV[2]) then return 'STALE' end
+if ARGV[5] == '1' then
+    redis.call('UNLINK', KEYS[10])
+    redis.call('HDEL', KEYS[1], 'edited')
+end
 if ARGV[3] == '1' or revision == 0 then
     generation = position + 1
     redis.call('UNLINK', KEYS[3], KEYS[6], KEYS[7])
@@ -169,12 +173,12 @@ class RedisBandits:
         is_bounded = memory.get("maxmemory") and memory.get("maxmemory_policy") == "noeviction"
         return OUT_OF_MEMORY if is_bounded and memory["maxmemory"] - used < _LEAST_FREE_BYTES else None
 
-    def configure(self, name: str, config: bytes, *, revision: int, reset: bool) -> None:
+    def configure(self, name: str, config: bytes, *, revision: int, reset: bool, replaces_arms: bool = False) -> None:
         if revision:
             self._redis.touch(name)
         else:
             self._redis.enlist(name)
-        if self._redis.write(name, _CONFIGURE, config, revision, int(reset), base.new_origin()):
+        if self._redis.write(name, _CONFIGURE, config, revision, int(reset), base.new_origin(), int(replaces_arms)):
             self._drop_from_index(name)
 
     def delete(self, name: str) -> bool:

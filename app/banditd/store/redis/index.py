@@ -12,13 +12,13 @@ import msgspec
 from banditd.records import events
 from banditd.store import base
 from banditd.store.base import DecisionRules, DecisionWrite, FeedbackWrite, Verdict
-from banditd.store.redis.scripts import HEAD, OWN_KEYS, WITH_BODY, Scripts, pieces, prefix_of
+from banditd.store.redis.scripts import HEAD, OWN_KEYS, SPENDING, WITH_BODY, Scripts, pieces, prefix_of
 
 # KEYS: then each decision's index key. ARGV: revision, window, backlog cap, then a MessagePack list of each write's
-# body, receipt, index state, unit, sticky receipt and the one that it replaces, which costs the client far less than
-# an argument each. Then a MessagePack map of arm features, and how long a sticky receipt lasts.
+# body, receipt, index state, unit, sticky receipt, the one that it replaces and its spends, which costs the client far
+# less than an argument each. Then a map of arm features, how long a sticky receipt lasts, and a list of limits.
 # Those receipts share a hash, since a key each would take half as much memory again. So writes sweep out the old.
-_LOG_DECISIONS = f"""#!lua{HEAD}
+_LOG_DECISIONS = f"""#!lua{HEAD}{SPENDING}
 if revision ~= tonumber(ARGV[1]) then return 'STALE' end
 if is_full(ARGV[3]) then return 'FULL' end
 for digest, body in pairs(cmsgpack.unpack(ARGV[5])) do
@@ -29,22 +29,29 @@ local function live(stored)
     local made, receipt = string.match(stored or '', '^(%x+) (.*)$')
     return made and tonumber(made, 16) + ARGV[6] > time and receipt
 end
+local limits, is_over = {{}}, false
+for _, limit in ipairs(cmsgpack.unpack(ARGV[7])) do
+    limits[limit[1]], is_over = limit[3], is_over or spent(limit[1], limit[2]) >= limit[3]
+end
 local start, repeats, stuck = position, {{}}, 0
 local deadline = string.format('%d', time + ARGV[2])
 local expiry = string.format('%d', now + ARGV[2] + {base.INDEX_GRACE_MS})
 for i, write in ipairs(cmsgpack.unpack(ARGV[4])) do
-    local key, body, receipt, new_state, unit, sticky, replaces = KEYS[i + {OWN_KEYS}], unpack(write)
+    local key, body, receipt, new_state, unit, sticky, replaces, spends = KEYS[i + {OWN_KEYS}], unpack(write)
     local state, _, open_until, earlier
     if receipt ~= '' then state, _, open_until, earlier = indexed(key) end
     if not state or open_until < time then
         earlier = sticky and sticky ~= '' and live(redis.call('HGET', KEYS[7], unit))
         if earlier == replaces then earlier = nil end
     end
-    if earlier then
-        repeats[#repeats + 1] = {{i - 1, earlier}}
+    if earlier or is_over then
+        repeats[#repeats + 1] = {{i - 1, earlier or '{base.OVER_BUDGET.decode()}'}}
     else
         append('{events.DECISION}', deadline, body, unit)
         redis.call('SET', key, string.format('%s%d %s ', new_state, position, deadline) .. receipt, 'PXAT', expiry)
+        for _, each in ipairs(spends or {{}}) do
+            is_over = spend(unpack(each)) >= (limits[each[1]] or math.huge) or is_over
+        end
         if sticky and sticky ~= '' then
             redis.call('HSET', KEYS[7], unit, string.format('%x ', time) .. sticky)
             stuck = stuck + 1
@@ -64,8 +71,9 @@ return repeats
 """
 
 # KEYS: then each write's index key and set of marks. ARGV: backlog cap, then a MessagePack list of each write's kind,
-# body, part, scope, reward id or false, whether it is clipped, overdue and continues, and its decision's position.
-_LOG_FEEDBACK = f"""#!lua{HEAD}
+# body, part, scope, reward id or false, whether it is clipped, overdue and continues, its decision's position,
+# and its spend.
+_LOG_FEEDBACK = f"""#!lua{HEAD}{SPENDING}
 if generation == 0 then return 'STALE' end
 if is_full(ARGV[1]) then return 'FULL' end
 local function judge(key, marks, kind, part, scope, reward_id, expected)
@@ -89,13 +97,14 @@ local function judge(key, marks, kind, part, scope, reward_id, expected)
 end
 local rewards, clipped, late, unmatched, is_counted, verdicts = 0, 0, 0, 0, false, {{}}
 for i, write in ipairs(cmsgpack.unpack(ARGV[2])) do
-    local kind, body, part, scope, reward_id, is_clipped, overdue, continues, expected = unpack(write)
+    local kind, body, part, scope, reward_id, is_clipped, overdue, continues, expected, cost = unpack(write)
     local first_key = {OWN_KEYS - 1} + 2 * i
     local verdict, at = judge(KEYS[first_key], KEYS[first_key + 1], kind, part, scope, reward_id, expected)
     local is_closed, is_unknown = verdict == {Verdict.CLOSED:d}, verdict == {Verdict.UNKNOWN:d}
     is_counted = is_counted and continues
     if at then
         append(kind, at, body)
+        if cost then spend(unpack(cost)) end
         if kind == '{events.REWARD}' and not is_counted then rewards = rewards + 1 end
         if is_clipped then clipped = clipped + 1 end
         is_counted = true
@@ -145,13 +154,20 @@ class RedisIndex:
         # Redis reads MessagePack's strings but not its binaries.
         states, fields = "mM" if rules.many_rewards else "oO", []
         for write in writes:
-            of_unit = (write.unit, write.sticky.decode(), write.replaces.decode()) if write.unit else ()
-            fields.append((write.body.decode(), write.receipt.decode(), states[write.several_slots], *of_unit))
+            is_plain = not (write.unit or write.spends)
+            rest = () if is_plain else (write.unit, write.sticky.decode(), write.replaces.decode(), write.spends)
+            fields.append((write.body.decode(), write.receipt.decode(), states[write.several_slots], *rest))
         values = rules.revision, rules.window_ms, self._redis.max_backlog, msgspec.msgpack.encode(fields)
         described = msgspec.msgpack.encode({digest: body.decode() for digest, body in features.items()})
         results: list[bytes | None] = [None] * len(writes)
         for at, receipt in self._redis.write(
-            name, _LOG_DECISIONS, *values, described, rules.sticky_ms, keys=[index + write.id for write in writes]
+            name,
+            _LOG_DECISIONS,
+            *values,
+            described,
+            rules.sticky_ms,
+            msgspec.msgpack.encode(rules.limits),
+            keys=[index + write.id for write in writes],
         ):
             results[at] = receipt or base.NO_RECEIPT
         return results
@@ -180,6 +196,7 @@ class RedisIndex:
                     each.overdue,
                     each.continues,
                     each.position,
+                    each.spend or False,
                 )
                 for each in writes
             ]

@@ -6,6 +6,8 @@ receipt. All share a hash tag, so they lie on one node of a cluster. An entry's 
 
 A stream's entries cannot be changed, and a unit's must be when it is forgotten. So those have no body in the stream.
 KEYS[8] has it by position, after the unit's digest and a space, and KEYS[9] is a sorted set of `digest position`.
+
+KEYS[10] has the edited arms by id, KEYS[11] each budget's `day amount`, and KEYS[12] the position where it last moved.
 """
 
 import time
@@ -19,7 +21,18 @@ BANDITS_KEY = "banditd:bandits"  # Each name, scored by its last write.
 _TOUCH_SECONDS = 0.5
 _ITEMS_A_CALL = 900
 T = TypeVar("T")
-_OWN_KEYS = ("state", "log", "blobs", "features", "features-written", "event-keys", "sticky", "unit-bodies", "units")
+_OWN_KEYS: tuple[str, ...] = (
+    "state",
+    "log",
+    "blobs",
+    "features",
+    "features-written",
+    "event-keys",
+    "sticky",
+    "unit-bodies",
+    "units",
+)
+_OWN_KEYS += ("arms", "spend", "spend-moved")
 OWN_KEYS = len(_OWN_KEYS)
 
 CLOCK = """
@@ -72,6 +85,20 @@ local function with_body(entry)
 end
 """
 
+# Counts budgets, as `Spend` in store/base.py says.
+SPENDING = """
+local function spent(key, day)
+    local counted_day, amount = string.match(redis.call('HGET', KEYS[11], key) or '', '^(%d+) (.*)$')
+    if counted_day and tonumber(counted_day) >= day then return tonumber(amount), tonumber(counted_day) end
+    return 0, day
+end
+local function spend(key, day, amount)
+    local earlier, counted_day = spent(key, day)
+    redis.call('HSET', KEYS[11], key, string.format('%d %.17g', counted_day, earlier + amount))
+    redis.call('ZADD', KEYS[12], position, key)
+    return earlier + amount
+end
+"""
 # Redis refuses a script whole when it is out of memory, unless it has this flag. The learner's scripts
 # have it: they are how the log gets trimmed and the memory freed.
 EVEN_WHEN_FULL = "#!lua flags=allow-oom"

@@ -1,5 +1,6 @@
 from banditd.records.errors import NewerFormat
 from banditd.store import base, protocols
+from banditd.store.redis.arms import RedisArms
 from banditd.store.redis.bandits import RedisBandits
 from banditd.store.redis.blobs import RedisBlobs
 from banditd.store.redis.connection import Connection, translated_errors
@@ -32,6 +33,7 @@ class RedisStore:
         self.log: protocols.Log = RedisLog(scripts)
         self.index: protocols.Index = RedisIndex(scripts)
         self.units: protocols.Units = RedisUnits(scripts)
+        self.arms: protocols.Arms = RedisArms(scripts)
         self.blobs: protocols.Blobs = RedisBlobs(scripts)
         self.leases: protocols.Leases = RedisLeases(scripts)
 

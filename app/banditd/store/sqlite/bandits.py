@@ -25,7 +25,7 @@ class SqliteBandits:
     def states(self, names: Sequence[str]) -> dict[str, BanditState]:
         rows = self._database.query(
             "SELECT name, generation, revision, config, first, position, decisions, rewards, clipped, late, last_late,"
-            " unmatched, status, origin, time, lead, steps"
+            " unmatched, edited, status, origin, time, lead, steps"
             " FROM bandits WHERE generation > 0 AND name IN (SELECT value FROM json_each(?))",
             [as_json(names)],
         )
@@ -44,7 +44,7 @@ class SqliteBandits:
     def fullness(self, name: str) -> str | None:
         return None if self._database.has_room() else DISK_FULL
 
-    def configure(self, name: str, config: bytes, *, revision: int, reset: bool) -> None:
+    def configure(self, name: str, config: bytes, *, revision: int, reset: bool, replaces_arms: bool = False) -> None:
         with self._database.transaction(synced=True) as db:
             db.execute("INSERT OR IGNORE INTO bandits (name) VALUES (?)", [name])
             head = head_of(db, name)
@@ -54,6 +54,9 @@ class SqliteBandits:
             generation = position if reset or not revision else head.generation
             append(db, head, [(events.CONFIGURED, generation, config, None)])
             db.execute("UPDATE bandits SET revision = ?, config = ? WHERE log = ?", [position, config, head.log])
+            if replaces_arms:
+                db.execute("UPDATE bandits SET edited = 0 WHERE log = ?", [head.log])
+                db.execute("DELETE FROM arms WHERE log = ?", [head.log])
             if generation != head.generation:
                 db.execute(
                     "UPDATE bandits SET generation = ?1, read_up_to = ?1, decisions = 0, rewards = 0, clipped = 0,"
@@ -72,8 +75,10 @@ class SqliteBandits:
             head = head_of(db, name)
             if not head.generation:
                 return False
-            db.execute("UPDATE bandits SET generation = 0, revision = 0, token = NULL WHERE log = ?", [head.log])
-            for table in ("features", "event_keys", "sticky"):
+            db.execute(
+                "UPDATE bandits SET generation = 0, revision = 0, edited = 0, token = NULL WHERE log = ?", [head.log]
+            )
+            for table in ("features", "event_keys", "sticky", "arms", "spend"):
                 db.execute(f"DELETE FROM {table} WHERE log = ?", [head.log])
         drop_all(self._database, head)
         trim(self._database, name, head.position + 1)

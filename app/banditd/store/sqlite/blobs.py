@@ -44,8 +44,11 @@ class SqliteBlobs:
             return [path.name for path in self._folder(name).glob(f"{prefix}*")]
 
     def put(self, lease: Lease, key: str, data: bytes) -> None:
-        # The serving model is rewritten too often to sync, and a learner can always make it again.
-        durable, draft = key != base.MODEL, self._folder(lease.name) / f"{DRAFT}{lease.token.partition(':')[0]}"
+        # These are rewritten too often to sync, and a learner can always make them again.
+        durable, draft = (
+            key not in (base.MODEL, base.ARM_SHARES),
+            self._folder(lease.name) / f"{DRAFT}{lease.token.partition(':')[0]}",
+        )
         with translated_errors():
             draft.parent.mkdir(parents=True, exist_ok=True)
             try:

@@ -10,6 +10,7 @@ import msgspec
 from banditd.records import events
 from banditd.store import base
 from banditd.store.base import DecisionRules, DecisionWrite, FeedbackWrite, Verdict
+from banditd.store.sqlite.arms import Spending
 from banditd.store.sqlite.database import Database, as_json, insert
 from banditd.store.sqlite.tables import (
     DELETION_STEP,
@@ -48,14 +49,20 @@ class SqliteIndex:
             results: list[bytes | None] = []
             entries, index = [], []
             sticky, stuck = _sticky_receipts(db, head, rules, writes), []
+            spending = Spending(db, head, rules.limits, [spend for write in writes for spend in write.spends])
             for write in writes:
                 if write.receipt and (earlier := receipts.get(write.id) or _open_receipt(db, head, write.id)):
                     results.append(earlier)
                     continue
+                if write.sticky and sticky.get(write.unit, write.replaces) != write.replaces:
+                    results.append(sticky[write.unit])
+                    continue
+                if spending.is_over:
+                    results.append(base.OVER_BUDGET)
+                    continue
+                for spend in write.spends:
+                    spending.add(*spend)
                 if write.sticky:
-                    if sticky.get(write.unit, write.replaces) != write.replaces:
-                        results.append(sticky[write.unit])
-                        continue
                     sticky[write.unit] = write.sticky
                     stuck.append((head.log, write.unit, head.time, head.time - lead + rules.sticky_ms, write.sticky))
                 if write.receipt:
@@ -67,6 +74,7 @@ class SqliteIndex:
                 index.append((head.log, write.id, position, deadline - lead, *flags, write.receipt, lead))
             if entries:
                 head.check_room(self._database, self._max_backlog)
+            spending.save()
             insert(db, "sticky", stuck)
             insert(db, "features", [(head.log, digest, head.time, body) for digest, body in features.items()])
             insert(db, "decisions", index)
@@ -93,6 +101,7 @@ class SqliteIndex:
                 raise base.Stale
             head.check_room(self._database, self._max_backlog)
             verdicts, entries, rewards, clipped, late, unmatched, is_counted = [], [], 0, 0, 0, 0, False
+            spending = Spending(db, head, (), [write.spend for write in writes if write.spend])
             for write, (verdict, position) in zip(writes, _judge_all(db, head, writes), strict=True):
                 verdicts.append(verdict)
                 is_counted &= write.continues
@@ -100,10 +109,13 @@ class SqliteIndex:
                     entries.append((write.kind, position, write.body, None))
                     rewards += write.kind == events.REWARD and not is_counted
                     clipped, is_counted = clipped + write.clipped, True
+                    if write.spend:
+                        spending.add(*write.spend)
                 elif write.position:
                     unmatched += verdict in (Verdict.CLOSED, Verdict.UNKNOWN) and not write.continues
                 elif write.kind == events.REWARD and not write.continues:
                     late += verdict == Verdict.CLOSED or (verdict == Verdict.UNKNOWN and write.overdue)
+            spending.save()
             append(db, head, entries, rewards=rewards, clipped=clipped)
             if late:
                 db.execute(

@@ -3,6 +3,7 @@ from pathlib import Path
 from banditd.records.errors import NewerFormat
 from banditd.records.migrations import SQLITE_STEPS
 from banditd.store import base, protocols
+from banditd.store.sqlite.arms import SqliteArms
 from banditd.store.sqlite.bandits import SqliteBandits
 from banditd.store.sqlite.blobs import SqliteBlobs
 from banditd.store.sqlite.database import Database
@@ -35,6 +36,7 @@ class SqliteStore:
         self.log: protocols.Log = SqliteLog(self._database, max_backlog)
         self.index: protocols.Index = SqliteIndex(self._database, max_backlog)
         self.units: protocols.Units = SqliteUnits(self._database)
+        self.arms: protocols.Arms = SqliteArms(self._database, max_backlog)
         self.blobs: protocols.Blobs = SqliteBlobs(self._database)
         self.leases: protocols.Leases = SqliteLeases(self._database, SqliteBlobs(self._database))
 

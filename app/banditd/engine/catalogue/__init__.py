@@ -1,0 +1,1 @@
+"""A bandit's own arms: which of them its rules allow for a request, and a shortlist where they are many."""

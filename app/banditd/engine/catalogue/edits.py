@@ -1,0 +1,96 @@
+"""Checks a change of a catalogue before any of it is made."""
+
+from collections.abc import Sequence
+from itertools import count
+from typing import Any, NamedTuple
+
+from banditd.engine.catalogue.catalogue import Catalogue, body_of
+from banditd.engine.catalogue.conditions import text_of
+from banditd.engine.deciding.offer import make_offer
+from banditd.policies.registry import check_weighs_worth
+from banditd.records.arms import ArmCounts, ArmEdit, Listed, ListedArm
+from banditd.records.errors import Invalid, quoted
+from banditd.records.limits import Limits
+
+_NAMED_ARMS = 10
+
+
+class Edited(NamedTuple):
+    catalogue: Catalogue
+    bodies: dict[str, bytes | None]
+    """Of the arms that differ from before. None for one that is removed."""
+    counts: ArmCounts
+
+
+def apply_edit(catalogue: Catalogue, edit: ArmEdit, policy: str, limits: Limits) -> Edited:
+    removals, upserted = set(map(str, edit.remove)), set()
+    bodies: dict[str, bytes | None] = {id: None for id in removals if id in catalogue.rows}
+    removed, ordinals = list(bodies), count(catalogue.items[-1].ordinal + 1 if catalogue.items else 0)
+    for at, given in enumerate(edit.upsert):
+        sent = given.get("id") if isinstance(given, dict) else given
+        if type(sent) not in (str, int):
+            raise Invalid(f'Item {at} of "upsert" has no id, which is a string or an integer. Nothing was changed.')
+        row = catalogue.rows.get(id := str(sent))
+        old = None if row is None else catalogue.items[row]
+        try:
+            if id in upserted or id in removals:
+                raise Invalid('This call names it twice. Name it once; 7 and "7" are one arm.', "duplicate_arm")
+            arm = _merged(old.arm if old else sent, given)
+            make_offer([arm], limits)
+        except Invalid as error:
+            raise Invalid(f"Arm {quoted(sent)}: {error} Nothing was changed.", error.code) from None
+        upserted.add(id)
+        body = body_of(old.ordinal if old else next(ordinals), arm)
+        if not old or body != old.body:
+            bodies[id] = body
+    new = catalogue.edited([body for body in bodies.values() if body], removed) if bodies else catalogue
+    check_rules(new, policy)
+    added = len(new) - len(catalogue) + len(removed)
+    changed = len(bodies) - added - len(removed)
+    return Edited(new, bodies, ArmCounts(added=added, changed=changed, removed=len(removed), arm_count=len(new)))
+
+
+def _merged(old: Any, given: Any) -> Listed:
+    if not isinstance(old, dict) and not isinstance(given, dict):
+        return old  # type: ignore[no-any-return]
+    fields = (old if isinstance(old, dict) else {}) | (given if isinstance(given, dict) else {})
+    # GET adds these two, and its answer may be sent back.
+    fields = {name: value for name, value in fields.items() if name not in ("spent", "share")}
+    return ListedArm.from_fields(fields | {"id": old["id"] if isinstance(old, dict) else old})
+
+
+def check_rules(catalogue: Catalogue, policy: str) -> None:
+    if catalogue.priced:
+        check_weighs_worth(policy, named(catalogue.priced))
+    if rivals := _overbooked(catalogue):
+        total = sum(catalogue.shares[id][0] for id in rivals)
+        raise Invalid(
+            f"The minimum shares of {named(rivals)} add up to {total:.4g}, and they can be on offer together. "
+            "Lower them to a sum of 1, or keep the arms apart with dates or `when`. Nothing was changed.",
+            "rule_unmet",
+        )
+
+
+def named(ids: Sequence[str]) -> str:
+    rest = f" and {len(ids) - _NAMED_ARMS:,} more" if len(ids) > _NAMED_ARMS else ""
+    return ", ".join(map(quoted, ids[:_NAMED_ARMS])) + rest
+
+
+def _overbooked(catalogue: Catalogue) -> list[str]:
+    """Arms whose minimum shares pass 1 together, and that are all on offer wherever and whenever one of them starts."""
+    if sum(catalogue.shares[id][0] for id in catalogue.floors) <= 1 + 1e-9:
+        return []
+    arms: list[Any] = []
+    for id in catalogue.floors:
+        row = catalogue.rows[id]
+        when = {name: set(map(text_of, own)) for name, own in catalogue.items[row].fields.get("when", {}).items()}
+        arms.append((id, *catalogue.dates[:, row].tolist(), when))
+    for _, time, _, narrowest in arms:
+        rivals = [
+            id
+            for id, starts, ends, when in arms
+            if starts <= time < ends and all(name in narrowest and narrowest[name] <= when[name] for name in when)
+        ]
+        if sum(catalogue.shares[id][0] for id in rivals) > 1 + 1e-9:
+            return rivals
+    return []

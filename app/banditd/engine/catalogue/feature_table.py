@@ -1,0 +1,132 @@
+"""The features of all of a catalogue's arms, in arrays that no model's vocabulary bears on."""
+
+import copy
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from banditd.engine.catalogue.conditions import name_of, text_of
+from banditd.features.flatten import Features, Key
+from banditd.records.fields import Condition
+
+_COMMON_CATEGORIES, _COMMON_NUMBERS, _BINS, _LEVELS_AN_ARM = 256, 16, 12, 32
+_CACHED_FILTERS = 64
+_CATEGORY, _NUMBER, _ELEMENT = range(3)
+
+
+class Levels(NamedTuple):
+    """A level is a common category, or a range of a common number. Level 0 stands for none."""
+
+    features: list[Features]  # Of each level, as an arm that has that one feature.
+    of_arms: np.ndarray  # int16 [arms, width]
+    is_common: np.ndarray  # bool [keys]
+
+
+class FeatureTable:
+    """It is never changed, but its copies share the lists of keys, which only grow."""
+
+    def __init__(self) -> None:
+        self._keys: list[Key] = []
+        self._kinds = bytearray()
+        self._indices: dict[Key, int] = {}
+        self._paths: dict[str, set[Key]] = {}  # By name, as `where` spells it.
+        # An entry is one feature of one arm. An arm's entries lie together.
+        self._rows, self._columns = np.zeros(0, np.int32), np.zeros(0, np.int32)
+        self._values = np.zeros(0, np.float32)
+        self._size = 0
+        self._filters: dict[str, np.ndarray] = {}
+
+    @property
+    def unused_keys(self) -> int:
+        """At least so many."""
+        return len(self._keys) - len(self._columns)
+
+    def edited(self, features: Mapping[int, Features], size: int) -> "FeatureTable":
+        """`features` has the rows that change, and `size` is the count of all."""
+        new, is_kept = copy.copy(self), np.ones(size, np.bool_)
+        is_kept[list(features)] = False
+        kept, each = is_kept[self._rows], features.values()
+        rows = np.repeat(np.array(list(features), np.int32), [len(own.keys) for own in each])
+        columns = np.fromiter((self._index_of(key) for own in each for key in own.keys), np.int32, len(rows))
+        values = np.fromiter(chain.from_iterable(own.values for own in each), np.float32, len(rows))
+        new._rows, new._columns = np.append(self._rows[kept], rows), np.append(self._columns[kept], columns)
+        new._values, new._size, new._filters = np.append(self._values[kept], values), size, {}
+        vars(new).pop("levels", None)
+        return new
+
+    def _index_of(self, key: Key) -> int:
+        if (index := self._indices.get(key)) is None:
+            is_element = int in map(type, key[-2:]) and type(key[-1]) is not str
+            self._kinds.append(_ELEMENT if is_element else _NUMBER if key[-1] is None else _CATEGORY)
+            index = self._indices[key] = len(self._keys)
+            self._keys.append(key)
+            self._paths.setdefault(name_of(key), set()).add(key[:-1])
+        return index
+
+    def has_feature(self, name: str) -> bool:
+        return name in self._paths
+
+    def matching(self, where: Condition) -> np.ndarray:  # bool [arms]
+        matches = np.ones(self._size, np.bool_)
+        for name, values in where.items():
+            if (mask := self._filters.get(key := repr((name, values)))) is None:
+                if len(self._filters) >= _CACHED_FILTERS:
+                    self._filters.clear()
+                mask = self._filters[key] = self._having(name, list(map(text_of, values)))
+            matches &= mask
+        return matches
+
+    def _having(self, name: str, texts: list[str]) -> np.ndarray:
+        numbers, mask = [], np.zeros(self._size, np.bool_)
+        for text in texts:
+            with suppress(ValueError):
+                numbers.append(min(max(float(text), -1e38), 1e38))
+        for path in list(self._paths.get(name, ())):
+            if wanted := [self._indices[key] for text in texts if (key := (*path, text)) in self._indices]:
+                mask[self._rows[np.isin(self._columns, wanted)]] = True
+            if numbers and (index := self._indices.get((*path, None))) is not None:
+                entries = np.flatnonzero(self._columns == index)
+                mask[self._rows[entries[np.isin(self._values[entries], np.array(numbers, np.float32))]]] = True
+        return mask
+
+    @cached_property
+    def levels(self) -> Levels:
+        counts = np.bincount(self._columns, minlength=1)
+        kinds = np.frombuffer(bytes(self._kinds).ljust(1), np.uint8)[: len(counts)]
+
+        def commonest(kind: int, most: int) -> list[int]:
+            shared = np.flatnonzero((kinds == kind) & (counts > 1))
+            return list(shared[np.argsort(-counts[shared], kind="stable")[:most]])
+
+        categories, numbers = commonest(_CATEGORY, _COMMON_CATEGORIES), commonest(_NUMBER, _COMMON_NUMBERS)
+        features = [Features([], []), *(Features([self._keys[key]], [1.0]) for key in categories)]
+        level_of = np.zeros(len(counts), np.int16)
+        level_of[categories] = 1 + np.arange(len(categories))
+        levels = level_of[self._columns]
+        for key in numbers:
+            values = self._values[entries := np.flatnonzero(self._columns == key)]
+            sample = np.sort(values[:: 1 + len(values) // 2000])
+            centres = np.unique(sample[(2 * np.arange(_BINS) + 1) * len(sample) // (2 * _BINS)])
+            levels[entries] = len(features) + np.searchsorted(centres[:-1] / 2 + centres[1:] / 2, values)
+            features += [Features([self._keys[key]], [centre]) for centre in centres.tolist()]
+        is_common = level_of > 0
+        is_common[numbers] = True
+        return Levels(features, _padded(self._rows[levels > 0], levels[levels > 0], self._size), is_common)
+
+    def rare(self, features: Features) -> Features:
+        """Those of an arm's features that have no level, such as its title. Vectors are left out."""
+        indices, is_common = map(self._indices.__getitem__, features.keys), self.levels.is_common
+        kept = [at for at, index in enumerate(indices) if not is_common[index] and self._kinds[index] != _ELEMENT]
+        return Features([features.keys[at] for at in kept], [features.values[at] for at in kept])
+
+
+def _padded(rows: np.ndarray, levels: np.ndarray, size: int) -> np.ndarray:
+    starts = np.flatnonzero(np.diff(rows, prepend=-1))
+    places = np.arange(len(rows)) - np.repeat(starts, np.diff(starts, append=len(rows)))
+    table, fits = np.zeros((size, min(places.max(initial=0) + 1, _LEVELS_AN_ARM)), np.int16), places < _LEVELS_AN_ARM
+    table[rows[fits], places[fits]] = levels[fits]
+    return table

@@ -1,0 +1,130 @@
+"""The arms on offer for a request: its own or the bandit's, less those that a rule removes."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from banditd.engine.catalogue.catalogue import LARGE, Catalogue
+from banditd.engine.catalogue.conditions import holds
+from banditd.engine.catalogue.shortlist import DEFAULT_SIZE, prepare, shortlist
+from banditd.engine.deciding.offer import Offer, make_offer
+from banditd.engine.model.model import Model
+from banditd.features.flatten import Features
+from banditd.policies.registry import check_weighs_worth
+from banditd.records.config import BanditConfig
+from banditd.records.errors import Invalid, quoted
+from banditd.records.events import MAX_SLOTS
+from banditd.records.limits import Limits
+from banditd.records.requests import DecideRequest
+
+
+class Setting(NamedTuple):
+    """All that a decision is made from, besides its request."""
+
+    config: BanditConfig
+    catalogue: Catalogue
+    model: Model
+    limits: Limits
+    now: int = 0
+    """In Unix milliseconds."""
+
+
+def shortlist_size(config: BanditConfig, catalogue: Catalogue, slots: int | None) -> int:
+    size = config.shortlist or (DEFAULT_SIZE if len(catalogue) > LARGE else LARGE)
+    return min(max(size, 2 * min(slots or 1, MAX_SLOTS)), len(catalogue))
+
+
+def warm_up_shortlists(config: BanditConfig, catalogue: Catalogue) -> None:
+    """Does the work that the first shortlist of this catalogue would, so that no request waits for it."""
+    if shortlist_size(config, catalogue, 1) < len(catalogue):
+        prepare(catalogue)
+
+
+def offer_for(request: DecideRequest, context: Features, setting: Setting, rng: np.random.Generator) -> Offer:
+    catalogue = setting.catalogue
+    is_narrowed = catalogue.restricts or request.where or request.without
+    if request.arms is not None:
+        offer = _own_offer(request, setting)
+        return _narrowed(offer, request, context, setting) if is_narrowed else offer
+    size = shortlist_size(setting.config, catalogue, request.slots)
+    if not is_narrowed and size == len(catalogue):
+        return catalogue.whole
+    for name in request.where or ():
+        if not catalogue.features.has_feature(name):
+            raise Invalid(f'"where" names the feature {quoted(name)}, which no arm has. Check its spelling.', "no_arms")
+    allowed, eligible = _by_rules(catalogue, context, setting.now)
+    if request.where:
+        allowed &= catalogue.features.matching(request.where)
+    allowed[[catalogue.rows[id] for id in map(str, request.without or ()) if id in catalogue.rows]] = False
+    eligible &= allowed
+    if is_shortlist := len(rows := np.flatnonzero(eligible)) > size:
+        offer = catalogue.offer(_shortlist_for(request, context, setting, eligible, size, rng))
+    else:
+        offer = catalogue.offer(rows.tolist())
+    offer.is_shortlist, offer.may_keep = is_shortlist, lambda id: id in catalogue.rows and allowed[catalogue.rows[id]]
+    return offer
+
+
+def _by_rules(catalogue: Catalogue, context: Features, now: int) -> tuple[np.ndarray, np.ndarray]:
+    """Both are bool [rows]: the arms that may be shown, and those of them that pacing does not hold back."""
+    allowed, budgets = catalogue.allowed(context, now), catalogue.budgets
+    eligible = allowed.copy()
+    if budgets:
+        allowed[budgets.rows[budgets.used_up(now)]] = eligible[budgets.rows[budgets.withheld(now)]] = False
+    return allowed, eligible
+
+
+def _shortlist_for(
+    request: DecideRequest,
+    context: Features,
+    setting: Setting,
+    eligible: np.ndarray,
+    size: int,
+    rng: np.random.Generator,
+) -> list[int]:
+    """The baseline and the arms with a minimum share are always on it, and those that every slot excludes never."""
+    catalogue, exclusions = setting.catalogue, request.exclude or []
+    if len(exclusions) >= (request.slots or 1):
+        barred = set.intersection(*(set(map(str, arms)) for arms in exclusions))
+        eligible[[catalogue.rows[id] for id in barred if id in catalogue.rows]] = False
+    if len(rows := np.flatnonzero(eligible)) <= size:
+        return rows.tolist()
+    required = [catalogue.rows[id] for id in (*request.baseline_ids, *catalogue.floors) if id in catalogue.rows]
+    picked = shortlist(catalogue, rows, size, context, setting.model, rng)
+    return list(dict.fromkeys(picked + [row for row in required if eligible[row]]))
+
+
+def _own_offer(request: DecideRequest, setting: Setting) -> Offer:
+    catalogue, arms = setting.catalogue, request.arms or []
+    offer = make_offer(arms, setting.limits, catalogue.describe)
+    priced = [
+        (at, arm)
+        for at, arm in enumerate(arms)
+        if not isinstance(arm, (str, int)) and (arm.value is not None or arm.cost is not None)
+    ]
+    if priced:
+        check_weighs_worth(setting.config.policy.name, quoted(priced[0][1].id))
+    if priced or catalogue.priced:
+        offer.prices = np.tile([[1.0], [0.0]], len(arms))
+        rows = np.array([catalogue.rows.get(id, -1) for id in offer.ids], np.int64)
+        offer.prices[:, rows >= 0] = catalogue.prices[:, rows[rows >= 0]]
+        for at, arm in priced:
+            for part, own in zip(offer.prices, (arm.value, arm.cost), strict=True):
+                part[at] = part[at] if own is None else own
+    return offer
+
+
+def _narrowed(offer: Offer, request: DecideRequest, context: Features, setting: Setting) -> Offer:
+    """An arm that the bandit does not list has no rules."""
+    rows, without = setting.catalogue.rows, set(map(str, request.without or ()))
+    allowed, eligible = _by_rules(setting.catalogue, context, setting.now)
+    kept = {
+        id: at
+        for at, id in enumerate(offer.ids)
+        if id not in without
+        and (id not in rows or allowed[rows[id]])
+        and (not request.where or holds(request.where, offer.features[at]))
+    }
+    left = offer.among([at for id, at in kept.items() if id not in rows or eligible[rows[id]]])
+    return replace(left, may_keep=kept.__contains__)

@@ -1,0 +1,115 @@
+"""From many eligible arms to a few: the most promising for a context, some of the newest, and some at random.
+
+Predicting for every arm would take a second. But in a policy's rough scores the parts of an arm add up, so it is asked
+about each level of the catalogue's features, as if that were an arm, and an arm's score is the sum of its levels'.
+"""
+
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from banditd.engine.catalogue.catalogue import Catalogue
+from banditd.engine.model.model import Model
+from banditd.features.flatten import NO_FEATURES, Features
+from banditd.features.jit import kernel
+from banditd.policies.base import NEW_ARM, Offers
+
+DEFAULT_SIZE = 40
+_RANDOM_SHARE, _NEWEST_SHARE, _NEWEST_ARMS = 0.1, 0.1, 256
+# Each request scores the rare features of this many arms anew, which is how a title's words come to count.
+_RESCORED_ARMS = 12
+_MOST_TRACKED = 1024
+
+
+class _Probes(NamedTuple):
+    """What is encoded once for a model and a catalogue."""
+
+    catalogue: Catalogue
+    version: int
+    levels: Offers
+    tracked_rows: np.ndarray  # In the catalogue, of the arms that have weights of their own.
+    arm_rows: np.ndarray  # int32 [1, 1 + tracked]: NEW_ARM, then theirs in the model
+
+
+_probes: WeakKeyDictionary[Model, _Probes] = WeakKeyDictionary()
+
+
+def shortlist(
+    catalogue: Catalogue, eligible: np.ndarray, size: int, context: Features, model: Model, rng: np.random.Generator
+) -> list[int]:
+    """`size` of the `eligible` rows, which are more. The promising come first."""
+    randoms, newest = max(round(_RANDOM_SHARE * size), 1), int(_NEWEST_SHARE * size)
+    worth, count = _rough_worth(catalogue, eligible, context, model, rng), size - randoms - newest
+    best = np.argpartition(worth, -count)[-count:]
+    # At least one is drawn from all the others, so every eligible arm has a chance.
+    drawn = rng.choice(len(eligible), min(size, len(eligible)), replace=False)
+    latest = len(eligible) - 1 - rng.integers(min(_NEWEST_ARMS, len(eligible)), size=newest)
+    picked = dict.fromkeys(np.concatenate([best[np.argsort(-worth[best])], latest, drawn]).tolist())
+    return eligible[list(picked)[:size]].tolist()  # type: ignore[no-any-return]
+
+
+def prepare(catalogue: Catalogue) -> None:
+    """Finds the catalogue's levels, and loads the kernel that reads them."""
+    none = np.zeros(0, np.float32)
+    _summed(np.zeros(0, np.int64), none, catalogue.features.levels.of_arms, none, 1)
+
+
+def _rough_worth(
+    catalogue: Catalogue, eligible: np.ndarray, context: Features, model: Model, rng: np.random.Generator
+) -> np.ndarray:
+    policy, probes, encoded = model.policy, _probes_for(catalogue, model), model.context_encoder.encode([context])
+    (by_id,), _ = policy.rough_scores(Offers(encoded, probes.arm_rows, None, [context]), rng)
+    own = np.full(len(catalogue.items), by_id[0], np.float32)
+    own[probes.tracked_rows] = by_id[1:]
+    weights, of_arms = np.zeros(1, np.float32), np.zeros((len(own), 0), np.int16)
+    if policy.reads_arm_features:
+        (scores,), (errors,) = policy.rough_scores(probes.levels._replace(context=encoded, raw_contexts=[context]), rng)
+        # Each weight is drawn from what is known of it, so that levels that have seldom been shown get their turn.
+        spread = np.sqrt((errors**2 - errors[0] ** 2).clip(0))
+        weights = (scores - scores[0] + spread * rng.standard_normal(len(scores))).astype(np.float32)
+        _rescore_rare_features(catalogue, model, rng)
+        own, of_arms = own + catalogue.rare_scores, catalogue.features.levels.of_arms
+    scores = _summed(eligible, own, of_arms, weights, 2 * int(rng.integers(1 << 30)) + 1)
+    if not catalogue.priced:
+        return scores
+    value, cost = catalogue.prices if len(eligible) == len(own) else catalogue.prices.take(eligible, axis=1)
+    worth: np.ndarray = value * model.as_rewards(policy.from_rough_scores(scores)) - cost
+    return worth
+
+
+def _probes_for(catalogue: Catalogue, model: Model) -> _Probes:
+    probes = _probes.get(model)
+    if probes is None or probes.catalogue is not catalogue or probes.version != model.version:
+        latest = list(model.arms.ids_by_row().items())[-_MOST_TRACKED:]
+        tracked = {arm_row: catalogue.rows[id] for arm_row, id in latest if id in catalogue.rows}
+        rows, arm_rows = np.array(list(tracked.values()), np.int64), np.array([[NEW_ARM, *tracked]], np.int32)
+        levels = _as_arms(catalogue.features.levels.features, model)
+        probes = _probes[model] = _Probes(catalogue, model.version, levels, rows, arm_rows)
+    return probes
+
+
+def _as_arms(features: list[Features], model: Model) -> Offers:
+    """New arms with these features, in an empty context."""
+    context, arms = model.context_encoder.encode([NO_FEATURES]), np.full((1, len(features)), NEW_ARM, np.int32)
+    return Offers(context, arms, model.arm_encoder.encode(features), [NO_FEATURES], features)
+
+
+def _rescore_rare_features(catalogue: Catalogue, model: Model, rng: np.random.Generator) -> None:
+    rows = rng.integers(len(catalogue.items), size=_RESCORED_ARMS).tolist()
+    rare = [catalogue.features.rare(catalogue.describe(str(catalogue.items[row].sent)).features) for row in rows]
+    if any(features.keys for features in rare):
+        (scores,), _ = model.policy.rough_scores(_as_arms([NO_FEATURES, *rare], model), rng)
+        catalogue.rare_scores[rows] = scores[1:] - scores[0]
+
+
+@kernel
+def _summed(rows: np.ndarray, own: np.ndarray, of_arms: np.ndarray, weights: np.ndarray, shuffle: int) -> np.ndarray:
+    """A tiny part that depends on `shuffle` breaks ties differently each time."""
+    scores = np.empty(len(rows), np.float32)
+    for at, row in enumerate(rows):
+        score = np.float32((row * shuffle >> 8) & 0xFFFF) * np.float32(1e-8) + own[row]
+        for place in range(of_arms.shape[1]):
+            score += weights[np.uint16(of_arms[row, place])]
+        scores[at] = score
+    return scores

@@ -1,0 +1,47 @@
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import msgspec
+
+from banditd.records import events
+from banditd.store.base import BanditState
+from banditd.store.redis.connection import translated_errors
+from banditd.store.redis.scripts import HEAD, Scripts, prefix_of
+
+_PAGE = 2000
+# ARGV: revision, latest edit, backlog cap, the event, and a MessagePack map of bodies, empty for an arm to remove.
+_EDIT = f"""#!lua{HEAD}
+local edited = tonumber(redis.call('HGET', KEYS[1], 'edited')) or 0
+if revision ~= tonumber(ARGV[1]) or edited ~= tonumber(ARGV[2]) then return 'STALE' end
+if is_full(ARGV[3]) then return 'FULL' end
+for id, body in pairs(cmsgpack.unpack(ARGV[5])) do
+    if body == '' then redis.call('HDEL', KEYS[10], id) else redis.call('HSET', KEYS[10], id, body) end
+end
+append('{events.ARMS}', ARGV[2], ARGV[4])
+redis.call('HSET', KEYS[1], 'edited', position)
+save()
+"""
+# ARGV: a position.
+_SPENT = """#!lua flags=no-writes
+local moved, rows = redis.call('ZRANGE', KEYS[12], '(' .. ARGV[1], '+inf', 'BYSCORE', 'WITHSCORES'), {}
+for i = 1, #moved, 2 do rows[#rows + 1] = {moved[i], redis.call('HGET', KEYS[11], moved[i]), moved[i + 1]} end
+return rows
+"""
+
+
+@dataclass
+class RedisArms:
+    _redis: Scripts
+
+    def edit(self, state: BanditState, event: bytes, bodies: Mapping[str, bytes | None]) -> None:
+        self._redis.touch(state.name)
+        packed = msgspec.msgpack.encode({id: (body or b"").decode() for id, body in bodies.items()})
+        self._redis.write(state.name, _EDIT, state.revision, state.edited, self._redis.max_backlog, event, packed)
+
+    def bodies(self, name: str) -> list[bytes]:
+        with translated_errors():
+            return [body for _, body in self._redis.client.hscan_iter(f"{prefix_of(name)}arms", count=_PAGE)]
+
+    def spent(self, name: str, after: int) -> list[tuple[str, int, float, int]]:
+        rows = [(key, *count.split(), position) for key, count, position in self._redis.run_on(name, _SPENT, after)]
+        return [(key.decode(), int(day), float(amount), int(position)) for key, day, amount, position in rows]
