@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from contextlib import contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -73,6 +74,43 @@ def test_the_checkout(server, home, monkeypatch):
     assert (names["again"].repeat, names["again"].id) == (True, names["offer"].id)
     view = json.loads(run_shell(change))
     assert (view["stats"]["decisions"], view["stats"]["rewards"], view["objective"]["unsubscribe"]) == (1, 2, -20)
+
+
+def test_the_ad_server(server, home, monkeypatch):
+    create, listing = examples("guide.md", "bash", server, "An ad server")
+    run_shell(create)
+    with python_examples(server, monkeypatch, count=1) as names:
+        exec(*examples("guide.md", "python", server, "An ad server"), names)
+    ads = Bandit(server, "ads")
+    assert (ads.stats()["decisions"], ads.stats()["rewards"]) == (1, 1)
+    german, french = (
+        Counter(each["arm"] for each in ads.decide_many([{"country": country}] * 500)) for country in ("DE", "FR")
+    )
+    assert (german["wine"], german["sale"], french["sale"]) == (0, 0, 0)
+    assert french["wine"] > 0
+    assert german["sponsor"] + french["sponsor"] > 150
+    boots = german["boots"] + french["boots"] + (names["ad"].arm == "boots")
+    server.until(lambda: {arm["id"]: arm["spent"] for arm in json.loads(run_shell(listing))["arms"]}["boots"] == boots)
+
+
+def test_the_llm_router(server, home, monkeypatch):
+    create, cut_price = examples("guide.md", "bash", server, "An LLM router")
+    run_shell(create)
+    with python_examples(server, monkeypatch, count=1) as names:
+        exec(*examples("guide.md", "python", server, "An LLM router"), names)
+    llm, requests = Bandit(server, "llm"), [{"task": "summary", "tokens": 800}] * 100
+    for lesson in range(1, 7):
+        llm.play(requests, lambda _, arm: {"small": 0.7, "large": 0.9}[arm])
+        llm.wait_for(learned=1 + 100 * lesson)
+        llm.wait_until_served()
+
+    def sent_to_large():
+        return sum(each["arm"] == "large" for each in llm.decide_many(requests))
+
+    assert sent_to_large() < 25
+    assert json.loads(run_shell(cut_price))["changed"] == 1
+    server.until(lambda: sent_to_large() > 75)
+    assert llm.stats()["learned"] == 601
 
 
 def test_the_curl_loop(server, home):

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from banditd.cli.arms import arms
 from banditd.cli.demo import demo
 from banditd.cli.evaluate import evaluate
 from banditd.cli.export import export
@@ -30,6 +31,7 @@ app.command()(reproduce)
 app.command()(export)
 app.command()(evaluate)
 app.command("import")(import_)
+app.command()(arms)
 
 
 def _show_version(asked: bool) -> None:

@@ -1,0 +1,65 @@
+"""`banditd arms`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from typer import Argument, Option
+
+from banditd.cli import options
+from banditd.records.errors import Invalid, quoted
+
+
+def arms(
+    name: options.BanditName,
+    path: Annotated[
+        Path, Argument(metavar="FILE", help="A CSV, TSV or Parquet table of arms, or JSON lines. It may be gzipped.")
+    ],
+    url: options.ServerUrl,
+    sync: Annotated[bool, Option("--sync", help="Also remove the arms that are not in the file.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Check the file and count the changes, but make none.")] = False,
+    id_column: Annotated[str, Option("--id", metavar="COLUMN", help="The column of the arms' ids.")] = "id",
+    ignore: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Leave it out. Repeatable, and * matches any text.")
+    ] = None,
+    categorical: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Read it as a feature of text. Repeatable.")
+    ] = None,
+    decimal: Annotated[
+        Literal[".", ","] | None, Option(help="The decimal mark.", show_default="what its numbers show")
+    ] = None,
+    timezone: Annotated[
+        str | None, Option(metavar="ZONE", help="Of starts and ends that name none, as in UTC or Europe/Paris.")
+    ] = None,
+) -> None:
+    """Add or update a bandit's arms, with their features and rules, from a file."""
+    from banditd.cli.progress import notes_console, progress_bar
+    from banditd.offline.catalogue.base import Flags
+    from banditd.offline.catalogue.reader import read_catalogue
+    from banditd.offline.catalogue.upload import Upload
+    from banditd.offline.connection import connect
+    from banditd.offline.logs.upload import _limits_from_environment
+
+    notes, limits = notes_console(), _limits_from_environment()
+    flags = Flags(id_column, ignore or (), categorical or (), decimal, _zone(timezone) if timezone else None)
+    with connect(url) as client:
+        upload = Upload(client, name, limits)
+        with notes.status("Reading the file"):
+            catalogue = read_catalogue(path, flags, limits)
+            edits = upload.plan(catalogue, sync=sync)
+        notes.print(f"Arms in the file: {len(catalogue.items):,}", *catalogue.notes(), sep="\n")
+        total = sum(edit.size for edit in edits)
+        with progress_bar(notes, "Checking", total, transient=True) as advance:
+            counts = upload.check(catalogue, edits, advance)
+        if not dry_run:
+            with progress_bar(notes, "Loading", total) as advance:
+                counts = upload.send(catalogue, edits, advance)
+    changes = f"{counts.added:,} added, {counts.changed:,} changed, {counts.removed:,} removed"
+    print(f"{name} would have {changes}." if dry_run else f"{name}: {changes}, {counts.arm_count:,} in all.")
+
+
+def _zone(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise Invalid(f"--timezone takes a name such as UTC or Europe/Paris, not {quoted(name)}.") from None

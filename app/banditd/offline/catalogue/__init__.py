@@ -1,0 +1,1 @@
+"""Loads a file of arms into a live bandit's catalogue."""

@@ -1,0 +1,67 @@
+"""A catalogue as JSON lines: arms as the API takes or lists them, or flat objects."""
+
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from banditd.offline.catalogue.base import Flags, Source
+from banditd.offline.catalogue.fields import rule_fields, rules_among
+from banditd.offline.logs.jsonl import UNREADABLE, explained, numbered_lines
+from banditd.offline.tables.batch import listed
+from banditd.records.errors import Invalid, quoted
+
+# The API lists these beside an arm's fields.
+_REPORTED = ("spent", "share")
+
+
+class JsonLinesSource(Source):
+    def __init__(self, path: Path, flags: Flags) -> None:
+        super().__init__(path, flags)
+        if flags.categorical or flags.decimal:
+            raise Invalid(f"{path} is JSON, whose values have their own types. Leave out --categorical and --decimal.")
+        self._ignored = [part.strip() for text in flags.ignore for part in text.split(",")]
+        self._rules: dict[str, Any] = {}
+        self._features: dict[str, Any] = {}
+
+    def kinds(self) -> dict[str, list[str]]:
+        return {"Rules": list(self._rules), "Features": list(self._features)}
+
+    def arms(self) -> Iterator[tuple[int, dict[str, Any]]]:
+        for line, text in numbered_lines(self.path):
+            try:
+                record = msgspec.json.decode(text)
+            except UNREADABLE as error:
+                raise self.fault(line, None, f"{explained(error)}.") from None
+            if not isinstance(record, dict):
+                yield line, {"id": record}
+                continue
+            if self.flags.id not in record:
+                problem = f"no {quoted(self.flags.id)} among {listed(list(record))}. Name the id's key with --id."
+                raise self.fault(line, None, problem)
+            arm_id = record.pop(self.flags.id)
+            try:
+                yield line, self._fields(self._kept(record)) | {"id": arm_id}
+            except Invalid as error:
+                raise self.fault(line, arm_id, error) from None
+
+    def _fields(self, record: dict[str, Any]) -> dict[str, Any]:
+        names = rules_among(record)
+        self._rules |= dict.fromkeys(names.values())
+        fields = rule_fields({rule: record.pop(name) for rule, name in names.items()}, self.flags.zone)
+        if "features" in record or all(name in record for name in _REPORTED):
+            # Any other key is passed on, to be refused as a misspelling.
+            fields |= {name: value for name, value in record.items() if name not in _REPORTED}
+        elif record:
+            fields["features"] = record
+        if isinstance(fields.get("features"), dict):
+            fields["features"] = self._kept(fields["features"])
+            self._features |= fields["features"]
+        return fields
+
+    def _kept(self, record: dict[str, Any]) -> dict[str, Any]:
+        if not self._ignored:
+            return record
+        return {name: record[name] for name in record if not any(fnmatchcase(name, part) for part in self._ignored)}

@@ -1,0 +1,71 @@
+"""Reads and checks a whole file of arms, which is known by its content, whatever it is called."""
+
+from io import TextIOWrapper
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from banditd.features.flatten import flatten
+from banditd.offline.catalogue.base import Flags, Source
+from banditd.offline.catalogue.jsonl import JsonLinesSource
+from banditd.offline.catalogue.table import TableSource
+from banditd.offline.tables.batch import listed
+from banditd.offline.tables.reader import opened
+from banditd.records.arms import ListedArm
+from banditd.records.errors import Invalid
+from banditd.records.limits import Limits
+
+# A stray first line must not make JSON lines look like a table.
+_HEAD_LINES = 3
+
+
+class Item(NamedTuple):
+    line: int
+    id: str | int
+    encoded: bytes
+    """The arm as JSON, which takes a fraction of the memory of its fields."""
+    has_min_share: bool
+
+
+class Catalogue(NamedTuple):
+    source: Source
+    items: dict[str, Item]
+    """By id as text, in the file's order."""
+
+    def notes(self) -> list[str]:
+        return [f"{kind}: {listed(names)}" for kind, names in self.source.kinds().items() if names]
+
+
+def read_catalogue(path: Path, flags: Flags, limits: Limits) -> Catalogue:
+    if path.exists() and not path.is_file():
+        raise Invalid(f"{path} is not a regular file. It is opened more than once, so save it to one file first.")
+    source = (JsonLinesSource if _is_json(path) else TableSource)(path, flags)
+    items: dict[str, Item] = {}
+    for line, fields in source.arms():
+        try:
+            item = _checked(line, fields, limits)
+        except Invalid as error:
+            raise source.fault(line, fields["id"], error) from None
+        if (first := items.setdefault(str(item.id), item)) is not item:
+            raise source.fault(line, item.id, f"{source.unit} {first.line} has the same id. Keep one of the two.")
+    return Catalogue(source, items)
+
+
+def _is_json(path: Path) -> bool:
+    with opened(path) as content:
+        lines = filter(None, map(str.strip, content if isinstance(content, TextIOWrapper) else ()))
+        head = list(islice(lines, _HEAD_LINES))
+    first = head[0] if head else ""
+    if first == "[" or first.startswith(("[{", '["')):
+        raise Invalid(f"{path} is one JSON list. Write each arm on a line of its own, as `jq -c '.[]'` does.")
+    return first.startswith("{") or any(line.startswith('{"') and line.endswith("}") for line in head)
+
+
+def _checked(line: int, fields: dict[str, Any], limits: Limits) -> Item:
+    arm = ListedArm.from_fields(fields)
+    flatten(arm.features, limits, "arm")
+    if not 0 < len(str(arm.id)) <= limits.max_id_length:
+        raise Invalid(f"An id has from 1 to max_id_length, {limits.max_id_length}, characters.")
+    return Item(line, arm.id, msgspec.json.encode(fields), bool(fields.get("min_share")))
