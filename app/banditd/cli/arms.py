@@ -36,7 +36,7 @@ def arms(
     from banditd.cli.progress import notes_console, progress_bar
     from banditd.offline.catalogue.base import Flags
     from banditd.offline.catalogue.reader import read_catalogue
-    from banditd.offline.catalogue.upload import Upload
+    from banditd.offline.catalogue.upload import Upload, doubtful
     from banditd.offline.connection import connect
     from banditd.offline.logs.upload import _limits_from_environment
 
@@ -48,11 +48,11 @@ def arms(
             catalogue = read_catalogue(path, flags, limits)
             edits = upload.plan(catalogue, sync=sync)
         notes.print(f"Arms in the file: {len(catalogue.items):,}", *catalogue.notes(), sep="\n")
-        total = sum(edit.size for edit in edits)
-        with progress_bar(notes, "Checking", total, transient=True) as advance:
-            counts = upload.check(catalogue, edits, advance)
+        tried = edits if dry_run else doubtful(edits)
+        with progress_bar(notes, "Checking", sum(edit.size for edit in tried), transient=True) as advance:
+            counts = upload.check(catalogue, tried, advance)
         if not dry_run:
-            with progress_bar(notes, "Loading", total) as advance:
+            with progress_bar(notes, "Loading", sum(edit.size for edit in edits)) as advance:
                 counts = upload.send(catalogue, edits, advance)
     changes = f"{counts.added:,} added, {counts.changed:,} changed, {counts.removed:,} removed"
     print(f"{name} would have {changes}." if dry_run else f"{name}: {changes}, {counts.arm_count:,} in all.")

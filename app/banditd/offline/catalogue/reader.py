@@ -27,6 +27,9 @@ class Item(NamedTuple):
     encoded: bytes
     """The arm as JSON, which takes a fraction of the memory of its fields."""
     has_min_share: bool
+    has_price: bool
+    has_other_rules: bool
+    """Rules that may conflict with those on the server, even by being cleared."""
 
 
 class Catalogue(NamedTuple):
@@ -68,4 +71,11 @@ def _checked(line: int, fields: dict[str, Any], limits: Limits) -> Item:
     flatten(arm.features, limits, "arm")
     if not 0 < len(str(arm.id)) <= limits.max_id_length:
         raise Invalid(f"An id has from 1 to max_id_length, {limits.max_id_length}, characters.")
-    return Item(line, arm.id, msgspec.json.encode(fields), bool(fields.get("min_share")))
+    return Item(
+        line,
+        arm.id,
+        msgspec.json.encode(fields),
+        has_min_share=bool(arm.min_share),
+        has_price=arm.value not in (None, 1) or bool(arm.cost),
+        has_other_rules=bool(fields.keys() - {"id", "features", "value", "cost", "budget"}),
+    )

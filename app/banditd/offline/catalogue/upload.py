@@ -78,7 +78,7 @@ class Upload:
         return list(self._edits(changes))
 
     def check(self, catalogue: Catalogue, edits: list[Edit], advance: Callable[[int], None]) -> Counts:
-        """Has the server try each call, since only it knows, for one, which rules the bandit's policy honours."""
+        """Has the server try these calls, and counts what they would change."""
         total = Counts()
         for edit in edits:
             try:
@@ -124,6 +124,13 @@ class Upload:
                 edit.remove.append(change)
             filled += size
         yield edit
+
+
+def doubtful(edits: list[Edit]) -> list[Edit]:
+    """The calls that the server may refuse though the file is sound. A trial costs it as much as the call itself."""
+    # Whether the bandit's policy takes values and costs shows in the first call that has any.
+    priced = next((edit for edit in edits if any(item.has_price for item in edit.upsert)), None)
+    return [edit for edit in edits if edit is priced or any(item.has_other_rules for item in edit.upsert)]
 
 
 def _sum(total: Counts, more: Counts) -> Counts:
