@@ -62,7 +62,7 @@ def test_arm_features_are_optional():
 def test_a_forgotten_arms_slot_starts_afresh():
     memory = Memory(10)
     add(memory, range(4))
-    memory.forget_arm(1)
+    memory.forget_arms([1])
     add(memory, [6])
     assert memory.recall(np.arange(5)).arm.tolist() == [NEW_ARM, 2, 3, NEW_ARM, 1]
 

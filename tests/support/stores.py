@@ -162,7 +162,7 @@ def push_clock(location, name, seconds, *, and_back=False):
             change = "UPDATE bandits SET time = max(time, ? + lead) + ?, lead = lead + ? WHERE name = ?"
             db.execute(change, [now, milliseconds, lead, name])
     else:
-        script = """
+        script = """#!lua flags=allow-oom
             local clock = redis.call('HMGET', KEYS[1], 'time', 'lead')
             local time, lead = tonumber(clock[1]), tonumber(clock[2]) or 0
             if not time then return end

@@ -27,6 +27,11 @@ def least_chance_of_the_right_arm(answers):
 
 def taught(server, policy):
     bandit = Bandit(server, policy).put(policy={"name": policy}, min_exploration=FLOOR)
+    if policy == "thompson":  # It ignores the context, so its lesson is that one arm is always right.
+        bandit.play([None] * LESSON, lambda _, arm: int(arm == "red"))
+        bandit.wait_for(learned=LESSON)
+        bandit.wait_until_served()
+        return bandit, answers_of(bandit), LESSON
     for _ in range(MOST_LESSONS):
         bandit.teach_colours(LESSON)
         answers = answers_of(bandit)
@@ -53,6 +58,8 @@ def test_it_learns_over_http(lives, policy):
     assert learned >= LESSON
     if policy == "uniform":
         assert least_chance_of_the_right_arm(answers) == pytest.approx(1 / len(ARMS))
+    elif policy == "thompson":
+        assert min(answer["probabilities"]["red"] for answer in answers) > LEARNED
     else:
         assert least_chance_of_the_right_arm(answers) > LEARNED
 

@@ -72,9 +72,14 @@ class _Packed(dict[Key, bytes]):
 _packed = _Packed()
 
 
-def tokens_of(batch: Sequence[Features], rows: Rows, encoder: Encoder) -> Tokens:
+def packed_tokens(batch: Sequence[Features]) -> bytearray:
+    """The part of their tokens that is the same for every model."""
+    return bytearray().join(map(_packed.__getitem__, chain.from_iterable([features.keys for features in batch])))
+
+
+def tokens_of(batch: Sequence[Features] | bytearray, rows: Rows, encoder: Encoder) -> Tokens:
     """`rows` is the batch as the encoder encoded it. A number that the encoder has no scale for is left out."""
-    packed = bytearray().join(map(_packed.__getitem__, chain.from_iterable([features.keys for features in batch])))
+    packed = batch if isinstance(batch, bytearray) else packed_tokens(batch)
     scales = encoder.scales
     records = np.frombuffer(packed, np.int64).reshape(-1, 4)
     return Tokens(*_tokens(records, *rows, encoder.scale_of, scales.centre, scales.spread, scales.quantiles))

@@ -44,7 +44,7 @@ class Offers(NamedTuple):
     arms: np.ndarray  # int32 [n, k]: arm rows
     arm_features: Rows | None  # n * k rows, for a policy that reads them
     raw_contexts: Sequence[Features] = ()  # What those rows were encoded from.
-    raw_arm_features: Sequence[Features] = ()
+    raw_arm_features: Sequence[Features] | bytearray = ()  # Or their `packed_tokens`.
     prices: np.ndarray | None = None  # [2, n, k]: each arm's value and cost, for rewards in the units of predictions
 
 

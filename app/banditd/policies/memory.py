@@ -115,9 +115,9 @@ class Memory(Stateful):
     def _queues(self) -> list[Queue | RowQueue]:
         return [self.context, self.arm_features, self.arm, self.target, self.tag]
 
-    def forget_arm(self, arm_row: int) -> None:
+    def forget_arms(self, arm_rows: list[int]) -> None:
         arms = self.arm.items
-        arms[arms == arm_row] = NEW_ARM
+        arms[np.isin(arms, arm_rows)] = NEW_ARM
 
     def recall(self, rows: np.ndarray) -> Minibatch:
         return Minibatch(

@@ -239,3 +239,26 @@ def test_a_safe_arm_does_not_end_exploration_after_early_bad_luck(seed):
     shop.play(BATCH, ["nothing", "offer"], lambda arm, _: 0 if arm == "nothing" else -35 * (shop.rng.random() < 0.3))
     served = shop.play(2000, ["nothing", "offer"], lambda arm, _: 0 if arm == "nothing" else 5)
     assert share(served[-500:], "offer") > 0.8
+
+
+def test_many_arms_at_once_are_scored_as_they_are_one_by_one():
+    rng, model = np.random.default_rng(0), Model(BanditConfig(), seed=0)
+    features = [
+        {"kind": f"k{at % 3}", "title": f"a fine no{at}", "sizes": {str(n): at * n for n in range(at)}}
+        for at in range(30)
+    ]
+    offer = make_offer([DescribedArm(id=at, features=own) for at, own in enumerate(features)])
+    contexts = [flatten({"likes": f"k{at % 3}", **{f"n{n}": rng.random() for n in range(8)}}) for at in range(900)]
+    model.learn(
+        [
+            Outcome(context, offer.ids, arm, offer.features[arm], 1 / 30, [], float(arm % 3 == at % 3))
+            for at, (context, arm) in enumerate(zip(contexts, rng.integers(30, size=900), strict=True))
+        ]
+    )
+    together = [choice.scores for choice in choose(model, contexts[:2], [offer] * 2, 0.0, rng)]
+    alone = [
+        [choose(model, [each], [offer.among([arm])], 0.0, rng)[0].scores[0] for arm in range(30)]
+        for each in contexts[:2]
+    ]
+    assert np.ptp(together) > 0.1
+    np.testing.assert_allclose(together, alone, rtol=1e-3)

@@ -13,12 +13,13 @@ from banditd.engine.catalogue.catalogue import Catalogue
 from banditd.engine.model.model import Model
 from banditd.features.flatten import NO_FEATURES, Features
 from banditd.features.jit import kernel
+from banditd.features.tokens import packed_tokens
 from banditd.policies.base import NEW_ARM, Offers
 
 DEFAULT_SIZE = 40
 _RANDOM_SHARE, _NEWEST_SHARE, _NEWEST_ARMS = 0.1, 0.1, 256
 # Each request scores the rare features of this many arms anew, which is how a title's words come to count.
-_RESCORED_ARMS = 12
+_RESCORED_ARMS = 6
 _MOST_TRACKED = 1024
 
 
@@ -92,7 +93,7 @@ def _probes_for(catalogue: Catalogue, model: Model) -> _Probes:
 def _as_arms(features: list[Features], model: Model) -> Offers:
     """New arms with these features, in an empty context."""
     context, arms = model.context_encoder.encode([NO_FEATURES]), np.full((1, len(features)), NEW_ARM, np.int32)
-    return Offers(context, arms, model.arm_encoder.encode(features), [NO_FEATURES], features)
+    return Offers(context, arms, model.arm_encoder.encode(features), [NO_FEATURES], packed_tokens(features))
 
 
 def _rescore_rare_features(catalogue: Catalogue, model: Model, rng: np.random.Generator) -> None:

@@ -5,7 +5,9 @@ from itertools import chain, groupby
 
 import numpy as np
 
+from banditd.engine.deciding.descriptions import UNDESCRIBED
 from banditd.engine.deciding.offer import Offer
+from banditd.engine.model.arm_cache import ArmCache
 from banditd.engine.model.arm_table import ArmTable
 from banditd.engine.model.outcome import Outcome
 from banditd.engine.model.outcome_memory import OutcomeMemory
@@ -31,6 +33,7 @@ class Model(Stateful):
         """How many batches it has learned."""
         self.rng = np.random.default_rng(seed)
         self.context_encoder, self.arm_encoder = Encoder(seals=True), Encoder()
+        self._arm_cache = ArmCache(self.arm_encoder)
         self.arms = ArmTable(parameters.tracked_arms)
         encoders = Encoders(self.context_encoder, self.arm_encoder)
         self.policy = policy_type(config.policy.name)(parameters, encoders, self.rng)
@@ -53,10 +56,10 @@ class Model(Stateful):
 
     def encode(self, contexts: Sequence[Features], offers: Sequence[Offer]) -> Offers:
         """The offers must have equally many arms."""
-        described: list[Features] = []
+        arm_features, described = None, bytearray()
         if self.policy.reads_arm_features and any(offer.descriptions for offer in offers):
-            described = list(chain.from_iterable(offer.features for offer in offers))
-        arm_features = self.arm_encoder.encode(described) if described else None
+            each = (offer.descriptions or [UNDESCRIBED] * len(offer.ids) for offer in offers)
+            arm_features, described = self._arm_cache.encode(list(chain.from_iterable(each)))
         arm_rows = np.array(self._arm_rows_of([offer.ids for offer in offers]), np.int32)
         prices = self._prices(offers) if any(offer.prices is not None for offer in offers) else None
         return Offers(self.context_encoder.encode(contexts), arm_rows, arm_features, contexts, described, prices)
@@ -118,12 +121,14 @@ class Model(Stateful):
         columns = zip(*outcomes, strict=True)
         contexts, offered, chosen, arm_features, propensities, traces, rewards, slots, _, _, early = columns
         played = tuple(ids[arm] for ids, arm in zip(offered, chosen, strict=True))
+        reused = []
         for arm in dict.fromkeys(played):
             is_reused = self.arms.is_full
             if (arm_row := self.arms.touch(arm)) is not None:
-                if is_reused:
-                    self.memory.forget_arm(arm_row)
+                reused += [arm_row] * is_reused
                 self.policy.reset_arm(arm_row)
+        if reused:
+            self.memory.forget_arms(reused)
         clipped = np.clip(np.array(rewards, np.float64), self._lowest, self._highest)
         is_described = self.policy.reads_arm_features or any(features.keys for features in arm_features)
         return Outcomes(

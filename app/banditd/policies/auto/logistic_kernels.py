@@ -7,7 +7,18 @@ import numpy as np
 
 from banditd.features.jit import kernel, lean_kernel
 from banditd.policies.auto.term_table import ABSENT
-from banditd.policies.auto.terms import FIRST_ARM, LATER_ARM, NO_PARENT, PAIR, ROLES, SWING, WORD_PAIR, Terms
+from banditd.policies.auto.terms import (
+    BLOCK,
+    BLOCKS,
+    FIRST_ARM,
+    LATER_ARM,
+    NO_PARENT,
+    PAIR,
+    ROLES,
+    SWING,
+    WORD_PAIR,
+    Terms,
+)
 
 # A category's pairs are worth exploring only if it keeps coming. They count half once its precision reaches this.
 _FAMILIAR_PRECISION = 5.0
@@ -54,7 +65,7 @@ def predict(terms: Terms, found: np.ndarray, beliefs: Beliefs, arms: int, pair_s
     """[3, n, k, models]: the mean reward, the log-odds, and the part of their variance that is worth exploring."""
     models = beliefs.settings.shape[2]
     result = np.empty((3, (len(terms.starts) - 1) // (1 + arms), arms, models))
-    _predict(terms, found, beliefs, pair_share, result, np.empty((3, 4, models), np.float32))
+    _predict(terms, found, beliefs, pair_share, result, np.empty((3 + BLOCKS, 4, models), np.float32))
     return result
 
 
@@ -62,31 +73,53 @@ def predict(terms: Terms, found: np.ndarray, beliefs: Beliefs, arms: int, pair_s
 def _predict(
     terms: Terms, found: np.ndarray, beliefs: Beliefs, pair_share: float, result: np.ndarray, scratch: np.ndarray
 ) -> None:
-    f, (_, _, arms, models) = np.float32, result.shape
-    weight, shared, own = scratch[0], scratch[1], scratch[2]
+    _, _, arms, models = result.shape
+    weight, shared, own, blocks = scratch[0], scratch[1], scratch[2], scratch[3:]
     for row in range(len(terms.starts) - 1):
         request, arm = row // (1 + arms), row % (1 + arms) - 1
         sums = shared if arm < 0 else own
         for model in range(models):
             sums[0, model] = sums[1, model] = sums[2, model] = 0
-        for at in range(terms.starts[row], terms.starts[row + 1]):
-            parent, value = terms.parents[at], terms.values[at]
-            explored = f(pair_share if terms.groups[at] % ROLES in (PAIR, WORD_PAIR) else 1)
-            if parent != NO_PARENT:
-                if found[parent] == ABSENT:
-                    continue
-                precision = beliefs.evidence[found[parent], 0, 0]
-                explored *= precision / (precision + f(_FAMILIAR_PRECISION))
-            _posterior(beliefs, found[at], terms.groups[at], beliefs.now, weight)
+        at = terms.starts[row]
+        while at < terms.starts[row + 1]:
+            if terms.groups[at] != BLOCK:
+                _add_term(terms, found, beliefs, pair_share, at, weight, sums)
+                at += 1
+                continue
+            block, value, size = blocks[terms.parents[at]], terms.values[at], terms.keys[at]
+            for model in range(models * (size > 0)):
+                block[0, model] = block[1, model] = block[2, model] = 0
+            for term in range(at + 1, at + 1 + size):
+                _add_term(terms, found, beliefs, pair_share, term, weight, block)
             for model in range(models):
-                sums[0, model] += value * weight[0, model]
-                sums[1, model] += value * value * weight[1, model]
-                sums[2, model] += explored * value * value * weight[1, model]
+                sums[0, model] += value * block[0, model]
+                sums[1, model] += value * value * block[1, model]
+                sums[2, model] += value * value * block[2, model]
+            at += 1 + size
         for model in range(models * (arm >= 0)):
             log_odds = beliefs.offset + shared[0, model] + own[0, model]
             shrunk = log_odds * _moderation(shared[1, model] + own[1, model])
             result[0, request, arm, model] = 1 / (1 + math.exp(-min(max(shrunk, -30.0), 30.0)))
             result[1, request, arm, model], result[2, request, arm, model] = log_odds, own[2, model]
+
+
+@lean_kernel
+def _add_term(
+    terms: Terms, found: np.ndarray, beliefs: Beliefs, pair_share: float, at: int, weight: np.ndarray, sums: np.ndarray
+) -> None:
+    """To the sums of the log-odds, their variance and the part of it that is explored."""
+    f, parent, value = np.float32, terms.parents[at], terms.values[at]
+    explored = f(pair_share if terms.groups[at] % ROLES in (PAIR, WORD_PAIR) else 1)
+    if parent != NO_PARENT:
+        if found[parent] == ABSENT:
+            return
+        precision = beliefs.evidence[found[parent], 0, 0]
+        explored *= precision / (precision + f(_FAMILIAR_PRECISION))
+    _posterior(beliefs, found[at], terms.groups[at], beliefs.now, weight)
+    for model in range(sums.shape[1]):
+        sums[0, model] += value * weight[0, model]
+        sums[1, model] += value * value * weight[1, model]
+        sums[2, model] += explored * value * value * weight[1, model]
 
 
 @lean_kernel

@@ -5,6 +5,8 @@ base + [1, h] · (arms[arm's row] + a @ described). A new arm has no weights of 
 A slot after the first adds its own offset, the same for every arm and context.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import pairwise
 
 import numpy as np
@@ -20,6 +22,8 @@ Weights = dict[str, np.ndarray]
 
 _SLOT_OFFSETS = "positions"  # The name under which they are stored.
 _LONGEST_AVERAGE = 5000
+# With more arm rows than this, a step changes only those that are in its minibatch.
+_FEW_ARMS = 256
 # Where arms have features, the weights that tie an arm's id to the context get this much tighter prior.
 _DESCRIBED_ARM_PRIOR = 200
 
@@ -150,21 +154,43 @@ class Network(Stateful):
                 back = back @ weights[f"layer{layer}"].T
         return gradients
 
-    def step(self, gradients: Weights, evidence: int) -> None:
-        """AdamW, then the average. `evidence` is the number of outcomes that the prior is weighed against."""
+    @contextmanager
+    def narrowed_to(self, arms: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
+        """Within it, the weights have only these arms' rows. Yields their new rows, and the `arm_pace` for `step`."""
+        parts = self.weights, self.average, self.momentum, self.square
+        tables = [part["arms"] for part in parts]
+        if len(tables[0]) <= _FEW_ARMS:
+            yield arms, 1.0
+            return
+        rows, renumbered = np.unique(np.append(NEW_ARM, arms), return_inverse=True)
+        for part, table in zip(parts, tables, strict=True):
+            part["arms"] = table[rows]
+        try:
+            yield renumbered[1:, None].astype(np.int32), len(tables[0]) / len(rows)
+        finally:
+            for part, table in zip(parts, tables, strict=True):
+                table[rows], part["arms"] = part["arms"], table
+
+    def step(self, gradients: Weights, evidence: int, arm_pace: float = 1.0) -> None:
+        """AdamW, then the average. `evidence` is the number of outcomes that the prior is weighed against.
+
+        An arm is in one step of about `arm_pace`, so its prior and its average make up for the others.
+        """
         member = self.member
         self.steps, self.age = self.steps + 1, self.age + 1
         rate = member.rate / (1 + self.age / member.settling_steps) ** 0.5
         unbiased_rate = rate * (1 - kernels.SQUARE_MEMORY**self.steps) ** 0.5 / (1 - kernels.MOMENTUM**self.steps)
         share = 1 / (1 + min(member.averaged_share * self.age, _LONGEST_AVERAGE))
         own, own_gradient = self.weights["arms"][1:], gradients["arms"][1:]
-        own_gradient += np.float32(member.prior / evidence) * own
+        own_gradient += np.float32(arm_pace * member.prior / evidence) * own
         if "described" in gradients:
-            own_gradient[:, 1:] += np.float32(_DESCRIBED_ARM_PRIOR / evidence) * own[:, 1:]
+            own_gradient[:, 1:] += np.float32(arm_pace * _DESCRIBED_ARM_PRIOR / evidence) * own[:, 1:]
         for name, gradient in gradients.items():
             parts = self.weights[name], self.average[name], self.momentum[name], self.square[name]
             # A shrunken offset would leave the rest of a slot's effect on the arms shown there.
             decay, pull = (
                 (0.0, 0.0) if name in ("arms", _SLOT_OFFSETS) else (rate * member.decay, member.prior / evidence)
             )
-            kernels.adam(gradient, *parts, unbiased_rate, decay, pull, share)
+            kernels.adam(
+                gradient, *parts, unbiased_rate, decay, pull, min(share * arm_pace, 1.0) if name == "arms" else share
+            )

@@ -95,4 +95,5 @@ class Networks(Stateful):
         context, _, arms, features, slots = inputs
         for weight, network in zip(self.blend.weights.tolist(), self.networks, strict=False):
             if weight or everyone:
-                network.step(network.gradients(context, arms, features, targets, slots, shares), remembered)
+                with network.narrowed_to(arms) as (rows, pace):
+                    network.step(network.gradients(context, rows, features, targets, slots, shares), remembered, pace)

@@ -19,6 +19,14 @@ ROLES = 9
 GROUPS = ROLES * 1021
 """A group's number modulo `ROLES` is its role."""
 NO_PARENT = -1
+BLOCK = -1
+"""In place of a group, it marks the head of a block: the pairs of the context with one token of an arm, at the value 1.
+
+Many arms share a token, so a request's block is spelled out once. The head's value is the token's, its parent is the
+block's number, and its key is how many terms follow: 0 where the block has come before.
+"""
+BLOCKS = 1024
+_FEWEST_ARMS_FOR_BLOCKS = 8
 _MOST_PAIRS = 512
 _SHORTEST_EMBEDDING = 8
 
@@ -38,7 +46,8 @@ def terms_of(context: Tokens, arm_features: Tokens, arm_keys: np.ndarray, slots:
     most = _most_terms(context.starts, arm_features.starts, arm_keys.shape[1])
     starts = np.zeros(arm_keys.size + len(arm_keys) + 1, np.int64)
     terms = Terms(starts, *(np.empty(most, kind) for kind in (np.int64, np.int32, np.float32, np.int32)))
-    count = _fill(terms, context, arm_features, arm_keys, slots)
+    blocks = np.zeros(BLOCKS if arm_keys.shape[1] >= _FEWEST_ARMS_FOR_BLOCKS else 0, np.int64)
+    count = _fill(terms, context, arm_features, arm_keys, slots, blocks)
     return Terms(starts, *(column[:count] for column in terms[1:]))
 
 
@@ -48,7 +57,7 @@ def _most_terms(context_starts: np.ndarray, arm_starts: np.ndarray, arms: int) -
     for offered in range(len(arm_starts) - 1):
         own = context_starts[offered // arms + 1] - context_starts[offered // arms]
         features = arm_starts[offered + 1] - arm_starts[offered]
-        most += 5 + 3 * own + 2 * features + min(own * features, _MOST_PAIRS)
+        most += 5 + 3 * own + 3 * features + min(own * features, _MOST_PAIRS)
     return most
 
 
@@ -97,17 +106,32 @@ def _add_meeting(terms: Terms, at: int, context: Tokens, user: range, arm: Token
 
 
 @lean_kernel
-def _add_crosses(terms: Terms, at: int, context: Tokens, user: range, arm: Tokens, item: range, shared: int) -> int:
+def _add_crosses(
+    terms: Terms, at: int, context: Tokens, user: range, arm: Tokens, item: range, shared: int, blocks: np.ndarray
+) -> int:
     """Pairs of a token of the context and one of the arm. Where they are too many, words and vectors are left out."""
-    crowded, limit = len(user) * len(item) > _MOST_PAIRS, at + _MOST_PAIRS
+    crowded, room, pairs = len(user) * len(item) > _MOST_PAIRS, _MOST_PAIRS, 0
+    for i in user:
+        pairs += not (crowded and context.kinds[i] in (WORD, ELEMENT))
     for j in item:
         if crowded and arm.kinds[j] in (WORD, ELEMENT):
             continue
+        value = arm.values[j]
+        if len(blocks) and 1 < pairs <= room:
+            name = _mixed(arm.hashes[j], 2 * user.start + crowded)
+            block = name & (BLOCKS - 1)
+            is_new, blocks[block] = blocks[block] != name, name
+            terms.keys[at], terms.groups[at] = pairs * is_new, BLOCK
+            terms.values[at], terms.parents[at] = value, block
+            at, value = at + 1, np.float32(1)
+            if not is_new:
+                room -= pairs
+                continue
         for i in user:
-            if at < limit and not (crowded and context.kinds[i] in (WORD, ELEMENT)):
+            if room and not (crowded and context.kinds[i] in (WORD, ELEMENT)):
                 key, field = _mixed(context.hashes[i], arm.hashes[j]), _mixed(context.fields[i], arm.fields[j])
-                parent = terms.parents[shared + i]
-                at = _add(terms, at, key, field, PAIR, context.values[i] * arm.values[j], parent)
+                at = _add(terms, at, key, field, PAIR, context.values[i] * value, terms.parents[shared + i])
+                room -= 1
     i, limit = user.start, at + len(user) + len(item)
     while i < user.stop:
         own, j = range(i, _end_of_field(context, i, user.stop)), item.start
@@ -121,7 +145,9 @@ def _add_crosses(terms: Terms, at: int, context: Tokens, user: range, arm: Token
 
 
 @lean_kernel
-def _fill(terms: Terms, context: Tokens, arm: Tokens, arm_keys: np.ndarray, slots: np.ndarray) -> int:
+def _fill(
+    terms: Terms, context: Tokens, arm: Tokens, arm_keys: np.ndarray, slots: np.ndarray, blocks: np.ndarray
+) -> int:
     (count, arms), starts = arm_keys.shape, terms.starts
     at = 0
     for row in range(count):
@@ -145,6 +171,6 @@ def _fill(terms: Terms, context: Tokens, arm: Tokens, arm_keys: np.ndarray, slot
                 at = _add(terms, at, pair, context.fields[i], role, context.values[i], parent)
             for j in item:
                 at = _add(terms, at, ~arm.hashes[j], arm.fields[j], ARM_FEATURE, arm.values[j], NO_PARENT)
-            at = _add_crosses(terms, at, context, user, arm, item, shared)
+            at = _add_crosses(terms, at, context, user, arm, item, shared, blocks)
             starts[row * (1 + arms) + offered + 2] = at
     return at

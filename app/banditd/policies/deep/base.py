@@ -79,7 +79,7 @@ class DeepPolicy(Policy[D]):
 
     def reset_arm(self, arm_row: int) -> None:
         self.network.reset_arm(arm_row)
-        self.memory.forget_arm(arm_row)
+        self.memory.forget_arms([arm_row])
         self.plays = grown(self.plays, arm_row + 1)
         self.plays[arm_row] = 0
 
