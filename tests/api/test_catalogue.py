@@ -73,6 +73,9 @@ def test_an_edit_is_no_new_configuration_and_others_follow_it_without_reading_th
         ({"id": "x", "min_share": 0.5, "max_share": 0.2}, "above its max_share"),
         ({"id": "x", "when": {"country": "FR"}}, "list"),
         ({"id": "x", "budget": {"limit": 5, "per": "week"}}, "budget.per"),
+        ({"id": "x", "budget": {"limit": 5, "of": "impression"}}, 'Write "impressions"'),
+        ({"id": "x", "budget": 5}, "such as"),
+        ({"id": "x", "when": {"country": []}}, "empty"),
         ({"id": "x", "min_share": 0.7}, "'x', 'fine'"),
     ],
 )
@@ -81,6 +84,12 @@ def test_a_bad_item_is_refused_by_id_and_cause_and_changes_nothing(service, item
     status, _, message = refusal(bandit.try_edit(item, {"id": "fine", "min_share": 0.4}))
     assert (status, "'x'" in message, cause in message) == (422, True, True)
     assert bandit.view()["arms"] == ARMS
+
+
+def test_a_new_limit_leaves_a_budget_daily(service):
+    bandit = Bandit(service).put(arms=[{"id": "ad", "budget": {"limit": 5, "per": "day"}}])
+    bandit.edit({"id": "ad", "budget": {"limit": 9}})
+    assert bandit.arms()["ad"]["budget"] == {"limit": 9, "per": "day", "of": "impressions"}
 
 
 def test_minimum_shares_may_pass_one_if_their_arms_never_meet(service):

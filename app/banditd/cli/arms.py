@@ -38,9 +38,9 @@ def arms(
     from banditd.offline.catalogue.reader import read_catalogue
     from banditd.offline.catalogue.upload import Upload, doubtful
     from banditd.offline.connection import connect
-    from banditd.offline.logs.upload import _limits_from_environment
+    from banditd.offline.logs.upload import limits_from_environment
 
-    notes, limits = notes_console(), _limits_from_environment()
+    notes, limits = notes_console(), limits_from_environment()
     flags = Flags(id_column, ignore or (), categorical or (), decimal, _zone(timezone) if timezone else None)
     with connect(url) as client:
         upload = Upload(client, name, limits)

@@ -97,6 +97,10 @@ class Policy(Stateful, ABC, Generic[P]):
     def explore(self, offers: Offers, prediction: Prediction, rng: np.random.Generator) -> np.ndarray:
         """The probability of playing each arm: float64 [n, k]."""
 
+    def narrowed(self, prediction: Prediction, arms: list[int]) -> Prediction | None:
+        """The prediction for some of its arms, if a slate's later slots can do without a new one."""
+        return None
+
     def rough_scores(self, offers: Offers, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """For shortlists: [n, k] scores in which the parts of an arm's id and its features add up, and their errors."""
         return self.predict(offers, rng).mean, np.zeros(offers.arms.shape)

@@ -36,6 +36,16 @@ class Budget(Record):
     of: MetricName = IMPRESSIONS
     """Impressions, or a metric that rewards report."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _as_meant(cls, fields: object) -> object:
+        if not isinstance(fields, (dict, Budget)):
+            raise ValueError('Expected an object, such as {"limit": 10000, "per": "day"}')
+        of = str(fields.get("of", IMPRESSIONS)) if isinstance(fields, dict) else IMPRESSIONS
+        if of != IMPRESSIONS and of.lower().rstrip("s") == "impression":  # As a metric, it would never be spent.
+            raise ValueError(f'Write "{IMPRESSIONS}"')
+        return fields
+
 
 class ListedArm(DescribedArm):
     min_share: float | None = unwritten(ge=0, le=1)
@@ -52,6 +62,8 @@ class ListedArm(DescribedArm):
     def _can_be_met(self) -> Self:
         if (self.min_share or 0) > (self.max_share or 1):
             raise ValueError("Its min_share is above its max_share")
+        if not all((self.when or {}).values()):
+            raise ValueError('A list in "when" is empty, so it would never be shown. To pause it, set "enabled"')
         if self.starts and self.ends and unix_ms(self.starts) >= unix_ms(self.ends):
             raise ValueError("It ends before it starts")
         return self

@@ -145,7 +145,9 @@ class Catalogue:
     @cached_property
     def priced(self) -> list[str]:
         """A few of the arms that have a value or a cost."""
-        return [str(self.items[row].sent) for row in np.flatnonzero(np.not_equal(self.prices.T, (1, 0)).any(axis=1))[:3]]
+        return [
+            str(self.items[row].sent) for row in np.flatnonzero(np.not_equal(self.prices.T, (1, 0)).any(axis=1))[:3]
+        ]
 
     @cached_property
     def restricts(self) -> bool:

@@ -54,8 +54,13 @@ def _merged(old: Any, given: Any) -> Listed:
     if not isinstance(old, dict) and not isinstance(given, dict):
         return old  # type: ignore[no-any-return]
     fields = (old if isinstance(old, dict) else {}) | (given if isinstance(given, dict) else {})
+    budgets = [each.get("budget") for each in (old, given) if isinstance(each, dict)]
+    if len(budgets) == 2 and all(isinstance(budget, dict) for budget in budgets):
+        fields["budget"] = budgets[0] | budgets[1]  # type: ignore[operator]
     # GET adds these two, and its answer may be sent back.
     fields = {name: value for name, value in fields.items() if name not in ("spent", "share")}
+    if unknown := fields.keys() - ListedArm.model_fields.keys():
+        raise Invalid(f'Unknown field {quoted(min(unknown))}: check its spelling, or put it in "features".')
     return ListedArm.from_fields(fields | {"id": old["id"] if isinstance(old, dict) else old})
 
 

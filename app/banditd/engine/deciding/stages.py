@@ -23,15 +23,18 @@ from banditd.engine.catalogue.offering import Setting, offer_for
 from banditd.engine.deciding.draw import Choice, draw
 from banditd.engine.deciding.layout import ONE_SLOT, layout_of
 from banditd.engine.deciding.offer import Offer
-from banditd.engine.deciding.shares import ShareRules, Shares
+from banditd.engine.deciding.shares import Shares
 from banditd.engine.deciding.slate import Filling, Plan, Slate
 from banditd.engine.model.model import Model
 from banditd.features.flatten import Features, flatten
+from banditd.policies.base import Offers, Prediction
 from banditd.records.errors import Invalid
 from banditd.records.events import Decision, Rule, Slot
 from banditd.records.requests import DecideRequest
 
-_ARMS_A_BATCH = 8192
+_ARMS_A_BATCH, _MANY_ARMS = 8192, 32
+Predictor = Callable[[list[int]], tuple[Offers, Prediction]]
+"""Predicts for some arms of one plan's offer."""
 
 Result = TypeVar("Result")
 Steps = Generator[None, None, Result]
@@ -74,31 +77,42 @@ def fill_under_rules(
     setting: Setting, shares: Shares, plans: Sequence[Plan], rng: np.random.Generator
 ) -> Steps[list[Slate]]:
     model, floor, rules = setting.model, setting.config.min_exploration, setting.catalogue.shares
-    if not rules:
+    if not rules and all(each.layout.slots == 1 or len(each.offer.ids) < _MANY_ARMS for each in plans):
         return (yield from fill_in_steps(model, plans, floor, rng))
     slates = []
-    for planned in plans:  # One by one, since each decision changes what the shares need of the next.
-        shares.offered(planned.offer, rules)
-        filling = Filling(planned)
-        while filling.left:
-            filling.place(_choose_within_shares(model, filling, shares, rules, floor, rng))
+    # One by one: each decision changes what the shares need of the next, and a slate's slots share one prediction.
+    for planned in plans:
+        filling, offer = Filling(planned), planned.offer
+        predicted_for = _predictor(model, planned, rng)
+        shares.offered(offer, rules)
+        while left := filling.left:
+
+            def explore_among(
+                arms: list[int], left: list[int] = left, predict: Predictor = predicted_for
+            ) -> np.ndarray:
+                return np.ravel(model.policy.explore(*predict([left[arm] for arm in arms]), rng))
+
+            constrain = partial(shares.constrain, offer.among(left), rules, filling.is_last_slot, explore_among, floor)
+            filling.place(_drawn(model, *predicted_for(left), floor, rng, constrain if rules else None)[0])
             yield
         slates.append(filling.slate)
     return slates
 
 
-def _choose_within_shares(
-    model: Model, filling: Filling, shares: Shares, rules: ShareRules, floor: float, rng: np.random.Generator
-) -> Choice:
-    offer = filling.offer.among(filling.left)
+def _predictor(model: Model, planned: Plan, rng: np.random.Generator) -> Predictor:
+    whole = model.encode([planned.context], [planned.offer])
+    of_all = model.policy.predict(whole, rng)
 
-    def explore_among(arms: list[int]) -> np.ndarray:
-        batch = model.encode([filling.context], [offer.among(arms)])
-        probabilities: np.ndarray = model.policy.explore(batch, model.policy.predict(batch, rng), rng)[0]
-        return probabilities
+    def predicted_for(arms: list[int]) -> tuple[Offers, Prediction]:
+        if len(arms) == len(planned.offer.ids):
+            return whole, of_all
+        if prediction := model.policy.narrowed(of_all, arms):
+            prices = None if whole.prices is None else whole.prices[:, :, arms]
+            return Offers(whole.context, whole.arms[:, arms], None, prices=prices), prediction
+        batch = model.encode([planned.context], [planned.offer.among(arms)])
+        return batch, model.policy.predict(batch, rng)
 
-    constrain = partial(shares.constrain, offer, rules, filling.is_last_slot, explore_among, floor)
-    return choose(model, [filling.context], [offer], floor, rng, constrain)[0]
+    return predicted_for
 
 
 def fill_in_steps(model: Model, plans: Sequence[Plan], floor: float, rng: np.random.Generator) -> Steps[list[Slate]]:
@@ -117,17 +131,9 @@ def fill_in_steps(model: Model, plans: Sequence[Plan], floor: float, rng: np.ran
 
 
 def choose(
-    model: Model,
-    contexts: Sequence[Features],
-    offers: Sequence[Offer],
-    floor: float,
-    rng: np.random.Generator,
-    constrain: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None,
+    model: Model, contexts: Sequence[Features], offers: Sequence[Offer], floor: float, rng: np.random.Generator
 ) -> list[Choice]:
-    """One arm from each offer. `floor` is the share of decisions that is spread evenly over the arms.
-
-    `constrain` takes an offer's probabilities and worths, and gives other probabilities.
-    """
+    """One arm from each offer. `floor` is the share of decisions that is spread evenly over the arms."""
     # A policy takes requests with equally many arms together, in batches of bounded memory.
     batches: dict[tuple[int, int], list[int]] = {}
     for row, offer in enumerate(offers):
@@ -135,20 +141,29 @@ def choose(
     choices: dict[int, Choice] = {}
     for rows in batches.values():
         batch = model.encode([contexts[row] for row in rows], [offers[row] for row in rows])
-        prediction = model.policy.predict(batch, rng)
-        probabilities = model.policy.explore(batch, prediction, rng)
-        is_moved: np.ndarray | bool = False
-        if constrain:
-            worth = prediction.mean if batch.prices is None else batch.prices[0] * prediction.mean - batch.prices[1]
-            own, probabilities = probabilities, np.array(list(map(constrain, probabilities, worth)))
-            is_moved = (probabilities != own).any(axis=1)
-        probabilities, chosen, by_floor = draw(probabilities, floor, rng)
-        traces = model.policy.trace(batch, prediction, chosen, rng)
-        for at in np.flatnonzero(by_floor | is_moved):  # The policy's own account of the choice would be untrue.
-            traces[at] = []
-        made = map(Choice, chosen.tolist(), probabilities.tolist(), model.as_rewards(prediction.mean).tolist(), traces)
-        choices.update(zip(rows, made, strict=True))
+        choices.update(zip(rows, _drawn(model, batch, model.policy.predict(batch, rng), floor, rng), strict=True))
     return [choices[row] for row in range(len(offers))]
+
+
+def _drawn(
+    model: Model,
+    batch: Offers,
+    prediction: Prediction,
+    floor: float,
+    rng: np.random.Generator,
+    constrain: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None,
+) -> list[Choice]:
+    """`constrain` takes an offer's probabilities and worths, and gives other probabilities."""
+    probabilities = explored = model.policy.explore(batch, prediction, rng)
+    if constrain:
+        worth = prediction.mean if batch.prices is None else batch.prices[0] * prediction.mean - batch.prices[1]
+        probabilities = np.array(list(map(constrain, explored, worth)))
+    mixed, chosen, by_floor = draw(probabilities, floor, rng)
+    traces = model.policy.trace(batch, prediction, chosen, rng)
+    # Where the floor or a rule had a hand, the policy's own account of the choice would be untrue.
+    for at in np.flatnonzero(by_floor | (probabilities != explored).any(axis=1) if constrain else by_floor):
+        traces[at] = []
+    return list(map(Choice, chosen.tolist(), mixed.tolist(), model.as_rewards(prediction.mean).tolist(), traces))
 
 
 def record(id: str, request: DecideRequest, planned: Plan, slate: Slate, model_version: int, rule: Rule) -> Decision:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from banditd.offline.catalogue.base import Flags, Source
 from banditd.offline.catalogue.fields import NUMBERS, WHEN_PREFIX, from_json, rule_fields, rules_among
-from banditd.offline.logs.columns import _matching
+from banditd.offline.logs.columns import matching_columns
 from banditd.offline.tables.batch import Batch, folded
 from banditd.offline.tables.reader import read_batches
 from banditd.offline.tables.values import ColumnTypes, first_true, texts
@@ -36,7 +36,7 @@ class TableSource(Source):
             first = next(batches)
         self.unit = "line" if first.delimiter else "row"
         self._id = first.column_named(flags.id)
-        ignored, categorical = _matching(first, flags.ignore), _matching(first, flags.categorical)
+        ignored, categorical = matching_columns(first, flags.ignore), matching_columns(first, flags.categorical)
         names = [name for name in first.cells.column_names if name != self._id and name not in ignored]
         try:
             self._rules = rules_among(name for name in names if name not in categorical)

@@ -29,8 +29,8 @@ class Columns(NamedTuple):
             propensity=propensity and batch.column_named(propensity),
             position=self.position and batch.column_named(self.position),
             arms=self.arms and batch.column_named(self.arms),
-            ignore=_matching(batch, self.ignore),
-            categorical=_matching(batch, self.categorical),
+            ignore=matching_columns(batch, self.ignore),
+            categorical=matching_columns(batch, self.categorical),
         )
         if twice := next((name for name in found.roles if found.roles.count(name) > 1), None):
             raise Invalid(f"Two flags name the column {quoted(twice)}. Give each a column of its own.")
@@ -51,7 +51,7 @@ def _has(batch: Batch, name: str) -> bool:
     return folded(name) in map(folded, batch.cells.column_names)
 
 
-def _matching(batch: Batch, wanted: Sequence[str]) -> list[str]:
+def matching_columns(batch: Batch, wanted: Sequence[str]) -> list[str]:
     """Each of `wanted` is a name, a pattern such as `user_*`, or several of these with commas between."""
     names = []
     for text in wanted:

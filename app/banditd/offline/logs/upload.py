@@ -48,7 +48,7 @@ class Counts(msgspec.Struct):
 class WarmStart:
     def __init__(self, client: httpx.Client, name: str) -> None:
         self._client, self._name, self._path = client, name, bandit_path(name)
-        self._limits = _limits_from_environment()
+        self._limits = limits_from_environment()
         try:
             self.bandit = self._fetch_bandit()
         except BanditdError as error:
@@ -151,7 +151,7 @@ def _trimmed(outcome: LoggedOutcome) -> LoggedOutcome:
     return msgspec.structs.replace(outcome, arms=arms, propensity=propensity, time=None, probabilities=None)
 
 
-def _limits_from_environment() -> Limits:
+def limits_from_environment() -> Limits:
     """The server's limits, assuming that this command was given the same BANDITD_MAX_* variables."""
     variables = {name: f"BANDITD_{name.upper()}" for name in Limits.model_fields}
     try:

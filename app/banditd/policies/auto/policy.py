@@ -129,6 +129,15 @@ class Auto(Policy[AutoParameters]):
             probabilities += weight * inverse_gap(scaled, sharpness, bonus)
         return probabilities
 
+    def narrowed(self, prediction: Prediction, arms: list[int]) -> Prediction:
+        if prediction.details is None:
+            return Prediction(prediction.mean[:, arms])
+        scaled, belief, bonus, has_features = prediction.details
+        belief = belief and Belief(*(part.take(arms, axis=1) for part in belief))
+        bonus = None if bonus is None else bonus.take(arms, axis=1)
+        details = _Details(scaled.take(arms, axis=1), belief, bonus, has_features)
+        return Prediction(prediction.mean[:, arms], details=details)
+
     def _scaled_prices(self, prices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For scaled rewards, and with each request's largest value as the unit."""
         value, cost = prices

@@ -60,10 +60,11 @@ def findings_of_rules(store: Store, name: str, catalogue: Catalogue, now: int) -
     is_current = (starts <= now) & (now < ends)
     spent_rows = catalogue.budgets.rows[catalogue.budgets.used_up(now)]
     if spent := [str(catalogue.items[row].sent) for row in spent_rows[is_current[spent_rows]]]:
+        is_daily = any(catalogue.budget_of[id].per == "day" for id in spent)
         yield (
             "budget_spent",
-            f"The budget of {named(spent)} has run out, so it is no longer on offer. A daily one starts again at "
-            "midnight UTC. Raise the limit, or remove or disable the arm.",
+            f"The budget of {named(spent)} has run out, so it is no longer on offer. Raise the limit, or remove or "
+            "disable the arm." + " A daily budget starts again at midnight UTC." * is_daily,
         )
     shares, unmet = shares_of(store, name) if catalogue.shares else {}, []
     for id, (least, most) in catalogue.shares.items():
