@@ -71,6 +71,8 @@ def test_every_field_of_decide_is_sent(proxy, bandit):
         "baseline": [0, "b"],
         "rollout_key": 0,
         "unit": "u1",
+        "where": {},
+        "without": ["d"],
     }
     assert fields.keys() == DecideRequest.model_fields.keys() <= inspect.signature(Client.decide).parameters.keys()
     with Client(proxy.url, timeout=PATIENT) as client:

@@ -72,7 +72,7 @@ def watch_users(seed, users, share, effect=0.0, *, keyed=True, anonymous=0.0):
     rng, lifts, seen = np.random.default_rng(seed), Lifts(), []
     config, offer = BanditConfig(rollout=share), make_offer(["a"])
     requests = [DecideRequest(baseline="a", rollout_key=f"{seed}/{user}") for user in range(users)]
-    layouts = [layout_of(request, offer, share, Limits(), rng) for request in requests]
+    layouts = [layout_of(request, offer, (), share, Limits(), rng) for request in requests]
     rates, visits = 0.7 * rng.beta(0.5, 1, users), rng.lognormal(size=users)
     if anonymous:  # This share of the traffic has one key, and never clicks.
         rates[0], visits[0] = 0, visits[1:].sum() * anonymous / (1 - anonymous)

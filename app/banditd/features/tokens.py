@@ -9,6 +9,7 @@ import hashlib
 import math
 import struct
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import chain, pairwise
 from typing import NamedTuple
 
@@ -44,6 +45,11 @@ def _hash(*parts: object) -> int:
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest(), signed=True)
 
 
+@lru_cache(1 << 14)
+def _gram_hash(field: tuple[object, ...], size: int, gram: object) -> int:
+    return _hash(list(field), size, gram)
+
+
 class _Packed(dict[Key, bytes]):
     """Each key's tokens, as hash, field, kind, and an element's place or a text's count of words."""
 
@@ -54,7 +60,7 @@ class _Packed(dict[Key, bytes]):
             words = words_of(last)
             packed = _pack(_hash(field, sealed_text(last)), _hash(field), CATEGORY, 0)
             for size, grams in ((1, set[object](words)), (2, set[object](pairwise(words)))):
-                hashes, text_field = sorted(_hash(field, size, gram) for gram in grams), _hash(field, size)
+                hashes, text_field = sorted(_gram_hash(tuple(field), size, gram) for gram in grams), _hash(field, size)
                 packed += b"".join(_pack(each, text_field, WORD, len(hashes)) for each in hashes)
             if len(last) > _LONGEST_CACHED_TEXT:
                 return packed

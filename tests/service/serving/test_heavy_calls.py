@@ -51,12 +51,12 @@ async def most_in_one_turn(call, done):
 
 @pytest.fixture
 def arms_scored(monkeypatch):
-    def counting(model, contexts, offers, *rest):
-        counts.append(sum(len(offer.ids) for offer in offers))
-        return choose(model, contexts, offers, *rest)
+    def counting(model, batch, *rest):
+        counts.append(batch.arms.size)
+        return drawn(model, batch, *rest)
 
-    counts, choose = [], stages.choose
-    monkeypatch.setattr(stages, "choose", counting)
+    counts, drawn = [], stages._drawn
+    monkeypatch.setattr(stages, "_drawn", counting)
     return counts
 
 

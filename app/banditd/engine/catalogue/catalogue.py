@@ -153,7 +153,7 @@ class Catalogue:
     def restricts(self) -> bool:
         """Whether any arm is ever kept off an offer."""
         rules = self.rules[_STARTS:, list(self.rows.values())] if len(self) < len(self.items) else self.rules[_STARTS:]
-        return bool(self.budget_of) or bool((_NO_RULES[_STARTS:] != rules.T).any())
+        return bool(self.budget_of) or bool(np.not_equal(rules.T, _NO_RULES[_STARTS:]).any())
 
     @cached_property
     def floors(self) -> list[str]:

@@ -42,11 +42,11 @@ def shortlist(
     """`size` of the `eligible` rows, which are more. The promising come first."""
     randoms, newest = max(round(_RANDOM_SHARE * size), 1), int(_NEWEST_SHARE * size)
     worth, count = _rough_worth(catalogue, eligible, context, model, rng), size - randoms - newest
-    best = np.argpartition(worth, -count)[-count:]
+    best = _highest(worth.astype(np.float32, copy=False), count)
     # At least one is drawn from all the others, so every eligible arm has a chance.
     drawn = rng.choice(len(eligible), min(size, len(eligible)), replace=False)
     latest = len(eligible) - 1 - rng.integers(min(_NEWEST_ARMS, len(eligible)), size=newest)
-    picked = dict.fromkeys(np.concatenate([best[np.argsort(-worth[best])], latest, drawn]).tolist())
+    picked = dict.fromkeys(np.concatenate([best, latest, drawn]).tolist())
     return eligible[list(picked)[:size]].tolist()  # type: ignore[no-any-return]
 
 
@@ -54,6 +54,7 @@ def prepare(catalogue: Catalogue) -> None:
     """Finds the catalogue's levels, and loads the kernel that reads them."""
     none = np.zeros(0, np.float32)
     _summed(np.zeros(0, np.int64), none, catalogue.features.levels.of_arms, none, 1)
+    _highest(none, 1)
 
 
 def _rough_worth(
@@ -114,3 +115,17 @@ def _summed(rows: np.ndarray, own: np.ndarray, of_arms: np.ndarray, weights: np.
             score += weights[np.uint16(of_arms[row, place])]
         scores[at] = score
     return scores
+
+
+@kernel
+def _highest(values: np.ndarray, count: int) -> np.ndarray:
+    """Their places, the highest first. One pass, in which few values get past the first comparison."""
+    places, kept = np.arange(count), np.full(count + 1, -np.inf, np.float32)
+    for place, value in enumerate(values):
+        if value > kept[max(count - 1, 0)] and count:
+            at = count - 1
+            while at and kept[at - 1] < value:
+                kept[at], places[at] = kept[at - 1], places[at - 1]
+                at -= 1
+            kept[at], places[at] = value, place
+    return places

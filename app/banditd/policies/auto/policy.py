@@ -103,7 +103,7 @@ class Auto(Policy[AutoParameters]):
             even = win_shares(prediction.mean)
             if offers.prices is None:
                 return even
-            return np.asarray(even + win_shares(offers.prices[0] * prediction.mean - offers.prices[1])) / 2
+            return np.asarray((even + win_shares(offers.prices[0] * prediction.mean - offers.prices[1])) / 2)
         prices = None if offers.prices is None else self._scaled_prices(offers.prices)
         scaled, belief, bonus, has_features = prediction.details
         weight, recipe, record = self.handover.exploring_weight, self.recipe, self.networks.record
