@@ -46,6 +46,9 @@ class Bandit:
     def report(self, **fields):
         return ok(self.try_report(**fields))["status"]
 
+    def learned(self, **question):
+        return ok(self.server.http.get(f"{self.path}/report", params=question))
+
     def outcomes(self, **query):
         return [
             json.loads(line)

@@ -1,14 +1,33 @@
 """The page at /, in headless Chromium, on a server with keys."""
 
+import json
+import random
+import re
+import shlex
+from datetime import UTC, datetime, timedelta
+
 import pytest
 from playwright.sync_api import expect
 
 from support.browser import offline_page
 from support.calls import Bandit, ok, refusal
 from support.fleet import lean_server
+from support.servers import paused
 
 MARKUP = '<img src=x onerror="document.title=1">'
-PATIENT = {"timeout": 60_000}
+FAVOURITES = {"phone": MARKUP, "desktop": "plain"}
+LOOKALIKES = [
+    "x" * 80 + "-one",
+    "x" * 80 + "-two",
+    "夏のセール、本日まで",
+    "夏のセール、明日まで",
+    "🎉",
+    "🎊",
+    "__proto__",
+]
+UNIFORM = {"name": "uniform"}
+
+expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")
@@ -21,11 +40,35 @@ def server(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def shop(server):
-    bandit = Bandit(server, "shop").put(arms=[MARKUP, "plain"], policy={"name": "uniform"}, rollout=0.5)
-    contexts = [{MARKUP: f"visitor-{turn}"} for turn in range(600)]
-    bandit.play(contexts, lambda turn, arm: int(arm == MARKUP), baseline="plain")
+    """Each device clicks on its favourite alone, and only `rare` sells."""
+    arms = [MARKUP, "plain", {"id": "rare", "budget": {"limit": 5000}}]
+    bandit, draw = Bandit(server, "shop").put(arms=arms, policy=UNIFORM, rollout=0.7), random.Random(0)
+    contexts = [{"age": draw.randrange(18, 80), "device": draw.choice(list(FAVOURITES))} for _ in range(1000)]
+    rewards = [
+        {
+            "decision_id": each["decision_id"],
+            "metrics": {"reward": int(each["arm"] == FAVOURITES[seen["device"]]), "sales": 7 * (each["arm"] == "rare")},
+        }
+        for each, seen in zip(bandit.decide_many(contexts, baseline="rare"), contexts, strict=True)
+    ]
+    ok(server.http.post("/reward/batch", json={"requests": rewards}))
+    reported(bandit)
+    return bandit
+
+
+@pytest.fixture(scope="module")
+def loser(server):
+    bandit = Bandit(server, "the-loser").put(policy=UNIFORM, rollout=0.5)
+    bandit.play([{MARKUP: f"visitor-{turn}"} for turn in range(600)], lambda _, arm: int(arm == "red"), baseline="red")
     bandit.settled()
     return bandit
+
+
+@pytest.fixture
+def spare(server):
+    bandit = Bandit(server).put(policy=UNIFORM)
+    yield bandit
+    server.http.delete(bandit.path)
 
 
 @pytest.fixture(scope="module")
@@ -36,81 +79,305 @@ def browser(server):
 
 
 @pytest.fixture
-def page(browser, shop):
+def page(browser):
     page, faults = browser
-    page.goto("/")
+    page.set_viewport_size({"width": 1280, "height": 800})
     yield page
-    page.evaluate("sessionStorage.clear()")
-    assert faults == []
+    page.evaluate("sessionStorage.clear(), localStorage.clear()")
+    page.unroute_all(behavior="ignoreErrors")
+    page.goto("about:blank")
+    seen, faults[:] = faults[:], []
+    assert seen == []
 
 
-def sign_in(page, key="caller"):
+def reported(bandit):
+    learned = bandit.settled()["stats"]["learned"]
+    bandit.server.until(lambda: ok(bandit.server.http.get(f"{bandit.path}/report"))["outcomes"] == learned)
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def sign_in(page, key):
     page.get_by_label("API key").fill(key)
-    page.get_by_role("button", name="Show the bandits").click()
+    page.keyboard.press("Enter")
 
 
-def test_it_shows_nothing_without_the_right_key_and_keeps_the_key_for_the_tab(page):
-    sign_in(page, "wrong-é-☃")
-    expect(page.locator("#problem")).to_have_text("That key is wrong.", **PATIENT)
+def visit(page, fragment, key="caller"):
+    page.goto(f"/{fragment}")
+    sign_in(page, key)
+
+
+def stub(page, path, reply):
+    page.route(f"**{path}", lambda route: route.fulfill(json=reply))
+
+
+def arm_row(page, arm):
+    return page.locator("#arms tbody tr").filter(has=page.get_by_text(arm, exact=True))
+
+
+def fits(page):
+    return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+def test_it_shows_nothing_without_the_right_key_and_keeps_the_key_until_sign_out(page, shop):
+    visit(page, "#/", "wrong-é-☃")
+    expect(page.locator("#problem")).to_have_text("That key is wrong.")
     assert "shop" not in page.content()
-    sign_in(page)
-    expect(page.locator("#name")).to_have_text("shop", **PATIENT)
+    sign_in(page, "caller")
+    page.get_by_role("link", name="shop").click()
     page.reload()
-    expect(page.locator("#name")).to_have_text("shop", **PATIENT)
+    press(page, "Change key")
+    press(page, "Cancel")
+    expect(page.locator("#name")).to_have_text("shop")
     assert page.evaluate("[localStorage.length, document.cookie]") == [0, ""]
+    press(page, "Sign out")
+    assert "shop" not in page.content() and page.evaluate("sessionStorage.length") == 0
 
 
-@pytest.mark.parametrize("width", [1280, 360])
-def test_it_shows_a_bandit_and_users_text_stays_text(page, width):
+def test_an_empty_server_shows_calls_that_work_when_copied(page, server):
+    stub(page, "/bandits", {"bandits": [Bandit(server, "default").view()], "unreadable": {}})
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    visit(page, "")
+    decision_id = ""
+    for step in range(2):
+        button = page.locator("#first-step button").nth(step)
+        button.click()
+        expect(button).to_have_text("Copied")
+        command = page.evaluate("navigator.clipboard.readText()").replace("\\\n", "")
+        _, url, _, header, _, body = shlex.split(command.replace("DECISION_ID", decision_id))
+        assert header == "Authorization: Bearer $BANDITD_API_KEY"
+        decision_id = ok(server.http.post(url, content=body)).get("decision_id")
+
+
+def test_the_bare_address_opens_the_only_bandit_in_use(page, shop):
+    stub(page, "/bandits", {"bandits": [shop.view()], "unreadable": {}})
+    visit(page, "")
+    expect(page.locator("#name")).to_have_text("shop")
+    page.get_by_role("link", name="All bandits").click()
+    expect(page.locator("#bandits tbody tr")).to_have_count(1)
+
+
+@pytest.mark.parametrize("width", [1280, 390])
+def test_the_overview_fits_long_names_puts_trouble_first_and_searches(page, shop, loser, width):
+    healthy = shop.view()
+    many = [healthy | {"name": f"{'a' * 60}-{number}"} for number in range(30)]
+    stub(page, "/bandits", {"bandits": [*many, healthy, loser.view()], "unreadable": {"newer": "A later release."}})
     page.set_viewport_size({"width": width, "height": 800})
-    sign_in(page)
-    expect(page.locator("#findings")).to_contain_text(MARKUP, **PATIENT)
-    expect(page.locator("#lift-baseline")).to_contain_text("earns more than the baseline")
-    expect(page.locator("#figures")).to_contain_text("Decisions600Rewarded100%Pending0Learned600")
-    assert page.locator("#arms text").all_text_contents()[::2] == ["plain", MARKUP]
-    assert page.locator("#rewards :is(.policy, .baseline) text").all_text_contents() == ["● Policy", "● Baseline"]
-    assert page.locator("main img").count() == 0 and page.title() == "banditd"
-    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    visit(page, "")
+    rows = page.locator("#bandits tbody tr")
+    expect(rows).to_have_count(33)
+    expect(rows.nth(0)).to_contain_text("Unreadable")
+    expect(rows.nth(1)).to_contain_text(re.compile("the-loser.*⚠.*Behind the baseline"))
+    assert fits(page)
+    page.get_by_label("Search bandits").fill("SHO")
+    expect(rows).to_have_text([re.compile("shop✓ HealthyAhead of the baseline1,00070%")])
 
-    page.get_by_role("link", name="default").click()
-    expect(page.locator("#findings")).to_contain_text("No findings")
-    expect(page.get_by_text("No decision yet.")).to_be_visible()
-    expect(page.get_by_label("since the bandit lists none")).to_have_attribute("required", "")
+
+@pytest.mark.parametrize("width", [1280, 390])
+def test_it_opens_on_who_wins_for_whom_and_users_text_stays_text(page, shop, width):
+    page.set_viewport_size({"width": width, "height": 800})
+    visit(page, "#shop")
+    expect(page.locator("#learned")).to_contain_text("The best arm depends on device")
+    sentences = {f"Where device is {device}, {arm} wins." for device, arm in FAVOURITES.items()}
+    assert set(page.locator(".sentence").all_text_contents()) == sentences
+    expect(page.locator("#importance a").first).to_have_text("device")
+    expect(arm_row(page, "rare")).to_contain_text(f"{shop.arms()['rare']['spent']:.0f} of 5,000")
+    expect(arm_row(page, "plain").locator("[data-label=Share]")).to_have_text(re.compile(r"^[23]\d(\.\d)?%$"))
+    expect(page.locator("#figures")).to_contain_text(re.compile("Feedback received100%.*Not a success rate.*Expired0"))
+    assert page.locator("main img").count() == 0 and page.title() == "shop · banditd"
+    assert fits(page)
+
+
+def test_the_metric_the_split_and_the_span_can_be_chosen_and_back_undoes_each(page, shop):
+    visit(page, "#shop")
+    page.get_by_label("Split by").select_option("age")
+    expect(page.locator(".sentence").first).to_contain_text("Where age is")
+    page.get_by_label("Metric").select_option("sales")
+    expect(page.locator("#learned")).to_contain_text("rare wins overall")
+    expect(page.locator("#winning")).to_contain_text("Behind the baseline")
+    with page.expect_response(re.compile("report.*since=")) as asked:
+        page.get_by_label("Time span").select_option(label="Last hour")
+    assert asked.value.ok
+    for _ in range(3):
+        page.go_back()
+    expect(page.locator(".sentence").first).to_contain_text("Where device is")
+    expect(page.get_by_label("Metric")).to_have_value("")
+    page.goto("/#shop?metric=mistyped")
+    expect(page.locator("#report-problem")).to_contain_text("mistyped")
+    expect(page.locator(".sentence")).to_have_count(0)
+
+
+def test_the_keyboard_opens_a_bandit_and_sorts_its_arms_and_a_refresh_keeps_the_focus(page, shop):
+    visit(page, "#/?search=shop")
+    expect(page.locator("#bandits a")).to_have_count(1)
+    page.get_by_label("Search bandits").press("Tab")
+    page.keyboard.press("Enter")
+    heading, arms = page.get_by_role("button", name="If always shown"), page.locator("#arms tbody .id")
+    heading.press("Enter")
+    expect(arms.last).to_have_text("rare")
+    with page.expect_response("**/bandits/shop"):
+        pass
+    expect(heading).to_be_focused()
+    page.keyboard.press("Space")
+    expect(arms.first).to_have_text("rare")
+    page.go_back()
+    expect(page.get_by_label("Search bandits")).to_have_value("shop")
+
+
+def test_dark_mode_follows_the_system_and_the_switch(page, shop):
+    light, dark, body = "rgb(245, 246, 248)", "rgb(17, 20, 27)", page.locator("body")
+    visit(page, "#shop")
+    page.emulate_media(color_scheme="dark")
+    expect(body).to_have_css("background-color", dark)
+    page.emulate_media(color_scheme="light")
+    expect(body).to_have_css("background-color", light)
+    press(page, "Dark mode")
+    page.reload()
+    expect(body).to_have_css("background-color", dark)
+
+
+def test_lookalike_ids_are_shown_whole_and_separate_tests_are_not_ranked_together(page, spare):
+    spare.put(arms=[], policy=UNIFORM)
+    for arms in (LOOKALIKES[:2], LOOKALIKES[2:]):
+        spare.play([{}] * 300, lambda _, arm: int(arm == LOOKALIKES[1]), arms=arms)
+    reported(spare)
+    page.set_viewport_size({"width": 390, "height": 800})
+    visit(page, f"#{spare.name}")
+    expect(page.locator("#learned")).to_contain_text("A winner in 1 of 2 tests")
+    assert sorted(page.locator("#arms tbody .id").all_inner_texts()) == sorted(LOOKALIKES)
+    assert all("%" in share for share in page.locator("[data-label=Share]").all_text_contents())
+    expect(arm_row(page, LOOKALIKES[1])).to_contain_text("Winner")
+    assert fits(page)
+    page.get_by_label("Find an arm").fill(LOOKALIKES[0])
+    press(page, "Find")
+    expect(page.locator("#arms tbody tr")).to_have_count(2)
+
+
+def test_changes_need_a_confirmation_and_the_admin_key(page, spare):
+    visit(page, f"#{spare.name}")
+    dialog = page.get_by_role("dialog")
+    press(page, "Stop rollout")
+    press(page, "Stop the rollout")
+    expect(dialog).to_contain_text("Nothing was changed. This takes the admin key")
+    press(page, "Enter the admin key")
+    sign_in(page, "admin")
+    press(page, "Stop rollout")
+    page.keyboard.press("Escape")
+    expect(dialog).to_have_count(0)
+    assert spare.view()["rollout"] == 1
+
+    press(page, "Change rollout")
+    expect(dialog).to_contain_text("must name a baseline")
+    page.get_by_label("New share").fill("7")
+    press(page, "Change the rollout")
+    expect(page.locator("#setup")).to_contain_text("decides 7%")
+    assert spare.view()["rollout"] == 0.07
+    press(page, "Stop rollout")
+    press(page, "Stop the rollout")
+    expect(page.locator("#setup")).to_contain_text("decides 0%")
+
+
+@pytest.mark.parametrize("arm", ["red", 2**53 + 1])
+def test_an_arm_can_be_paused_and_resumed(page, spare, arm):
+    spare.put(arms=[arm, "other"], policy=UNIFORM)
+    visit(page, f"#{spare.name}", "admin")
+    press(page, f"Pause {arm}")
+    press(page, "Pause the arm")
+    expect(arm_row(page, str(arm))).to_contain_text("Paused")
+    assert spare.arms()[arm]["enabled"] is False
+    press(page, f"Resume {arm}")
+    press(page, "Resume the arm")
+    expect(arm_row(page, str(arm))).not_to_contain_text("Paused")
+
+
+def test_a_steady_rare_click_is_drawn_level_with_bands_and_counts_and_noise_is_zero(page, shop):
+    view, draw, points = shop.view(), random.Random(0), []
+    for second in range(60):
+        rate = sum(draw.random() < 0.01 for _ in range(50)) / 50
+        time = (datetime.now(UTC) - timedelta(seconds=60 - second)).isoformat()
+        counts = {"outcomes": 50, "policy_outcomes": 50, "baseline_outcomes": 0}
+        points.append({"time": time, "policy": rate, "baseline": None, "deviation": (rate - rate**2) ** 0.5} | counts)
+    assert max(point["policy"] for point in points) >= 0.04
+    view["activity"]["reward_over_time"] = points
+    view["lift"]["uniform"] |= {"value": 2.56e-18, "low": -0.1, "high": 0.1}
+    stub(page, "/bandits/shop", view)
+    visit(page, "#shop")
+    expect(page.locator("#lift-uniform strong")).to_have_text("0")
+    page.get_by_text("The counts behind each point").click()
+    pattern = r"([\d.]+)% \(([\d.]+)% to ([\d.]+)%\), from 1,5\d\d outcomes, 50 in this span"
+    drawn = [map(float, re.fullmatch(pattern, text).groups()) for text in page.locator("#points td").all_inner_texts()]
+    assert len(drawn) == 60 and all(0.5 < value < 1.6 and low < 1 < high for value, low, high in drawn)
+    assert page.locator("#rewards polygon").count() == 1
 
 
 @pytest.mark.parametrize(
-    ("rewards", "ticks", "heights"),
-    [
-        ([0.25, None, 1], ["0", "0.2", "0.4", "0.6", "0.8", "1"], [0.25, 1]),
-        ([-10, 30], ["-10", "0", "10", "20", "30"], [0, 1]),
-        ([-3000, -1500], ["-3K", "-2K", "-1K", "0"], [0, 0.5]),
-        ([0], ["0", "0.2", "0.4", "0.6", "0.8", "1"], [0]),
-    ],
+    ("values", "ticks"),
+    [([-10, 30], [-10, 0, 10, 20, 30]), ([-3000, -1500], [-3000, -2000, -1000, 0]), ([0], [0, 0.2, 0.4, 0.6, 0.8, 1])],
 )
-def test_rewards_are_drawn_to_scale_on_an_axis_that_includes_zero(page, rewards, ticks, heights):
-    points = [
-        {"time": f"2026-01-01T00:0{minute}:00Z", "policy": reward, "baseline": None}
-        for minute, reward in enumerate(rewards)
-    ]
-    expect(page.locator("#sign-in")).to_be_visible(**PATIENT)
-    script = "async points => (await import('/dashboard/charts.js')).drawRewards(window.rewards, points)"
-    page.evaluate(script, points)
-    assert page.locator("#rewards line + text[x='-8']").all_text_contents() == ticks
-    from_top = [float(dot.get_attribute("cy").rstrip("%")) for dot in page.locator("#rewards circle").all()]
-    assert [1 - percent / 100 for percent in from_top] == pytest.approx(heights)
-    assert page.locator("#rewards .baseline text").count() == 0
+def test_the_axis_includes_zero(page, values, ticks):
+    page.goto("/")
+    script = "async values => (await import('/dashboard/timeline.js')).ticksFor(values)"
+    assert page.evaluate(script, values) == pytest.approx(ticks)
 
 
-def test_trying_a_context_teaches_and_counts_nothing(page, shop):
+def test_a_losing_policy_gets_no_tick(page, loser):
+    visit(page, "#the-loser")
+    expect(page.locator("#winning")).to_contain_text("Behind the baseline")
+    expect(page.locator("#findings")).to_contain_text(MARKUP)
+    expect(page.locator("#findings")).to_contain_text("baseline")
+    assert "✓" not in page.locator("main").inner_text()
+
+
+def test_a_deleted_or_mistyped_bandit_is_said_to_be_missing(page, server, shop, spare):
+    visit(page, f"#{spare.name}")
+    expect(page.locator("#health")).to_contain_text("No traffic yet")
+    ok(server.http.delete(spare.path))
+    for name in (spare.name, "shopp", "shop/arms"):
+        page.goto(f"/#{name}")
+        expect(page.get_by_role("heading")).to_have_text([f"There is no bandit named {name}"])
+
+
+def test_a_hung_or_unreachable_server_takes_the_tick_away_until_it_is_back(page, server, shop):
+    visit(page, "#shop")
+    health, problem = page.locator("#health strong"), page.locator("#problem")
+    expect(health).to_have_text("✓ Healthy")
+    with paused(server):
+        expect(problem).to_contain_text(re.compile("slow to answer.*not live"), timeout=10_000)
+        expect(health).to_have_text("Unknown")
+    expect(health).to_have_text("✓ Healthy")
+    expect(problem).to_be_hidden()
+    page.route("**/bandits/**", lambda route: route.abort("connectionrefused"))
+    expect(problem).to_contain_text(re.compile("does not answer.*not live"))
+    expect(health).to_have_text("Unknown")
+
+
+def test_trying_starts_from_the_bandits_own_features_and_counts_nothing(page, shop):
     before = shop.stats()
-    sign_in(page)
-    page.get_by_label("Context, as JSON").fill("{country: FR}")
-    page.get_by_role("button", name="Try").click()
-    expect(page.locator("#refusal")).to_contain_text("not JSON")
-    page.get_by_label("Context, as JSON").fill('{"country": "FR"}')
-    page.get_by_role("button", name="Try").click()
-    expect(page.locator("#answer tbody tr").first).to_contain_text(f"{MARKUP}50%", **PATIENT)
+    visit(page, "#shop")
+    context = page.get_by_label("Context, as JSON")
+    expect(context).to_have_value(re.compile("device"))
+    assert json.loads(context.input_value()).keys() == {"age", "device"}
+    press(page, "Try")
+    expect(page.locator("#answer")).to_contain_text(f"{MARKUP}33.3%")
     assert shop.stats() == before
+    stub(page, "/preview", shop.preview() | {"influences": [{"feature": "device", "value": -0.25}]})
+    press(page, "Try")
+    expect(page.locator("#influences")).to_contain_text("device-0.25")
+    context.fill("{country: FR}")
+    press(page, "Try")
+    expect(page.locator("#answer")).to_contain_text("not JSON")
+
+
+def test_a_slow_trial_does_not_land_under_the_next_bandit(page, shop, loser):
+    page.route("**/preview", lambda route: None)
+    visit(page, "#shop")
+    press(page, "Try")
+    with page.expect_event("requestfailed", lambda request: request.url.endswith("/preview"), timeout=10_000):
+        page.goto("/#the-loser")
+    expect(page.locator("#name")).to_have_text("the-loser")
+    expect(page.locator("#answer")).to_be_empty()
 
 
 def test_the_page_forbids_foreign_and_inline_scripts(server):

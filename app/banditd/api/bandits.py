@@ -1,5 +1,6 @@
 """The routes that manage bandits."""
 
+from datetime import UTC, datetime
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Path, Query
@@ -12,6 +13,7 @@ from banditd.api.query import refuse_unknown_parameters
 from banditd.records.arms import ArmCounts, ArmEdit
 from banditd.records.config import BanditConfig
 from banditd.records.fields import DEFAULT_BANDIT, Record
+from banditd.records.report import MOST_ARMS, Question, Report
 from banditd.service.facade import Service
 from banditd.service.insight.arms import ArmPage
 from banditd.service.insight.view import BanditList, BanditView
@@ -83,6 +85,18 @@ def bandit_routes(service: Service) -> APIRouter:
         """`default` comes back at once, empty."""
         service.delete(name)
         return Deleted(deleted=name)
+
+    @router.get("/{name}/report", summary="Which arm wins, for whom and why", responses=error_responses(404, 422))
+    def get_report(
+        name: Name,
+        by: Annotated[str | None, Query(description="A feature of the context, to split by.")] = None,
+        since: Annotated[datetime | None, Query(description="In UTC, unless it has a zone.")] = None,
+        metric: Annotated[str | None, Query(description="The objective, by default.")] = None,
+        arm: Annotated[str | None, Query(description="Only this arm, and those on offer with it.")] = None,
+        limit: Annotated[int, Query(ge=1, le=MOST_ARMS, description="Of the arms, and of the groups.")] = MOST_ARMS,
+    ) -> Report:
+        start = None if since is None else round(1000 * since.replace(tzinfo=since.tzinfo or UTC).timestamp())
+        return service.report(name, Question(by or None, start, metric or None, arm, limit))
 
     @router.get("/{name}/arms", summary="List a bandit's arms, by id", responses=error_responses(404, 422))
     def list_arms(name: Name, after: str = "", limit: Annotated[int, Query(ge=1, le=10_000)] = 1000) -> ArmPage:

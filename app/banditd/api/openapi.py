@@ -73,6 +73,12 @@ _TRAFFIC: dict[str, tuple[str, Any, Any, tuple[int, ...]]] = {
     "/decide/batch": ("Choose arms for many requests", DecideBatch, DecideResults, (400, 413, 422)),
     "/reward/batch": ("Report many outcomes", RewardBatch, RewardResults, (400, 413, 422)),
 }
+# The examples are one flow, on one bandit.
+_STEPS = {
+    BanditConfig: "Step 1 of 3: create the bandit home. Then POST /decide",
+    DecideRequest: "Step 2 of 3: decide. First create home, with PUT /bandits/{name} below",
+    RewardRequest: "Step 3 of 3: reward that decision. GET /bandits/{name} then counts it",
+}
 
 
 def _json_of(shape: Any) -> dict[str, Any]:
@@ -83,6 +89,9 @@ def body_of(shape: Any, example: object = None) -> dict[str, Any]:
     content = _json_of(shape)
     if example is not None:
         content["application/json"]["example"] = example
+    elif shape in _STEPS:
+        (value,) = shape.model_config["json_schema_extra"]["examples"]
+        content["application/json"]["examples"] = {"flow": {"summary": _STEPS[shape], "value": value}}
     return {"requestBody": {"required": True, "content": content}}
 
 

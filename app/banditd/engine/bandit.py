@@ -12,6 +12,8 @@ from banditd.engine.model.model import Model
 from banditd.engine.model.outcome import Outcome
 from banditd.engine.model.retraining import Retraining
 from banditd.engine.monitor.monitor import Monitor
+from banditd.engine.report import observations
+from banditd.engine.report.tally import Tally
 from banditd.policies.registry import policy_type
 from banditd.records import events
 from banditd.records.config import BanditConfig
@@ -65,6 +67,7 @@ class Engine(Stateful):
         "model_parts",
         "join",
         "monitor",
+        "tally",
         "model",
     )
 
@@ -95,7 +98,7 @@ class Engine(Stateful):
         self.model_parts: list[tuple[int, int]] = []
         """The position and time of each piece of a model that is still arriving."""
         self.join = Join()
-        self.monitor = Monitor()
+        self.monitor, self.tally = Monitor(), Tally()
         self.model = Model(config, seed=generation)
         self._archive = archive
         self._take_config(config)
@@ -168,9 +171,12 @@ class Engine(Stateful):
         self.config, self._silence = config, config.rule.on_silence
         self._learns_early = self._silence is not None and policy_type(config.policy.name).learns_early
         self.join.takes_additions = bool(config.metrics)
+        self.tally.keep_metrics(config.metrics)
 
     def _reconfigure(self, config: BanditConfig) -> None:
         self.monitor.reconfigured(self.config, config)
+        if config.objective != self.config.objective:
+            self.tally.take_objective(config.objective)
         self._take_config(config)
         self.model.memory.keep_metrics(config.metrics)
         if self.model.fits(config):
@@ -230,6 +236,7 @@ class Engine(Stateful):
             # Imported rows arrive far faster than they happened, so the time between them must not limit training.
             if self.config.objective != PLAIN_OBJECTIVE or any(each.metrics is not None for each in outcomes):
                 outcomes = [each.under(self.config.objective, self._silence) for each in outcomes]
+            self.tally.add(observations.imported(outcomes, self.time, self.config.reward_range))
             self._train(outcomes, count, None)
         while self.early:
             self._learn_early()
@@ -241,6 +248,7 @@ class Engine(Stateful):
             self.clipped += sum(self.config.clips(each.reward) for each in joined if each.is_a_total)
             self.monitor.joined(joined, self.config.reward_range, self.time)
             self.monitor.played(outcomes, self.time)
+            self.tally.add(observations.observed(joined, outcomes, self.config.reward_range))
             changes = self._changes_noticed
             self._train(outcomes, count, elapsed)
             if self._changes_noticed > changes:
@@ -260,11 +268,13 @@ class Engine(Stateful):
 
     def _add_later_metrics(self) -> None:
         joined, count = look_up(self.additions, self._archive)
+        amendments = observations.amendments(joined, outcomes_of(joined, self._archive))
         later: dict[int, Metrics] = {}
         for position, slot, _, metrics in self.additions[:count]:
             later.setdefault(position * events.MAX_SLOTS + slot, {}).update(metrics or {})
         del self.additions[:count]
         self.monitor.amended(joined)
+        self.tally.add(amendments, amends=True)
         for model in (self.model, *([self.retraining.model] if self.retraining else [])):
             model.memory.amend(later)
 

@@ -11,7 +11,7 @@ from banditd.records.objective import PLAIN, MetricName, Metrics
 
 class DecideRequest(Record):
     model_config = ConfigDict(
-        json_schema_extra={"examples": [{"context": {"country": "FR", "age": 31}, "arms": ["sale", "new"]}]}
+        json_schema_extra={"examples": [{"bandit": "home", "context": {"country": "FR", "age": 31}}]}
     )
 
     bandit: str = DEFAULT_BANDIT

@@ -15,6 +15,7 @@ from banditd.engine.deciding.descriptions import RequestReader
 from banditd.records.arms import ArmCounts, ArmEdit
 from banditd.records.config import BanditConfig
 from banditd.records.errors import BanditdError, Invalid, Unavailable
+from banditd.records.report import Question, Report
 from banditd.records.requests import DecideReply, DecideRequest, FeedbackRequest, RewardRequest
 from banditd.service import units
 from banditd.service.admin import models
@@ -23,6 +24,7 @@ from banditd.service.admin.bandits import Bandits, config_of, unknown_bandit
 from banditd.service.admin.exports import export_outcomes
 from banditd.service.admin.imports import import_outcomes
 from banditd.service.insight.arms import ArmPage, arm_page, shares_of
+from banditd.service.insight.report import Reports
 from banditd.service.insight.view import BanditList, BanditView, Progress, describe, progress_of
 from banditd.service.serving.decider import Decided, Decider
 from banditd.service.serving.feedback import FeedbackLogger, FeedbackResult, bandit_of
@@ -51,6 +53,7 @@ class Service:
         self.queues, self.slicer = Queues(settings.max_queued_calls), Slicer()
         self._decider = Decider(self._store, self._follower, settings, self.queues, self.slicer, counters.fell_back)
         self._feedback = FeedbackLogger(self._store, self._follower, settings, self.queues)
+        self._reports = Reports(self._store)
         self.read_request = RequestReader(settings)
         self.preview, self.as_public = self._decider.preview, self._feedback.as_public
 
@@ -113,6 +116,9 @@ class Service:
     def _described(self, state: BanditState) -> BanditView:
         config_of(state)  # Words the error, if a later release configured it.
         return describe(self._store, state, self._bandits.catalogues.of(state), self._follower.now())
+
+    def report(self, name: str, question: Question) -> Report:
+        return self._reports.of(self._bandits.state(name), question)
 
     def list_arms(self, name: str, after: str, limit: int) -> ArmPage:
         catalogue = self._bandits.catalogues.of(self._bandits.state(name))

@@ -22,6 +22,7 @@ FEATURES_MARGIN_MS = 600_000
 # A read returns no further entries once their bodies add up to this.
 READ_BYTES = 4 << 20
 ARM_SHARES = "arm-shares"  # The blob of the monitor's counts by arm.
+TALLY = "tally"  # The blob of the sums behind the report.
 MODEL = "model"  # The blob of the serving model.
 # The receipt of an open decision that was written without one.
 NO_RECEIPT = b"-"

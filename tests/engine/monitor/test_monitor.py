@@ -29,7 +29,7 @@ def test_it_stays_small_and_goes_on_from_a_checkpoint_as_if_never_stopped():
         feed(each, range(3000, 10_000))
     saved = pack(monitor.state(full=True))
     assert saved == pack(restored.state(full=True))
-    assert len(saved) < 100_000 and len(msgspec.json.encode(monitor.summary(0))) < 4000
+    assert len(saved) < 200_000 and len(msgspec.json.encode(monitor.summary(0))) < 5000
 
 
 def test_the_timeline_loses_no_outcome_as_its_buckets_widen():
@@ -37,8 +37,8 @@ def test_the_timeline_loses_no_outcome_as_its_buckets_widen():
     for second in np.random.default_rng(0).permutation(5000).tolist():
         timeline.add(1000 * second, float(second % 2), by_baseline=second % 2 == 0)
     points = timeline.points()
-    assert 30 <= len(points) <= 60 and sum(point[1] for point in points) == 5000
-    assert {point[2:] for point in points} == {(1.0, 0.0)}
+    assert 30 <= len(points) <= 60 and sum(point.outcomes for point in points) == 5000
+    assert {(point.policy, point.baseline, point.deviation) for point in points} == {(1.0, 0.0, 0.5)}
 
 
 @pytest.mark.parametrize(("rate", "horizon"), [(0.7, 64), (0.2, 1024), (0.02, 16_384)])

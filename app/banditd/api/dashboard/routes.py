@@ -11,17 +11,12 @@ from banditd.api.bandits import Name
 from banditd.api.body import read_body
 from banditd.api.openapi import error_responses
 from banditd.records.fields import Arm, Context, Record
+from banditd.records.report import Preview
 from banditd.records.requests import DecideRequest
 from banditd.service.facade import Service
 
-_OWN = files(__package__) / "static"
-_FILES = {
-    "/": (_OWN / "index.html", "text/html"),
-    "/dashboard/style.css": (_OWN / "style.css", "text/css"),
-    "/dashboard/icon.svg": (_OWN / "icon.svg", "image/svg+xml"),
-    "/dashboard/main.js": (_OWN / "main.js", "text/javascript"),
-    "/dashboard/charts.js": (_OWN / "charts.js", "text/javascript"),
-}
+_STATIC = files(__package__) / "static"
+_MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _HEADERS = {
     "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
@@ -43,17 +38,12 @@ class _Trial(Record):
     arms: list[Arm] | None = None
 
 
-class Preview(Record):
-    model_version: int
-    probabilities: dict[str, float]
-    """The policy's own, whatever the rollout."""
-    scores: dict[str, float]
-
-
 def dashboard_routes(service: Service) -> APIRouter:
     router, settings = APIRouter(), service.settings
-    for path, (file, media_type) in _FILES.items():
-        router.add_api_route(path, _sender(file, media_type), methods=["GET", "HEAD"], include_in_schema=False)
+    for file in _STATIC.iterdir():
+        if media_type := _MEDIA_TYPES.get(file.name.rpartition(".")[2]):
+            path = "/" if file.name == "index.html" else f"/dashboard/{file.name}"
+            router.add_api_route(path, _sender(file, media_type), methods=["GET", "HEAD"], include_in_schema=False)
 
     @router.post(
         "/bandits/{name}/preview",
@@ -66,8 +56,7 @@ def dashboard_routes(service: Service) -> APIRouter:
         """`context` and `arms` are as in /decide. Nothing is logged, counted or learned."""
         Access(settings).require(request.scope, Rank.CALLER)
         trial = _Trial.from_json(await read_body(request.receive, settings.max_body_bytes) or b"{}")
-        reply = await service.preview(DecideRequest.model_construct(bandit=name, explain=True, **dict(trial)))
-        return Preview.model_validate(reply, extra="ignore")
+        return await service.preview(DecideRequest.model_construct(bandit=name, explain=True, **dict(trial)))
 
     return router
 

@@ -1,4 +1,4 @@
-"""Follows a bandit's log, and sums it up in a few kilobytes."""
+"""Follows a bandit's log, and sums it up in bounded memory."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -29,7 +29,6 @@ _ARM_PLAYS = 2000
 _COUNTED_ARMS = 200
 _SHOWN_ARMS = 10
 _SHOWN_FEATURES = 5
-_LONGEST_ARM = 80
 _RECENT_SAMPLES = 50
 _OUTCOMES_TO_ADAPT = 2000
 _FEWEST_UNCONFIRMED = 20
@@ -91,7 +90,7 @@ class Monitor(Stateful):
             return
         try:
             decision = events.decode_decision(entry.body)
-            played = [str(decision.arms[slot.arm])[:_LONGEST_ARM] for slot in decision.slots]
+            played = [str(decision.arms[slot.arm]) for slot in decision.slots]
         except (ValueError, LookupError):  # The join reports it.
             return
         context = context_of(decision)

@@ -7,6 +7,7 @@ from banditd.policies.registry import POLICIES
 from banditd.records.config import BanditConfig
 from banditd.records.errors import quoted
 from banditd.records.fields import Record
+from banditd.service.insight.lift import lift_in_own_units, lift_of
 from banditd.service.learning.status import Status, lag_seconds, recent_rewards
 from banditd.store.base import BanditState
 
@@ -35,6 +36,7 @@ def findings_of(
         *_of_missing_calls(state, status, summary, config),
         *_of_rewards(state, status, summary, config),
         *_of_features(summary, config),
+        *_of_lift(summary, config),
         *_of_world(state, summary, config),
     )
     return [Finding(code=code, message=message) for code, message in found]
@@ -136,6 +138,17 @@ def _of_features(summary: Summary, config: BanditConfig) -> Iterator[tuple[str, 
             "arm_features_ignored",
             f"The arms have features, which the policy {config.policy.name} ignores, so each new arm starts from "
             f"nothing. Use {readers}, or leave the features out.",
+        )
+
+
+def _of_lift(summary: Summary, config: BanditConfig) -> Iterator[tuple[str, str]]:
+    # Where arms have values or costs, the policy may rightly give up reward for worth.
+    lift = (lift_in_own_units(summary.worth, config) if summary.worth else lift_of(summary.lifts, config)).baseline
+    if lift.high is not None and lift.high < 0 and config.rollout:
+        yield (
+            "losing_to_baseline",
+            f"{lift.verdict} A new bandit may, while it explores. If the chart does not show it catching up, lower "
+            "the rollout, and check that it gets the features that the baseline goes by.",
         )
 
 

@@ -8,6 +8,7 @@ from banditd.records.fields import Record
 _FEWEST_OUTCOMES = 30
 # With fewer groups of rollout keys, one of them can dominate the estimate, and the interval comes out too narrow.
 _FEWEST_EFFECTIVE_GROUPS = 8
+_DECIMALS = 12  # Anything smaller is what rounding has left of a lift of 0.
 _SLATES = " For slates this is by slot, and assumes that a slot's reward does not depend on what fills the others."
 
 
@@ -77,7 +78,7 @@ def _against_uniform(lifts: Lifts, config: BanditConfig) -> str | None:
 def _lift(sums: RunningLift, other: str, obstacle: str | None, span: float, slates: bool = False) -> Lift:
     if obstacle or not (estimate := sums.estimate()):
         return Lift(measurable=False, outcomes=sums.count, verdict=f"Not measurable: {obstacle}.")
-    value, low, high = (each * span for each in estimate)
+    value, low, high = (round(each, _DECIMALS) * span + 0.0 for each in estimate)
     if low > 0:
         verdict = f"The policy earns more than {other}, by {low:.3g} to {high:.3g} an outcome."
     elif high < 0:

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from banditd.engine.catalogue.catalogue import LARGE, Catalogue
 from banditd.engine.monitor.monitor import Summary
+from banditd.engine.monitor.timeline import Point
 from banditd.records.arms import Listed
 from banditd.records.config import MODEL_SETTINGS, BanditConfig
 from banditd.records.fields import Record
@@ -49,6 +50,10 @@ class RewardPoint(Record):
     policy: float | None
     baseline: float | None
     """The mean reward of each side, after clipping."""
+    policy_outcomes: int
+    baseline_outcomes: int
+    deviation: float | None
+    """The standard deviation of the rewards of both sides."""
 
 
 class Activity(Record):
@@ -172,16 +177,29 @@ def stats_of(state: BanditState, status: Status) -> Stats:
     )
 
 
+def _reward_point(point: Point, state: BanditState) -> RewardPoint:
+    sides = [point.policy, point.baseline]
+    of_baseline = point.baseline_outcomes
+    if of_baseline is None:  # Only until a learner next publishes, the outcomes are taken as split evenly.
+        of_baseline = 0 if point.baseline is None else point.outcomes // (2 - sides.count(None))
+    return RewardPoint(
+        time=state.clock.as_datetime(point.start),
+        outcomes=point.outcomes,
+        policy=point.policy,
+        baseline=point.baseline,
+        policy_outcomes=point.outcomes - of_baseline,
+        baseline_outcomes=of_baseline,
+        deviation=point.deviation,
+    )
+
+
 def _activity(state: BanditState, status: Status, summary: Summary, config: BanditConfig) -> Activity:
     if config.feedback.aggregate == "first":
         rewarded, slots = state.rewards, state.decisions + status.further_slots - status.unseen
     else:  # One slot may get many rewards, so only those whose window has closed can be counted.
         rewarded, slots = summary.rewarded, sum((status.learned, status.skipped, status.expired, -status.imported))
     return Activity(
-        reward_over_time=[
-            RewardPoint(time=state.clock.as_datetime(time), outcomes=count, policy=policy, baseline=baseline)
-            for time, count, policy, baseline in summary.timeline
-        ],
+        reward_over_time=[_reward_point(point, state) for point in summary.timeline],
         arm_shares=summary.arm_shares,
         rewarded_share=min(rewarded / slots, 1.0) if slots > 0 else None,
         learner_lag_seconds=lag_seconds(state, status),

@@ -4,6 +4,7 @@ import logging
 import math
 from bisect import bisect_left
 from collections.abc import Callable
+from contextlib import suppress
 
 import msgspec
 
@@ -18,7 +19,7 @@ from banditd.service.learning.status import Status, next_tallies, status_of
 from banditd.service.settings import Settings
 from banditd.service.snapshots.checkpoints import Checkpoints, unrecoverable
 from banditd.service.snapshots.saved_models import SavedModel, saved_models, write_saved
-from banditd.store.base import ARM_SHARES, FEATURES_MARGIN_MS, BanditState, Lease
+from banditd.store.base import ARM_SHARES, FEATURES_MARGIN_MS, TALLY, BanditState, Full, Lease
 from banditd.store.protocols import Store
 
 log = logging.getLogger(__name__)
@@ -29,6 +30,7 @@ _PUBLISH_SECONDS = 0.35
 _CHECKPOINT_SECONDS_WHEN_FULL = 2.0
 # A large model is published less often, so that it takes at most this share of the learner's time.
 _PUBLISH_SHARE = 0.1
+_TALLY_SHARE = 0.02
 
 
 class Trainer:
@@ -46,7 +48,8 @@ class Trainer:
         self._trim_at: int | None = state.now
         self._last_checkpoint = -math.inf
         self._last_tick = 0
-        self._next_tick = self._next_publish = 0.0
+        self._next_tick = self._next_publish = self._next_tally = 0.0
+        self._published_changes = -1
         self._next_checkpoint = self._clock() + settings.checkpoint_seconds
         self.last_event = self._clock()
 
@@ -88,6 +91,7 @@ class Trainer:
     def finish(self, state: BanditState) -> None:
         """Save all, and hand the bandit back."""
         self._checkpoint(state)
+        self._next_tally = 0.0
         self._publish(state)
         self._store.leases.renew(self.lease, release=True)
 
@@ -128,6 +132,7 @@ class Trainer:
         # While it replays the log after a restart, the learner is behind what it once published.
         if bandit.position < self._published.position:
             return
+        self._publish_tally()
         started, model = self._clock(), None
         if bandit.model.version != self._published_version:
             if not is_sound(bandit.model):
@@ -166,6 +171,14 @@ class Trainer:
             self._store.leases.publish(self.lease, msgspec.json.encode(status), bandit.position, model)
             self._published, self._published_version = status, bandit.model.version
             self._next_publish = started + max(_PUBLISH_SECONDS, (self._clock() - started) / _PUBLISH_SHARE)
+
+    def _publish_tally(self) -> None:
+        tally, started = self.bandit.tally, self._clock()
+        if tally.changes != self._published_changes and started >= self._next_tally:
+            with suppress(Full):  # The model matters more.
+                self._store.blobs.put(self.lease, TALLY, pack(tally.state(full=True)))
+                self._published_changes = tally.changes
+            self._next_tally = started + (self._clock() - started) / _TALLY_SHARE
 
     def _checkpoint(self, state: BanditState) -> None:
         bandit = self.bandit

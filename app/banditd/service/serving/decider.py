@@ -13,8 +13,11 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from banditd.engine.deciding.influences import influences
+from banditd.engine.deciding.stages import Result, Steps
 from banditd.engine.model.model import Model
 from banditd.records.errors import BanditdError, Unavailable, only
+from banditd.records.report import Preview
 from banditd.records.requests import DecideReply, DecideRequest
 from banditd.service.admin.bandits import unknown_bandit
 from banditd.service.serving.batcher import Batcher, rows_by
@@ -106,7 +109,7 @@ class Decider:
                 results[row] = missing.get(requests[row].bandit, result)
         return cast(list[Decided], results)
 
-    async def preview(self, request: DecideRequest) -> DecideReply:
+    async def preview(self, request: DecideRequest) -> Preview:
         """What the policy would answer, whatever the rollout. Nothing is logged."""
         with self._queues.heavy:
             missing = await self._follower.missing([request.bandit])
@@ -115,7 +118,13 @@ class Decider:
             config = served.config.model_copy(update={"rollout": 1.0})
             policy_alone = served._replace(config=config, shares=copy.deepcopy(served.shares))
             await self._slicer.pause()
-            return only(await self._draft_slice(policy_alone, [request], self._rng)).reply
+            draft = only(await self._draft_slice(policy_alone, [request], self._rng))
+            return Preview(
+                model_version=draft.reply["model_version"],
+                probabilities=draft.reply["probabilities"],
+                scores=draft.reply["scores"],
+                influences=await self._in_turns(influences(served.model, draft.planned)),
+            )
 
     def _work_of(self, request: DecideRequest) -> int:
         return work_to_decide(request, self._follower.served.get(request.bandit))
@@ -146,12 +155,15 @@ class Decider:
         # One request is more than a slice. Its features are flattened on a thread, and each slot is a slice.
         steps = draft_in_steps(served, requests, self._settings, self._follower.now(), rng)
         await asyncio.to_thread(next, steps)
+        return await self._in_turns(steps)
+
+    async def _in_turns(self, steps: Steps[Result]) -> Result:
         try:
             while True:
                 await self._slicer.pause()
                 next(steps)
         except StopIteration as end:
-            return cast(list[Draft | BanditdError], end.value)
+            return cast(Result, end.value)
 
     async def _decide_together(
         self, items: list[DecideRequest | _Drafted | BanditdError], since: float

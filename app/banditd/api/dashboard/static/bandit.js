@@ -1,0 +1,133 @@
+// One bandit's page: three answers, and then the evidence for each.
+
+import { address } from "./address.js";
+import { adminActions } from "./admin.js";
+import { call } from "./api.js";
+import { armTable } from "./arms.js";
+import { fill, h, hint, id, say } from "./dom.js";
+import { feed } from "./feed.js";
+import { brief, clock, counted, percent } from "./format.js";
+import { committee, figures, healthSummary, isUsed, problemsOf } from "./health.js";
+import { importance, learnedSummary, segments, tests } from "./learned.js";
+import { liftDetails, liftsIn, liftSummary } from "./lift.js";
+import { menu, reportAsker, since, SPANS } from "./question.js";
+import { isRate } from "./smoothing.js";
+import { firstStep } from "./start.js";
+import { timeline } from "./timeline.js";
+import { trial } from "./trial.js";
+
+const NAME = /^[A-Za-z0-9][\w.-]{0,63}$/;
+
+const missing = (name) => h("div", { id: "missing", class: "card stack" }, h("h1", {}, "There is no bandit named ", id(name)),
+  h("p", {}, "It may have been deleted, or mistyped. ", h("a", { href: "#/" }, "See the bandits that exist"), "."));
+
+function objectiveOf({ objective }) {
+  const terms = Object.entries(objective ?? { reward: 1 }).map(([metric, weight]) => (weight === 1 ? metric : `${weight} × ${metric}`));
+  return terms.join(" + ").replaceAll("+ -", "− ");
+}
+
+function coverage({ outcomes, since, segments_since }) {
+  const shorter = Date.parse(segments_since) > Date.parse(since) ? ` Segments go back to ${clock(segments_since)}.` : "";
+  return outcomes > 0 && `From ${counted(outcomes, "outcome")}${since ? ` since ${clock(since)}` : ""}.${shorter}`;
+}
+
+// The page's frame. `at` holds the places that each refresh fills.
+function frame(name, { menus, buttons, arms, chart, form }) {
+  const at = {};
+  const place = (id, tag = "div", attributes = { class: "stack" }) => (at[id] = h(tag, { id, ...attributes }));
+  const answer = (question, id) => h("div", { class: "card answer" }, h("h2", {}, question), place(id, "div", {}));
+  const element = h("div", { class: "page", hidden: true },
+    h("div", { class: "row spread" }, h("div", {}, h("h1", { id: "name" }, id(name)), place("setup", "p", { class: "hint" })),
+      h("div", { class: "row" }, buttons)),
+    place("start"),
+    h("div", { class: "answers" }, answer("Is it healthy?", "health"), answer("Is it winning?", "winning"), answer("What has it learned?", "learned")),
+    place("findings", "ul", { class: "stack", "aria-label": "Problems" }),
+    h("div", { class: "row spread heading" }, h("div", {}, h("h2", {}, "Which arm wins, and for whom"), place("coverage", "p", { class: "hint" })),
+      h("div", { class: "row" }, menus.metric.element, menus.span.element)),
+    place("report-problem", "p", { class: "notice", role: "alert", hidden: true }),
+    place("report", "section"),
+    h("h2", { class: "heading" }, "How much it earns"),
+    h("div", { class: "wide-narrow" }, chart.element, place("lifts", "div", { class: "card stack" })),
+    h("h2", { class: "heading" }, "Traffic and learning"), place("figures", "dl", {}), place("committee", "p", { class: "hint" }),
+    h("h2", { class: "heading" }, "Try a context"), form.element);
+  at.report.append(
+    h("div", { class: "wide-narrow" },
+      h("div", { class: "card stack" }, h("div", { class: "row spread" }, h("h3", {}, "Segments"), menus.by.element), place("segments")),
+      h("div", { class: "card stack" }, h("h3", {}, "Features that change the best arm"), place("importance"))),
+    place("tests"), arms.element);
+  return { element, at };
+}
+
+export function banditPage(main, { name, warn, signal }) {
+  const absence = main.appendChild(missing(name));
+  if (!NAME.test(name)) return () => {};
+  absence.hidden = true;
+  const path = `bandits/${name}`;
+  const admin = adminActions(main, name, path, () => [refreshBandit(), refreshReport()]);
+  const menus = { metric: menu("metric", "Metric"), span: menu("span", "Time span"), by: menu("by", "Split by") };
+  const [change, stop] = ["Change rollout", "Stop rollout"].map((text) => h("button", { class: "quiet" }, text));
+  const [arms, chart, form] = [armTable(admin.togglePause), timeline(), trial(path, signal)];
+  const { element, at } = frame(name, { menus, buttons: [change, stop], arms, chart, form });
+  const loading = hint("Loading…");
+  main.append(loading, element);
+  let bandit = null, trouble = null, report = null, reportTrouble = null, known = { metrics: [], features: [] };
+
+  function drawBandit({ metric }, what) {
+    const lifts = liftsIn(bandit, metric);
+    fill(at.setup, `The policy “${bandit.policy.name}” decides ${percent(bandit.rollout)} of requests, aiming for ${objectiveOf(bandit)}.`,
+      bandit.rollout < 1 && " The rest get your baseline.");
+    stop.disabled = bandit.rollout === 0;
+    if (isUsed(bandit)) at.start.replaceChildren();
+    else if (!at.start.firstChild) at.start.append(firstStep(bandit));
+    fill(at.health, healthSummary(bandit, !trouble));
+    fill(at.findings, problemsOf(bandit).map((message) => h("li", { class: "notice" }, message)));
+    fill(at.winning, liftSummary(lifts, !trouble, what));
+    fill(at.lifts, liftDetails(lifts, what));
+    fill(at.figures, figures(bandit));
+    fill(at.committee, committee(bandit));
+    chart.draw(bandit, since());
+  }
+
+  function drawReport({ metric, span, by, arm }, what) {
+    const format = (metric ?? "objective") === "objective" && isRate(bandit) ? percent : brief;
+    const waiting = () => hint(reportTrouble ? "Not available." : "Loading…");
+    known = report ?? known;
+    menus.metric.offer([["", `Objective: ${objectiveOf(bandit)}`], ...known.metrics.slice(1).map((each) => [each, each])], metric);
+    menus.span.offer(SPANS, span);
+    menus.by.offer([["", "Most important feature"], ...known.features.map(({ name }) => [name, name])], by);
+    say(at["report-problem"], trouble ? "" : reportTrouble?.message ?? "");
+    for (const part of [at.report, at.learned]) part.classList.toggle("stale", Boolean(reportTrouble && report && !trouble));
+    fill(at.learned, report ? learnedSummary(report) : waiting());
+    fill(at.coverage, report && coverage(report));
+    fill(at.segments, report ? segments(report, format, what) : waiting());
+    fill(at.importance, report ? importance(report, what) : waiting());
+    fill(at.tests, report && tests(report));
+    arms.draw(report, bandit, format, arm);
+    form.suggest(bandit, report);
+  }
+
+  function draw() {
+    absence.hidden = trouble?.status !== 404;
+    warn(absence.hidden ? trouble?.message ?? "" : "");
+    loading.hidden = Boolean(bandit || trouble);
+    element.hidden = !bandit;
+    if (!bandit) return;
+    const { choices } = address();
+    const objective = objectiveOf(bandit);
+    const what = choices.metric ?? (objective.includes(" ") ? "reward" : objective);
+    drawBandit(choices, what);
+    drawReport(choices, what);
+  }
+
+  const refreshBandit = feed({
+    ask: (signal) => call(path, { signal }), everyMs: 2000, signal,
+    show(...news) { [bandit, trouble] = news; draw(); },
+  });
+  const refreshReport = feed({
+    ask: reportAsker(path), everyMs: 4000, signal,
+    show(...news) { [report, reportTrouble] = news; draw(); },
+  });
+  change.addEventListener("click", () => admin.changeRollout(bandit.rollout));
+  stop.addEventListener("click", admin.stopRollout);
+  return () => refreshReport({ forget: true });
+}

@@ -1,0 +1,24 @@
+// Numbers and times as people read them.
+
+const NOISE = 1e-12;
+const written = (value, options) => (Math.abs(value) < NOISE ? 0 : value).toLocaleString("en", options);
+
+export const count = (value) => written(value, { maximumFractionDigits: 0 });
+export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
+export const brief = (value) => written(value, { maximumSignificantDigits: 3 });
+export const signed = (value) => written(value, { maximumSignificantDigits: 3, signDisplay: "exceptZero" });
+export const percent = (share) =>
+  written(share, { style: "percent", maximumSignificantDigits: Math.abs(share) < 0.1 ? 2 : 3, maximumFractionDigits: 3, roundingPriority: "lessPrecision" });
+export const orDash = (value, format) => (value == null ? "–" : format(value));
+export const range = ({ low, high }, format) => `${format(low)} to ${format(high)}`;
+
+export function duration(seconds) {
+  const [size, unit] = [[86400, "d"], [3600, "h"], [60, "min"]].find(([size]) => seconds >= 2 * size) ?? [1, "s"];
+  return `${(seconds / size).toFixed(seconds < 10 ? 1 : 0)} ${unit}`;
+}
+
+export function clock(time) {
+  const isRecent = Math.abs(Date.now() - new Date(time)) < 12 * 3_600_000;
+  const detail = isRecent ? { second: "2-digit" } : { month: "short", day: "numeric" };
+  return new Date(time).toLocaleString("en", { hour: "2-digit", minute: "2-digit", hourCycle: "h23", ...detail });
+}

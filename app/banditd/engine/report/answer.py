@@ -1,0 +1,152 @@
+"""Answers a question from a tally."""
+
+from collections.abc import Callable
+from datetime import datetime
+
+import numpy as np
+
+from banditd.engine.report.cells import Cells, keys_of
+from banditd.engine.report.history import History
+from banditd.engine.report.importance import importance_of
+from banditd.engine.report.levels import LEVELS, MOST_FEATURES
+from banditd.engine.report.roster import UNLISTED
+from banditd.engine.report.tally import OBJECTIVE_COLUMN, WORTH_COLUMN, Tally
+from banditd.engine.report.winners import OFFERED, completed, groups_of, winners
+from banditd.estimators.arm_values import METRIC_COLUMNS, SHOWN, R, W, ratio, values_of
+from banditd.records.errors import Invalid, quoted
+from banditd.records.objective import PLAIN
+from banditd.records.report import OBJECTIVE, WORTH, ArmReport, Feature, Importance, Question, Report, Segment
+
+_PUBLIC_NAMES = {OBJECTIVE_COLUMN: OBJECTIVE, WORTH_COLUMN: WORTH}
+
+
+def answer(tally: Tally, question: Question, as_datetime: Callable[[int], datetime | None]) -> Report:
+    scope = _Scope(tally, question)
+    (totals, since), (levels, segments_since) = scope.cells(tally.totals), scope.cells(tally.segments)
+    totals = completed(totals, tally.roster)
+    arms = scope.arm_reports(totals).get(0, [])
+
+    groups = dict(list(groups_of(totals, tally.roster).items())[: question.limit])
+    contests = [np.unique(totals.arm).tolist(), *(tally.roster.offers[offer] for offer in groups)]
+    best_arm, *best_of_groups = scope.named(winners(totals, [(0, arms) for arms in contests], scope.bounds))
+
+    outcomes = np.bincount(levels.level, levels.sums[:, SHOWN], len(tally.levels.features) * LEVELS).reshape(-1, LEVELS)
+    features: list[Feature] = []
+    importance: list[Importance] = []
+    segments: list[Segment] = []
+    for place, feature in enumerate(tally.levels.features):
+        parts = feature.segments(outcomes[place])
+        if len(parts) > 1 or (parts and feature.name == question.by):
+            cells = completed(_segmented(levels, place, list(parts.values())), tally.roster)
+            features.append({"name": feature.name, "kind": "number" if feature.is_number else "category"})
+            importance.append({"feature": feature.name, "value": importance_of(cells)})
+            if feature.name == question.by:
+                segments = scope.segments(cells, list(parts))
+    return {
+        "metric": scope.metric,
+        "metrics": scope.metrics,
+        "outcomes": round(totals.sums[:, SHOWN].sum()),
+        "since": None if since is None else as_datetime(since),
+        "segments_since": None if segments_since is None else as_datetime(segments_since),
+        "arm_count": len(arms),
+        "arms": arms[: question.limit],
+        "best_arm": best_arm,
+        "groups": [
+            {
+                "arms": [tally.roster.arms[arm] for arm in tally.roster.offers[offer]],
+                "outcomes": count,
+                "best_arm": best,
+            }
+            for (offer, count), best in zip(groups.items(), best_of_groups, strict=True)
+        ],
+        "segments": segments,
+        "importance": sorted(importance, key=lambda each: -each["value"]),
+        "features": features,
+        "example_context": tally.levels.example(outcomes),
+    }
+
+
+def _segmented(levels: Cells, feature: int, parts: list[list[int]]) -> Cells:
+    """One feature's cells, with each segment's number as their level."""
+    segment_of = np.zeros(LEVELS, np.int64)
+    for number, part in enumerate(parts):
+        segment_of[part] = number
+    own = levels.where(levels.level // LEVELS == feature)
+    return Cells.summed(keys_of(segment_of[own.level % LEVELS], own.offer, own.arm), own.sums)
+
+
+class _Scope:
+    """The metric, span and arms that a question is about."""
+
+    def __init__(self, tally: Tally, question: Question) -> None:
+        self._roster, self._question = tally.roster, question
+        places = {_PUBLIC_NAMES.get(name, name): place for place, name in enumerate(tally.metrics)}
+        self.metric, self.metrics = question.metric or OBJECTIVE, list(places)
+        place = ({PLAIN: 0} | places).get(question.metric) if question.metric else 0
+        if place is None:
+            raise Invalid(f"There is no metric {quoted(self.metric)}. The metrics are {_listed(self.metrics)}.")
+        features = [feature.name for feature in tally.levels.features]
+        if question.by is not None and question.by not in features and tally.totals.periods:
+            limit = f" Only the first {MOST_FEATURES} seen are followed." * (len(features) == MOST_FEATURES)
+            raise Invalid(
+                f"There are no segments by {quoted(question.by)}. The features are {_listed(features)}.{limit}"
+            )
+        if question.arm is not None and question.arm not in tally.roster.arm_numbers:
+            raise Invalid(f"The report has no outcome that offered the arm {quoted(question.arm)}.")
+        self._columns = [*range(R), *range(R + place * METRIC_COLUMNS, R + (place + 1) * METRIC_COLUMNS)]
+        self.bounds = tuple(tally.bounds[place].tolist())
+
+    def cells(self, history: History) -> tuple[Cells, int | None]:
+        """And the time of the earliest outcome in them."""
+        periods = history.since(self._question.since)
+        empty = Cells(np.zeros(0, np.int64), np.zeros((0, len(self._columns))))
+        cells = Cells.merged([empty, *(Cells(each.cells.keys, each.cells.sums[:, self._columns]) for each in periods)])
+        if self._question.arm is not None:
+            asked = self._roster.arm_numbers[self._question.arm]
+            offers = [number for number, arms in enumerate(self._roster.offers) if asked in arms]
+            arms = [asked, *(arm for offer in offers for arm in self._roster.offers[offer])]
+            cells = cells.where(np.isin(cells.offer, offers) | (cells.offer == UNLISTED) & np.isin(cells.arm, arms))
+        return cells, periods[0].first if periods else None
+
+    def arm_reports(self, cells: Cells) -> dict[int, list[ArmReport]]:
+        """By level, the most shown first."""
+        arms = cells.by_arm()
+        arms = arms.where(np.argsort(-arms.sums[:, SHOWN], kind="stable")[: np.count_nonzero(arms.sums[:, SHOWN])])
+        unlisted = Cells(cells.keys, cells.sums[:, W] * (cells.offer == UNLISTED)).by_arm().at(arms.keys)
+        values = values_of(arms.sums, arms.sums[:, OFFERED] + unlisted, self.bounds)
+        columns = (
+            arms.level,
+            arms.arm,
+            arms.sums[:, SHOWN],
+            ratio(arms.sums[:, R], arms.sums[:, SHOWN]),
+            arms.sums[:, W],
+        )
+        reports: dict[int, list[ArmReport]] = {}
+        for level, arm, shown, mean, weight, value, low, high in zip(
+            *map(np.ndarray.tolist, columns + values), strict=True
+        ):
+            report = ArmReport(arm=self._roster.arms[arm], shown=round(shown), mean=mean, if_always_shown=None)
+            if weight:
+                report["if_always_shown"] = {"value": value, "low": low, "high": high}
+            reports.setdefault(level, []).append(report)
+        return reports
+
+    def segments(self, cells: Cells, names: list[str]) -> list[Segment]:
+        reports, by_arm = self.arm_reports(cells), cells.by_arm()
+        contests = [(level, by_arm.arm[by_arm.level == level].tolist()) for level in range(len(names))]
+        return [
+            {
+                "segment": names[level],
+                "outcomes": sum(report["shown"] for report in reports[level]),
+                "best_arm": best,
+                "arms": reports[level][: self._question.limit],
+            }
+            for level, best in enumerate(self.named(winners(cells, contests, self.bounds)))
+        ]
+
+    def named(self, arms: list[int | None]) -> list[str | None]:
+        return [None if arm is None else self._roster.arms[arm] for arm in arms]
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(map(quoted, names)) or "none"

@@ -1,0 +1,156 @@
+"""Sorts each feature's values into levels as they arrive, and joins the levels into segments when asked."""
+
+import math
+import zlib
+from bisect import bisect_right
+from decimal import ROUND_FLOOR, Context
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from banditd.features.flatten import Features, Key
+from banditd.records.state import State, Stateful
+
+MOST_FEATURES = 64
+LEVELS = 64
+"""Of one feature. Level `feature * LEVELS + n` is its nth."""
+_MISSING, _OTHER, _FIRST_VALUE = range(3)
+_MOST_EDGES = 24
+_MOST_ELEMENTS = 16
+_QUANTILES, _FEW_NUMBERS = 4, 6
+_LONGEST_TEXT = 256
+# A rarer value may be someone's name or address, so only its checksum is kept.
+FEWEST_TO_NAME = 20
+_rounded_down = Context(prec=3, rounding=ROUND_FLOOR).create_decimal
+
+
+class _Feature(msgspec.Struct):
+    path: list[str | int]
+    is_number: bool
+    edges: list[float] = []
+    """In order. A number belongs to the highest edge that is not above it."""
+    edge_levels: list[int] = []
+    checksums: dict[int, int] = {}
+    counts: dict[int, int] = {}
+    names: dict[int, str] = {}
+    """The last two are by level."""
+
+    @property
+    def name(self) -> str:
+        return ".".join(map(str, self.path))
+
+    def level_of_number(self, value: float) -> int:
+        if not self.edges:
+            self.edges, self.edge_levels = [-1e300], [_FIRST_VALUE]
+        at = bisect_right(self.edges, value) - 1
+        # The first values seen are a sample of all, so as edges they part the later ones about evenly.
+        if len(self.edges) <= _MOST_EDGES and self.edges[at] != value:
+            edge = float(math.floor(value) if abs(value) >= 100 else _rounded_down(repr(value)))
+            if edge > self.edges[at]:
+                at += 1
+                self.edges.insert(at, edge)
+                self.edge_levels.insert(at, _FIRST_VALUE + len(self.edge_levels))
+        return self.edge_levels[at]
+
+    def level_of_category(self, text: str, fewest_to_name: int) -> int:
+        checksum = zlib.crc32(text.encode())
+        if (level := self.checksums.get(checksum)) is None:
+            if (level := _FIRST_VALUE + len(self.checksums)) == LEVELS or len(text) > _LONGEST_TEXT:
+                return _OTHER
+            self.checksums[checksum] = level
+        if level not in self.names:
+            self.counts[level] = self.counts.get(level, 0) + 1
+            if self.counts[level] >= fewest_to_name:
+                self.names[level] = text
+        return level
+
+    def segments(self, outcomes: np.ndarray) -> dict[str, list[int]]:
+        """Each one's levels, given the outcomes at every level."""
+        found = self._ranges(outcomes) if self.is_number else {}
+        for level in sorted(self.names, key=lambda level: -outcomes[level]):
+            found[self.names[level]] = [level]
+        found.setdefault("(other)", []).extend([_OTHER, *(set(self.checksums.values()) - self.names.keys())])
+        found.setdefault("(missing)", []).append(_MISSING)
+        return {name: levels for name, levels in found.items() if outcomes[levels].any()}
+
+    def _ranges(self, outcomes: np.ndarray) -> dict[str, list[int]]:
+        if len(self.edges) <= 1 + _FEW_NUMBERS:
+            return {f"{edge:.15g}": [level] for edge, level in zip(self.edges[1:], self.edge_levels[1:], strict=True)}
+        below = np.cumsum(outcomes[self.edge_levels])
+        cuts = {1 + int(np.abs(below[:-1] - below[-1] * part / _QUANTILES).argmin()) for part in range(1, _QUANTILES)}
+        starts, ranges = [0, *sorted(cuts)], {}
+        for start, end in zip(starts, [*starts[1:], None], strict=True):
+            lowest = f"{self.edges[start]:.15g}"
+            name = (
+                f"{lowest} or more" if end is None else f"{lowest} to " * (start > 0) + f"under {self.edges[end]:.15g}"
+            )
+            ranges[name] = self.edge_levels[start:end]
+        return ranges
+
+
+class Levels(Stateful):
+    def __init__(self, fewest_to_name: int = FEWEST_TO_NAME) -> None:
+        self.features: list[_Feature] = []
+        self._places: dict[Key, int] = {}
+        self._fewest_to_name = fewest_to_name
+
+    def of(self, context: Features) -> list[int]:
+        """One for each feature, or one for each member of a set."""
+        features, places, levels, present = self.features, self._places, [], set()
+        for key, value in zip(*context, strict=True):
+            kind = key[-1]
+            if isinstance(kind, int):  # An element of an embedding tells a reader nothing.
+                continue
+            if (place := places.get(key[:-1])) is None and (place := self._admit(key)) is None:
+                continue
+            feature = features[place]
+            if feature.is_number != (kind is None):
+                level = _OTHER
+            elif kind is None:
+                level = feature.level_of_number(value)
+            else:
+                level = feature.level_of_category(kind, self._fewest_to_name)
+            levels.append(place * LEVELS + level)
+            present.add(place)
+        if len(levels) > len(present):
+            levels = list(dict.fromkeys(levels))
+        if len(present) < len(features):
+            levels += [place * LEVELS + _MISSING for place in range(len(features)) if place not in present]
+        return levels
+
+    def _admit(self, key: Key) -> int | None:
+        # A list of numbers must leave room for the named features that follow it.
+        if len(self.features) >= (_MOST_ELEMENTS if int in map(type, key) else MOST_FEATURES):
+            return None
+        feature = _Feature([part for part in key[:-1] if part is not None], is_number=key[-1] is None)
+        if len(feature.name) > _LONGEST_TEXT:
+            return None
+        self.features.append(feature)
+        return self._places.setdefault(key[:-1], len(self._places))
+
+    def example(self, outcomes: np.ndarray) -> dict[str, Any]:
+        """A context of each category's commonest value and each number's median. `outcomes` is (features, levels)."""
+        context: dict[str, Any] = {}
+        for feature, counts in zip(self.features, outcomes, strict=True):
+            below = np.cumsum(counts[feature.edge_levels])
+            value: Any = None
+            if len(feature.edges) > 1:
+                median = feature.edges[max(int(np.searchsorted(below, below[-1] / 2)), 1)]
+                value = int(median) if median.is_integer() and abs(median) < 1e15 else median
+            elif feature.names:
+                value = feature.names[max(feature.names, key=lambda level: counts[level])]
+            parent: Any = context
+            if value is not None and int not in map(type, feature.path):
+                for part in feature.path[:-1]:
+                    parent = parent.setdefault(part, {}) if isinstance(parent, dict) else None
+                if isinstance(parent, dict):
+                    parent[feature.path[-1]] = {"true": True, "false": False}.get(value, value)
+        return context
+
+    def state(self, *, full: bool) -> State:
+        return {"features": msgspec.to_builtins(self.features, str_keys=True)}
+
+    def restore(self, state: State) -> None:
+        self.features = msgspec.convert(state["features"], list[_Feature], str_keys=True)
+        self._places = {tuple(feature.path): place for place, feature in enumerate(self.features)}

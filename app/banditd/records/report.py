@@ -1,0 +1,96 @@
+"""What a bandit has learned, as GET /bandits/{name}/report and `banditd report` give it."""
+
+from datetime import datetime
+from typing import Any, Literal, NamedTuple
+
+from typing_extensions import TypedDict
+
+OBJECTIVE, WORTH = "objective", "worth"
+MOST_ARMS = 10_000
+
+
+class Question(NamedTuple):
+    by: str | None = None
+    since: int | None = None
+    """In milliseconds, on the clock of the outcomes."""
+    metric: str | None = None
+    arm: str | None = None
+    """Only this arm and those that were on offer with it."""
+    limit: int = MOST_ARMS
+
+
+class Interval(TypedDict):
+    value: float
+    low: float
+    high: float
+
+
+class ArmReport(TypedDict):
+    arm: str
+    shown: int
+    mean: float
+    """What it earned where the policy chose to show it, which flatters it."""
+    if_always_shown: Interval | None
+    """Over all the decisions that offered it, with a 95% interval. Null without propensities for a first slot."""
+
+
+class Group(TypedDict):
+    """Arms that were on offer together."""
+
+    arms: list[str]
+    outcomes: int
+    best_arm: str | None
+
+
+class Segment(TypedDict):
+    segment: str
+    outcomes: int
+    best_arm: str | None
+    arms: list[ArmReport]
+
+
+class Importance(TypedDict):
+    feature: str
+    value: float
+    """The reward of an outcome that would be lost by not knowing it."""
+
+
+class Feature(TypedDict):
+    name: str
+    kind: Literal["category", "number"]
+
+
+class Report(TypedDict):
+    metric: str
+    metrics: list[str]
+    """Those that may be asked for."""
+    outcomes: int
+    since: datetime | None
+    segments_since: datetime | None
+    """Where the span that it covers begins. Segments and importance have a span of their own."""
+    arm_count: int
+    arms: list[ArmReport]
+    """The most shown first."""
+    best_arm: str | None
+    """It has been shown to beat every other arm, in the decisions that offered both."""
+    groups: list[Group]
+    segments: list[Segment]
+    importance: list[Importance]
+    features: list[Feature]
+    """Those that `by` may name."""
+    example_context: dict[str, Any]
+
+
+class Influence(TypedDict):
+    feature: str
+    value: float
+    """What it adds to the best arm's predicted lead over its closest rivals."""
+
+
+class Preview(TypedDict):
+    model_version: int
+    probabilities: dict[str, float]
+    """The policy's own, whatever the rollout."""
+    scores: dict[str, float]
+    influences: list[Influence]
+    """The largest in size first."""

@@ -1,0 +1,87 @@
+"""The report's statistics where the truth is known, and its bounds on memory."""
+
+import numpy as np
+import pytest
+
+from banditd.engine.report.answer import answer
+from banditd.engine.report.tally import Observation, Tally
+from banditd.features.flatten import NO_FEATURES, flatten
+from banditd.records.report import Question
+from banditd.records.state import pack, unpack
+
+CONTEXTS = [flatten({"device": f"d{own % 2}", "member": own % 4 > 1, "noise": own // 4}) for own in range(40)]
+
+
+def report_of(tally, **question):
+    return answer(tally, Question(**question), lambda time: time)
+
+
+def steered(seed, rates_at):
+    """Each context mostly gets the arm that has so far done best in it. `rates_at(batch)` is by context and arm."""
+    rng, tally, truths = np.random.default_rng(seed), Tally(), []
+    clicks, shows = np.ones((4, 3)), np.full((4, 3), 2.0)
+    for batch in range(10):
+        rates, contexts = rates_at(batch), rng.integers(40, size=150)
+        arms, kinds = rates.shape[1], contexts % 4
+        exploration = 0.5**batch + 0.02 * (batch > 0)
+        chances = exploration / arms + (1 - exploration) * np.eye(arms)[(clicks / shows)[kinds, :arms].argmax(1)]
+        shown = (rng.random((150, 1)) > chances.cumsum(1)).sum(1)
+        rewards = rng.random(150) < rates[kinds, shown]
+        np.add.at(shows, (kinds, shown), 1)
+        np.add.at(clicks, (kinds, shown), rewards)
+        tally.add(
+            [
+                Observation(batch, CONTEXTS[context], tuple("abc"[:arms]), "abc"[arm], own[arm], min(own), reward, {})
+                for context, arm, own, reward in zip(contexts, shown, chances, rewards, strict=True)
+            ]
+        )
+        truths.append(rates[kinds].mean(0))
+    return report_of(tally), truths
+
+
+def test_intervals_cover_and_the_deciding_feature_comes_first():
+    rates = np.array([[0.4, 0.1, 0.2], [0.1, 0.4, 0.2], [0.7, 0.4, 0.5], [0.4, 0.7, 0.5]])
+    covered, first = [], []
+    for seed in range(200):
+        report, truths = steered(seed, lambda _: rates)
+        truth = dict(zip("abc", np.mean(truths, 0), strict=True))
+        for arm in report["arms"]:
+            covered.append(arm["if_always_shown"]["low"] <= truth[arm["arm"]] <= arm["if_always_shown"]["high"])
+        first.append(report["importance"][0]["feature"] == "device" and report["importance"][0]["value"] > 0)
+    assert np.mean(covered) >= 0.93
+    assert np.mean(first) >= 0.95
+
+
+@pytest.mark.parametrize("latecomer", [False, True])
+def test_equal_arms_have_no_winner_though_members_and_seasons_lift_them(latecomer):
+    def rates_at(batch):
+        return np.tile([[0.1], [0.1], [0.4], [0.4]], 2 if latecomer and batch < 5 else 3) * (1 + batch / 10)
+
+    assert np.mean([steered(seed, rates_at)[0]["best_arm"] is not None for seed in range(100)]) <= 0.05
+
+
+def test_memory_is_bounded_and_the_newest_tests_are_kept():
+    tally = Tally(most_bytes=200_000)
+    for hour in range(60):
+        tests = [(f"{hour}-{test}-a", f"{hour}-{test}-b") for test in range(200)]
+        tally.add(
+            [
+                Observation(hour * 3_600_000, CONTEXTS[turn], arms, arms[turn % 2], 0.5, 0.5, turn % 2, {})
+                for arms in tests
+                for turn in range(20 if arms is tests[-1] else 2)
+            ]
+        )
+    restored = Tally()
+    restored.restore(unpack(data := pack(tally.state(full=True)), "tally"))
+    assert len(data) < 700_000
+    assert report_of(restored, arm="59-199-a")["best_arm"] == "59-199-b"
+    assert report_of(restored)["since"] > 0
+
+
+def test_a_year_of_the_same_arms_is_kept_whole():
+    tally = Tally()
+    for day in range(365):
+        tally.add([Observation(day * 86_400_000, NO_FEATURES, ("a", "b"), "a", 0.5, 0.5, 1, {})])
+    assert len(tally.totals.periods) <= 48
+    assert report_of(tally)["outcomes"] == 365
+    assert 30 <= report_of(tally, since=335 * 86_400_000)["outcomes"] <= 36
