@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -21,17 +21,15 @@ if TYPE_CHECKING:
     import httpx
 
 _HOST = "127.0.0.1"
-_BANDIT = "forest"
-# The commonest class: the best that a caller could do without a context.
-_BASELINE = "lodgepole"
-_BATCH = 100
-_SECONDS_A_BATCH = 0.25
 
 
 def demo(
     port: Annotated[int, typer.Option(min=0, max=65535, help="Port to listen on; 0 for any free one.")] = 0,
+    data: Annotated[
+        Literal["shop", "covertype"], typer.Option(help="A simulated shop, or the packaged sample of real forest data.")
+    ] = "shop",
 ) -> None:
-    """Start a throwaway server, feed it the packaged sample, and print the dashboard's address."""
+    """Start a throwaway server, feed it traffic, and print the dashboard's address."""
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     port = _free(port)
@@ -41,7 +39,7 @@ def demo(
         tempfile.TemporaryDirectory(prefix="banditd-demo-") as folder,
         _server(Path(folder), port) as http,
     ):
-        _feed(http)
+        _feed(http, data)
 
 
 def _free(port: int) -> int:
@@ -79,23 +77,20 @@ def _server(folder: Path, port: int) -> Iterator["httpx.Client"]:
             server.wait()
 
 
-def _feed(http: "httpx.Client") -> None:
-    from banditd.offline.streams.covertype import ARMS, covertype_sample
+def _feed(http: "httpx.Client", data: str) -> None:
+    from banditd.offline.demo import forest, shop
+    from banditd.offline.demo.traffic import play_a_second
 
-    def post(path: str, requests: list[dict[str, Any]]) -> Any:
-        return http.post(path, json={"requests": requests}).raise_for_status().json()["results"]
-
-    http.put(f"/bandits/{_BANDIT}", json={"arms": ARMS, "rollout": 0.8}).raise_for_status()
-    reader = covertype_sample().open(seed=0)
-    print(f"The bandit {_BANDIT} learns which tree covers a patch of land; its baseline always says {_BASELINE}.")
-    print(f"Dashboard: {http.base_url.join('/')}\nCtrl-C stops it and deletes its data.", flush=True)
+    scenario = shop.shop() if data == "shop" else forest.forest()
+    http.put(f"/bandits/{scenario.bandit}", json=scenario.config).raise_for_status()
+    print(scenario.story)
+    if scenario.bandit != forest.BANDIT:
+        # Programs written for the first release expect every demo to have it.
+        http.put(f"/bandits/{forest.BANDIT}", json=forest.CONFIG).raise_for_status()
+        print(f"The bandit {forest.BANDIT} gets traffic only with --data covertype.")
+    print(f"Dashboard: {http.base_url.join('/')}")
+    by = " --by shopper" if data == "shop" else ""
+    print(f"In a terminal: banditd report {scenario.bandit} --url {str(http.base_url).rstrip('/')}{by}")
+    print("Ctrl-C stops it and deletes its data.", flush=True)
     while True:
-        rounds = reader.take(_BATCH)
-        requests = [{"bandit": _BANDIT, "context": context, "baseline": _BASELINE} for context in rounds.contexts]
-        rewards = [
-            {"decision_id": decision["decision_id"], "reward": float(payoffs[ARMS.index(decision["arm"])])}
-            for decision, payoffs in zip(post("/decide/batch", requests), rounds.rewards, strict=True)
-            if decision.get("logged")
-        ]
-        post("/reward/batch", rewards)
-        time.sleep(_SECONDS_A_BATCH)
+        play_a_second(http, scenario)

@@ -11,6 +11,7 @@ from banditd.cli.evaluate import evaluate
 from banditd.cli.export import export
 from banditd.cli.import_ import import_
 from banditd.cli.replay import replay
+from banditd.cli.report import report
 from banditd.cli.reproduce import reproduce
 from banditd.cli.serve import serve
 from banditd.cli.status import status
@@ -25,6 +26,7 @@ app = typer.Typer(
 )
 app.command()(serve)
 app.command()(status)
+app.command()(report)
 app.command()(demo)
 app.command()(replay)
 app.command()(reproduce)

@@ -28,7 +28,13 @@ Assignments = Annotated[
 JsonLines = Annotated[bool, Option("--json", help="Print a JSON line for each policy.")]
 ArmColumn = Annotated[str, _column("The arm that was shown.")]
 RewardColumn = Annotated[str, _column("What it earned.")]
-PropensityColumn = Annotated[str | None, _column("The chance that it had of being shown.", show_default="propensity")]
+PropensityColumn = Annotated[
+    str | None,
+    _column(
+        "The chance that it had of being shown; or, for all rows, a number such as 0.5, or uniform.",
+        show_default="propensity",
+    ),
+]
 PositionColumn = Annotated[str | None, _column("Its place on the page, from 0 or 1.")]
 ArmsColumn = Annotated[
     str | None, _column("The arms on offer, as in a|b|c; or, for all rows, a,b,c.", show_default="all that were shown")

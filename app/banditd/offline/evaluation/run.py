@@ -16,8 +16,8 @@ from banditd.records.errors import Invalid
 
 _WHY_PROPENSITIES = (
     "Without the chance that each logged arm had, an arm's worth cannot be told from the old policy's liking for "
-    "it, so no estimate would be sound. In a table, name the column with --propensity. `banditd import` can still "
-    "learn from this log."
+    "it, so no estimate would be sound. In a table, name the column with --propensity, or give it a constant such as "
+    "0.5, or `uniform` if all arms had the same chance. `banditd import` can still learn from this log."
 )
 
 

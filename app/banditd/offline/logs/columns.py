@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple, Self
 
-from banditd.offline.tables.batch import Batch, folded
+from banditd.offline.tables.batch import Batch, folded, listed
 from banditd.records.errors import Invalid, quoted
+
+UNIFORM = "uniform"
 
 
 class Columns(NamedTuple):
@@ -14,7 +16,7 @@ class Columns(NamedTuple):
     arm: str = "arm"
     reward: str = "reward"
     propensity: str | None = None
-    """None for the column of that name, if there is one."""
+    """A column, a constant or `UNIFORM`. None for the column `propensity`, if there is one."""
     position: str | None = None
     arms: str | None = None
     ignore: Sequence[str] = ()
@@ -23,13 +25,17 @@ class Columns(NamedTuple):
 
     def spelled_as_in(self, batch: Batch) -> Self:
         propensity = self.propensity or ("propensity" if _has(batch, "propensity") else None)
+        overruled = []
+        if self.stated_propensity(batch):
+            # As context, logged propensities would give away the arm.
+            propensity, overruled = None, ["propensity"] if _has(batch, "propensity") else []
         found = self._replace(
             arm=batch.column_named(self.arm),
             reward=batch.column_named(self.reward),
             propensity=propensity and batch.column_named(propensity),
             position=self.position and batch.column_named(self.position),
             arms=self.arms and batch.column_named(self.arms),
-            ignore=matching_columns(batch, self.ignore),
+            ignore=matching_columns(batch, [*self.ignore, *overruled]),
             categorical=matching_columns(batch, self.categorical),
         )
         if twice := next((name for name in found.roles if found.roles.count(name) > 1), None):
@@ -45,6 +51,24 @@ class Columns(NamedTuple):
         if not self.arms or "," not in self.arms or _has(batch, self.arms):
             return []
         return [arm.strip() for arm in self.arms.split(",")]
+
+    def stated_propensity(self, batch: Batch) -> float | str | None:
+        """The constant or `UNIFORM`, where `propensity` gives that instead of naming a column."""
+        if not self.propensity or _has(batch, self.propensity):
+            return None
+        if folded(self.propensity) == UNIFORM:
+            return UNIFORM
+        try:
+            chance = float(self.propensity.replace(",", "."))
+        except ValueError:
+            raise Invalid(
+                f"{batch.path} has no column {quoted(self.propensity)}. Its columns are "
+                f"{listed(batch.cells.column_names)}. --propensity also takes a constant such as 0.5, or `{UNIFORM}`.",
+                "bad_table",
+            ) from None
+        if not 0 < chance <= 1:
+            raise Invalid(f"A constant --propensity is a chance, above 0 and at most 1, not {quoted(self.propensity)}.")
+        return chance
 
 
 def _has(batch: Batch, name: str) -> bool:

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from banditd.offline.logs.base import Log, Row
-from banditd.offline.logs.columns import Columns
+from banditd.offline.logs.columns import UNIFORM, Columns
 from banditd.offline.tables.batch import Batch, listed
 from banditd.offline.tables.reader import read_batches
 from banditd.offline.tables.values import ColumnTypes, check_case, first_true, identifiers, texts
@@ -31,6 +31,7 @@ class TableLog(Log):
             first = next(batches)
         self.unit = "line" if first.delimiter else "row"
         self._arms: list[Any] = flags.listed_arms(first)
+        self._stated_propensity = flags.stated_propensity(first)
         self._columns = columns = (flags._replace(arms=None) if self._arms else flags).spelled_as_in(first)
         self._context = [name for name in first.cells.column_names if name not in (*columns.roles, *columns.ignore)]
         self._numbers = [name for name in (columns.reward, columns.propensity, columns.position) if name]
@@ -66,19 +67,23 @@ class TableLog(Log):
             "Numbers": numbers,
             "Categories": [name for name in self._context if name not in numbers],
         }
-        return [f"{kind}: {listed(names)}" for kind, names in kinds.items() if names]
+        notes = [f"{kind}: {listed(names)}" for kind, names in kinds.items() if names]
+        if stated := self._stated_propensity:
+            notes.append(f"Propensity, in every row: {'1 / the arms on offer' if stated == UNIFORM else stated}")
+        return notes
 
     def rows(self) -> Iterator[Row]:
         columns = self._columns
         for batch in read_batches(self.path, columns.arm):
             count, cells = len(batch.lines), self._typed(batch, self._context + self._numbers)
             _require(batch, columns.reward, cells[columns.reward], "reward")
+            offered = self._offered(batch, columns.arms) if columns.arms else [self._arms] * count
             fields = zip(
                 batch.lines.tolist(),
                 _contexts(cells.select(self._context), count),
-                self._offered(batch, columns.arms) if columns.arms else [self._arms] * count,
+                offered,
                 self._played(batch).to_pylist(),
-                cells[columns.propensity].to_pylist() if columns.propensity else [None] * count,
+                cells[columns.propensity].to_pylist() if columns.propensity else self._propensities(offered),
                 cells[columns.reward].to_pylist(),
                 self._slot_numbers(batch) if columns.position else [self._first_slot] * count,
                 strict=True,
@@ -89,6 +94,13 @@ class TableLog(Log):
                     format=FORMAT, context=context, arms=arms, arm=arm, propensity=propensity, reward=reward, slot=slot
                 )
                 yield Row(line, outcome)
+
+    def _propensities(self, offered: list[list[Any]]) -> list[float | None]:
+        stated = self._stated_propensity
+        if isinstance(stated, str):
+            # An empty offer is refused later, with its line.
+            return [1 / max(len(arms), 1) for arms in offered]
+        return [stated] * len(offered)
 
     def _typed(self, batch: Batch, names: list[str]) -> pa.Table:
         cells, reward = batch.cells.select(names), self._columns.reward

@@ -1,0 +1,134 @@
+"""`banditd report`."""
+
+import json
+import re
+import sys
+import time
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Argument, Option
+
+from banditd.cli import options
+from banditd.records.errors import Invalid, quoted
+from banditd.records.report import MOST_ARMS, Question, Report
+
+if TYPE_CHECKING:
+    from banditd.offline.logs.columns import Columns
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+def report(
+    source: Annotated[
+        str, Argument(metavar="NAME|LOG", help="A bandit, with --url. Otherwise a log, as `banditd evaluate` reads.")
+    ],
+    url: Annotated[
+        str | None,
+        Option(
+            "--url",
+            metavar="URL",
+            help="The server, as in http://127.0.0.1:8000. A key is read from BANDITD_ADMIN_KEY or BANDITD_API_KEY.",
+        ),
+    ] = None,
+    by: Annotated[
+        str | None, Option(metavar="FEATURE", help="Split by a category, or by a number cut at its quantiles.")
+    ] = None,
+    metric: Annotated[
+        str | None, Option(metavar="NAME", help="What to compare the arms on.", show_default="the objective")
+    ] = None,
+    since: Annotated[
+        str | None, Option(metavar="TIME", help="An ISO time, in UTC unless it has a zone, or an age such as 7d.")
+    ] = None,
+    arm_id: Annotated[str | None, Option(metavar="ID", help="Only this arm, and those on offer with it.")] = None,
+    form: Annotated[
+        Literal["table", "json", "csv"] | None, Option("--format", help="How to print it.", show_default="table")
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="The same as --format json.")] = False,
+    arm: options.ArmColumn = "arm",
+    reward: options.RewardColumn = "reward",
+    propensity: options.PropensityColumn = None,
+    position: options.PositionColumn = None,
+    arms: options.ArmsColumn = None,
+    ignore: options.Ignored = None,
+    categorical: options.Categorical = None,
+    decimal: options.Decimal = None,
+) -> None:
+    """Show which arm wins, for whom, and which features matter."""
+    import msgspec
+    from rich.console import Console
+
+    from banditd.cli.report_formats import as_csv, as_text
+    from banditd.offline.logs.columns import Columns
+
+    if as_json and form not in (None, "json"):
+        raise Invalid(f"Give either --json or --format {form}.")
+    question = Question(by, None if since is None else parse_since(since, time.time()), metric, arm_id)
+    columns = Columns(arm, reward, propensity, position, arms, ignore or (), categorical or (), decimal)
+    if url is None:
+        answer = _from_file(Path(source), columns, question)
+    elif columns != Columns():
+        raise Invalid(
+            "Flags such as --arm name a table's columns, and do not go with --url. For one arm, use --arm-id."
+        )
+    else:
+        answer = _from_server(url, source, question)
+    if as_json or form == "json":
+        print(json.dumps(msgspec.to_builtins(answer), indent=2))
+    elif form == "csv":
+        sys.stdout.write(as_csv(answer, for_terminal=sys.stdout.isatty()))
+    else:
+        console = Console(markup=False, highlight=False, emoji=False)
+        if not console.is_terminal:
+            console.width = 200
+        for part in as_text(answer, question):
+            console.print(part, soft_wrap=isinstance(part, str) and not console.is_terminal)
+
+
+def parse_since(text: str, now: float) -> int:
+    """In Unix milliseconds. `now` is in seconds."""
+    if age := re.fullmatch(r"(\d{1,12}(?:\.\d+)?) ?([smhdw])", text.strip()):
+        return max(round(1000 * (now - float(age[1]) * _SECONDS[age[2]])), 0)
+    try:
+        moment = datetime.fromisoformat(text.strip())
+        return max(round(1000 * moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC).timestamp()), 0)
+    except (ValueError, OverflowError):
+        raise Invalid(
+            f"--since takes a time such as 2027-01-31T09:00Z, or an age such as 30m, 12h or 7d, not {quoted(text)}."
+        ) from None
+
+
+def _from_server(url: str, name: str, question: Question) -> Report:
+    from banditd.offline.connection import answered, bandit_path, connect, decoded
+
+    path = f"{bandit_path(name)}/report"
+    since = None if question.since is None else (_EPOCH + timedelta(milliseconds=question.since)).isoformat()
+    query = {"by": question.by, "since": since, "metric": question.metric, "arm": question.arm, "limit": MOST_ARMS}
+    with connect(url) as client:
+        with answered(client, "GET", path):
+            reply = client.get(path, params={key: value for key, value in query.items() if value is not None})
+        return decoded(client, "GET", path, reply, Report)
+
+
+def _from_file(path: Path, columns: "Columns", question: Question) -> Report:
+    from banditd.cli.progress import notes_console
+    from banditd.offline.logs.reader import open_log
+    from banditd.offline.logs.survey import survey
+    from banditd.offline.report import report_on
+
+    if not path.exists():
+        raise Invalid(f"There is no file {quoted(str(path))}. For a bandit of that name, add its server's --url.")
+    notes = notes_console()
+    with notes.status("Reading the log"):
+        log = open_log(path, columns)
+        found = survey(log)
+        answer = report_on(log, question)
+    notes.print(f"Read {found.rows:,} rows.", *log.notes(), sep="\n")
+    if found.without_propensity:
+        notes.print(
+            f"Rows without a propensity, which cannot be used to compare arms: {found.without_propensity:,}. In a "
+            "table, give --propensity a column, a constant such as 0.5, or `uniform` if all arms had the same chance."
+        )
+    return answer
