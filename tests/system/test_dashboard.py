@@ -75,6 +75,7 @@ def spare(server):
 def browser(server):
     with offline_page(server.url) as (page, faults):
         page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+        page.set_default_timeout(30_000)
         yield page, faults
 
 
@@ -92,7 +93,7 @@ def page(browser):
 
 def reported(bandit):
     learned = bandit.settled()["stats"]["learned"]
-    bandit.server.until(lambda: ok(bandit.server.http.get(f"{bandit.path}/report"))["outcomes"] == learned)
+    bandit.server.until(lambda: bandit.learned()["outcomes"] == learned)
 
 
 def press(page, name):
@@ -110,7 +111,12 @@ def visit(page, fragment, key="caller"):
 
 
 def stub(page, path, reply):
-    page.route(f"**{path}", lambda route: route.fulfill(json=reply))
+    """The server still refuses a call without a key, which is what makes the page ask for one."""
+
+    def answer(route):
+        return route.fulfill(json=reply) if "authorization" in route.request.headers else route.fallback()
+
+    page.route(f"**{path}", answer)
 
 
 def arm_row(page, arm):
@@ -188,6 +194,34 @@ def test_it_opens_on_who_wins_for_whom_and_users_text_stays_text(page, shop, wid
     expect(page.locator("#figures")).to_contain_text(re.compile("Feedback received100%.*Not a success rate.*Expired0"))
     assert page.locator("main img").count() == 0 and page.title() == "shop · banditd"
     assert fits(page)
+
+
+def test_an_arm_with_most_of_the_traffic_and_no_proof_is_favoured_and_not_a_winner(page, spare):
+    spare.put(arms=[{"id": "red", "min_share": 0.9}, "green"], policy=UNIFORM)
+    spare.play([{"device": device} for device in FAVOURITES] * 200, lambda *_: 1)
+    reported(spare)
+    visit(page, f"#{spare.name}")
+    expect(page.locator("#learned")).to_contain_text(re.compile("The policy favours red.*not proven.*min_exploration"))
+    expect(page.locator(".sentence")).to_contain_text(["the policy favours red, not yet proven"] * 2)
+    expect(page.locator("#importance")).to_have_text("No feature has been seen to matter yet.")
+    expect(arm_row(page, "red")).not_to_contain_text("Winner")
+
+
+def test_the_baselines_traffic_is_not_taken_for_the_policys_favour(page, spare):
+    spare.put(policy=UNIFORM, rollout=0.1)
+    spare.play([{}] * 400, lambda *_: 1, baseline="red")
+    reported(spare)
+    visit(page, f"#{spare.name}")
+    expect(page.locator("#learned")).to_contain_text("No overall winner yet")
+
+
+@pytest.mark.parametrize("hours", [-2, 2])
+def test_segments_that_cover_another_span_say_so(page, shop, hours):
+    report = shop.learned(by="device")
+    moved = datetime.fromisoformat(report["since"]) + timedelta(hours=hours)
+    stub(page, "/report?*", report | {"segments_since": moved.isoformat()})
+    visit(page, "#shop")
+    expect(page.locator("#coverage")).to_contain_text("Segments and features go back to")
 
 
 def test_the_metric_the_split_and_the_span_can_be_chosen_and_back_undoes_each(page, shop):
@@ -362,12 +396,19 @@ def test_trying_starts_from_the_bandits_own_features_and_counts_nothing(page, sh
     press(page, "Try")
     expect(page.locator("#answer")).to_contain_text(f"{MARKUP}33.3%")
     assert shop.stats() == before
-    stub(page, "/preview", shop.preview() | {"influences": [{"feature": "device", "value": -0.25}]})
-    press(page, "Try")
-    expect(page.locator("#influences")).to_contain_text("device-0.25")
     context.fill("{country: FR}")
     press(page, "Try")
     expect(page.locator("#answer")).to_contain_text("not JSON")
+
+
+def test_trying_names_the_feature_that_moved_the_answer(page, spare):
+    spare.put(policy={"name": "linucb"}).teach_colours(270)
+    spare.wait_until_served()
+    visit(page, f"#{spare.name}")
+    page.get_by_label("Context, as JSON").fill('{"favourite": "green"}')
+    press(page, "Try")
+    expect(page.locator("#answer tbody th").first).to_have_text("green")
+    expect(page.locator("#influences .barred").first).to_have_text(re.compile(r"favourite\+"))
 
 
 def test_a_slow_trial_does_not_land_under_the_next_bandit(page, shop, loser):

@@ -27,8 +27,9 @@ function objectiveOf({ objective }) {
 }
 
 function coverage({ outcomes, since, segments_since }) {
-  const shorter = Date.parse(segments_since) > Date.parse(since) ? ` Segments go back to ${clock(segments_since)}.` : "";
-  return outcomes > 0 && `From ${counted(outcomes, "outcome")}${since ? ` since ${clock(since)}` : ""}.${shorter}`;
+  const differs = since && segments_since && clock(segments_since) !== clock(since);
+  const own = differs ? ` Segments and features go back to ${clock(segments_since)}.` : "";
+  return outcomes > 0 && `From ${counted(outcomes, "outcome")}${since ? ` since ${clock(since)}` : ""}.${own}`;
 }
 
 // The page's frame. `at` holds the places that each refresh fills.
@@ -97,9 +98,9 @@ export function banditPage(main, { name, warn, signal }) {
     menus.by.offer([["", "Most important feature"], ...known.features.map(({ name }) => [name, name])], by);
     say(at["report-problem"], trouble ? "" : reportTrouble?.message ?? "");
     for (const part of [at.report, at.learned]) part.classList.toggle("stale", Boolean(reportTrouble && report && !trouble));
-    fill(at.learned, report ? learnedSummary(report) : waiting());
+    fill(at.learned, report ? learnedSummary(report, bandit) : waiting());
     fill(at.coverage, report && coverage(report));
-    fill(at.segments, report ? segments(report, format, what) : waiting());
+    fill(at.segments, report ? segments(report, bandit, format, what) : waiting());
     fill(at.importance, report ? importance(report, what) : waiting());
     fill(at.tests, report && tests(report));
     arms.draw(report, bandit, format, arm);
