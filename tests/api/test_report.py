@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from banditd.policies.registry import POLICIES
 from support.calls import ARMS, Bandit, refusal
 
 UNIFORM = {"name": "uniform"}
@@ -132,3 +133,32 @@ def test_a_policy_behind_its_baseline_has_a_finding(service):
     bandit = Bandit(service).put(policy=UNIFORM, rollout=0.5)
     bandit.play([None] * 900, lambda _, arm: int(arm == "red"), baseline="red")
     assert [finding["code"] for finding in bandit.settled()["findings"]] == ["losing_to_baseline"]
+
+
+def test_influences_do_not_depend_on_the_order_of_the_arms(service):
+    bandit = Bandit(service).put(policy={"name": "linucb"})
+    play_devices(bandit, 600)
+    first, second = (bandit.preview({"device": "desktop"}, arms=arms)["influences"] for arms in (ARMS, ARMS[::-1]))
+    assert first == [{"feature": "device", "value": pytest.approx(second[0]["value"], abs=1e-4)}]
+    assert first[0]["value"] > 0
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+def test_every_policy_previews_and_reports_on_odd_contexts(service, policy):
+    bandit = Bandit(service).put(policy={"name": policy}, arms=list(map(str, range(12))))
+    contexts = [None, ["a", "b"], [1, 2], {"": "", "x": -1e308, "v": [0.5] * 70, "y": [{"z": True}]}]
+    bandit.play(contexts * 20)
+    bandit.settled()
+    bandit.wait_until_served()
+    assert all(len(bandit.preview(context)["influences"]) <= 4 for context in contexts)
+    assert bandit.learned()["outcomes"] == 80
+
+
+def test_the_plain_reward_stays_apart_from_an_objective_that_weighs_it(service):
+    bandit = Bandit(service).put(policy=UNIFORM, objective={"reward": 2}, reward_range=[0, 4])
+    bandit.play([None] * 30, lambda *_: 1)
+    bandit.settled()
+    assert {arm["mean"] for arm in bandit.learned(metric="reward")["arms"]} == {1}
+    bandit.patch("?retrain=true", objective={"reward": 3})
+    service.learn()
+    assert {arm["mean"] for arm in bandit.learned()["arms"]} == {3}

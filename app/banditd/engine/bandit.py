@@ -171,7 +171,7 @@ class Engine(Stateful):
         self.config, self._silence = config, config.rule.on_silence
         self._learns_early = self._silence is not None and policy_type(config.policy.name).learns_early
         self.join.takes_additions = bool(config.metrics)
-        self.tally.keep_metrics(config.metrics)
+        self.tally.keep_metrics(config.metrics if config.objective == PLAIN_OBJECTIVE else [PLAIN, *config.metrics])
 
     def _reconfigure(self, config: BanditConfig) -> None:
         self.monitor.reconfigured(self.config, config)

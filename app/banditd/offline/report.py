@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from itertools import islice
 
 from banditd.engine.report.answer import answer
+from banditd.engine.report.levels import Levels, name_of
 from banditd.engine.report.tally import Observation, Tally
 from banditd.features.flatten import Features, flatten
 from banditd.offline.logs.base import Log, id_of
@@ -19,19 +20,29 @@ _SAMPLE, _BATCH = 2000, 4096
 
 def report_on(log: Log, question: Question) -> Report:
     """The log must have passed its survey."""
-    tally = Tally(_MOST_BYTES, fewest_to_name=1)
+    levels = Levels(fewest_to_name=1)
     contexts, metrics, earliest = _sampled(log, question)
     # A file may be sorted, so its segments are set from a sample of the whole. The feature asked for comes first.
     for context in contexts:
-        asked = [at for at, key in enumerate(context.keys) if ".".join(map(str, key[:-1])) == question.by]
-        tally.levels.of(Features([context.keys[at] for at in asked], [context.values[at] for at in asked]))
+        asked = [at for at, key in enumerate(context.keys) if name_of(key[:-1]) == question.by]
+        levels.of(Features([context.keys[at] for at in asked], [context.values[at] for at in asked]))
     for context in contexts:
-        tally.levels.of(context)
+        levels.of(context)
+    sampled_features = len(levels.features)
+    tally = _tallied(log, question.since, levels, metrics)
+    if len(levels.features) > sampled_features:  # The rows before a rare feature must count as missing it.
+        tally = _tallied(log, question.since, levels, metrics)
+    return answer(tally, question._replace(since=None), lambda _: earliest)
+
+
+def _tallied(log: Log, since: int | None, levels: Levels, metrics: list[str]) -> Tally:
+    tally = Tally(_MOST_BYTES)
+    tally.levels = levels
     tally.keep_metrics(metrics)
-    observations = map(_observation, _outcomes(log, question.since))
+    observations = map(_observation, _outcomes(log, since))
     while batch := list(islice(observations, _BATCH)):
         tally.add(batch)
-    return answer(tally, question._replace(since=None), lambda _: earliest)
+    return tally
 
 
 def _outcomes(log: Log, since: int | None) -> Iterator[LoggedOutcome]:

@@ -1,5 +1,7 @@
 """The report's statistics where the truth is known, and its bounds on memory."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -85,3 +87,52 @@ def test_a_year_of_the_same_arms_is_kept_whole():
     assert len(tally.totals.periods) <= 48
     assert report_of(tally)["outcomes"] == 365
     assert 30 <= report_of(tally, since=335 * 86_400_000)["outcomes"] <= 36
+
+
+def seen(context=None, arms=("a", "b"), reward=1.0, **metrics):
+    return Observation(0, flatten(context), arms, arms[0], 0.5, 0.5, reward, metrics)
+
+
+def segments_of(tally, by):
+    return {each["segment"]: each["outcomes"] for each in report_of(tally, by=by)["segments"]}
+
+
+def test_a_context_may_be_a_list_of_texts():
+    tally = Tally()
+    tally.add([seen(["sport", "news"]) for _ in range(20)])
+    assert segments_of(tally, "context") == {"sport": 20, "news": 20}
+
+
+@pytest.mark.parametrize("numbers", [(19.95, 19.99, 1234.5), (2**60 + 255, 2**60 + 1000)])
+def test_a_few_numbers_keep_their_own_values(numbers):
+    tally = Tally()
+    tally.add([seen({"x": number}) for number in numbers * 3])
+    assert {float(name): count for name, count in segments_of(tally, "x").items()} == {float(x): 3 for x in numbers}
+
+
+def test_neither_late_metrics_nor_a_slate_get_a_rare_value_named():
+    tally, slot = Tally(), seen({"who": "ann@example.com"})
+    tally.add([slot] * 25)
+    for _ in range(25):
+        tally.add([slot], amends=True)
+    assert b"ann@" not in pack(tally.state(full=True))
+
+
+def test_late_metrics_count_where_offers_keep_changing():
+    rng, tally = np.random.default_rng(0), Tally()
+    tally.keep_metrics(["revenue"])
+    offers = [tuple(map(str, rng.permutation(40)[:10])) for _ in range(2000)]
+    tally.add([seen(arms=arms) for arms in offers])
+    tally.add([seen(arms=arms, reward=0, revenue=5) for arms in offers], amends=True)
+    assert {arm["mean"] for arm in report_of(tally, metric="revenue")["arms"]} == {5}
+
+
+def test_a_batch_of_large_sets_takes_little_memory():
+    tally, tagged = Tally(), seen({f"tags{at}": list(map(str, range(50))) for at in range(20)})
+    tally.keep_metrics(list("abcdefghijklmnop"))
+    tracemalloc.start()
+    try:
+        tally.add([tagged] * 256)
+        assert tracemalloc.get_traced_memory()[1] < 100e6
+    finally:
+        tracemalloc.stop()

@@ -26,9 +26,9 @@ def influences(model: Model, planned: Plan) -> Steps[list[Influence]]:
         rewards = model.as_rewards(model.policy.predict(batch, np.random.default_rng(0)).mean[0])
         return rewards if offer.prices is None else offer.prices[0] * rewards - offer.prices[1]
 
-    whole = predicted(context)
-    best_first = np.argsort(-whole, kind="stable")[: 1 + _RIVALS]
-    offer, whole = offer.among(best_first.tolist()), whole[best_first]
+    best_first = np.argsort(-predicted(context), kind="stable")[: 1 + _RIVALS]
+    offer, is_best = offer.among(sorted(best_first.tolist())), np.sort(best_first) == best_first[0]
+    whole = predicted(context)  # Again, since the draws depend on the number of arms.
     # A list counts as one feature.
     names = [
         ".".join(map(str, takewhile(lambda part: type(part) is str, key[:-1]))) or str(key[0]) for key in context.keys
@@ -38,6 +38,6 @@ def influences(model: Model, planned: Plan) -> Steps[list[Influence]]:
         yield
         kept = [at for at, own in enumerate(names) if own != name]
         change = whole - predicted(Features([context.keys[at] for at in kept], [context.values[at] for at in kept]))
-        if abs(value := float(change[0] - change[1:].mean())) > 1e-6 * np.abs(whole).max():
+        if abs(value := float(change[is_best][0] - change[~is_best].mean())) > 1e-6 * np.abs(whole).max():
             found.append({"feature": name, "value": value})
     return sorted(found, key=lambda each: -abs(each["value"]))[:_SHOWN]

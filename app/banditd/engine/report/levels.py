@@ -3,6 +3,7 @@
 import math
 import zlib
 from bisect import bisect_right
+from collections.abc import Sequence
 from decimal import ROUND_FLOOR, Context
 from typing import Any
 
@@ -25,6 +26,15 @@ FEWEST_TO_NAME = 20
 _rounded_down = Context(prec=3, rounding=ROUND_FLOOR).create_decimal
 
 
+def name_of(path: Sequence[object]) -> str:
+    """A context that is a list of texts has no path."""
+    return ".".join(map(str, path)) if path else "context"
+
+
+def _text_of(edge: float) -> str:
+    return repr(edge).removesuffix(".0")
+
+
 class _Feature(msgspec.Struct):
     path: list[str | int]
     is_number: bool
@@ -38,7 +48,7 @@ class _Feature(msgspec.Struct):
 
     @property
     def name(self) -> str:
-        return ".".join(map(str, self.path))
+        return name_of(self.path)
 
     def level_of_number(self, value: float) -> int:
         if not self.edges:
@@ -47,19 +57,21 @@ class _Feature(msgspec.Struct):
         # The first values seen are a sample of all, so as edges they part the later ones about evenly.
         if len(self.edges) <= _MOST_EDGES and self.edges[at] != value:
             edge = float(math.floor(value) if abs(value) >= 100 else _rounded_down(repr(value)))
+            if len(self.edges) <= _FEW_NUMBERS and float(f"{value:.6g}") == value:
+                edge = value  # It may be one of a few prices, each a segment.
             if edge > self.edges[at]:
                 at += 1
                 self.edges.insert(at, edge)
                 self.edge_levels.insert(at, _FIRST_VALUE + len(self.edge_levels))
         return self.edge_levels[at]
 
-    def level_of_category(self, text: str, fewest_to_name: int) -> int:
+    def level_of_category(self, text: str, fewest_to_name: int, counts: bool) -> int:
         checksum = zlib.crc32(text.encode())
         if (level := self.checksums.get(checksum)) is None:
             if (level := _FIRST_VALUE + len(self.checksums)) == LEVELS or len(text) > _LONGEST_TEXT:
                 return _OTHER
             self.checksums[checksum] = level
-        if level not in self.names:
+        if counts and level not in self.names:
             self.counts[level] = self.counts.get(level, 0) + 1
             if self.counts[level] >= fewest_to_name:
                 self.names[level] = text
@@ -76,14 +88,16 @@ class _Feature(msgspec.Struct):
 
     def _ranges(self, outcomes: np.ndarray) -> dict[str, list[int]]:
         if len(self.edges) <= 1 + _FEW_NUMBERS:
-            return {f"{edge:.15g}": [level] for edge, level in zip(self.edges[1:], self.edge_levels[1:], strict=True)}
+            return {_text_of(edge): [level] for edge, level in zip(self.edges[1:], self.edge_levels[1:], strict=True)}
         below = np.cumsum(outcomes[self.edge_levels])
         cuts = {1 + int(np.abs(below[:-1] - below[-1] * part / _QUANTILES).argmin()) for part in range(1, _QUANTILES)}
         starts, ranges = [0, *sorted(cuts)], {}
         for start, end in zip(starts, [*starts[1:], None], strict=True):
-            lowest = f"{self.edges[start]:.15g}"
+            lowest = _text_of(self.edges[start])
             name = (
-                f"{lowest} or more" if end is None else f"{lowest} to " * (start > 0) + f"under {self.edges[end]:.15g}"
+                f"{lowest} or more"
+                if end is None
+                else f"{lowest} to " * (start > 0) + f"under {_text_of(self.edges[end])}"
             )
             ranges[name] = self.edge_levels[start:end]
         return ranges
@@ -93,12 +107,18 @@ class Levels(Stateful):
     def __init__(self, fewest_to_name: int = FEWEST_TO_NAME) -> None:
         self.features: list[_Feature] = []
         self._places: dict[Key, int] = {}
+        self._named: dict[Key, int] = {}
+        """A cache of the levels of named values."""
         self._fewest_to_name = fewest_to_name
 
-    def of(self, context: Features) -> list[int]:
-        """One for each feature, or one for each member of a set."""
+    def of(self, context: Features, counts: bool = True) -> list[int]:
+        """One for each feature, or one for each member of a set. `counts` is false if it has been seen before."""
         features, places, levels, present = self.features, self._places, [], set()
         for key, value in zip(*context, strict=True):
+            if (level := self._named.get(key)) is not None:
+                levels.append(level)
+                present.add(level // LEVELS)
+                continue
             kind = key[-1]
             if isinstance(kind, int):  # An element of an embedding tells a reader nothing.
                 continue
@@ -108,9 +128,11 @@ class Levels(Stateful):
             if feature.is_number != (kind is None):
                 level = _OTHER
             elif kind is None:
-                level = feature.level_of_number(value)
+                level = feature.level_of_number(float(value))
             else:
-                level = feature.level_of_category(kind, self._fewest_to_name)
+                level = feature.level_of_category(kind, self._fewest_to_name, counts)
+                if feature.names.get(level) == kind:
+                    self._named[key] = place * LEVELS + level
             levels.append(place * LEVELS + level)
             present.add(place)
         if len(levels) > len(present):
@@ -141,7 +163,7 @@ class Levels(Stateful):
             elif feature.names:
                 value = feature.names[max(feature.names, key=lambda level: counts[level])]
             parent: Any = context
-            if value is not None and int not in map(type, feature.path):
+            if value is not None and feature.path and int not in map(type, feature.path):
                 for part in feature.path[:-1]:
                     parent = parent.setdefault(part, {}) if isinstance(parent, dict) else None
                 if isinstance(parent, dict):
@@ -153,4 +175,5 @@ class Levels(Stateful):
 
     def restore(self, state: State) -> None:
         self.features = msgspec.convert(state["features"], list[_Feature], str_keys=True)
+        self._named = {}
         self._places = {tuple(feature.path): place for place, feature in enumerate(self.features)}

@@ -39,14 +39,15 @@ class Roster(Stateful):
             self.arms.append(id)
         return number
 
+    def known_offer(self, ids: tuple[str, ...]) -> int:
+        return self._offer_numbers.get(tuple(sorted([self.arm_numbers.get(id, -1) for id in ids])), UNLISTED)
+
     def offer(self, ids: tuple[str, ...]) -> int:
         self.credit = min(self.credit + _CREDIT_AN_OUTCOME, _MOST_CREDIT)
         if ids == self._latest[0]:
             return self._latest[1]
-        known = [number for number in map(self.arm_numbers.get, ids) if number is not None]
-        number = self._offer_numbers.get(tuple(sorted(known))) if len(known) == len(ids) else None
-        if number is None:
-            cost = len(ids) if known else 0
+        if (number := self.known_offer(ids)) == UNLISTED:
+            cost = 0 if self.arm_numbers.keys().isdisjoint(ids) else len(ids)
             if cost > self.credit or self._places + len(ids) > _MOST_PLACES:
                 return UNLISTED
             self.credit, self._places = self.credit - cost, self._places + len(ids)

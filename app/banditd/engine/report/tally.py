@@ -21,6 +21,7 @@ _MOST_BYTES = 4 << 20
 _LARGEST = 1e30
 _LARGEST_STEADIED_WEIGHT = 1e5
 _ROSTER_SLACK = 10_000
+_ROWS_AT_ONCE = 8192
 
 
 class Observation(NamedTuple):
@@ -51,7 +52,7 @@ class Tally(Stateful):
 
     def add(self, observations: Sequence[Observation], *, amends: bool = False) -> None:
         """With `amends`, they bring further metrics of outcomes that have been added."""
-        if not observations:
+        if not observations or (amends and not self.totals.periods):
             return
         if WORTH_COLUMN not in self.metrics and any(each.worth is not None for each in observations):
             self._set_metrics(dict(zip(self.metrics, self.metrics, strict=True)) | {WORTH_COLUMN: OBJECTIVE_COLUMN})
@@ -68,11 +69,16 @@ class Tally(Stateful):
             sums[:, :R] = 0
         self.totals.add(times, keys_of(0, offers, arms), sums, amends=amends)
 
-        # A large catalogue's arms are too many to count by segment.
-        levels = [[] if each.is_shortlist else self.levels.of(each.context) for each in observations]
+        levels: list[list[int]] = []
+        for at, each in enumerate(observations):
+            is_repeat = amends or (at > 0 and each.context is observations[at - 1].context)  # As in a slate.
+            # A large catalogue's arms are too many to count by segment.
+            levels.append([] if each.is_shortlist else self.levels.of(each.context, not is_repeat))
         rows = np.repeat(np.arange(len(levels)), list(map(len, levels)))
         keys = keys_of(np.fromiter(chain.from_iterable(levels), np.int64), offers[rows], arms[rows])
-        self.segments.add(times[rows], keys, sums[rows], amends=amends)
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            part = slice(start, start + _ROWS_AT_ONCE)
+            self.segments.add(times[rows[part]], keys[part], sums[rows[part]], amends=amends)
         self.changes += 1
         if self.roster.size > self.pruned_size + _ROSTER_SLACK or (self.pruned_size and not self.changes % 1024):
             self._prune_roster()
@@ -81,7 +87,8 @@ class Tally(Stateful):
         """Its offer's number, its weight, and the factor that steadies that."""
         if each.propensity is None:
             return UNLISTED, 0.0, 0.0
-        offer = UNLISTED if each.is_shortlist else self.roster.offer(each.offered)
+        number_of = self.roster.known_offer if amends else self.roster.offer
+        offer = UNLISTED if each.is_shortlist else number_of(each.offered)
         least = None if amends else each.least_probability
         largest = None if least is None else 1 / max(least, 1 / _LARGEST_STEADIED_WEIGHT)
         return offer, 1 / max(each.propensity, 1 / _LARGEST), self.roster.steadying(offer, largest)
