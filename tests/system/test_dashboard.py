@@ -360,7 +360,8 @@ def test_a_losing_policy_gets_no_tick(page, loser):
     visit(page, "#the-loser")
     expect(page.locator("#winning")).to_contain_text("Behind the baseline")
     expect(page.locator("#findings")).to_contain_text(MARKUP)
-    expect(page.locator("#findings")).to_contain_text("baseline")
+    (message,) = [each["message"] for each in loser.view()["findings"] if each["code"] == "losing_to_baseline"]
+    expect(page.locator("#findings li", has_text="than the baseline")).to_have_text([message])
     assert "✓" not in page.locator("main").inner_text()
 
 

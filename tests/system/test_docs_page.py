@@ -8,7 +8,7 @@ def execute_example(page, method, path, decision_id=None):
     if decision_id:
         body = operation.locator("textarea")
         body.fill(body.input_value().replace("paste the id from /decide", decision_id))
-    with page.expect_response(lambda response: response.request.method == method) as sent:
+    with page.expect_response(lambda reply: reply.request.method == method and path.split("{")[0] in reply.url) as sent:
         operation.get_by_role("button", name="Execute").click()
     assert sent.value.status == 200, sent.value.text()
     assert operation.locator(".live-responses-table tbody .response-col_status").inner_text() == "200"

@@ -130,7 +130,7 @@ def _importance(report: Report) -> Iterator[RenderableType]:
     if not report["importance"]:
         return
     yield Text("Which features matter to the choice of arm:", "bold")
-    table = _table("Feature", "Lost per outcome without it")
+    table = _table("Feature", "Gain per outcome from a best arm for each segment")
     for each in report["importance"][:_MOST_FEATURES]:
         table.add_row(Text(printable(each["feature"])), _figure(each["value"]))
     yield table

@@ -45,7 +45,7 @@ function inOrder(rows, { column, direction }) {
 
 function tags({ isBest, group, listed }, isGrouped) {
   return [
-    isBest && h("span", { class: "tag better" }, "Winner"),
+    isBest && h("span", { class: "tag better" }, isGrouped ? "Winner" : "Winner overall"),
     [isGrouped && group != null && `Test ${group + 1}`, listed?.enabled === false && "Paused",
       Date.parse(listed?.starts) > serverNow() && "Not started", Date.parse(listed?.ends) <= serverNow() && "Ended",
     ].filter(Boolean).map((text) => h("span", { class: "tag" }, text)),
@@ -69,7 +69,7 @@ function cells(row, format) {
 
 export function armTable(togglePause) {
   const body = h("div", { class: "stack" });
-  const find = h("input", { type: "search", "aria-label": "Find an arm and its rivals", placeholder: "Find an arm by its whole id" });
+  const find = h("input", { type: "search", "aria-label": "Find an arm and its rivals", placeholder: "An arm's whole id" });
   const form = h("form", { class: "row" }, find, h("button", { class: "quiet" }, "Find"));
   let order = { column: "Shown", direction: -1 }, showsAll = false, rows = [], last, asked;
 

@@ -89,7 +89,7 @@ export function segments(report, bandit, format, what) {
       arms.map(({ arm, if_always_shown: interval }) => h("div", { class: "barred", title: `95% range: ${range(interval, format)}` },
         id(arm), draw(interval, arm === each.best_arm), h("span", {}, format(interval.value)))),
       hint(counted(each.outcomes, "outcome"), each.arms.length > arms.length && `, ${arms.length} of ${counted(each.arms.length, "arm")}`));
-  })), hint(`A dot is the ${what} that an arm would earn an outcome if it were always shown there. Its band is the 95% range.`)];
+  })), hint(`A dot is an arm's ${what} per outcome, if it were always shown there. Its band is the 95% range.`)];
 }
 
 export function importance(report, what) {
@@ -98,6 +98,6 @@ export function importance(report, what) {
     report.importance.slice(0, MOST_FEATURES).map(({ feature, value }) => h("div", { class: "barred" },
       report.features.some(({ name }) => name === feature) ? h("a", { href: linkWith({ by: feature }), "data-key": feature }, id(feature)) : id(feature),
       bar(value / report.importance[0].value), h("span", {}, brief(value)))),
-    hint(`The extra ${what} for each outcome when each of the feature's segments gets its own best arm. A feature that moves all arms alike counts for nothing.`),
+    hint(`The gain in ${what} per outcome from giving each segment its own best arm. A feature that moves all arms alike counts for nothing.`),
   ];
 }

@@ -25,7 +25,7 @@ export function liftBadge(lifts, isLive) {
 export function liftSummary(lifts, isLive, what) {
   const lift = lifts?.[rivalIn(lifts)];
   return [liftBadge(lifts, isLive), lift && hint(lift.measurable
-    ? `${signed(lift.value)} ${what} an outcome, compared with ${RIVALS[rivalIn(lifts)]}. Very likely ${range(lift, signed)}.`
+    ? `${signed(lift.value)} ${what} per outcome, compared with ${RIVALS[rivalIn(lifts)]}. Very likely ${range(lift, signed)}.`
     : lift.verdict)];
 }
 
