@@ -162,3 +162,11 @@ def test_the_plain_reward_stays_apart_from_an_objective_that_weighs_it(service):
     bandit.patch("?retrain=true", objective={"reward": 3})
     service.learn()
     assert {arm["mean"] for arm in bandit.learned()["arms"]} == {3}
+
+
+def test_what_one_unit_keeps_sending_is_not_named(bandit):
+    bandit.play([{"who": "ann@example.com"}] * 30, unit="ann")
+    for visitor in range(25):
+        bandit.play([{"who": "guest"}], unit=visitor)
+    bandit.settled()
+    assert [each["segment"] for each in bandit.learned(by="who")["segments"]] == ["guest", "(other)"]

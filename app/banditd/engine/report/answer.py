@@ -81,7 +81,8 @@ class _Scope:
     def __init__(self, tally: Tally, question: Question) -> None:
         self._roster, self._question = tally.roster, question
         places = {_PUBLIC_NAMES.get(name, name): place for place, name in enumerate(tally.metrics)}
-        self.metric, self.metrics = question.metric or OBJECTIVE, list(places)
+        self.metric = question.metric or OBJECTIVE
+        self.metrics = [name for name, place in places.items() if name != PLAIN or tally.bounds[place].any()]
         place = ({PLAIN: 0} | places).get(question.metric) if question.metric else 0
         if place is None:
             raise Invalid(f"There is no metric {quoted(self.metric)}. The metrics are {_listed(self.metrics)}.")

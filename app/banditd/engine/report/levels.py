@@ -44,7 +44,8 @@ class _Feature(msgspec.Struct):
     checksums: dict[int, int] = {}
     counts: dict[int, int] = {}
     names: dict[int, str] = {}
-    """The last two are by level."""
+    last_units: dict[int, int] = {}
+    """The last three are by level. A unit is known by one byte of its checksum, which identifies nobody."""
 
     @property
     def name(self) -> str:
@@ -65,13 +66,17 @@ class _Feature(msgspec.Struct):
                 self.edge_levels.insert(at, _FIRST_VALUE + len(self.edge_levels))
         return self.edge_levels[at]
 
-    def level_of_category(self, text: str, fewest_to_name: int, counts: bool) -> int:
+    def level_of_category(self, text: str, fewest_to_name: int, counts: bool, unit: str | int | None) -> int:
         checksum = zlib.crc32(text.encode())
         if (level := self.checksums.get(checksum)) is None:
             if (level := _FIRST_VALUE + len(self.checksums)) == LEVELS or len(text) > _LONGEST_TEXT:
                 return _OTHER
             self.checksums[checksum] = level
         if counts and level not in self.names:
+            if unit is not None:  # What one person keeps sending is not common.
+                if self.last_units.get(level) == (mark := zlib.crc32(str(unit).encode()) % 256):
+                    return level
+                self.last_units[level] = mark
             self.counts[level] = self.counts.get(level, 0) + 1
             if self.counts[level] >= fewest_to_name:
                 self.names[level] = text
@@ -111,7 +116,7 @@ class Levels(Stateful):
         """A cache of the levels of named values."""
         self._fewest_to_name = fewest_to_name
 
-    def of(self, context: Features, counts: bool = True) -> list[int]:
+    def of(self, context: Features, counts: bool = True, unit: str | int | None = None) -> list[int]:
         """One for each feature, or one for each member of a set. `counts` is false if it has been seen before."""
         features, places, levels, present = self.features, self._places, [], set()
         for key, value in zip(*context, strict=True):
@@ -130,7 +135,7 @@ class Levels(Stateful):
             elif kind is None:
                 level = feature.level_of_number(float(value))
             else:
-                level = feature.level_of_category(kind, self._fewest_to_name, counts)
+                level = feature.level_of_category(kind, self._fewest_to_name, counts, unit)
                 if feature.names.get(level) == kind:
                     self._named[key] = place * LEVELS + level
             levels.append(place * LEVELS + level)

@@ -37,6 +37,7 @@ class Observation(NamedTuple):
     metrics: Metrics
     worth: float | None = None
     is_shortlist: bool = False
+    unit: str | int | None = None
 
 
 class Tally(Stateful):
@@ -73,7 +74,7 @@ class Tally(Stateful):
         for at, each in enumerate(observations):
             is_repeat = amends or (at > 0 and each.context is observations[at - 1].context)  # As in a slate.
             # A large catalogue's arms are too many to count by segment.
-            levels.append([] if each.is_shortlist else self.levels.of(each.context, not is_repeat))
+            levels.append([] if each.is_shortlist else self.levels.of(each.context, not is_repeat, each.unit))
         rows = np.repeat(np.arange(len(levels)), list(map(len, levels)))
         keys = keys_of(np.fromiter(chain.from_iterable(levels), np.int64), offers[rows], arms[rows])
         for start in range(0, len(rows), _ROWS_AT_ONCE):
