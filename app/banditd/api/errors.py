@@ -10,6 +10,7 @@ _STATUS: dict[type[errors.BanditdError], int] = {
     errors.NotFound: 404,
     errors.Conflict: 409,
     errors.WindowClosed: 410,
+    errors.CursorExpired: 410,
     errors.TooLarge: 413,
     errors.Invalid: 422,
     errors.Unavailable: 503,

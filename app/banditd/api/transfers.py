@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Response
+from fastapi import APIRouter, Depends, Query, Response
 from fastapi.responses import StreamingResponse
 
 from banditd.api.access import Rank, key_check
@@ -10,6 +10,7 @@ from banditd.api.bandits import Name
 from banditd.api.body import body_within
 from banditd.api.openapi import Rollback, body_of, error_responses
 from banditd.api.query import refuse_unknown_parameters
+from banditd.service.admin.exports import Extent
 from banditd.service.admin.imports import History
 from banditd.service.admin.models import SavedModels
 from banditd.service.facade import Service
@@ -35,10 +36,17 @@ def transfer_routes(service: Service) -> APIRouter:
         "/outcomes",
         summary="Stream the retained outcomes, as JSON lines",
         response_class=StreamingResponse,
-        responses={200: {"content": {_LINES: {}}}},
+        responses={200: {"content": {_LINES: {}}}, **error_responses(410)},
     )
-    def export_outcomes(name: Name) -> Response:
-        return StreamingResponse(service.export_outcomes(name), media_type=_LINES)
+    def export_outcomes(
+        name: Name,
+        after: Annotated[str | None, Query(description="The `cursor` of the last row that you have.")] = None,
+        limit: Annotated[int | None, Query(ge=1, le=1 << 40)] = None,
+        final: Annotated[bool, Query(description="Stop at the first that may still get another metric.")] = False,
+        skip_gap: Annotated[bool, Query(description="Go on even if outcomes after the cursor are gone.")] = False,
+    ) -> Response:
+        pages = service.export_outcomes(name, Extent(after, limit, final, skip_gap))
+        return StreamingResponse(pages, media_type=_LINES)
 
     @router.post("/history", summary="Learn from past outcomes", openapi_extra=body_of(History, _HISTORY_EXAMPLE))
     def post_history(name: Name, body: Annotated[bytes, body_within(settings, "max_batch_bytes")]) -> dict[str, int]:

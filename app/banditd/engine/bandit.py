@@ -50,6 +50,7 @@ class Engine(Stateful):
         "time",
         "learned_at",
         "learned",
+        "last_outcome",
         "imported",
         "expired",
         "unseen",
@@ -79,6 +80,8 @@ class Engine(Stateful):
         self.time = self.learned_at = 0
         self.learned = self.imported = self.expired = self.unseen = self.skipped = self.rollbacks = 0
         self.reward_sum = 0.0
+        self.last_outcome = 0
+        """The key of the slot that last settled with something to learn."""
         self.clipped = 0
         """Outcomes whose combined rewards were outside the range. The store counts single rewards that are."""
         self.ready: list[Ready] = []
@@ -206,6 +209,7 @@ class Engine(Stateful):
             return
         self.monitor.settled(settled)
         if settled.reward is not None:
+            self.last_outcome = settled.key
             self.ready.append((settled.position, settled.slot, settled.reward, self._kept(settled.metrics)))
             return
         self.looks.taught.pop(settled.key, None)

@@ -62,6 +62,10 @@ class WindowClosed(BanditdError):
     code = "window_closed"
 
 
+class CursorExpired(BanditdError):
+    code = "cursor_expired"
+
+
 class Unavailable(BanditdError):
     code = "store_unavailable"
 

@@ -47,6 +47,8 @@ class LoggedOutcome(msgspec.Struct, omit_defaults=True, kw_only=True):
     unit: str | int | None = None
     metrics: dict[str, float] | None = None
     """Those that came. Without them, `reward` is the one metric."""
+    cursor: str | None = None
+    """Send it as `after` for the outcomes that settled later."""
 
     def reward_under(self, objective: dict[str, float], silence: float | None = None) -> float:
         return value_of({PLAIN: self.reward} if self.metrics is None else self.metrics, objective, silence)

@@ -21,7 +21,7 @@ from banditd.service import units
 from banditd.service.admin import models
 from banditd.service.admin.arms import edit_arms
 from banditd.service.admin.bandits import Bandits, config_of, unknown_bandit
-from banditd.service.admin.exports import export_outcomes
+from banditd.service.admin.exports import Exports, Extent
 from banditd.service.admin.imports import import_outcomes
 from banditd.service.insight.arms import ArmPage, arm_page, shares_of
 from banditd.service.insight.report import Reports
@@ -53,7 +53,7 @@ class Service:
         self.queues, self.slicer = Queues(settings.max_queued_calls), Slicer()
         self._decider = Decider(self._store, self._follower, settings, self.queues, self.slicer, counters.fell_back)
         self._feedback = FeedbackLogger(self._store, self._follower, settings, self.queues)
-        self._reports = Reports(self._store)
+        self._reports, self._exports = Reports(self._store), Exports(self._store)
         self.read_request = RequestReader(settings)
         self.preview, self.as_public = self._decider.preview, self._feedback.as_public
 
@@ -154,8 +154,8 @@ class Service:
         names = [state.name for state in self._bandits.states()]
         return units.forget(self._store, names, units.digest_of(unit, self.settings))
 
-    def export_outcomes(self, name: str) -> Iterator[bytes]:
-        return export_outcomes(self._store, self._bandits.state(name))
+    def export_outcomes(self, name: str, extent: Extent) -> Iterator[bytes]:
+        return self._exports.pages(self._bandits.state(name), extent)
 
     def import_outcomes(self, name: str, body: bytes) -> dict[str, int]:
         state = self._bandits.state(name)

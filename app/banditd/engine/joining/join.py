@@ -87,6 +87,9 @@ class Join(Stateful):
             heapq.heappop(self._deadlines)
         return self._deadlines[0][0] if self._deadlines else None
 
+    def is_open(self, position: int, slots: int) -> bool:
+        return any(map(self._rules.__contains__, _keys(position)[:slots]))
+
     def take(self, entry: Entry) -> list[Settled]:
         """Take in an entry of one of `KINDS`, after `close_next` has closed all that its time closes."""
         try:

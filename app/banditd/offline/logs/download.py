@@ -11,10 +11,10 @@ from banditd.records.errors import Unavailable
 from banditd.records.logged import FeatureReferences, LoggedOutcome
 
 
-def outcomes_of(client: httpx.Client, name: str) -> Iterator[LoggedOutcome]:
+def outcomes_of(client: httpx.Client, name: str, **query: str | int | bool) -> Iterator[LoggedOutcome]:
     path, server = f"{bandit_path(name)}/outcomes", server_of(client)
     with answered(client, "GET", path):
-        reply = client.send(client.build_request("GET", path), stream=True)
+        reply = client.send(client.build_request("GET", path, params=query), stream=True)
     with closing(reply):
         try:
             if not reply.is_success:

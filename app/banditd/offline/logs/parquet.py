@@ -34,6 +34,7 @@ _SCHEMA = pa.schema(
         "origin": pa.string(),
         "unit": pa.string(),
         "metrics": pa.string(),
+        "cursor": pa.string(),
     },
     {_FORMAT_KEY: str(FORMAT)},
 )

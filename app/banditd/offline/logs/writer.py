@@ -3,8 +3,9 @@
 import gzip
 import os
 import secrets
-from collections.abc import Iterable
-from contextlib import nullcontext, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from io import BufferedWriter
 from pathlib import Path
 
 from banditd.offline.logs import dsjson_writer, jsonl, parquet
@@ -24,13 +25,21 @@ def write_log(path: Path, outcomes: Iterable[LoggedOutcome], format: str | None 
     write = _WRITERS.get(format or suffix, jsonl.write)
     if path.exists() and not path.is_file():
         raise Invalid(f"{path} is not a regular file. Give --out the name of a file.")
+    zipped = name.endswith(".gz")
+    with (
+        replacing(path) as file,
+        gzip.GzipFile(name, "wb", _GZIP_LEVEL, file) if zipped else nullcontext(file) as content,
+    ):
+        write(outcomes, content)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BufferedWriter]:
     target = path.resolve()
     partial = target.with_name(f".{secrets.token_hex(4)}.partial")
     try:
         with open(partial, "xb") as file:
-            zipped = name.endswith(".gz")
-            with gzip.GzipFile(name, "wb", _GZIP_LEVEL, file) if zipped else nullcontext(file) as content:
-                write(outcomes, content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(target)

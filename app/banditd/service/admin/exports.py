@@ -1,85 +1,148 @@
 """Export: a bandit's outcomes, found by joining its retained log again. Its route is /outcomes."""
 
+import math
+import threading
+import time
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import msgspec
 
-from banditd.engine.joining.join import Join, Settled
+from banditd.engine.joining.feed import Cursor, Feed
 from banditd.engine.joining.joined import Joined, Ready, look_up
 from banditd.records import events
+from banditd.records.errors import CursorExpired
 from banditd.records.logged import FORMAT, FeatureReferences, LoggedArm, LoggedOutcome
-from banditd.records.objective import PLAIN, Metrics
+from banditd.records.objective import Metrics
 from banditd.service.admin.bandits import config_of
 from banditd.service.learning.log_reader import LogReader
+from banditd.service.learning.status import status_of
 from banditd.store.base import BanditState
 from banditd.store.protocols import Store
 
 _NULL = msgspec.Raw(b"null")
 # Each page is worked out while holding the GIL, in a process that also decides.
 _PAGE, _PAGE_BYTES = 128, 1 << 20
+# A reward that is being committed may bear an earlier time than the state, and a cursor must not get ahead of it.
+_IN_FLIGHT_MS = 500
+_KEPT_SECONDS, _MOST_KEPT = 120, 64
 _encode = msgspec.json.Encoder().encode
 
 
-def export_outcomes(store: Store, state: BanditState) -> Iterator[bytes]:
-    """Pages of JSON lines, up to the moment of `state`."""
-    log, config = LogReader(store, state.name), config_of(state)
-    later: dict[int, Metrics] = {}
-    for settled in _settled(log, state) if config.metrics else ():
-        if settled.is_addition:
-            later.setdefault(settled.key, {}).update(settled.metrics or {})
-    ready: list[Ready] = []
-    references = FeatureReferences()
-    for settled in _settled(log, state):
-        if settled.reward is not None:
-            metrics = settled.metrics
-            if more := later.get(settled.key):
-                metrics = more | ({PLAIN: settled.reward} if metrics is None else metrics)
-            ready.append((settled.position, settled.slot, settled.reward, metrics))
-        if len(ready) == _PAGE:
-            yield from _pages(ready, log, state, config.objective, references)
-            ready = []
-    if ready:
-        yield from _pages(ready, log, state, config.objective, references)
+class Extent(NamedTuple):
+    """Which outcomes are asked for."""
+
+    after: str | None = None
+    limit: int | None = None
+    final: bool = False
+    """Stop at the first that may still get another metric."""
+    skip_gap: bool = False
+    """Go on even if outcomes after the cursor are gone."""
+
+    @property
+    def is_a_poll(self) -> bool:
+        return self != Extent()
 
 
-def _settled(log: LogReader, state: BanditState) -> Iterator[Settled]:
-    join, position = Join(takes_additions=True), max(state.first, state.generation) - 1
-    while position < state.position:
-        page = log.read(position, _PAGE)
-        # Where trimming or a deletion overtakes the export, the open decisions' rewards may be gone.
-        if not (entries := [entry for entry in page if entry.position <= state.position]):
-            return
-        if entries[0].position != position + 1:
-            join = Join(takes_additions=True)
-        for entry in entries:
-            while settled := join.close_next(entry.time):
-                yield settled
-            if entry.kind in Join.KINDS:
-                yield from join.take(entry)
-        position = entries[-1].position
-    while settled := join.close_next(state.now):
-        yield settled
+class _Kept(NamedTuple):
+    feed: Feed
+    since: float
 
 
-def _pages(
-    ready: list[Ready], log: LogReader, state: BanditState, objective: Metrics, references: FeatureReferences
-) -> Iterator[bytes]:
+class Exports:
+    """A cursor alone is enough to go on from. Keeping its feed spares the next poll from joining a window again."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._lock = store, threading.Lock()
+        self._kept: dict[str, _Kept] = {}  # By origin.
+
+    def pages(self, state: BanditState, extent: Extent) -> Iterator[bytes]:
+        """Of JSON lines, up to the moment of `state`. A bad cursor is refused at once."""
+        origin, after = Cursor.parsed(extent.after) if extent.after else (state.origin, Cursor())
+        if extent.after and not extent.skip_gap:
+            _check(state, origin, after)
+        if origin != state.origin:
+            after = Cursor()
+        start, log = max(after.oldest, state.first, state.generation), LogReader(self._store, state.name)
+        with self._lock:
+            self._kept = {
+                key: kept for key, kept in self._kept.items() if kept.since > time.monotonic() - _KEPT_SECONDS
+            }
+            kept = self._kept.pop(state.origin, None) if extent.is_a_poll else None
+        feed = kept.feed if kept and not extent.skip_gap else None
+        if not (feed and feed.passed <= after and feed.position >= start and log.time_of(feed.position) == feed.time):
+            feed = Feed(min(start, state.position + 1))
+        feed.passed = after
+        return self._pages(feed, log, state, extent)
+
+    def _pages(self, feed: Feed, log: LogReader, state: BanditState, extent: Extent) -> Iterator[bytes]:
+        config, references, left = config_of(state), FeatureReferences(), extent.limit or math.inf
+        feed.addition_ms = config.feedback.window_ms if config.metrics else 0
+        now = state.now - _IN_FLIGHT_MS * extent.is_a_poll
+        while left:
+            has_all = feed.position >= state.position and not any([feed.close_next(now) for _ in range(_PAGE)])
+            final_by = feed.time if not has_all else max(now, feed.time) if extent.final else math.inf
+            while taken := feed.take(int(min(left, _PAGE)), final_by):
+                left -= len(taken)
+                joined = _joined([ready for _, ready in taken], log, config.objective)
+                if len(joined) < len(taken) and extent.is_a_poll and not log.time_of(taken[0][0].oldest):
+                    return  # Trimming has overtaken it, which the next poll is told.
+                cursors = {cursor.key: cursor.text(state.origin) for cursor, _ in taken}
+                yield from _lines(joined, cursors, log, state, references)
+            if has_all:
+                break
+            if left and feed.position < state.position:
+                entries = [each for each in log.read(feed.position, 4 * _PAGE) if each.position <= state.position]
+                if not entries or entries[0].position != feed.position + 1:
+                    if not entries or extent.is_a_poll:
+                        return
+                    # The rewards of the open decisions may be gone.
+                    feed, feed.addition_ms = Feed(entries[0].position), feed.addition_ms
+                feed.read(entries)
+        if extent.is_a_poll:
+            with self._lock:
+                self._kept = dict(list(self._kept.items())[-_MOST_KEPT:]) | {
+                    state.origin: _Kept(feed, time.monotonic())
+                }
+
+
+def _check(state: BanditState, origin: str, after: Cursor) -> None:
+    # An idle bandit's log is trimmed too, which loses nothing if the cursor is that of its last outcome.
+    is_up_to_date = status_of(state).trimmed == (state.first, after.key)
+    if origin != state.origin:
+        cause = "the bandit has been reset or replaced since this cursor, or it is another bandit's"
+    elif max(after.position, after.oldest) > state.position:
+        cause = "the store has lost the end of the log, as in a failover"
+    elif after.oldest < state.first and not is_up_to_date:
+        cause = "the log has been trimmed past this cursor. Poll more often, or raise retention_seconds"
+    else:
+        return
+    raise CursorExpired(f"Outcomes may be missing: {cause}. To go on with those that remain, add skip_gap=true.")
+
+
+def _joined(ready: list[Ready], log: LogReader, objective: Metrics) -> list[Joined]:
+    joined: list[Joined] = []
     while ready:
-        joined, taken = look_up(ready, log, objective)
-        ready = ready[taken:]
-        digests = list({digest for each in joined for digest in each.decision.arm_features or () if digest})
-        bodies = log.arm_features(digests) if digests else {}
-        features = {digest: msgspec.json.decode(body) for digest, body in bodies.items()}
-        page = bytearray()
-        for each in joined:
-            page += _encode(references.shortened(_logged(each, features, state))) + b"\n"
-            if len(page) >= _PAGE_BYTES or each is joined[-1]:
-                yield bytes(page)
-                page.clear()
+        batch, taken = look_up(ready, log, objective)
+        joined, ready = joined + batch, ready[taken:]
+    return joined
 
 
-def _logged(joined: Joined, features: dict[str, Any], state: BanditState) -> LoggedOutcome:
+def _lines(
+    joined: list[Joined], cursors: dict[int, str], log: LogReader, state: BanditState, references: FeatureReferences
+) -> Iterator[bytes]:
+    digests = list({digest for each in joined for digest in each.decision.arm_features or () if digest})
+    bodies = log.arm_features(digests) if digests else {}
+    features = {digest: msgspec.json.decode(body) for digest, body in bodies.items()}
+    page = bytearray()
+    for each in joined:
+        page += _encode(references.shortened(_logged(each, features, state, cursors[each.key]))) + b"\n"
+        if len(page) >= _PAGE_BYTES or each is joined[-1]:
+            yield bytes(page)
+            page.clear()
+
+
+def _logged(joined: Joined, features: dict[str, Any], state: BanditState, cursor: str) -> LoggedOutcome:
     time, decision, slot, reward, metrics, _ = joined
     filled, candidates = decision.slots[slot], decision.candidates(slot)
     return LoggedOutcome(
@@ -99,6 +162,7 @@ def _logged(joined: Joined, features: dict[str, Any], state: BanditState) -> Log
         origin=state.origin,
         unit=decision.unit,
         metrics=metrics,
+        cursor=cursor,
     )
 
 

@@ -48,6 +48,8 @@ class Status(msgspec.Struct):
     """When a learner is next needed if no event comes: to close a window, or to trim."""
     retention_ms: int | None = None
     """The retention that `wake_at` was worked out under."""
+    trimmed: tuple[int, int] = (0, 0)
+    """Where the latest trim left the log's start, and the key of the last outcome that had settled by then."""
     error: str | None = None
     """Why learning has stopped."""
     report: msgspec.Raw = msgspec.field(default_factory=lambda: msgspec.Raw(b"{}"))

@@ -40,6 +40,7 @@ class Trainer:
         self._log = LogReader(store, state.name)
         self.bandit = self._recover(state)
         self._published = status_of(state)
+        self._trimmed = self._published.trimmed
         self._published_version = -1 if self._published.model_time else 0
         self._checkpointed = self.bandit.position
         self._milestones = self._checkpoints.milestones
@@ -163,6 +164,7 @@ class Trainer:
             made_under=bandit.model.made_under,
             retraining=bandit.retraining.progress(bandit.model) if bandit.retraining else None,
             wake_at=min((at for at in wake_times if at is not None), default=None),
+            trimmed=self._trimmed,
             report=report,
             tallies=next_tallies(state, self._published, window_ms),
             window_ms=window_ms,
@@ -201,7 +203,7 @@ class Trainer:
     def _trim(self, state: BanditState) -> None:
         config, retention_ms = self.bandit.config, self._retention_ms
         if config.metrics and not config.rule.waits_for_window:  # A settled decision may still get another metric.
-            retention_ms = max(retention_ms, config.feedback.window_ms)
+            retention_ms += config.feedback.window_ms
         cutoff = state.now - retention_ms
         unneeded = range(state.first, min(self._checkpoints.oldest_needed, self.bandit.oldest_needed))
         if (settled := settled_before(self._milestones, cutoff)) is None:
@@ -211,5 +213,6 @@ class Trainer:
         first = max(state.first, min(settled, unneeded.stop))
         if first > state.first:
             self._store.log.trim(self.lease, first, (self._log.time_of(first) or state.now) - FEATURES_MARGIN_MS)
+            self._trimmed, self._next_publish = (first, self.bandit.last_outcome), 0.0
         # An idle bandit is woken once more, when all that it has logged is past retention.
         self._trim_at = self.bandit.time + retention_ms + 1 if first < self.bandit.oldest_needed else None
