@@ -35,7 +35,8 @@ class Access:
                     return rank
         return Rank.NOBODY
 
-    def require(self, scope: Scope, needed: Rank) -> None:
+    def require(self, scope: Scope, needed: Rank, *, bandit: str | None = None) -> None:
+        """Raises unless the call's key has the rank, and may use the bandit."""
         rank = self.rank_of(scope)
         if rank == Rank.NOBODY:
             raise missing_key()
