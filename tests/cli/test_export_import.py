@@ -40,6 +40,8 @@ def test_an_export_holds_what_was_served_in_every_format(bandit, tmp_path):
     assert (first.id, first.context, len(first.arms)) == (decision["decision_id"], context, 3)
     assert (second.slot, second.reward, len(second.arms)) == (1, 3, 2)
     assert export(bandit, tmp_path / "log.parquet") == outcomes
+    for each in outcomes:
+        each.cursor = None
     assert export(bandit, tmp_path / "log.gz", "--format", "dsjson") == outcomes
     assert evaluated(tmp_path / "log.gz", "uniform")[0]["decisions"] == 1
 

@@ -70,7 +70,8 @@ class Follower:
                 has_answered, is_failing = True, False
             except BanditdError as error:
                 if error.code == CursorExpired.code:
-                    message = f"ERROR: the archive has a gap after the cursor {cursor}. {str(error).partition(' To go on')[0]}"
+                    cause = str(error).partition(" To go on")[0]
+                    message = f"ERROR: the archive has a gap after the cursor {cursor}. {cause}"
                     self._say(message)
                     self._archive.note_gap(message)
                     skips_gap = True

@@ -9,11 +9,10 @@ from typing import Any, NamedTuple, cast
 import msgspec
 
 from banditd.engine.joining.feed import Cursor, Feed
-from banditd.engine.joining.joined import Joined, Ready, look_up
+from banditd.engine.joining.joined import Joined, look_up
 from banditd.records import events
 from banditd.records.errors import CursorExpired
 from banditd.records.logged import FORMAT, FeatureReferences, LoggedArm, LoggedOutcome
-from banditd.records.objective import Metrics
 from banditd.service.admin.bandits import config_of
 from banditd.service.learning.log_reader import LogReader
 from banditd.service.learning.status import status_of
@@ -80,15 +79,18 @@ class Exports:
         feed.addition_ms = config.feedback.window_ms if config.metrics else 0
         now = state.now - _IN_FLIGHT_MS * extent.is_a_poll
         while left:
-            has_all = feed.position >= state.position and not any([feed.close_next(now) for _ in range(_PAGE)])
+            has_all = feed.position >= state.position and not sum(feed.close_next(now) for _ in range(_PAGE))
             final_by = feed.time if not has_all else max(now, feed.time) if extent.final else math.inf
             while taken := feed.take(int(min(left, _PAGE)), final_by):
                 left -= len(taken)
-                joined = _joined([ready for _, ready in taken], log, config.objective)
-                if len(joined) < len(taken) and extent.is_a_poll and not log.time_of(taken[0][0].oldest):
-                    return  # Trimming has overtaken it, which the next poll is told.
+                ready = [slot for _, slot in taken]
                 cursors = {cursor.key: cursor.text(state.origin) for cursor, _ in taken}
-                yield from _lines(joined, cursors, log, state, references)
+                while ready:
+                    joined, count = look_up(ready, log, config.objective)
+                    if len(joined) < count and extent.is_a_poll and not log.time_of(taken[0][0].oldest):
+                        return  # Trimming has overtaken it, which the next poll is told.
+                    yield from _lines(joined, cursors, log, state, references)
+                    del ready[:count]
             if has_all:
                 break
             if left and feed.position < state.position:
@@ -118,14 +120,6 @@ def _check(state: BanditState, origin: str, after: Cursor) -> None:
     else:
         return
     raise CursorExpired(f"Outcomes may be missing: {cause}. To go on with those that remain, add skip_gap=true.")
-
-
-def _joined(ready: list[Ready], log: LogReader, objective: Metrics) -> list[Joined]:
-    joined: list[Joined] = []
-    while ready:
-        batch, taken = look_up(ready, log, objective)
-        joined, ready = joined + batch, ready[taken:]
-    return joined
 
 
 def _lines(

@@ -1,0 +1,76 @@
+"""Polling /outcomes with a cursor."""
+
+import numpy as np
+import pytest
+
+from banditd.service.admin import exports
+from support.calls import Bandit, refusal
+from support.service import InProcessService
+
+
+@pytest.fixture(scope="module")
+def shared_service(module_location):
+    with InProcessService(module_location, retention_seconds=3600, checkpoint_seconds=1) as running:
+        yield running
+
+
+def polled(bandit, rows, **query):
+    while page := bandit.outcomes(after=rows[-1]["cursor"] if rows else "", **query):
+        rows += page
+    return rows
+
+
+@pytest.mark.parametrize("keeps_feeds", [True, False])
+@pytest.mark.parametrize("feedback", [{}, {"on_silence": 0}])
+def test_polls_add_up_to_one_export(service, monkeypatch, feedback, keeps_feeds):
+    if not keeps_feeds:  # As when each poll reaches another decider.
+        monkeypatch.setattr(exports, "_KEPT_SECONDS", 0)
+    bandit, rng = Bandit(service).put(feedback=feedback | {"window_seconds": 100}), np.random.default_rng(0)
+    rows, unrewarded = [], []
+    for _ in range(12):
+        unrewarded += bandit.decide_many([None] * 8, slots=2)
+        for at in rng.integers(len(unrewarded), size=8):
+            bandit.try_reward(unrewarded[at], 1, slot=int(rng.integers(2)))
+        service.pass_time(35)
+        polled(bandit, rows, limit=7)
+    service.pass_time(200)
+    assert polled(bandit, rows, limit=7) == bandit.outcomes()
+    assert len({(row["id"], row.get("slot")) for row in rows}) == len(rows) > 30
+    assert bandit.outcomes(after=rows[3]["cursor"], limit=2) == rows[4:6]
+
+
+def test_a_final_row_waits_for_its_later_metrics(service):
+    bandit = Bandit(service).put(objective={"click": 1}, metrics=["sale"])
+    decision = bandit.decide()
+    bandit.report(decision_id=decision["decision_id"], metrics={"click": 1})
+    assert (len(bandit.outcomes()), bandit.outcomes(final=True)) == (1, [])
+    bandit.report(decision_id=decision["decision_id"], metrics={"sale": 9})
+    service.pass_time(602)
+    assert [row["metrics"] for row in bandit.outcomes(final=True)] == [{"click": 1, "sale": 9}]
+
+
+def trim(service, bandit):
+    for _ in range(3):
+        service.learn()
+        service.pass_time(4000)
+    service.learn()
+    assert bandit.outcomes() == []
+
+
+def test_a_cursor_expires_only_if_outcomes_were_lost(service, bandit):
+    bandit.play([None] * 3)
+    first, _, last = (row["cursor"] for row in bandit.outcomes())
+    trim(service, bandit)
+    bandit.play([None] * 2)
+    assert len(bandit.outcomes(after=last)) == 2
+    assert refusal(service.http.get(f"{bandit.path}/outcomes", params={"after": first}))[:2] == (410, "cursor_expired")
+    assert len(bandit.outcomes(after=first, skip_gap=True)) == 2
+
+
+def test_a_cursor_from_before_a_reset_and_a_mistyped_one_are_refused(service, bandit):
+    bandit.play([None])
+    (row,) = bandit.outcomes()
+    bandit.patch("?reset=true")
+    for cursor, status, cause in (row["cursor"], 410, "reset"), ("17", 422, "not a cursor"):
+        found, _, message = refusal(service.http.get(f"{bandit.path}/outcomes", params={"after": cursor}))
+        assert found == status and cause in message
