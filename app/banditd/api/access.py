@@ -1,49 +1,49 @@
-"""Bearer keys in two scopes. With neither key set, everyone may do everything, except pages of other origins."""
+"""Checks a call's bearer key. With no key set, everyone may do everything, except pages of other origins."""
 
-from enum import IntEnum
-from hmac import compare_digest
+from collections.abc import AsyncIterator
+from contextlib import nullcontext
 from typing import Any
 
 from fastapi import Depends, Request
 from starlette.datastructures import Headers
 from starlette.types import Scope
 
+from banditd.api.audit import audited, change_in
+from banditd.api.keys.key import ANYONE, Key
+from banditd.api.keys.key import Rank as Rank
+from banditd.api.keys.ring import keyring_of
 from banditd.records.errors import Forbidden, Unauthorized, quoted
 from banditd.service.settings import Settings
 
 
-class Rank(IntEnum):
-    NOBODY = 0
-    CALLER = 1
-    ADMIN = 2
-
-
 class Access:
     def __init__(self, settings: Settings) -> None:
-        keys = {Rank.ADMIN: settings.admin_key, Rank.CALLER: settings.api_key}
-        self._keys = {rank: key.get_secret_value().strip().encode() for rank, key in keys.items() if key}
+        self._ring = keyring_of(settings) if settings.has_keys else None
         self._origins = settings.listed_origins
 
-    def rank_of(self, scope: Scope) -> Rank:
-        if not self._keys:
-            return Rank.ADMIN
-        header = next((value for name, value in scope["headers"] if name == b"authorization"), b"")
-        scheme, _, offered = header.partition(b" ")
-        if scheme.lower() == b"bearer" and offered.strip():
-            for rank, key in self._keys.items():
-                if compare_digest(offered.strip(), key):
-                    return rank
-        return Rank.NOBODY
+    def key_of(self, scope: Scope) -> Key | None:
+        if self._ring is None:
+            return ANYONE
+        for name, value in scope["headers"]:
+            if name == b"authorization":
+                scheme, _, offered = value.partition(b" ")
+                return self._ring.find(offered.strip()) if scheme.lower() == b"bearer" and offered.strip() else None
+        return None
 
-    def require(self, scope: Scope, needed: Rank, *, bandit: str | None = None) -> None:
-        """Raises unless the call's key has the rank, and may use the bandit."""
-        rank = self.rank_of(scope)
-        if rank == Rank.NOBODY:
+    def require(self, scope: Scope, needed: Rank, *, bandit: str | None = None) -> Key:
+        """The call's key, if it has the rank and may use the bandit. A bandit in a body is for `Key.check`."""
+        key = self.key_of(scope)
+        if key is None:
             raise missing_key()
-        if rank < needed:
-            raise Forbidden("This takes the admin key, which the server reads from BANDITD_ADMIN_KEY.")
-        if needed == Rank.ADMIN and not self._keys:
+        if key.rank < needed:
+            raise Forbidden(
+                'This takes the admin key, which the server reads from BANDITD_ADMIN_KEY, or one whose role is "admin".'
+            )
+        if key.pattern:
+            key.check(bandit)
+        elif key is ANYONE and needed == Rank.ADMIN:
             self._refuse_foreign_page(Headers(scope=scope))
+        return key
 
     def _refuse_foreign_page(self, headers: Headers) -> None:
         """A browser sends any page's POST without asking, and CORS hides only the answer."""
@@ -61,10 +61,13 @@ def missing_key(advice: str = "") -> Unauthorized:
 
 
 def key_check(settings: Settings, *, to_read: Rank) -> Any:
-    """Every method but GET takes the admin key."""
+    """Gives the key, checked against the path's bandit. Every method but GET takes an admin's key, and is logged."""
     access = Access(settings)
 
-    async def check_key(request: Request) -> None:
-        access.require(request.scope, to_read if request.method == "GET" else Rank.ADMIN)
+    async def check_key(request: Request) -> AsyncIterator[Key]:
+        reads = request.method == "GET"
+        key = access.require(request.scope, to_read if reads else Rank.ADMIN, bandit=request.path_params.get("name"))
+        with nullcontext() if reads else audited(key, change_in(request)):
+            yield key
 
-    return Depends(check_key)
+    return Depends(check_key, scope="function")

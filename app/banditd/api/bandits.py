@@ -8,6 +8,7 @@ from pydantic import ConfigDict
 
 from banditd.api.access import Rank, key_check
 from banditd.api.body import body_within
+from banditd.api.keys.key import Key
 from banditd.api.openapi import body_of, error_responses
 from banditd.api.query import refuse_unknown_parameters
 from banditd.records.arms import ArmCounts, ArmEdit
@@ -41,18 +42,20 @@ def _settable(body: bytes) -> dict[str, Any]:
 
 
 def bandit_routes(service: Service) -> APIRouter:
+    checked_key = key_check(service.settings, to_read=Rank.CALLER)
     router = APIRouter(
         prefix="/bandits",
         tags=["bandits"],
         responses=error_responses(401, 403, 503),
-        dependencies=[key_check(service.settings, to_read=Rank.CALLER), Depends(refuse_unknown_parameters)],
+        dependencies=[checked_key, Depends(refuse_unknown_parameters)],
     )
     write_errors = error_responses(400, 404, 409, 413, 422)
     body = body_within(service.settings, "max_body_bytes")
 
     @router.get("", summary="List the bandits")
-    def list_bandits() -> BanditList:
-        return service.list_bandits()
+    def list_bandits(key: Annotated[Key, checked_key]) -> BanditList:
+        """Those that the key may use."""
+        return service.list_bandits(key.opens)
 
     @router.put(
         "/{name}",

@@ -23,7 +23,7 @@ class HostCheck:
         listed = settings.allowed_hosts.split(",") if settings.allowed_hosts else []
         self._patterns = [_name_in(host) for host in ("localhost", "*.localhost", settings.host, *listed)]
         self._rest, self._refuses = rest, bool(listed)
-        self._checks = self._refuses or not (settings.api_key or settings.admin_key)
+        self._checks = self._refuses or not settings.has_keys
         self._last_allowed = b""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -10,6 +10,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
+from banditd.api.keys.key import Key
 from banditd.records.errors import Unavailable
 from banditd.records.requests import DecideReply
 from banditd.service.facade import Service
@@ -49,6 +50,7 @@ class Metrics:
         self._arms: dict[str, set[str]] = {}
 
     def watch(self, service: Service) -> None:
+        self.settings = service.settings
         self._registry.register(_LearnerCollector(service))
 
     def _bandit_label(self, bandit: str) -> str:
@@ -83,8 +85,24 @@ class Metrics:
     def answered(self, route: str, seconds: float) -> None:
         self._latency(route).observe(seconds)
 
-    def render(self) -> bytes:
-        return generate_latest(self._registry)
+    def render(self, key: Key) -> bytes:
+        return generate_latest(_ScopedCollector(self._registry, key) if key.pattern else self._registry)
+
+
+@dataclass(eq=False)
+class _ScopedCollector(Collector):
+    """The series of a key's bandits, and those of the server as a whole."""
+
+    _registry: CollectorRegistry
+    _key: Key
+
+    def collect(self) -> Iterator[Metric]:
+        for family in self._registry.collect():
+            family.samples = [sample for sample in family.samples if self._shows(sample.labels.get("bandit"))]
+            yield family
+
+    def _shows(self, bandit: str | None) -> bool:
+        return bandit is None or (bandit != OTHER and self._key.opens(bandit))
 
 
 @dataclass(eq=False)

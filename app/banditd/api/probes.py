@@ -6,6 +6,8 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 
+from banditd.api.access import Access, Rank
+from banditd.api.keys.key import ANYONE
 from banditd.api.metrics import Metrics
 from banditd.api.openapi import error_responses
 from banditd.records.errors import Unavailable
@@ -19,6 +21,8 @@ def draining() -> Unavailable:
 
 def probe_routes(check_readiness: Readiness, metrics: Metrics) -> APIRouter:
     router = APIRouter(tags=["operations"])
+    # If /metrics took no key, a team could leave its own out and read of the others' bandits.
+    access = Access(metrics.settings) if metrics.settings.keys_file else None
 
     @router.head("/healthz", include_in_schema=False)
     @router.get("/healthz", summary="Whether the process is alive")
@@ -34,8 +38,12 @@ def probe_routes(check_readiness: Readiness, metrics: Metrics) -> APIRouter:
             raise draining()
         return check_readiness()
 
-    @router.get("/metrics", summary="Prometheus metrics", response_class=PlainTextResponse)
-    def prometheus_metrics() -> Response:
-        return Response(metrics.render(), media_type=CONTENT_TYPE_LATEST)
+    @router.get(
+        "/metrics", summary="Prometheus metrics", response_class=PlainTextResponse, responses=error_responses(401)
+    )
+    def prometheus_metrics(request: Request) -> Response:
+        """On a server with a keys file, it takes a key, and shows that key's bandits."""
+        key = access.require(request.scope, Rank.CALLER) if access else ANYONE
+        return Response(metrics.render(key), media_type=CONTENT_TYPE_LATEST)
 
     return router

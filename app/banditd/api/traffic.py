@@ -14,12 +14,14 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from banditd.api.access import Access, Rank, missing_key
 from banditd.api.body import read_body
 from banditd.api.errors import INTERNAL_ERROR, error_body, error_headers, http_status
+from banditd.api.keys.key import Key
 from banditd.api.metrics import Metrics
 from banditd.records.errors import BanditdError, Invalid, only
 from banditd.records.fields import Record, without_cut_characters
 from banditd.records.requests import (
     ActivateRequest,
     DecideReply,
+    DecideRequest,
     FeedbackReply,
     FeedbackRequest,
     RewardRequest,
@@ -30,7 +32,7 @@ from banditd.service.facade import Service
 log = logging.getLogger(__name__)
 
 _encode = msgspec.json.Encoder().encode
-R = TypeVar("R", bound=Record)
+R = TypeVar("R", bound=DecideRequest | RewardRequest)
 
 
 class _Batch(Record):
@@ -91,14 +93,20 @@ class TrafficRoutes:
         return self._metrics.answered(scope["path"], time.perf_counter() - started)
 
     async def _decide(self, scope: Scope, receive: Receive) -> DecideReply:
-        self._access.require(scope, Rank.CALLER)
+        key = self._access.require(scope, Rank.CALLER)
         body = await read_body(receive, self._settings.max_body_bytes)
         self._service.queues.decisions.check_room()  # Before the parsing, so that a refusal costs little.
-        return only(await self._service.decide([self._service.read_request(body)]))
+        request = self._service.read_request(body)
+        if key.pattern:
+            key.check(request.bandit)
+        return only(await self._service.decide([request]))
 
     async def _feedback(self, shape: type[FeedbackRequest], scope: Scope, receive: Receive) -> FeedbackReply:
         request = shape.from_json(await read_body(receive, self._settings.max_body_bytes))
-        allowed = request if self._access.rank_of(scope) else self._service.as_public(request)
+        key = self._access.key_of(scope)
+        if key and key.pattern:
+            key.check(self._service.bandit_of(request))
+        allowed = request if key else self._service.as_public(request)
         if allowed is None:
             raise missing_key(
                 " A page must hold no key: it may post the bandit's public_reward, or activate, "
@@ -113,7 +121,9 @@ class TrafficRoutes:
         scope: Scope,
         receive: Receive,
     ) -> dict[str, list[msgspec.Raw]]:
-        self._access.require(scope, Rank.CALLER)
+        key = self._access.require(scope, Rank.CALLER)
+        if key.pattern:
+            read = partial(self._read_within, key, read)
         texts = _split_batch(await read_body(receive, self._settings.max_batch_bytes, "max_batch_bytes"))
         if len(texts) > (most := self._settings.max_batch_items):
             raise Invalid(f"The batch has {len(texts)} requests; max_batch_items is {most}.", "limit_exceeded")
@@ -124,6 +134,11 @@ class TrafficRoutes:
         replies = [self._refusal(result) if isinstance(result, BanditdError) else result for result in results]
         parts = self._service.slicer.slices(replies, _work_to_encode)
         return {"results": [msgspec.Raw(_encode(reply)) async for part in parts for reply in part]}
+
+    def _read_within(self, key: Key, read: Callable[[bytes], R], text: bytes) -> R:
+        request = read(text)
+        key.check(request.bandit if isinstance(request, DecideRequest) else self._service.bandit_of(request))
+        return request
 
     def _refusal(self, error: BanditdError) -> object:
         self._metrics.refused(error.code)

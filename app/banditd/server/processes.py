@@ -42,10 +42,13 @@ def prepare_process() -> None:
 
 
 def run_server(settings: Settings) -> None:
+    from banditd.api.keys.ring import Keyring
     from banditd.service.admin.bandits import Bandits
     from banditd.service.admin.config_file import read_config_file
 
     configs = read_config_file(settings.config) if settings.config else {}
+    if settings.keys_file and (settings.role != "learner" or settings.learner_port):
+        Keyring(settings)  # A broken file is refused here, in one line, and not in each worker.
     if settings.role != "learner":
         _check_address(settings, settings.port, "--port")
     elif settings.learner_port:
@@ -113,16 +116,14 @@ def _drain_when_orphaned() -> None:
 
 def _check_address(settings: Settings, port: int, flag: str) -> None:
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
-    # A learner's port serves only what takes no key.
-    may_be_public = (
-        settings.api_key or settings.admin_key or settings.allow_unauthenticated or settings.role == "learner"
-    )
+    # A learner's port serves only probes and metrics.
+    may_be_public = settings.has_keys or settings.allow_unauthenticated or settings.role == "learner"
     try:
         address = ipaddress.ip_address(socket.getaddrinfo(settings.host, None, family)[0][4][0])
         if not (address.is_loopback or may_be_public):
             raise Invalid(
                 f"Anyone who can reach {settings.host} could change or delete the bandits. Set BANDITD_API_KEY and "
-                "BANDITD_ADMIN_KEY, or pass --allow-unauthenticated if the network itself is closed."
+                "BANDITD_ADMIN_KEY, give --keys-file, or pass --allow-unauthenticated if the network itself is closed."
             )
         socket.create_server((settings.host, port), family=family).close()
     except OSError as error:

@@ -46,6 +46,8 @@ class Counters(Protocol):
 
 
 class Service:
+    bandit_of = staticmethod(bandit_of)
+
     def __init__(self, settings: Settings, counters: Counters) -> None:
         self.settings, self._counters, self._store = settings, counters, settings.open_store()
         self._bandits = Bandits(self._store, settings)
@@ -101,14 +103,18 @@ class Service:
                 self._counters.rewarded(bandit_of(request) or "", result["status"], request.reward)
         return results
 
-    def list_bandits(self) -> BanditList:
+    def list_bandits(self, among: Callable[[str], bool]) -> BanditList:
         listing = BanditList(bandits=[], unreadable={})
-        for state in self._bandits.states():
+        for state in self._states(among):
             try:
                 listing.bandits.append(self._described(state))
             except Invalid as error:
                 listing.unreadable[state.name] = str(error)
         return listing
+
+    def _states(self, among: Callable[[str], bool]) -> list[BanditState]:
+        """The others are not read, so no error about them can reach the caller."""
+        return sorted(self._store.bandits.states(list(filter(among, self._store.bandits.names()))).values())
 
     def show(self, name: str) -> BanditView:
         return self._described(self._bandits.state(name))
@@ -150,8 +156,8 @@ class Service:
         self._bandits.delete(name)
         self._follower.served.refresh([name])
 
-    def forget_unit(self, unit: str) -> units.Forgotten:
-        names = [state.name for state in self._bandits.states()]
+    def forget_unit(self, unit: str, among: Callable[[str], bool]) -> units.Forgotten:
+        names = [state.name for state in self._states(among)]
         return units.forget(self._store, names, units.digest_of(unit, self.settings))
 
     def export_outcomes(self, name: str, extent: Extent) -> Iterator[bytes]:

@@ -29,6 +29,7 @@ class Settings(BaseSettings, Limits):
     drain_seconds: int = Field(1, ge=0, description="How long it still serves after a signal to stop.")
     api_key: SecretStr | None = Field(None, description="Bearer key for deciding, rewarding and reading.")
     admin_key: SecretStr | None = Field(None, description="Bearer key for everything.")
+    keys_file: Path | None = Field(None, description="TOML file of named keys, reread when it changes.")
     allow_unauthenticated: bool = Field(False, description="Listen beyond loopback although no key is set.")
     cors_origins: str | None = Field(None, description="Origins whose pages may call it, with commas between.")
     allowed_hosts: str | None = Field(None, description="Host names that it answers to, with commas between.")
@@ -55,6 +56,10 @@ class Settings(BaseSettings, Limits):
     def _not_a_learner_service_link(cls, port: object) -> object:
         # The same, beside a Service named banditd-learner.
         return None if str(port).startswith("tcp://") else port
+
+    @property
+    def has_keys(self) -> bool:
+        return bool(self.api_key or self.admin_key or self.keys_file)
 
     @property
     def listed_origins(self) -> list[str]:

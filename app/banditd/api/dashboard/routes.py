@@ -49,12 +49,12 @@ def dashboard_routes(service: Service) -> APIRouter:
         "/bandits/{name}/preview",
         tags=["bandits"],
         summary="What the policy would do with a context",
-        responses=error_responses(400, 401, 404, 413, 422, 503),
+        responses=error_responses(400, 401, 403, 404, 413, 422, 503),
         openapi_extra={"requestBody": _PREVIEW_BODY},
     )
     async def preview(name: Name, request: Request) -> Preview:
         """`context` and `arms` are as in /decide. Nothing is logged, counted or learned."""
-        Access(settings).require(request.scope, Rank.CALLER)
+        Access(settings).require(request.scope, Rank.CALLER, bandit=name)
         trial = _Trial.from_json(await read_body(request.receive, settings.max_body_bytes) or b"{}")
         return await service.preview(DecideRequest.model_construct(bandit=name, explain=True, **dict(trial)))
 

@@ -5,6 +5,7 @@ import logging
 import re
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from typing import NamedTuple
 
 from starlette.datastructures import Headers
@@ -12,8 +13,10 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from banditd.api.access import Access, Rank
+from banditd.api.audit import audited
 from banditd.api.body import read_body
 from banditd.api.errors import INTERNAL_ERROR, error_body, error_headers, http_status
+from banditd.api.keys.key import Key
 from banditd.api.personalizer.calls import Call, Calls
 from banditd.api.personalizer.configuration import BANDIT, STARTING_CONFIG
 from banditd.records.errors import BanditdError, NotFound, Unauthorized, quoted
@@ -94,9 +97,15 @@ class PersonalizerRoutes:
 
     async def _answer(self, route: _Route, bandit: str, event_id: str, scope: Scope, receive: Receive) -> Response:
         try:
-            self._check_key(scope, route.needs)
+            key = self._check_key(scope, route.needs, bandit)
             body = await read_body(receive, self._calls.service.settings.max_body_bytes)
-            reply = await self._handle(route, Call(bandit, event_id, body))
+            is_change = route.needs == Rank.ADMIN
+            with (
+                audited(key, f"PUT /bandits/{bandit}/personalizer/configurations/service")
+                if is_change
+                else nullcontext()
+            ):
+                reply = await self._handle(route, Call(bandit, event_id, body), key)
             return Response(status_code=route.status) if reply is None else JSONResponse(reply, route.status)
         except BanditdError as error:
             self._calls.metrics.refused(error.code)
@@ -106,21 +115,22 @@ class PersonalizerRoutes:
             log.exception("Personalizer's %s failed.", route.handle.__name__)
             return _error(500, _CODES[500], INTERNAL_ERROR["error"]["message"])
 
-    async def _handle(self, route: _Route, call: Call) -> object:
+    async def _handle(self, route: _Route, call: Call, key: Key) -> object:
         try:
             return await route.handle(self._calls, call)
         except NotFound as error:
             if (error.code, call.bandit) != ("unknown_bandit", BANDIT):
                 raise
-        await asyncio.to_thread(self._calls.service.create_if_missing, BANDIT, STARTING_CONFIG)
+        with audited(key, f"create /bandits/{BANDIT}"):
+            await asyncio.to_thread(self._calls.service.create_if_missing, BANDIT, STARTING_CONFIG)
         return await route.handle(self._calls, call)
 
-    def _check_key(self, scope: Scope, needed: Rank) -> None:
+    def _check_key(self, scope: Scope, needed: Rank, bandit: str) -> Key:
         if key := Headers(scope=scope).get(_KEY_HEADER):
             scope = {"headers": [(b"authorization", f"Bearer {key}".encode("latin-1")), *scope["headers"]]}
-        if not self._access.rank_of(scope):
+        if not self._access.key_of(scope):
             raise Unauthorized(f"The key is missing or wrong. Send one of this server's keys in {_KEY_HEADER}.")
-        self._access.require(scope, needed)
+        return self._access.require(scope, needed, bandit=bandit)
 
 
 def _error(status: int, code: str, message: str) -> Response:

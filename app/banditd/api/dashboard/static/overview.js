@@ -45,7 +45,7 @@ export function overviewPage(main, { warn, signal }) {
     const troubled = list.bandits.filter(isTroubled).length + unreadable.length;
     fill(tally, counted(list.bandits.length + unreadable.length, "bandit"), troubled > 0 && `, ${troubled} with problems`);
     if (list.bandits.some(isUsed) || unreadable.length) start.replaceChildren();
-    else if (!start.firstChild) start.append(firstStep(list.bandits.find(({ name }) => name === "default") ?? { name: "default" }));
+    else if (!start.firstChild) start.append(firstStep(list.bandits.find(({ name }) => name === "default") ?? list.bandits[0] ?? { name: "YOUR_BANDIT" }));
   }
 
   function show(answer, trouble) {
