@@ -1,5 +1,6 @@
 """The OpenAPI document. Routes read their own bodies, so their schemas are supplied here."""
 
+import json
 from typing import Any
 
 import msgspec
@@ -99,6 +100,13 @@ def error_responses(*statuses: int) -> dict[int | str, dict[str, Any]]:
     return {str(status): {"description": _ERRORS[status], "content": _json_of(ErrorReply)} for status in statuses}
 
 
+def _move_defaults_to_descriptions(schema: dict[str, Any]) -> None:
+    """Generators such as openapi-typescript take a field with a `default` to be always present, even in a request."""
+    for field in schema.get("properties", {}).values():
+        if (default := field.pop("default", None)) not in (None, ""):
+            field["description"] = f"{field.get('description', '')} Default: `{json.dumps(default)}`.".lstrip()
+
+
 def document(app: FastAPI) -> dict[str, Any]:
     described = get_openapi(title=app.title, version=app.version, description=app.description, routes=app.routes)
     shapes: list[Any] = [ErrorReply, BanditConfig, ArmEdit, Rollback]
@@ -111,8 +119,10 @@ def document(app: FastAPI) -> dict[str, Any]:
     adapters: list[Any] = [(shape, "validation", TypeAdapter(shape)) for shape in shapes]
     _, schemas = TypeAdapter.json_schemas(adapters, ref_template=_SCHEMAS + "{model}")
     described["paths"] = paths | described["paths"]
-    described["components"]["schemas"] |= schemas["$defs"]
-    described["components"]["schemas"] |= msgspec.json.schema_components([History], ref_template=_SCHEMAS + "{name}")[1]
+    bodies = schemas["$defs"] | msgspec.json.schema_components([History], ref_template=_SCHEMAS + "{name}")[1]
+    for schema in bodies.values():
+        _move_defaults_to_descriptions(schema)
+    described["components"]["schemas"] |= bodies
     described["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
     described["security"] = [{"key": []}, {}]
     return described
