@@ -1,32 +1,23 @@
-"""The examples of docs/guide.md, run as they stand, and `banditd status`."""
+"""The examples of docs/guide.md, run as they stand, and `banditd status`. test_typescript.py has the JavaScript."""
 
 import json
 import re
 from collections import Counter
 from contextlib import contextmanager
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from typer.testing import CliRunner
 
 from banditd.cli.main import app
 from banditd.records.errors import BanditdError
-from support.browser import offline_page
 from support.calls import Bandit
-from support.canned_server import canned_server, serving
+from support.canned_server import canned_server
 from support.examples import ADMIN_KEY, API_KEY, KEYS, examples, keyed_server, run_shell
-from support.servers import free_port
 
 
 @pytest.fixture(scope="module")
-def shop_port():
-    return free_port()
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory, shop_port):
-    with keyed_server(tmp_path_factory.mktemp("server"), "--cors-origins", f"http://127.0.0.1:{shop_port}") as running:
+def server(tmp_path_factory):
+    with keyed_server(tmp_path_factory.mktemp("server")) as running:
         running.http.headers["authorization"] = f"Bearer {ADMIN_KEY}"
         yield running
 
@@ -46,10 +37,6 @@ def python_examples(server, monkeypatch, count=5):
     exec(script, names)
     with names["client"]:
         yield names
-
-
-def shop(folder, port):
-    return serving(ThreadingHTTPServer(("127.0.0.1", port), partial(SimpleHTTPRequestHandler, directory=folder)))
 
 
 def test_the_python_examples_and_the_rollout(server, home, monkeypatch):
@@ -116,27 +103,6 @@ def test_the_llm_router(server, home, monkeypatch):
 def test_the_curl_loop(server, home):
     assert json.loads(run_shell(examples("guide.md", "bash", server)[1])) == {"status": "accepted"}
     assert (home.stats()["decisions"], home.stats()["rewards"]) == (1, 1)
-
-
-def test_a_page_on_another_origin_activates_and_rewards_with_no_key(server, home, monkeypatch, tmp_path, shop_port):
-    (script,) = examples("guide.md", "js", server)
-    with python_examples(server, monkeypatch, count=2) as names:
-        arm, banner = names["decision"].arm, names["banner"]
-    (tmp_path / "index.html").write_text(f'<div style="height: 300vh"></div>{banner}<script>{script}</script>')
-    (tmp_path / arm).mkdir()
-
-    with shop(tmp_path, shop_port) as origin, offline_page(origin) as (page, faults):
-        # Intercepting requests would stand in for the browser's own CORS checks. No name resolves in any case.
-        page.context.unroute_all()
-        page.goto("/")
-        with page.expect_response("**/activate") as activation:
-            page.locator("#banner").scroll_into_view_if_needed()
-        assert (activation.value.status, activation.value.header_value("access-control-allow-origin")) == (200, origin)
-        assert home.stats()["rewards"] == 1
-        page.click("#banner")
-        page.wait_for_url(f"**/{arm}/")
-        home.wait_for(decisions=2, rewards=2)
-    assert faults == []
 
 
 def status(url, *flags, **keys):
