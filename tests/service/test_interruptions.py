@@ -11,7 +11,7 @@ from banditd.records.events import Decision, Reward, Rule, Slot, encode_event
 from banditd.records.limits import Limits
 from banditd.records.requests import ActivateRequest, DecideRequest
 from banditd.service.admin.bandits import Bandits
-from banditd.service.admin.exports import export_outcomes
+from banditd.service.admin.exports import Exports, Extent
 from banditd.service.catalogues import Catalogues
 from banditd.service.serving.drafts import draft_decisions
 from banditd.service.serving.feedback_entries import writes_for
@@ -48,7 +48,9 @@ def rewards_exported_while(store, monkeypatch, interrupt):
     log_clicks(store, ["new"])
     state, read = store.bandits.states(["b"])["b"], store.log.read
     monkeypatch.setattr(store.log, "read", lambda *span: (read(*span), interrupt())[0])
-    lines = b"".join(export_outcomes(store, state._replace(clock=state.clock.at(state.now + 120_000)))).splitlines()
+    lines = b"".join(
+        Exports(store).pages(state._replace(clock=state.clock.at(state.now + 120_000)), Extent())
+    ).splitlines()
     return {row["id"]: row["reward"] for row in map(json.loads, lines)}
 
 
