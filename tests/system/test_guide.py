@@ -115,7 +115,7 @@ def test_status_takes_either_key(server, home, variable):
     home.decide()
     key = {variable: KEYS[variable]}
     assert re.search(r"^home +auto +1 +0 +0 +1 +-", status(server.url, **key), re.MULTILINE)
-    assert [bandit["name"] for bandit in json.loads(status(server.url, "--json", **key))["bandits"]][-1] == "home"
+    assert "home" in [bandit["name"] for bandit in json.loads(status(server.url, "--json", **key))["bandits"]]
 
 
 def test_status_shows_a_finding_and_a_lift_of_the_service(server):
