@@ -15,6 +15,7 @@ from banditd.api.dashboard.routes import dashboard_routes
 from banditd.api.errors import INTERNAL_ERROR, error_body, error_headers, http_status
 from banditd.api.hosts import HostCheck
 from banditd.api.metrics import Metrics
+from banditd.api.ofrep import OfrepRoutes
 from banditd.api.openapi import document
 from banditd.api.personalizer.calls import Calls
 from banditd.api.personalizer.routes import PersonalizerRoutes
@@ -46,7 +47,8 @@ def create_app(settings: Settings) -> ASGIApp:
         app.add_exception_handler(kind, _answer_error)
     app.openapi_schema = document(app)
     app.openapi = lambda: app.openapi_schema or {}  # type: ignore[method-assign]
-    routes: ASGIApp = TrafficRoutes(PersonalizerRoutes(app, Calls(service, metrics)), service, metrics)
+    routes: ASGIApp = OfrepRoutes(PersonalizerRoutes(app, Calls(service, metrics)), service, metrics)
+    routes = TrafficRoutes(routes, service, metrics)
     if origins := settings.listed_origins:
         routes = CORSMiddleware(
             routes, origins, allow_methods=["*"], allow_headers=["*"], expose_headers=["retry-after"]
