@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from banditd.api.personalizer.bodies import MultiSlotRank
-from banditd.api.personalizer.ranking import multi_slot_request
+from banditd.api.personalizer.ranking import multi_slot_request, single_answer
 from banditd.records.namespaces import merged
-from support.calls import ARMS, refusal
+from support.calls import ARMS, ok, refusal
 
 ACTIONS = [{"id": colour, "features": [{"letters": len(colour)}]} for colour in ARMS]
 SLOTS = [{"id": "top", "baselineAction": "blue"}, {"id": "side", "baselineAction": "red", "features": [{"wide": 0}]}]
@@ -31,6 +31,34 @@ def test_no_choice_of_earlier_slots_leaves_a_slot_empty(exclusions):
         assert slot["baselineAction"] in allowed[at]
         assert allowed[at].isdisjoint(slot["excludedActions"])
         assert all(allowed[at] - set(earlier) for earlier in product(*allowed[:at]))
+
+
+def test_the_ranking_follows_predicted_reward_and_not_exploration():
+    chances = {"excluded": 0, "best": 0.8, "runner-up": 0.01, "untried": 0.15, "chosen": 0.04}
+    scores = {"best": 0.9, "runner-up": 0.7, "untried": -0.2, "chosen": 0.1}
+    answer = single_answer({"decision_id": "e", "arm": "chosen", "probabilities": chances, "scores": scores})
+    order = ["chosen", "best", "runner-up", "untried", "excluded"]
+    assert answer["ranking"] == [{"id": action, "probability": chances[action]} for action in order]
+
+
+def test_a_well_known_runner_up_is_ranked_above_worse_actions(service, bandit):
+    rates = {"poor": 0.1, "fair": 0.4, "runner-up": 0.7, "best": 0.9}
+    for action, rate in rates.items():
+        bandit.play([{}] * 200, lambda turn, _, rate=rate: int(turn % 10 < 10 * rate), arms=[action])
+    bandit.wait_for(learned=800)
+    bandit.wait_until_served()
+    event = service.http.post(f"{bandit.path}/personalizer/rank", json={"actions": [{"id": id} for id in rates]}).json()
+    chosen = event["rewardActionId"]
+    assert [each["id"] for each in event["ranking"]] == [chosen, *(id for id in reversed(rates) if id != chosen)]
+
+
+def test_the_default_reward_is_a_number_where_silence_is_ignored(service, bandit):
+    path = f"{bandit.path}/personalizer/configurations/service"
+    assert ok(service.http.get(path))["defaultReward"] == 0
+    ok(service.http.put(path, json={"rewardWaitTime": "PT1M"}))
+    assert bandit.view()["feedback"]["on_silence"] == "ignore"
+    ok(service.http.put(path, json={"defaultReward": 0}))
+    assert bandit.view()["feedback"]["on_silence"] == 0
 
 
 def test_merging_loses_no_feature():

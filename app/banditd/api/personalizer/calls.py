@@ -25,7 +25,7 @@ class Calls:
 
     async def rank(self, call: Call) -> dict[str, Any]:
         rank = bodies.Rank.from_json(call.body)
-        return ranking.single_answer(rank, await self._decide(ranking.single_request(call.bandit, rank)))
+        return ranking.single_answer(await self._decide(ranking.single_request(call.bandit, rank)))
 
     async def rank_slots(self, call: Call) -> dict[str, Any]:
         rank = bodies.MultiSlotRank.from_json(call.body)

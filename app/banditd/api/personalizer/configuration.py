@@ -58,7 +58,8 @@ def shown(config: BanditConfig, retention_seconds: float) -> dict[str, Any]:
     feedback = config.feedback
     return {
         "rewardWaitTime": _DURATION.dump_python(timedelta(seconds=feedback.window_seconds), mode="json"),
-        "defaultReward": config.rule.on_silence,
+        # The API has no way to say that silence is ignored, and requires a number.
+        "defaultReward": config.rule.on_silence or 0.0,
         "rewardAggregation": "earliest" if feedback.aggregate == "first" else feedback.aggregate,
         "explorationPercentage": config.min_exploration,
         "learningMode": "Online" if config.rollout else "Apprentice",

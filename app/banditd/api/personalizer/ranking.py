@@ -1,5 +1,6 @@
 """A rank call as a request to /decide, and the decision as its answer."""
 
+import math
 from typing import Any
 
 from banditd.api.personalizer.bodies import Event, MultiSlotRank, Rank
@@ -19,10 +20,11 @@ def single_request(bandit: str, rank: Rank) -> DecideRequest:
     )
 
 
-def single_answer(rank: Rank, decision: DecideReply) -> dict[str, Any]:
-    """The chosen action leads, the others follow by probability, and the excluded come last."""
-    chosen, chances, excluded = decision["arm"], decision["probabilities"], set(rank.excluded_actions)
-    order = sorted(chances, key=lambda action: (action != chosen, -chances[action], action in excluded))
+def single_answer(decision: DecideReply) -> dict[str, Any]:
+    """The chosen action leads, the others follow by predicted reward, and the excluded come last."""
+    chosen, chances, scores = decision["arm"], decision["probabilities"], decision["scores"]
+    # An excluded action has no score.
+    order = sorted(chances, key=lambda action: (action != chosen, -scores.get(action, -math.inf), -chances[action]))
     return {
         "ranking": [{"id": action, "probability": chances[action]} for action in order],
         "eventId": decision["decision_id"],
