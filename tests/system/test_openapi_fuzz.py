@@ -32,7 +32,16 @@ def test_no_request_gets_a_server_error(tmp_path):
         command += ["--seed", "1", "--generation-database", "none", "--no-shrink", "--suppress-health-check", "all"]
         command += ["--request-timeout", "120", "--max-redirects", "0"]
         environment = clean_environment({"NO_PROXY": "*", "no_proxy": "*"})
-        ended = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=600)
-        assert ended.returncode == 0, ended.stdout + ended.stderr + server.log
-        assert "Traceback" not in server.log
+
+        def fuzz(*selection):
+            arguments = [*command, *selection]
+            ended = subprocess.run(
+                arguments, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=600
+            )
+            assert ended.returncode == 0, ended.stdout + ended.stderr + server.log
+            assert "Traceback" not in server.log
+
+        # Traffic goes first, since the other routes may delete the bandit that holds the decisions, and its metrics.
+        fuzz("--include-tag", "traffic")
         assert metric(server, "rewards_total") > 0
+        fuzz("--exclude-tag", "traffic")

@@ -26,7 +26,7 @@ _SCHEMAS = "#/components/schemas/"
 _ERRORS = {
     400: "The body is not JSON.",
     401: "The key is missing or wrong.",
-    403: "This takes the admin key, or the origin or host is not listed.",
+    403: "This takes an admin key, the key may not use this bandit, or the origin or host is not listed.",
     404: "The bandit or the decision is unknown.",
     409: "The request conflicts with what is stored.",
     410: "The decision's window has closed.",
