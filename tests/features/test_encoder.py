@@ -176,5 +176,21 @@ def test_a_crowded_vocabulary_hashes_values_and_keeps_room_for_new_features():
     encoder = learned({"visitor": str(serial // 2)} for serial in range(20_000))
     assert len(encoder.vocabulary.keys) == 4096 + 512
     assert encoder.encode([flatten({"visitor": "stranger"})]).columns[0] >= 4096
-    assert learned([{"price": 3}], encoder).vocabulary.keys[-1] == ("price", None)
-    assert len(learned(({str(name): "on"} for name in range(9000)), encoder).vocabulary.keys) == MAX_FEATURES
+    assert learned([{"price": 3}] * 2, encoder).vocabulary.keys[-1] == ("price", None)
+    assert len(learned(({str(name // 2): "on"} for name in range(18_000)), encoder).vocabulary.keys) == MAX_FEATURES
+
+
+@pytest.mark.parametrize("seals", [False, True])
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_name_with_dots_is_the_nested_feature(seals, step):
+    first, second = [{"user.plan": "pro", "user.age": 3}, {"user": {"plan": "pro", "age": 3}}][::step]
+    encoder, restored = learned([first], Encoder(seals=seals)), Encoder(seals=seals)
+    restored.restore(encoder.state(full=False))
+    assert restored.encode([flatten(second)]).columns.tolist() == [0, 1]
+    assert len(learned([second], encoder).vocabulary.keys) == 2
+
+
+def test_a_stored_model_that_has_both_spellings_keeps_them_apart():
+    encoder = Encoder()
+    encoder.vocabulary.restore({"keys": [["a.b", "c"], ["a", "b", "c"]], "overflow": -1})
+    assert encoder.encode([flatten({"a.b": "c"}), flatten({"a": {"b": "c"}})]).columns.tolist() == [0, 1]

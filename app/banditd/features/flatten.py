@@ -1,6 +1,7 @@
 """A JSON context as a flat list of named values."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from banditd.records.errors import Invalid, quoted
@@ -41,6 +42,11 @@ def flatten(context: Any, limits: Limits | None = None, what: str = "context") -
     if limits and (count := len(features.keys) + zeros) > limits.max_features:
         raise Invalid(f"The {what} has {count} features; max_features is {limits.max_features}.", "limit_exceeded")
     return features
+
+
+def nested(path: Iterable[str | int | None]) -> Key:
+    """A name with dots as the path of nested objects: `device.os` is `os` within `device`."""
+    return tuple(step for part in path for step in (part.split(".") if isinstance(part, str) else (part,)))
 
 
 class _NotFinite(Exception):

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from banditd.features.encoder import Encoder
-from banditd.features.flatten import Features, Key
+from banditd.features.flatten import Features, Key, nested
 from banditd.features.jit import kernel
 from banditd.features.rows import Rows
 from banditd.features.scales import INTERVALS
@@ -55,7 +55,7 @@ class _Packed(dict[Key, bytes]):
 
     def __missing__(self, key: Key) -> bytes:
         *path, last = key
-        field = [part for part in path if type(part) is not int]
+        field = [part for part in nested(path) if type(part) is not int]
         if type(last) is str:
             words = words_of(last)
             packed = _pack(_hash(field, sealed_text(last)), _hash(field), CATEGORY, 0)

@@ -1,4 +1,7 @@
-"""Which features exist. Each gets an index for good, so new ones never move what was learned."""
+"""Which features exist. Each gets an index for good, so new ones never move what was learned.
+
+`{"device.os": "ios"}` and `{"device": {"os": "ios"}}` are one feature, kept under the spelling that came first.
+"""
 
 import zlib
 from collections import OrderedDict
@@ -6,7 +9,7 @@ from itertools import repeat
 
 import numpy as np
 
-from banditd.features.flatten import Key
+from banditd.features.flatten import Key, nested
 from banditd.features.sealing import sealed
 from banditd.records.state import State, Stateful
 
@@ -29,6 +32,13 @@ def _fingerprint(key: Key) -> int:
     return zlib.crc32(repr(key).encode())
 
 
+def _as_nested(key: Key) -> Key:
+    for part in key[:-1]:
+        if type(part) is str and "." in part:
+            return *nested(key[:-1]), key[-1]
+    return key
+
+
 class Vocabulary(Stateful):
     serving = ("keys", "overflow")
 
@@ -44,19 +54,23 @@ class Vocabulary(Stateful):
 
     def find(self, keys: list[Key]) -> np.ndarray:
         indices = np.fromiter(map(self._indices.get, keys, repeat(UNKNOWN)), np.int32, len(keys))
-        if self._seals or self.overflow != UNKNOWN:
-            for at in np.flatnonzero(indices == UNKNOWN).tolist():
-                if type(keys[at][-1]) is str:
-                    indices[at] = self._own_index(keys[at])
-                    if indices[at] == UNKNOWN and self.overflow != UNKNOWN:
-                        indices[at] = self.overflow + _fingerprint(keys[at]) % _SHARED_INDICES
+        for at in np.flatnonzero(indices == UNKNOWN).tolist():
+            index = self._own_index(key := keys[at])
+            if index == UNKNOWN and self.overflow != UNKNOWN and type(key[-1]) is str:
+                index = self.overflow + _fingerprint(key) % _SHARED_INDICES
+            indices[at] = index
         return indices
 
     def _own_index(self, key: Key) -> int:
-        """A key that is found by its seal is remembered as it came, but only until the model is next stored."""
-        if key not in self._indices and self._seals and (index := self._indices.get(sealed(key))) is not None:
+        """A key that is found by its seal or its other spelling is remembered as it came, until the next restore."""
+        if (index := self._indices.get(key)) is None:
+            stored = sealed(key) if self._seals else key
+            if (index := self._indices.get(stored)) is None and (
+                index := self._indices.get(_as_nested(stored))
+            ) is None:
+                return UNKNOWN
             self._indices[key] = index
-        return self._indices.get(key, UNKNOWN)
+        return index
 
     def admit(self, keys: list[Key]) -> None:
         for key in keys:
@@ -87,6 +101,7 @@ class Vocabulary(Stateful):
     def _add(self, key: Key) -> None:
         key = sealed(key) if self._seals else key
         self._indices[key] = len(self.keys)
+        self._indices.setdefault(_as_nested(key), len(self.keys))
         self.keys.append(key)
         if type(key[-1]) is str:
             self._value_counts[key[:-1]] = self._value_counts.get(key[:-1], 0) + 1
