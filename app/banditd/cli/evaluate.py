@@ -2,6 +2,7 @@
 
 import gc
 import json
+from contextlib import nullcontext
 from typing import Annotated
 
 from typer import Option
@@ -21,7 +22,7 @@ def evaluate(
         ),
     ] = None,
     settings: options.Assignments = None,
-    seed: Annotated[int, Option(min=0, metavar="S", help="The seed of the models.")] = 0,
+    seed: Annotated[int, Option(min=0, metavar="S", help="The seed of the models and of the rows' order.")] = 0,
     objective: Annotated[
         str | None,
         Option(metavar="WEIGHTS", help="Weigh an export's metrics anew, as in revenue=1,unsubscribe=-20."),
@@ -35,7 +36,10 @@ def evaluate(
     arms: options.ArmsColumn = None,
     ignore: options.Ignored = None,
     categorical: options.Categorical = None,
+    numeric: options.Numeric = None,
     decimal: options.Decimal = None,
+    blank_reward: options.BlankReward = None,
+    keep_order: options.KeepOrder = False,
 ) -> None:
     """Estimate from a log what other policies would have earned."""
     from rich.console import Console
@@ -44,15 +48,19 @@ def evaluate(
     from banditd.offline.evaluation import report, run
     from banditd.offline.evaluation.candidates import candidates_for
     from banditd.offline.logs.columns import Columns
+    from banditd.offline.logs.order import in_fair_order
     from banditd.offline.logs.reader import open_log
     from banditd.offline.logs.reweighed import ReweighedLog, WorthLog, parse_objective
     from banditd.offline.logs.survey import survey
 
     candidates, notes = candidates_for(policies or [], settings or [], seed), notes_console()
+    columns = Columns(
+        arm, reward, propensity, position, arms, ignore or (), categorical or (), decimal, numeric or (), blank_reward
+    )
     # Without this, each garbage collection during the pass would scan every object that the imports created.
     gc.freeze()
     with notes.status("Checking the log"):
-        log = open_log(path, Columns(arm, reward, propensity, position, arms, ignore or (), categorical or (), decimal))
+        log = open_log(path, columns)
         reweighed = None if objective is None else ReweighedLog(log, parse_objective(objective))
         log = WorthLog(reweighed or log) if worth else reweighed or log
         found = survey(log)
@@ -60,8 +68,9 @@ def evaluate(
             reweighed.check_names(every=True)
     notes.print(f"Read {found.rows:,} rows.", *log.notes(), sep="\n")
     run.require_propensities(log, found)
-    with progress_bar(notes, "Evaluating", found.rows) as advance:
-        results = run.evaluate(log, found, candidates, seed, advance)
+    order = nullcontext(log) if keep_order else in_fair_order(log, found, seed)
+    with progress_bar(notes, "Evaluating", found.rows) as advance, order as ordered:
+        results = run.evaluate(ordered, found, candidates, seed, advance)
     summaries = [report.summarise(result, found) for result in results]
     if as_json:
         print(*map(json.dumps, summaries), sep="\n")

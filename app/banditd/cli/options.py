@@ -20,7 +20,10 @@ ServerUrl = Annotated[
     ),
 ]
 LogFile = Annotated[
-    Path, Argument(metavar="LOG", help="An export, DSJSON, or a CSV, TSV or Parquet table. It may be gzipped.")
+    Path,
+    Argument(
+        metavar="LOG", help="An export or its folder, a log of Vowpal Wabbit, or a CSV, Parquet or JSON lines table."
+    ),
 ]
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="A policy's parameter, or min_exploration. Repeatable.")
@@ -41,6 +44,11 @@ ArmsColumn = Annotated[
 ]
 Ignored = Annotated[list[str] | None, _column("Leave it out of the context. Repeatable, and * matches any text.")]
 Categorical = Annotated[list[str] | None, _column("Read it as categories. Repeatable.")]
+Numeric = Annotated[list[str] | None, _column("Read it as numbers, even with leading zeros. Repeatable.")]
+BlankReward = Annotated[
+    float | None, Option(metavar="VALUE", help="The reward of a row that has none, such as 0 for no click.")
+]
+KeepOrder = Annotated[bool, Option("--keep-order", help="Take the rows in the file's order, which is that of time.")]
 Decimal = Annotated[
     Literal[".", ","] | None,
     Option(help="The decimal mark.", show_default="what its numbers show", rich_help_panel=_PANEL),

@@ -54,7 +54,9 @@ def report(
     arms: options.ArmsColumn = None,
     ignore: options.Ignored = None,
     categorical: options.Categorical = None,
+    numeric: options.Numeric = None,
     decimal: options.Decimal = None,
+    blank_reward: options.BlankReward = None,
 ) -> None:
     """Show which arm wins, for whom, and which features matter."""
     import msgspec
@@ -66,7 +68,9 @@ def report(
     if as_json and form not in (None, "json"):
         raise Invalid(f"Give either --json or --format {form}.")
     question = Question(by, None if since is None else parse_since(since, time.time()), metric, arm_id)
-    columns = Columns(arm, reward, propensity, position, arms, ignore or (), categorical or (), decimal)
+    columns = Columns(
+        arm, reward, propensity, position, arms, ignore or (), categorical or (), decimal, numeric or (), blank_reward
+    )
     if url is None:
         answer = _from_file(Path(source), columns, question)
     elif columns != Columns():
@@ -114,6 +118,8 @@ def _from_server(url: str, name: str, question: Question) -> Report:
 
 def _from_file(path: Path, columns: "Columns", question: Question) -> Report:
     from banditd.cli.progress import notes_console
+    from banditd.offline.logs.arm_names import KnownArms
+    from banditd.offline.logs.order import in_fair_order
     from banditd.offline.logs.reader import open_log
     from banditd.offline.logs.survey import survey
     from banditd.offline.report import report_on
@@ -124,11 +130,14 @@ def _from_file(path: Path, columns: "Columns", question: Question) -> Report:
     with notes.status("Reading the log"):
         log = open_log(path, columns)
         found = survey(log)
-        answer = report_on(log, question)
+        if question.arm is not None:
+            question = question._replace(arm=KnownArms(found.played or ()).spelling_of(question.arm))
+        with in_fair_order(log, found) as ordered:
+            answer = report_on(ordered, question)
     notes.print(f"Read {found.rows:,} rows.", *log.notes(), sep="\n")
     if found.without_propensity:
         notes.print(
-            f"Rows without a propensity, which cannot be used to compare arms: {found.without_propensity:,}. In a "
-            "table, give --propensity a column, a constant such as 0.5, or `uniform` if all arms had the same chance."
+            f"Rows without a propensity, which cannot be used to compare arms: {found.without_propensity:,}. Give "
+            "--propensity a table's column, a constant such as 0.5, or `uniform` if all arms had the same chance."
         )
     return answer

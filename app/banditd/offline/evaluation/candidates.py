@@ -9,6 +9,7 @@ import numpy as np
 from banditd.engine.deciding.stages import choose
 from banditd.engine.model.model import Model
 from banditd.offline.evaluation.batches import Batch
+from banditd.offline.logs.arm_names import KnownArms
 from banditd.offline.policy_flags import configs_for
 from banditd.records.config import DEFAULT_POLICY, BanditConfig
 from banditd.records.errors import Invalid
@@ -24,6 +25,9 @@ class Choices(NamedTuple):
 class Candidate(ABC):
     name: str
     learns = False
+
+    def spell_as(self, arms: KnownArms) -> None:  # noqa: B027
+        """Takes on the log's spelling of any arm that it names."""
 
     @abstractmethod
     def choose(self, batch: Batch) -> Choices:
@@ -41,6 +45,9 @@ class Uniform(Candidate):
 class FixedArm(Candidate):
     def __init__(self, arm: str) -> None:
         self.name, self._arm = _FIXED + arm, arm
+
+    def spell_as(self, arms: KnownArms) -> None:
+        self._arm = arms.spelling_of(self._arm)
 
     def choose(self, batch: Batch) -> Choices:
         probabilities = np.array([name == self._arm for offer in batch.offers for name in offer.ids], np.float64)

@@ -10,13 +10,14 @@ from banditd.estimators.off_policy import OffPolicy, Terms
 from banditd.offline.evaluation.batches import Batch, batches, reward_range
 from banditd.offline.evaluation.candidates import Candidate
 from banditd.offline.evaluation.reward_model import RewardModel
+from banditd.offline.logs.arm_names import KnownArms
 from banditd.offline.logs.base import Log
 from banditd.offline.logs.survey import Survey
 from banditd.records.errors import Invalid
 
 _WHY_PROPENSITIES = (
     "Without the chance that each logged arm had, an arm's worth cannot be told from the old policy's liking for "
-    "it, so no estimate would be sound. In a table, name the column with --propensity, or give it a constant such as "
+    "it, so no estimate would be sound. Give --propensity a table's column, a constant such as "
     "0.5, or `uniform` if all arms had the same chance. `banditd import` can still learn from this log."
 )
 
@@ -59,9 +60,11 @@ def evaluate(
     seed: int = 0,
     advance: Callable[[int], None] | None = None,
 ) -> list[Result]:
-    """`found` must have passed `require_propensities`."""
+    """`found` must have passed `require_propensities`. The rows are taken in the order that `log` gives them."""
     results = [Result(candidate, OffPolicy(*reward_range(found))) for candidate in candidates]
-    model = RewardModel(seed)
+    model, arms = RewardModel(seed), KnownArms(found.played or ())
+    for candidate in candidates:
+        candidate.spell_as(arms)
     with threadpool_limits(1):
         for batch in batches(log.rows(), found):
             predictions = model.predict_then_learn(batch)

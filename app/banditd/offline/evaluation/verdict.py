@@ -60,7 +60,7 @@ def assumptions(found: Survey) -> list[str]:
             "Slates: each slot is judged given the logged slots before it, since its propensity is conditional on "
             "them. The estimate is the reward of a slot had the policy filled that one alone, not that of a whole "
             "slate of its own. Rows of one decision are not independent, so the intervals count them as one, if "
-            f"they lie within {SLATE_WINDOW:,} decisions of each other."
+            f"they lie within {SLATE_WINDOW:,} decisions of each other in time."
         ]
     if found.has_slots:
         return [

@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from datetime import datetime
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 from banditd.records.errors import Invalid
 from banditd.records.logged import LoggedArm, LoggedOutcome
@@ -14,6 +15,20 @@ class Row(NamedTuple):
     outcome: LoggedOutcome
     stands_for: float = 1.0
     """How many rows this one represents: more than 1 if the log kept only a sample."""
+
+
+class Reading(NamedTuple):
+    """What a row without an id is known by. Not `arms` or `slot`: in a table, a later row can change those."""
+
+    time: datetime | None
+    context: Any
+    arm: str
+    propensity: float | None
+    reward: float
+
+    @classmethod
+    def of(cls, outcome: LoggedOutcome) -> Self:
+        return cls(outcome.time, outcome.context, str(outcome.arm), outcome.propensity, outcome.reward)
 
 
 class Log(ABC):
@@ -31,8 +46,23 @@ class Log(ABC):
         """How the file was understood, once it has been read."""
         return []
 
+    def first_release_readings(self) -> Iterator[Reading]:
+        """The rows as the first release read and imported them, if that may differ from `rows`, once it has run."""
+        return iter(())
+
     def fault(self, line: int, problem: object) -> Invalid:
         return Invalid(f"{self.path}, {self.unit} {line}: {str(problem).rstrip('.')}.", "bad_log")
+
+
+class WrappedLog(Log):
+    """Another log, with its rows changed."""
+
+    def __init__(self, log: Log) -> None:
+        super().__init__(log.path)
+        self._log, self.unit = log, log.unit
+
+    def notes(self) -> list[str]:
+        return self._log.notes()
 
 
 def id_of(arm: str | int | LoggedArm) -> str | int:

@@ -8,6 +8,7 @@ from banditd.offline.tables.batch import Batch, folded, listed
 from banditd.records.errors import Invalid, quoted
 
 UNIFORM = "uniform"
+BLANK_REWARD_ADVICE = "Say what a blank is worth with --blank-reward, as in --blank-reward 0 if it means no click"
 
 
 class Columns(NamedTuple):
@@ -22,6 +23,8 @@ class Columns(NamedTuple):
     ignore: Sequence[str] = ()
     categorical: Sequence[str] = ()
     decimal: str | None = None
+    numeric: Sequence[str] = ()
+    blank_reward: float | None = None
 
     def spelled_as_in(self, batch: Batch) -> Self:
         propensity = self.propensity or ("propensity" if _has(batch, "propensity") else None)
@@ -37,6 +40,7 @@ class Columns(NamedTuple):
             arms=self.arms and batch.column_named(self.arms),
             ignore=matching_columns(batch, [*self.ignore, *overruled]),
             categorical=matching_columns(batch, self.categorical),
+            numeric=matching_columns(batch, self.numeric),
         )
         if twice := next((name for name in found.roles if found.roles.count(name) > 1), None):
             raise Invalid(f"Two flags name the column {quoted(twice)}. Give each a column of its own.")
@@ -56,19 +60,35 @@ class Columns(NamedTuple):
         """The constant or `UNIFORM`, where `propensity` gives that instead of naming a column."""
         if not self.propensity or _has(batch, self.propensity):
             return None
-        if folded(self.propensity) == UNIFORM:
-            return UNIFORM
-        try:
-            chance = float(self.propensity.replace(",", "."))
-        except ValueError:
-            raise Invalid(
-                f"{batch.path} has no column {quoted(self.propensity)}. Its columns are "
-                f"{listed(batch.cells.column_names)}. --propensity also takes a constant such as 0.5, or `{UNIFORM}`.",
-                "bad_table",
-            ) from None
-        if not 0 < chance <= 1:
-            raise Invalid(f"A constant --propensity is a chance, above 0 and at most 1, not {quoted(self.propensity)}.")
-        return chance
+        if stated := constant_propensity(self.propensity):
+            return stated
+        raise Invalid(
+            f"{batch.path} has no column {quoted(self.propensity)}. Its columns are "
+            f"{listed(batch.cells.column_names)}. --propensity also takes a constant such as 0.5, or `{UNIFORM}`.",
+            "bad_table",
+        )
+
+
+def constant_propensity(flag: str | None) -> float | str | None:
+    """A number or `UNIFORM`, or None if the flag can only be a column's name."""
+    if flag and folded(flag) == UNIFORM:
+        return UNIFORM
+    try:
+        chance = float((flag or "").replace(",", "."))
+    except ValueError:
+        return None
+    if not 0 < chance <= 1:
+        raise Invalid(f"A constant --propensity is a chance, above 0 and at most 1, not {quoted(flag)}.")
+    return chance
+
+
+def propensity_among(arms: int, stated: float | str | None) -> float | None:
+    # An empty offer is refused later, with its line.
+    return 1 / max(arms, 1) if isinstance(stated, str) else stated
+
+
+def propensity_note(stated: float | str) -> str:
+    return f"Propensity, in every row: {'1 / the arms on offer' if stated == UNIFORM else stated}"
 
 
 def _has(batch: Batch, name: str) -> bool:

@@ -6,17 +6,17 @@ from banditd.offline.logs.base import id_of
 from banditd.records.logged import LoggedArm
 from banditd.records.namespaces import merged
 
-# Personalizer logs a call's `contextFeatures` and an action's `features` under these names.
-_CONTEXT_LIST, _ACTION_LIST = "FromUrl", "j"
+# Personalizer logs a call's `contextFeatures`, an action's `features` and a slot's under these names.
+_CONTEXT_LIST, _ACTION_LIST, _SLOT_LIST = "FromUrl", "j", "sj"
 _IDENTITY = "i"
 
 
-def context_of(shared: dict[str, Any]) -> dict[str, Any] | None:
+def context_of(shared: dict[str, Any], *, unwraps_slots: bool = True) -> dict[str, Any] | None:
     """The context as the Personalizer routes would build it, so that imported rows and live traffic agree."""
     of_slots = [
         {"slots": {str(slot.get("_id", number)): features}}
         for number, slot in enumerate(shared.get("_slots", ()))
-        if (features := _unwrapped(slot, _ACTION_LIST))
+        if (features := _unwrapped(slot, _SLOT_LIST if unwraps_slots and _SLOT_LIST in slot else _ACTION_LIST))
     ]
     return _unwrapped(shared, _CONTEXT_LIST, *of_slots) or None
 

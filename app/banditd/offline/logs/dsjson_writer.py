@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 
 from banditd.offline.logs.base import id_of
-from banditd.offline.logs.dsjson import VERSION, Extension
 from banditd.offline.logs.dsjson_features import action_for, arms_of, context_of, namespace_for
+from banditd.offline.logs.dsjson_line import VERSION, Extension
 from banditd.records.logged import LoggedOutcome
 
 

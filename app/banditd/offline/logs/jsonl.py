@@ -8,6 +8,8 @@ from pathlib import Path
 import msgspec
 
 from banditd.offline.logs.base import Log, Row
+from banditd.offline.logs.columns import BLANK_REWARD_ADVICE
+from banditd.offline.tables.batch import listed
 from banditd.offline.tables.reader import opened
 from banditd.records.errors import NewerFormat
 from banditd.records.logged import FORMAT, FeatureReferences, LoggedOutcome
@@ -20,6 +22,8 @@ class Versioned(msgspec.Struct):
 
 
 _decode = msgspec.json.Decoder(LoggedOutcome).decode
+_decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_MOST_UNREAD = 100
 
 
 def check_format(what: object, found: int) -> None:
@@ -54,14 +58,41 @@ def explained(error: Exception) -> str:
 
 
 class JsonLinesLog(Log):
+    def __init__(self, path: Path, blank_reward: float | None = None) -> None:
+        super().__init__(path)
+        self._blank_reward, self._has_context = blank_reward, False
+        self._unread: set[str] = set()
+
+    def notes(self) -> list[str]:
+        if not self._unread:
+            return []
+        advice = "" if self._has_context else ' The rows have no context: put their features under "context".'
+        return [f"Warning: these fields were not read: {listed(sorted(self._unread))}.{advice}"]
+
     def rows(self) -> Iterator[Row]:
         references = FeatureReferences()
         for number, line in numbered_lines(self.path):
             try:
-                yield Row(number, references.resolved(decode(line, self.path)))
+                yield Row(number, references.resolved(self._outcome(line)))
             except UNREADABLE as error:
-                hint = f'. Each line needs "format": {FORMAT}, "arms", "arm" and "reward"'
-                raise self.fault(number, explained(error) + (hint if "missing" in str(error) else "")) from None
+                problem = explained(error)
+                if "`reward`" in problem or "`null` - at `$.reward`" in problem:
+                    problem += f". {BLANK_REWARD_ADVICE}"
+                elif "missing" in problem:
+                    problem += f'. Each line needs "format": {FORMAT}, "arms", "arm" and "reward"'
+                if self._unread:
+                    problem += f". These fields were not read: {listed(sorted(self._unread))}"
+                raise self.fault(number, problem) from None
+
+    def _outcome(self, line: str) -> LoggedOutcome:
+        fields = _decode_fields(line)
+        if len(self._unread) < _MOST_UNREAD:
+            self._unread |= fields.keys() - LoggedOutcome.__struct_fields__
+        if self._blank_reward is not None and bytes(fields.get("reward", b"null")) == b"null":
+            line = msgspec.json.encode({**fields, "reward": self._blank_reward}).decode()
+        outcome = decode(line, self.path)
+        self._has_context |= bool(outcome.context)
+        return outcome
 
 
 def write(outcomes: Iterable[LoggedOutcome], file: BufferedIOBase) -> None:

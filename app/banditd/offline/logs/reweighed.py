@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import msgspec
 
-from banditd.offline.logs.base import Log, Row, id_of
+from banditd.offline.logs.base import Log, Row, WrappedLog, id_of
 from banditd.records.config import BanditConfig
 from banditd.records.errors import Invalid, quoted
 from banditd.records.logged import LoggedArm
@@ -26,14 +26,11 @@ def parse_objective(text: str) -> Metrics:
     return BanditConfig.from_fields({"objective": weights}).objective
 
 
-class ReweighedLog(Log):
+class ReweighedLog(WrappedLog):
     def __init__(self, log: Log, objective: Metrics, silence: float | None = None) -> None:
-        super().__init__(log.path)
-        self._log, self._objective, self._silence, self.unit = log, objective, silence, log.unit
+        super().__init__(log)
+        self._objective, self._silence = objective, silence
         self._names: set[str] = set()
-
-    def notes(self) -> list[str]:
-        return self._log.notes()
 
     def rows(self) -> Iterator[Row]:
         for row in self._log.rows():
@@ -51,15 +48,8 @@ class ReweighedLog(Log):
             raise Invalid(f"No row of {self.path} has the metric {quoted(missing[0])}. Its metrics are: {known}.")
 
 
-class WorthLog(Log):
+class WorthLog(WrappedLog):
     """Each reward times the value of the arm shown, less its cost."""
-
-    def __init__(self, log: Log) -> None:
-        super().__init__(log.path)
-        self._log, self.unit = log, log.unit
-
-    def notes(self) -> list[str]:
-        return self._log.notes()
 
     def rows(self) -> Iterator[Row]:
         is_priced = False

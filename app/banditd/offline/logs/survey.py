@@ -49,6 +49,8 @@ class Survey:
     """Whether any row is for a slot after the first."""
     has_slates: bool = False
     """Whether those rows carry their decision's id, so that the slots of a slate can be joined."""
+    has_times: bool = True
+    """Whether every row has one."""
     played: set[str] | None = field(default_factory=set)
     """The arms that the log played, or None if there are too many to remember."""
 
@@ -59,6 +61,7 @@ class Survey:
             self.above_lowest += 1
         self.highest = max(self.highest, outcome.reward)
         self.rows += 1
+        self.has_times &= outcome.time is not None
         if outcome.propensity is None:
             self.without_propensity += 1
             self.first_without_propensity = self.first_without_propensity or line

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import httpx
 import msgspec
@@ -12,12 +12,15 @@ from banditd.features.flatten import flatten
 from banditd.offline.connection import bandit_path, call, server_of
 from banditd.offline.logs.base import Log, id_of
 from banditd.offline.logs.import_keys import keyed
+from banditd.offline.logs.matching import Matching, fetch_known
+from banditd.offline.logs.order import reordered
 from banditd.offline.logs.reweighed import ReweighedLog
+from banditd.offline.logs.sortedness import Sortedness
 from banditd.offline.logs.survey import Survey, survey
 from banditd.records.errors import BanditdError, Invalid, NotFound, Unavailable, explain
 from banditd.records.events import MAX_SLOTS
 from banditd.records.limits import Limits
-from banditd.records.logged import LoggedOutcome
+from banditd.records.logged import LoggedArm, LoggedOutcome
 from banditd.records.objective import PLAIN_OBJECTIVE
 
 # Live rewards queue behind imported rows, so only a few thousand rows may be waiting for the learner.
@@ -46,7 +49,7 @@ class Counts(msgspec.Struct):
 
 
 class WarmStart:
-    def __init__(self, client: httpx.Client, name: str) -> None:
+    def __init__(self, client: httpx.Client, name: str, *, keeps_order: bool = False) -> None:
         self._client, self._name, self._path = client, name, bandit_path(name)
         self._limits = limits_from_environment()
         try:
@@ -59,6 +62,8 @@ class WarmStart:
                 f"it should have: curl -X PUT{self._key_flag} {server_of(client)}{self._path} -d '{{}}'",
                 error.code,
             ) from None
+        self._matching = Matching(fetch_known(client, self._path))
+        self._sortedness = None if keeps_order else Sortedness()
 
     @property
     def _key_flag(self) -> str:
@@ -81,12 +86,33 @@ class WarmStart:
         return found
 
     def _check_row(self, outcome: LoggedOutcome) -> None:
-        flatten(outcome.context, self._limits)
+        context = flatten(outcome.context, self._limits)
+        self._matching.add(outcome, context)
+        if self._sortedness:
+            self._sortedness.add(outcome, context)
         if outcome.slot >= MAX_SLOTS:
             raise Invalid(f"it is in place {outcome.slot + 1} of its page, and a bandit learns {MAX_SLOTS} at most")
 
-    def send(self, log: Log, advance: Callable[[int], None]) -> Counts:
+    def notes(self, found: Survey) -> Iterator[str]:
+        """How the log will be learned, once it has been checked."""
+        yield from self._matching.notes()
+        if column := self._sortedness and self._sortedness.sorted_by():
+            order = "the order of their times" if found.has_times else "random order"
+            yield f"The rows are sorted by {column}, so they are learned in {order}. --keep-order keeps the file's."
+
+    def send(self, log: Log, found: Survey, advance: Callable[[int], None]) -> Counts:
         """Returns once the model that has learned the last row is published."""
+        spellings = self._matching.spellings()
+        bodies = (
+            (row.outcome, msgspec.json.encode({**keys, "outcome": _trimmed(_respelled(row.outcome, spellings))}))
+            for keys, row in keyed(log.rows(), log.first_release_readings())
+        )
+        if not (self._sortedness and self._sortedness.sorted_by()):
+            return self._send((body for _, body in bodies), advance)
+        with reordered(bodies, found) as read:
+            return self._send(read(), advance)
+
+    def _send(self, bodies: Iterable[bytes], advance: Callable[[int], None]) -> Counts:
         self.bandit, total = self._fetch_bandit(), Counts(0, 0)
         before, reported = self.bandit.stats.imported, 0
 
@@ -97,7 +123,7 @@ class WarmStart:
                 advance(done - reported)
                 reported = done
 
-        for rows in self._calls(log):
+        for rows in self._calls(bodies):
             body = b'{"rows":[%b]}' % b",".join(rows)
             try:
                 counts = call(self._client, "POST", f"{self._path}/history", Counts, body)
@@ -109,13 +135,12 @@ class WarmStart:
         time.sleep(_PICK_UP_SECONDS)
         return total
 
-    def _calls(self, log: Log) -> Iterator[list[bytes]]:
+    def _calls(self, bodies: Iterable[bytes]) -> Iterator[list[bytes]]:
         # Rows fill at most half of the byte limit, which leaves room for the JSON around them.
         most_rows, most_bytes = min(_ROWS_A_CALL, self._limits.max_batch_items), self._limits.max_batch_bytes // 2
         rows: list[bytes] = []
         size = 0
-        for keys, row in keyed(log.rows()):
-            encoded = msgspec.json.encode({**keys, "outcome": _trimmed(row.outcome)})
+        for encoded in bodies:
             if rows and (len(rows) == most_rows or size + len(encoded) > most_bytes):
                 yield rows
                 rows, size = [], 0
@@ -142,6 +167,16 @@ class WarmStart:
 
     def _fetch_bandit(self) -> _Bandit:
         return call(self._client, "GET", self._path, _Bandit)
+
+
+def _respelled(outcome: LoggedOutcome, spellings: dict[str, str]) -> LoggedOutcome:
+    if not spellings:
+        return outcome
+    arms = list(outcome.arms)
+    for at, arm in enumerate(arms):
+        if name := spellings.get(str(id_of(arm))):
+            arms[at] = msgspec.structs.replace(arm, id=name) if isinstance(arm, LoggedArm) else name
+    return msgspec.structs.replace(outcome, arms=arms, arm=spellings.get(str(outcome.arm), outcome.arm))
 
 
 def _trimmed(outcome: LoggedOutcome) -> LoggedOutcome:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +20,8 @@ class Batch(NamedTuple):
     lines: np.ndarray  # int [n]: where each row starts, from 1; in Parquet, the row's number
     delimiter: str | None
     """None for Parquet."""
+    records: Sequence[dict[str, Any]] | None = None
+    """From JSON lines, each row with its own types."""
 
     def location(self, row: int) -> str:
         return f"{self.path}, {'line' if self.delimiter else 'row'} {self.lines[row]}"

@@ -1,6 +1,7 @@
 """CSV and its relatives. The `csv` module splits the rows: unlike Arrow's reader, it knows each one's line."""
 
 import csv
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
@@ -16,6 +17,7 @@ from banditd.records.errors import Invalid, quoted
 
 _DELIMITERS = ",;\t|"
 _HEAD_LINES = 100
+_NUMBER = re.compile(r"[-+]?\d*[.,]?\d+")
 
 
 class _Row(NamedTuple):
@@ -77,6 +79,13 @@ def _find_header(path: Path, head: list[str], column: str) -> _Header:
     # A title may hold the column's name too, but it is much narrower than the table.
     widest = max(len(reading.named) for reading in candidates)
     header = next(reading for reading in candidates if 2 * len(reading.named) > widest)
+    if not naming and _is_data(header.named):
+        raise Invalid(
+            f"{path} has no header: line {header.line} holds {listed(header.named)}, which are values. Add a first "
+            f"line that names every column, one of them {quoted(column)}, and put commas, semicolons, tabs or bars "
+            "between the cells of each line.",
+            "bad_table",
+        )
     if not naming:
         raise Invalid(
             f"{path} has no column {quoted(column)}: line {header.line} holds {listed(header.named)}. The file needs "
@@ -87,6 +96,10 @@ def _find_header(path: Path, head: list[str], column: str) -> _Header:
     while not names[-1]:
         names.pop()
     return header
+
+
+def _is_data(cells: list[str]) -> bool:
+    return any(map(_NUMBER.fullmatch, cells[0].split()[-1:] if len(cells) == 1 else cells))
 
 
 def _batch(path: Path, header: _Header, rows: list[_Row]) -> Batch:

@@ -9,7 +9,11 @@ from banditd.offline.tables.batch import Batch
 from banditd.records.errors import Invalid, quoted
 
 _BOOLEANS = ("true", "false")
-_MISSING = ("", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n")
+_NULLS = ("", "#n/a", "<na>", "nan", "null", "\\n")
+# These are values in a column that is declared to hold categories: NA is North America, and Namibia.
+_MISSING_WORDS = ("?", "na", "n/a")
+# Two digits, as in 08, are as likely to be an hour or a month.
+_CODE = r"^0\d{2,}$"
 # These mean a missing value only in a column of numbers. In a column of text they may be categories.
 _MISSING_NUMBER = ("none", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}")
 _GROUPING = "' \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
@@ -17,29 +21,45 @@ _OTHER_MARK = {".": ",", ",": "."}
 _DECORATION = r"^[\s\p{Sc}('+-]+|[\s\p{Sc}%)-]+$"
 
 
-def texts(batch: Batch, name: str) -> pa.ChunkedArray:
-    """A column as text, null where a value is missing."""
+def as_typed(batch: Batch, name: str) -> pa.ChunkedArray:
     try:
-        cells = pc.utf8_trim_whitespace(batch.cells[name].cast(pa.large_string()))
+        return pc.utf8_trim_whitespace(batch.cells[name].cast(pa.large_string()))
     except pa.ArrowException:
         kind = batch.cells[name].type
         raise Invalid(
             f"{batch.path}: column {quoted(name)} holds {kind}. Make it numbers or text, or remove it.", "bad_table"
         ) from None
-    lower = pc.utf8_lower(cells)
-    return _without(pc.if_else(pc.is_in(lower, pa.array(_BOOLEANS, cells.type)), lower, cells), _MISSING)
+
+
+def texts(batch: Batch, name: str, *, keeps_words: bool = False) -> pa.ChunkedArray:
+    """A column as text, null where a value is missing."""
+    cells = as_typed(batch, name)
+    lower, missing = pc.utf8_lower(cells), _NULLS if keeps_words else _NULLS + _MISSING_WORDS
+    return _without(pc.if_else(pc.is_in(lower, pa.array(_BOOLEANS, cells.type)), lower, cells), missing)
 
 
 class ColumnTypes:
     """Types the batches of one table alike: the first batch with values in a column settles its kind."""
 
     def __init__(
-        self, *, categorical: Collection[str] = (), numeric: Collection[str] = (), decimal: str | None = None
+        self,
+        *,
+        categorical: Collection[str] = (),
+        numeric: Collection[str] = (),
+        decimal: str | None = None,
+        keeps_codes: bool = True,
     ) -> None:
+        """Unless it `keeps_codes`, 02134 is a number, and NA is missing even in a `categorical` column."""
+        self._keeps_codes, self._as_typed = keeps_codes, set(categorical) - set(numeric) if keeps_codes else set()
         self._required, self._decimal = numeric, decimal
         self.is_numeric = dict.fromkeys(categorical, False) | dict.fromkeys(numeric, True)
         self._marks: dict[str, str] = {}
         """The decimal mark of each column of text that has shown one."""
+
+    def notice_codes(self, name: str, cells: pa.Array | pa.ChunkedArray) -> None:
+        """A leading zero makes a column one of categories, unless its kind is settled."""
+        if self._keeps_codes and name not in self.is_numeric and pc.any(pc.match_substring_regex(cells, _CODE)).as_py():
+            self.is_numeric[name] = False
 
     def typed(self, batch: Batch) -> pa.Table:
         """Each column as float64 if half or more of its values are numbers, else as text. Null is missing."""
@@ -48,7 +68,8 @@ class ColumnTypes:
             if (plain := self._plain_numbers(batch, name)) is not None:
                 columns[name] = plain
                 continue
-            columns[name] = cells = texts(batch, name)
+            columns[name] = cells = texts(batch, name, keeps_words=name in self._as_typed)
+            self.notice_codes(name, cells)
             if not self.is_numeric.get(name, not pa.types.is_dictionary(batch.cells[name].type)):
                 continue
             numerals = pc.replace_substring(_without(cells, _MISSING_NUMBER), "\N{MINUS SIGN}", "-")
@@ -56,7 +77,7 @@ class ColumnTypes:
                 self.is_numeric[name] = _mostly_numbers(numerals)
             if self.is_numeric.get(name):
                 columns[name], marks[name] = numerals, self._possible_marks(batch, name, numerals)
-        self._marks |= {name: mark for name, mark in marks.items() if len(mark) == 1 and _is_text(batch, name)}
+        self._marks |= {name: mark for name, mark in marks.items() if len(mark) == 1 and is_text(batch, name)}
         shown = set(self._marks.values())
         for name, possible in marks.items():
             mark = possible if len(possible) == 1 else _settle_mark(batch, name, columns[name], shown)
@@ -70,7 +91,7 @@ class ColumnTypes:
             return None
         try:
             numbers = cells.cast(pa.float64())
-            may_group_thousands = _is_text(batch, name) and self._marks.get(name) != "."
+            may_group_thousands = is_text(batch, name) and self._marks.get(name) != "."
             if may_group_thousands and pc.any(pc.match_substring(cells, ".")).as_py():
                 return None
         except pa.ArrowException:
@@ -79,7 +100,7 @@ class ColumnTypes:
 
     def _possible_marks(self, batch: Batch, name: str, cells: pa.ChunkedArray) -> str:
         """The decimal marks under which every cell is a number."""
-        allowed = self._marks.get(name, self._decimal or ".,") if _is_text(batch, name) else "."
+        allowed = self._marks.get(name, self._decimal or ".,") if is_text(batch, name) else "."
         fits = {mark: _is_number(cells, mark) for mark in allowed}
         if possible := "".join(mark for mark in allowed if pc.all(fits[mark], min_count=0).as_py()):
             return possible
@@ -112,7 +133,7 @@ def _without(cells: pa.ChunkedArray, words: tuple[str, ...]) -> pa.ChunkedArray:
     return pc.if_else(pc.is_in(pc.utf8_lower(cells), pa.array(words, cells.type)), None, cells)
 
 
-def _is_text(batch: Batch, name: str) -> bool:
+def is_text(batch: Batch, name: str) -> bool:
     kind = batch.cells[name].type
     return not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
 

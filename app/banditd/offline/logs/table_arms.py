@@ -1,0 +1,78 @@
+"""The arm that each row of a table shows, and those that it offers."""
+
+import re
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from banditd.offline.logs.arm_names import KnownArms, one_spelling_each
+from banditd.offline.logs.columns import Columns
+from banditd.offline.tables.batch import Batch
+from banditd.offline.tables.values import as_typed, check_case, first_true, identifiers, texts
+from banditd.records.errors import Invalid, quoted
+from banditd.records.limits import Limits
+
+
+class ArmColumns:
+    def __init__(self, columns: Columns, listed: list[str]) -> None:
+        self._columns, self._listed = columns, listed
+        self._shown: set[str] = set()
+        self._cases: dict[str, str] = {}
+
+    def scan(self, batch: Batch) -> None:
+        """Collects the arms shown, unless a flag tells those on offer."""
+        if self._listed or self._columns.arms:
+            return
+        name = self._columns.arm
+        self._shown.update(pc.unique(self._played(batch)).to_pylist())
+        check_case(batch, name, identifiers(texts(batch, name, keeps_words=True)), self._cases)
+        if len(self._cases) > (most := Limits().max_arms):
+            raise Invalid(
+                f"{batch.path}: column {quoted(name)} has more than {most:,} different arms. Name the column that "
+                "lists each row's offered arms with --arms.",
+                "bad_table",
+            )
+
+    @property
+    def always_offered(self) -> list[str]:
+        return self._listed or sorted(set(one_spelling_each(self._shown).values()))
+
+    def of(self, batch: Batch) -> tuple[list[str], list[list[Any]]]:
+        """Each row's arm, spelled as in its offer, and each row's offer."""
+        played, spellings = self._played(batch).to_pylist(), one_spelling_each(self._shown)
+        offers = _offers(batch, self._columns.arms) if self._columns.arms else [self.always_offered] * len(played)
+        return [
+            spellings.get(arm) or (arm if arm in offer else KnownArms(offer).spelling_of(arm))
+            for arm, offer in zip(played, offers, strict=True)
+        ], offers
+
+    def _played(self, batch: Batch) -> pa.ChunkedArray:
+        name = self._columns.arm
+        keeps_words = name in self._columns.categorical or batch.records is not None
+        if (row := first_true(pc.is_null(texts(batch, name, keeps_words=keeps_words)))) is not None:
+            is_word = texts(batch, name, keeps_words=True)[row].is_valid
+            hint = f" If that is an arm's name, pass --categorical {quoted(name)}." if is_word else ""
+            raise batch.fault(row, name, f"means a missing arm. Write it there, or delete the row.{hint}")
+        return as_typed(batch, name)
+
+
+def _offers(batch: Batch, name: str) -> list[list[Any]]:
+    is_list = pa.types.is_nested(batch.cells[name].type)
+    cells = batch.cells[name] if is_list else texts(batch, name)
+    if (row := first_true(pc.is_null(cells))) is not None:
+        raise batch.fault(row, name, "means a missing list of arms. Write it there, or delete the row.")
+    return [list(map(str, cell)) if is_list else _split(cell) for cell in cells.to_pylist()]
+
+
+@lru_cache(256)
+def _split(cell: str) -> list[str]:
+    """A list as JSON or Python writes it, or ids with bars, semicolons, commas or spaces between."""
+    try:
+        return list(map(str, msgspec.json.decode(cell, type=list[str | int])))
+    except msgspec.DecodeError:
+        inner = re.sub(r"^[\[({](.*)[\])}]$", r"\1", cell)
+    separator = next((mark for mark in "|;," if mark in inner), None)
+    return [arm for part in inner.split(separator) if (arm := part.strip().strip("'\""))]
