@@ -15,11 +15,15 @@ USER 10001
 WORKDIR /data
 ENV NUMBA_CACHE_DIR=/var/cache/banditd BANDITD_HOST=0.0.0.0 BANDITD_PORT=8000 BANDITD_DATA_DIR=/data
 
-# Compiled here, the kernels need not be compiled at each container's start.
-RUN python -c "from banditd.engine.model.rehearsal import warm_up; \
+# Compiled here, the kernels need not be compiled at each container's start. They fit the builder's processor only,
+# so KERNEL_CPU, such as x86-64-v3, adds a set for a whole family. docs/kubernetes.md says how to select it.
+ARG KERNEL_CPU=
+RUN compile="from banditd.engine.model.rehearsal import warm_up; \
 from banditd.policies.registry import POLICIES; \
 from banditd.records.config import BanditConfig, PolicyChoice; \
-[warm_up(BanditConfig(policy=PolicyChoice(name=name)), learning=True) for name in POLICIES]"
+[warm_up(BanditConfig(policy=PolicyChoice(name=name)), learning=True) for name in POLICIES]" \
+    && python -c "$compile" \
+    && if [ -n "$KERNEL_CPU" ]; then NUMBA_CPU_NAME="$KERNEL_CPU" NUMBA_CPU_FEATURES= python -c "$compile"; fi
 
 VOLUME /data
 EXPOSE 8000
