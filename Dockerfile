@@ -17,15 +17,12 @@ ENV NUMBA_CACHE_DIR=/var/cache/banditd BANDITD_HOST=0.0.0.0 BANDITD_PORT=8000 BA
 
 # Compiled here, the kernels need not be compiled at each container's start. They fit the builder's processor only,
 # so KERNEL_CPU, such as x86-64-v3, adds a set for a whole family. docs/kubernetes.md says how to select it.
-# A warm-up does not reach the kernels of shortlists, or of a trained `auto`, so those are called by name.
 ARG KERNEL_CPU=
 RUN compile="from banditd.engine.model.rehearsal import warm_up; \
 from banditd.policies.registry import POLICIES; \
 from banditd.records.config import BanditConfig, PolicyChoice; \
 [warm_up(BanditConfig(policy=PolicyChoice(name=name)), learning=True) for name in POLICIES]; \
-from banditd.engine.catalogue import catalogue, shortlist; shortlist.prepare(catalogue.Catalogue()); \
-import numpy; from banditd.policies.auto.exploration import inverse_gap; \
-inverse_gap(numpy.zeros((1, 2)), 1.0, numpy.zeros((1, 2)))" \
+from banditd.engine.catalogue import catalogue, shortlist; shortlist.prepare(catalogue.Catalogue())" \
     && python -c "$compile" \
     && if [ -n "$KERNEL_CPU" ]; then NUMBA_CPU_NAME="$KERNEL_CPU" NUMBA_CPU_FEATURES= python -c "$compile"; fi
 

@@ -129,6 +129,9 @@ class Policy(Stateful, ABC, Generic[P]):
     def replay_from(self, memory: "Memory") -> None:
         """Offers the model's memory, with clipped rewards and slots. It has each batch before `learn` does."""
 
+    def load_kernels(self) -> None:
+        """Those that only a trained model calls, which would otherwise compile while a request waits."""
+
     def committee(self) -> dict[str, float]:
         """Each member's weight, if the policy is a committee."""
         return {}

@@ -37,6 +37,7 @@ def is_sound(model: Model) -> bool:
 def warm_up(config: BanditConfig, *, learning: bool) -> None:
     """Run a throwaway model, so that its kernels are compiled before a real request waits for them."""
     model = Model(config, seed=0)
+    model.policy.load_kernels()
     for _ in range(3):
         outcomes = rehearse(model)
         if learning:

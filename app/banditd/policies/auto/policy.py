@@ -156,6 +156,9 @@ class Auto(Policy[AutoParameters]):
         rewards: np.ndarray = self.scale.lowest + (self.scale.span or 1.0) * expit(scores)
         return rewards
 
+    def load_kernels(self) -> None:
+        inverse_gap(np.zeros((1, 2)), 1.0, np.zeros((1, 2)))
+
     def committee(self) -> dict[str, float]:
         weight = self.handover.weight
         return {"logistic": 1 - weight} | {name: weight * own for name, own in self.networks.weights().items()}
