@@ -170,3 +170,9 @@ def test_what_one_unit_keeps_sending_is_not_named(bandit):
         bandit.play([{"who": "guest"}], unit=visitor)
     bandit.settled()
     assert [each["segment"] for each in bandit.learned(by="who")["segments"]] == ["guest", "(other)"]
+
+
+def test_a_dotted_name_and_a_nested_one_are_one_feature(bandit):
+    bandit.play([{"device.os": "ios"}, {"device": {"os": "ios"}}] * 15)
+    bandit.settled()
+    assert [(each["segment"], each["outcomes"]) for each in bandit.learned(by="device.os")["segments"]] == [("ios", 30)]

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from banditd.features.flatten import Features, Key
+from banditd.features.flatten import Features, Key, nested
 from banditd.records.state import State, Stateful
 
 MOST_FEATURES = 64
@@ -147,6 +147,8 @@ class Levels(Stateful):
         return levels
 
     def _admit(self, key: Key) -> int | None:
+        if (place := self._places.get(nested(key[:-1]))) is not None:
+            return place
         # A list of numbers must leave room for the named features that follow it.
         if len(self.features) >= (_MOST_ELEMENTS if int in map(type, key) else MOST_FEATURES):
             return None
@@ -154,7 +156,8 @@ class Levels(Stateful):
         if len(feature.name) > _LONGEST_TEXT:
             return None
         self.features.append(feature)
-        return self._places.setdefault(key[:-1], len(self._places))
+        self._places[key[:-1]] = self._places[nested(key[:-1])] = len(self.features) - 1
+        return len(self.features) - 1
 
     def example(self, outcomes: np.ndarray) -> dict[str, Any]:
         """A context of each category's commonest value and each number's median. `outcomes` is (features, levels)."""
@@ -181,4 +184,8 @@ class Levels(Stateful):
     def restore(self, state: State) -> None:
         self.features = msgspec.convert(state["features"], list[_Feature], str_keys=True)
         self._named = {}
-        self._places = {tuple(feature.path): place for place, feature in enumerate(self.features)}
+        self._places = {
+            path: place
+            for place, feature in enumerate(self.features)
+            for path in (tuple(feature.path), nested(feature.path))
+        }

@@ -94,7 +94,7 @@ class Exports:
             if has_all:
                 break
             if left and feed.position < state.position:
-                entries = [each for each in log.read(feed.position, 4 * _PAGE) if each.position <= state.position]
+                entries = [each for each in log.read(feed.position, _PAGE) if each.position <= state.position]
                 if not entries or entries[0].position != feed.position + 1:
                     if not entries or extent.is_a_poll:
                         return
