@@ -26,7 +26,7 @@ def counts(out: Path) -> tuple[int, int]:
     """Of rows, and of different ones."""
     if not any(out.glob("*/*.parquet")):
         return 0, 0
-    return duckdb.sql(f"SELECT count(*), count(DISTINCT id) FROM '{out}/*/*.parquet'").fetchone()
+    return duckdb.sql(f"SELECT count(*), count(DISTINCT id) FROM '{out}/*/*.parquet'").fetchall()[0]
 
 
 def under_load(server: Banditd, options: argparse.Namespace) -> Row:

@@ -31,8 +31,9 @@ class Setting(NamedTuple):
 
 
 def shortlist_size(config: BanditConfig, catalogue: Catalogue, slots: int | None) -> int:
-    size = config.shortlist or (DEFAULT_SIZE if len(catalogue) > LARGE else LARGE)
-    return min(max(size, 2 * min(slots or 1, MAX_SLOTS)), len(catalogue))
+    listed = len(catalogue.rows)
+    size = config.shortlist or (DEFAULT_SIZE if listed > LARGE else LARGE)
+    return listed if listed <= size else min(max(size, 2 * min(slots or 1, MAX_SLOTS)), listed)
 
 
 def warm_up_shortlists(config: BanditConfig, catalogue: Catalogue) -> None:
