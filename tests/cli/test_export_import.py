@@ -46,6 +46,13 @@ def test_an_export_holds_what_was_served_in_every_format(bandit, tmp_path):
     assert evaluated(tmp_path / "log.gz", "uniform")[0]["decisions"] == 1
 
 
+def test_a_log_with_none_of_the_bandits_metrics_says_what_to_change(bandit, tmp_path):
+    path = tmp_path / "log.jsonl"
+    path.write_text('{"format": 1, "arms": ["a", "b"], "arm": "a", "reward": 1, "metrics": {"click": 1}}\n')
+    with pytest.raises(Invalid, match=r"'click'\. Give the bandit an `objective`"):
+        imported(bandit, path)
+
+
 def test_a_warm_started_bandit_is_right_from_its_first_request(bandit, tmp_path):
     path = tmp_path / "log.parquet"
     write_log(path, colours(1200))

@@ -78,6 +78,27 @@ def test_the_table_says_who_won_for_whom_or_that_it_cannot_tell():
     assert "No outcomes yet" in printed(answer([]))
 
 
+def test_a_missing_winner_points_to_more_exploration():
+    arms, advice = [arm("a", 0.2), arm("b", 0.6)], "min_exploration"
+    segment = {"segment": "phone", "outcomes": 100, "best_arm": None, "arms": arms}
+    assert printed(answer(arms, segments=[segment, segment])).count("raise the bandit's min_exploration") == 1
+    assert advice in printed(answer(arms))
+    assert advice not in printed(answer(arms, best_arm="b"))
+    assert advice not in printed(answer(arms, segments=[segment | {"best_arm": "b"}]))
+    assert advice not in printed(answer(arms[:1]))
+    assert advice not in printed(answer([each | {"if_always_shown": None} for each in arms]))
+    for best in "b", None:
+        groups = [{"arms": ["a", "b"], "outcomes": 200, "best_arm": best}]
+        groups.append({"arms": ["c"], "outcomes": 100, "best_arm": None})
+        assert (advice in printed(answer([*arms, arm("c")], groups=groups))) == (best is None)
+
+
+def test_a_teams_key_is_not_told_to_be_the_servers():
+    refusal = b'{"error": {"code": "forbidden", "message": "The key ads may not use home."}}'
+    with canned_server(lambda *_: (403, refusal)) as url, pytest.raises(BanditdError, match="a key that may make"):
+        command("report", "home", "--url", url)
+
+
 def test_arms_that_never_met_are_not_ranked_together():
     groups = [
         {"arms": ["a", "b"], "outcomes": 200, "best_arm": "b"},

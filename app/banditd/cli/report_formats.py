@@ -61,12 +61,32 @@ def as_text(report: Report, question: Question) -> Iterator[RenderableType]:
     yield "Mean: what the arm earned where it was chosen, which may flatter it."
     yield "If always shown: what it would have earned in every decision that offered it. Compare arms by this."
     yield "An arm wins once it has been shown to beat each of the others."
+    if _awaits_proof(report):
+        yield (
+            "A bandit seldom shows an arm that looks worse, so proof can take long. To get it sooner, raise the "
+            'bandit\'s min_exploration: PATCH it with {"min_exploration": 0.2}.'
+        )
     if not question.by and report["features"]:
         weights = {each["feature"]: each["value"] for each in report["importance"]}
         names = sorted((each["name"] for each in report["features"]), key=lambda name: -weights.get(name, 0))
         yield f"To see which arm wins for whom, add --by with one of: {_some(names)}."
     if others := [name for name in report["metrics"] if name != report["metric"]]:
         yield f"For another metric, add --metric with one of: {_some(others, 20)}."
+
+
+def _awaits_proof(report: Report) -> bool:
+    """Whether some comparison lacks a winner that more exploration could find."""
+    if len(report["groups"]) > 1:
+        by_id = {arm["arm"]: arm for arm in report["arms"]}
+        contests = [
+            (group["best_arm"], [by_id[arm] for arm in group["arms"] if arm in by_id]) for group in report["groups"]
+        ]
+    else:
+        contests = [(each["best_arm"], each["arms"]) for each in report["segments"]]
+        contests = contests or [(report["best_arm"], report["arms"])]
+    return any(
+        best is None and len(arms) > 1 and any(arm["if_always_shown"] for arm in arms) for best, arms in contests
+    )
 
 
 def _verdict(best: str | None, arms: Sequence[ArmReport]) -> str:

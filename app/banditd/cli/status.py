@@ -51,6 +51,9 @@ def _as_text(bandits: list[dict[str, Any]], unreadable: dict[str, str]) -> Itera
     from rich import box
     from rich.table import Table
 
+    if not bandits and not unreadable:  # `default` always exists, so the key hides them all.
+        yield 'No bandit on this server matches the key\'s "bandits" in the keys file.'
+        return
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=0)
     for heading in ("Bandit", "Policy"):
         table.add_column(heading, overflow="fold")

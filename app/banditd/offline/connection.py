@@ -86,7 +86,7 @@ def decoded(client: httpx.Client, method: str, path: str, reply: httpx.Response,
         problem = msgspec.json.decode(reply.content, type=Refusal).error
     except (msgspec.DecodeError, UnicodeError):
         problem = UNEXPECTED
-    hint = " Set BANDITD_ADMIN_KEY to the server's admin key." if reply.status_code in (401, 403) else ""
+    hint = " Set BANDITD_ADMIN_KEY to a key that may make this call." if reply.status_code in (401, 403) else ""
     raise refused(client, f"{method} {path} with {reply.status_code}", problem, hint)
 
 

@@ -40,12 +40,13 @@ class ReweighedLog(WrappedLog):
             reward = outcome.reward_under(self._objective, self._silence)
             yield row._replace(outcome=msgspec.structs.replace(outcome, reward=reward, metrics=metrics))
 
-    def check_names(self, *, every: bool) -> None:
+    def check_names(self, *, every: bool, advice: str = "") -> None:
         """Once it has been read: the log must have `every` metric of the objective, or else at least one."""
         missing = [name for name in self._objective if name not in self._names]
         if missing and (every or len(missing) == len(self._objective)):
             known = ", ".join(map(quoted, sorted(self._names))) or "none"
-            raise Invalid(f"No row of {self.path} has the metric {quoted(missing[0])}. Its metrics are: {known}.")
+            problem = f"No row of {self.path} has the metric {quoted(missing[0])}. Its metrics are: {known}."
+            raise Invalid(problem + (advice if self._names else ""))
 
 
 class WorthLog(WrappedLog):

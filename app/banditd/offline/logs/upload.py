@@ -73,7 +73,7 @@ class WarmStart:
         """Reads the whole log, and refuses what the server would."""
         weighed = ReweighedLog(log, self.bandit.objective)
         found = survey(weighed, self._limits, self._check_row)
-        weighed.check_names(every=False)
+        weighed.check_names(every=False, advice=" Give the bandit an `objective` that names one of them.")
         lowest, highest = self.bandit.reward_range
         if not clip and (found.lowest < lowest or found.highest > highest):
             wider = [min(lowest, found.lowest), max(highest, found.highest)]
