@@ -4,12 +4,13 @@ import math
 import threading
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple, cast
 
 import msgspec
 
 from banditd.engine.joining.feed import Cursor, Feed
-from banditd.engine.joining.joined import Joined, look_up
+from banditd.engine.joining.joined import Joined, Ready, look_up
 from banditd.records import events
 from banditd.records.errors import CursorExpired
 from banditd.records.logged import FORMAT, FeatureReferences, LoggedArm, LoggedOutcome
@@ -22,7 +23,7 @@ from banditd.store.protocols import Store
 _NULL = msgspec.Raw(b"null")
 # Each page is worked out while holding the GIL, in a process that also decides.
 _PAGE, _PAGE_BYTES = 128, 1 << 20
-# A reward that is being committed may bear an earlier time than the state, and a cursor must not get ahead of it.
+# A metric that is being committed may bear an earlier time than the state, and a final row should have it.
 _IN_FLIGHT_MS = 500
 _KEPT_SECONDS, _MOST_KEPT = 120, 64
 _encode = msgspec.json.Encoder().encode
@@ -43,6 +44,10 @@ class Extent(NamedTuple):
         return self != Extent()
 
 
+class _Overtaken(Exception):
+    """Trimming has removed what was to be read next. The answer ends there, and the next poll is told."""
+
+
 class _Kept(NamedTuple):
     feed: Feed
     since: float
@@ -57,69 +62,92 @@ class Exports:
 
     def pages(self, state: BanditState, extent: Extent) -> Iterator[bytes]:
         """Of JSON lines, up to the moment of `state`. A bad cursor is refused at once."""
-        origin, after = Cursor.parsed(extent.after) if extent.after else (state.origin, Cursor())
-        if extent.after and not extent.skip_gap:
-            _check(state, origin, after)
-        if origin != state.origin:
-            after = Cursor()
-        start, log = max(after.oldest, state.first, state.generation), LogReader(self._store, state.name)
-        with self._lock:
-            self._kept = {
-                key: kept for key, kept in self._kept.items() if kept.since > time.monotonic() - _KEPT_SECONDS
-            }
-            kept = self._kept.pop(state.origin, None) if extent.is_a_poll else None
-        feed = kept.feed if kept and not extent.skip_gap else None
+        log = LogReader(self._store, state.name)
+        after = _resumed(state, log, extent.after, extent.skip_gap) if extent.after else Cursor()
+        start, feed = max(after.oldest, state.first, state.generation), self._kept_feed(state.origin, extent)
         if not (feed and feed.passed <= after and feed.position >= start and log.time_of(feed.position) == feed.time):
-            feed = Feed(min(start, state.position + 1))
+            feed = Feed(start)
         feed.passed = after
         return self._pages(feed, log, state, extent)
 
     def _pages(self, feed: Feed, log: LogReader, state: BanditState, extent: Extent) -> Iterator[bytes]:
-        config, references, left = config_of(state), FeatureReferences(), extent.limit or math.inf
+        config, references = config_of(state), FeatureReferences()
         feed.addition_ms = config.feedback.window_ms if config.metrics else 0
-        now = state.now - _IN_FLIGHT_MS * extent.is_a_poll
-        while left:
-            has_all = feed.position >= state.position and not sum(feed.close_next(now) for _ in range(_PAGE))
-            final_by = feed.time if not has_all else max(now, feed.time) if extent.final else math.inf
-            while taken := feed.take(int(min(left, _PAGE)), final_by):
-                left -= len(taken)
-                ready = [slot for _, slot in taken]
-                cursors = {cursor.key: cursor.text(state.origin) for cursor, _ in taken}
+        with suppress(_Overtaken):
+            for batch in _batches(feed, log, state, extent):
+                ready = [slot for _, slot in batch]
+                cursors = {cursor.key: cursor.text(state.origin) for cursor, _ in batch}
                 while ready:
                     joined, count = look_up(ready, log, config.objective)
-                    if len(joined) < count and extent.is_a_poll and not log.time_of(taken[0][0].oldest):
-                        return  # Trimming has overtaken it, which the next poll is told.
+                    if len(joined) < count and extent.is_a_poll and not log.time_of(batch[0][0].oldest):
+                        raise _Overtaken
                     yield from _lines(joined, cursors, log, state, references)
                     del ready[:count]
-            if has_all:
-                break
-            if left and feed.position < state.position:
-                entries = [each for each in log.read(feed.position, _PAGE) if each.position <= state.position]
-                if not entries or entries[0].position != feed.position + 1:
-                    if not entries or extent.is_a_poll:
-                        return
-                    # The rewards of the open decisions may be gone.
-                    feed, feed.addition_ms = Feed(entries[0].position), feed.addition_ms
-                feed.read(entries)
-        if extent.is_a_poll:
-            with self._lock:
-                self._kept = dict(list(self._kept.items())[-_MOST_KEPT:]) | {
-                    state.origin: _Kept(feed, time.monotonic())
-                }
+            if extent.is_a_poll:
+                self._keep(state.origin, feed)
+
+    def _kept_feed(self, origin: str, extent: Extent) -> Feed | None:
+        """It is taken out, so that two polls never share one."""
+        with self._lock:
+            stale = time.monotonic() - _KEPT_SECONDS
+            self._kept = {key: kept for key, kept in self._kept.items() if kept.since > stale}
+            kept = self._kept.pop(origin, None) if extent.is_a_poll else None
+        return kept.feed if kept and not extent.skip_gap else None
+
+    def _keep(self, origin: str, feed: Feed) -> None:
+        with self._lock:
+            self._kept = dict(list(self._kept.items())[-_MOST_KEPT:]) | {origin: _Kept(feed, time.monotonic())}
 
 
-def _check(state: BanditState, origin: str, after: Cursor) -> None:
-    # An idle bandit's log is trimmed too, which loses nothing if the cursor is that of its last outcome.
-    is_up_to_date = status_of(state).trimmed == (state.first, after.key)
+def _resumed(state: BanditState, log: LogReader, text: str, skip_gap: bool) -> Cursor:
+    """The cursor to go on from."""
+    origin, after = Cursor.parsed(text)
+    newest = max(after.position, after.oldest)
     if origin != state.origin:
-        cause = "the bandit has been reset or replaced since this cursor, or it is another bandit's"
-    elif max(after.position, after.oldest) > state.position:
-        cause = "the store has lost the end of the log, as in a failover"
-    elif after.oldest < state.first and not is_up_to_date:
+        cause, after = "the bandit has been reset or replaced since this cursor, or it is another bandit's", Cursor()
+    elif newest > state.position or log.time_of(newest) > after.time:  # Later entries take the positions of lost ones.
+        cause, after = "the store has lost the end of the log, as in a failover", after._replace(oldest=0)
+    elif _is_trimmed_past(state, after):
         cause = "the log has been trimmed past this cursor. Poll more often, or raise retention_seconds"
     else:
-        return
-    raise CursorExpired(f"Outcomes may be missing: {cause}. To go on with those that remain, add skip_gap=true.")
+        return after
+    if not skip_gap:
+        raise CursorExpired(f"Outcomes may be missing: {cause}. To go on with those that remain, add skip_gap=true.")
+    return after
+
+
+def _is_trimmed_past(state: BanditState, after: Cursor) -> bool:
+    # Where outcomes are rare, trimming passes the cursor of the last one and loses none.
+    needed, last_outcome = status_of(state).trimmed
+    return state.first > max(after.oldest, needed if after.key == last_outcome else 0)
+
+
+def _batches(feed: Feed, log: LogReader, state: BanditState, extent: Extent) -> Iterator[list[tuple[Cursor, Ready]]]:
+    left = extent.limit or math.inf
+    for joining, final_by in _steps(feed, log, state, extent):
+        while batch := joining.take(int(min(left, _PAGE)), final_by):
+            left -= len(batch)
+            yield batch
+        if not left:
+            return
+
+
+def _steps(feed: Feed, log: LogReader, state: BanditState, extent: Extent) -> Iterator[tuple[Feed, float]]:
+    """Joins a page at a time. Before each and at the end, gives the feed and the time for its `take`."""
+    while feed.position < state.position:
+        yield feed, feed.time
+        entries = [each for each in log.read(feed.position, _PAGE) if each.position <= state.position]
+        if not entries or entries[0].position != feed.position + 1:
+            if not entries or extent.is_a_poll:
+                raise _Overtaken
+            # The rewards of the open decisions may be gone.
+            feed, feed.addition_ms = Feed(entries[0].position), feed.addition_ms
+        feed.read(entries)
+    # A poll leaves windows for the learner's tick to close. The next entry may bear an earlier time than the state,
+    # after a slow commit or a step back of the clock, and would then be behind the cursor.
+    while not extent.is_a_poll and sum(feed.close_next(state.now) for _ in range(_PAGE)):
+        yield feed, feed.time
+    yield feed, max(state.now - _IN_FLIGHT_MS, feed.time) if extent.final else math.inf
 
 
 def _lines(

@@ -49,7 +49,7 @@ class Status(msgspec.Struct):
     retention_ms: int | None = None
     """The retention that `wake_at` was worked out under."""
     trimmed: tuple[int, int] = (0, 0)
-    """Where the latest trim left the log's start, and the key of the last outcome that had settled by then."""
+    """A position and an outcome's key, noted at a trim. No later outcome's decision is before that position."""
     error: str | None = None
     """Why learning has stopped."""
     report: msgspec.Raw = msgspec.field(default_factory=lambda: msgspec.Raw(b"{}"))

@@ -213,6 +213,10 @@ class Trainer:
         first = max(state.first, min(settled, unneeded.stop))
         if first > state.first:
             self._store.log.trim(self.lease, first, (self._log.time_of(first) or state.now) - FEATURES_MARGIN_MS)
-            self._trimmed, self._next_publish = (first, self.bandit.last_outcome), 0.0
+            needed, last_outcome = self._trimmed
+            # While the earlier pair holds, it serves a reader who has yet to poll for the newest outcome.
+            if first > needed or last_outcome == self.bandit.last_outcome:
+                self._trimmed = self.bandit.oldest_needed, self.bandit.last_outcome
+            self._next_publish = 0.0
         # An idle bandit is woken once more, when all that it has logged is past retention.
         self._trim_at = self.bandit.time + retention_ms + 1 if first < self.bandit.oldest_needed else None
