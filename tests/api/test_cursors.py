@@ -116,6 +116,16 @@ def test_a_cursor_from_before_a_reset_and_a_mistyped_one_are_refused(service, ba
     bandit.play([None])
     (row,) = bandit.outcomes()
     bandit.patch("?reset=true")
-    for cursor, status, cause in (row["cursor"], 410, "reset"), ("17", 422, "not a cursor"):
+    for cursor, status, cause in (
+        (row["cursor"], 410, "reset"),
+        ("17", 422, "not a cursor"),
+        (row["cursor"][:-1], 422, "not a"),
+    ):
         found, _, message = refusal(service.http.get(f"{bandit.path}/outcomes", params={"after": cursor}))
         assert found == status and cause in message
+
+
+def test_a_misspelt_parameter_does_not_start_over(service, bandit):
+    for name in "afer", "cursor":
+        assert "'after'" in refusal(service.http.get(f"{bandit.path}/outcomes", params={name: "x"}))[2]
+    assert service.http.get(f"{bandit.path}/outcomes", params={"nocache": 1}).is_success

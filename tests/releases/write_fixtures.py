@@ -2,8 +2,8 @@
 
 From the root of the checkout, with redis-server installed:
 
-    mkdir /tmp/release && git archive ec9774b | tar -x -C /tmp/release
-    PYTHONPATH=/tmp/release/app:/tmp/release/tests python tests/releases/write_fixtures.py tests/releases/v1
+    release=$(mktemp -d) && git archive ec9774b | tar -x -C $release
+    PYTHONPATH=$release/app:$release/tests python tests/releases/write_fixtures.py tests/releases/v1
 
 Never write a release's folder again to make a test pass: users hold these bytes. A new release gets a new folder.
 

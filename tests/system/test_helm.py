@@ -82,6 +82,10 @@ def test_options_reach_the_pods():
     assert "KEY" not in json.dumps(learner)
 
 
+def test_a_misspelt_value_is_refused():
+    assert "no value decider.replica." in helm("template", values={"decider": {"replica": 3}}).stderr
+
+
 def test_a_secret_among_the_settings_is_refused():
     assert "secrets go in the Secret" in helm("template", values={"settings": {"api_key": "k"}}).stderr
 

@@ -130,10 +130,10 @@ def _segments(report: Report, by: str | None) -> Iterator[RenderableType]:
 def _arms(arms: Sequence[ArmReport], best: str | None, count: int) -> Iterator[RenderableType]:
     def rank(arm: ArmReport) -> tuple[bool, float]:
         estimate = arm["if_always_shown"]
-        return arm["arm"] != best, -estimate["value"] if estimate else math.inf
+        return arm["arm"] != best, -estimate["low"] if estimate else math.inf
 
     table = _table("Arm", "Shown", "Mean", "If always shown", "95% from", "to")
-    # The most shown are chosen before ranking, since the highest estimates among many rare arms are mostly luck.
+    # They are ranked by the least that they earn, since the highest estimates among rare arms are mostly luck.
     listed = sorted(arms, key=lambda arm: (arm["arm"] != best, -arm["shown"]))[:_MOST_ROWS]
     for arm in sorted(listed, key=rank):
         figures = ["-" if value is None else _figure(value) for value in (arm["mean"], *_estimate(arm))]

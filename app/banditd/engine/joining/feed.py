@@ -1,7 +1,9 @@
 """A log's outcomes in the order that they settled, each with a cursor from which a reader can go on."""
 
+import zlib
 from collections import deque
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -26,16 +28,22 @@ class Cursor(NamedTuple):
     """The oldest decision that was open then. Joining the log from there finds every later outcome."""
 
     def text(self, origin: str) -> str:
-        return f"{origin}-{self.time:x}-{self.position:x}-{self.key:x}-{self.oldest:x}"
+        return _checked(f"{origin}-{self.time:x}-{self.position:x}-{self.key:x}-{self.oldest:x}")
 
     @classmethod
     def parsed(cls, text: str) -> tuple[str, "Cursor"]:
-        origin, *parts = text.split("-")
-        try:
+        body = text.rpartition("-")[0]
+        with suppress(ValueError):
+            origin, *parts = body.split("-")
             time, position, key, oldest = (int(part, 16) for part in parts)
-        except ValueError:
-            raise Invalid(f'{quoted(text)} is not a cursor. Send the "cursor" of the last row that you have.') from None
-        return origin, cls(time, position, key, oldest)
+            if _checked(body) == text:
+                return origin, cls(time, position, key, oldest)
+        raise Invalid(f'{quoted(text)} is not a cursor. Send the "cursor" of the last row that you have.')
+
+
+def _checked(text: str) -> str:
+    """With a checksum, since a cursor that was cut or mistyped would pass over outcomes in silence."""
+    return f"{text}-{zlib.crc32(text.encode()) & 0xFFFF:04x}"
 
 
 @dataclass(slots=True)
