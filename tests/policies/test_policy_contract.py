@@ -9,6 +9,7 @@ import pytest
 from banditd.engine.deciding.offer import make_offer
 from banditd.engine.deciding.stages import choose
 from banditd.features.flatten import flatten
+from banditd.policies.base import Parameters
 from banditd.policies.registry import POLICIES
 from banditd.records.fields import DescribedArm
 from banditd.records.state import is_finite
@@ -122,7 +123,8 @@ def test_the_serving_state_decides_as_the_learner_does(policy):
 
 
 @pytest.mark.slow
-def test_memory_is_bounded_under_endless_new_arms_and_features(policy):
+def test_memory_is_bounded_under_endless_new_arms_and_features(policy, monkeypatch):
+    monkeypatch.setattr(Parameters, "remembered_outcomes", 32)
     serial = itertools.count(10**6)
 
     def never_the_same(rng):
@@ -133,7 +135,7 @@ def test_memory_is_bounded_under_endless_new_arms_and_features(policy):
 
     fields = POLICIES[policy].parameters_type.model_fields
     model = new_model(policy, **{name: bound for name, bound in TIGHT_BOUNDS.items() if name in fields})
-    play(model, never_the_same, 128, seed=13)
+    play(model, never_the_same, 256, seed=13)  # Enough to fill the list of features that were seen once.
     full = len(saved(model))
     play(model, never_the_same, 256, seed=14)
     assert len(saved(model)) <= full + 1024  # Counters gain digits.

@@ -59,7 +59,8 @@ def test_the_shop_tells_which_banner_wins_for_whom(tmp_path):
         eventually(has_learned, 180)
         eventually(lambda: beats_its_baseline(http, "simulated-shop"), 180)
         asking = ("report", "simulated-shop", "--url", http.base_url)
-        assert "new-trainers wins" in command(*asking, "--by", "shopper", "--since", "1d").stdout
+        # A winner that has only just been proven may be in doubt again a moment later.
+        eventually(lambda: "new-trainers wins" in command(*asking, "--by", "shopper", "--since", "1d").stdout, 180)
         assert json.loads(command(*asking, "--metric", "revenue", "--json").stdout)["metric"] == "revenue"
         assert any(
             arm.get("budget") and arm["spent"] for arm in http.get("/bandits/simulated-shop/arms").json()["arms"]

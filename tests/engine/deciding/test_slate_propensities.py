@@ -49,7 +49,7 @@ def test_each_slot_is_served_as_often_as_its_propensity_says_given_those_before(
     rng, layouts = np.random.default_rng(1), []
     for user in range(DRAWS):
         request = DecideRequest(slots=3, **fields | ({"rollout_key": user} if "rollout_key" in fields else {}))
-        layouts.append(layout_of(request, OFFER, rollout, Limits(), rng))
+        layouts.append(layout_of(request, OFFER, (), rollout, Limits(), rng))
     served, reported = defaultdict(Counter), defaultdict(dict)
     for slate in fill(model, [Plan(NO_FEATURES, OFFER, layout) for layout in layouts], 0.2, rng):
         before = ()
