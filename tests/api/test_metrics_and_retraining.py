@@ -151,3 +151,22 @@ def test_auto_learns_from_open_windows_but_counts_only_settled_outcomes(service)
     service.pass_time(70 * 3600)
     bandit.wait_for(learned=600, pending=0)
     assert bandit.preview()["scores"]["blue"] == pytest.approx(0.5, abs=0.12)
+
+
+def test_open_decisions_wait_for_a_new_objective(service):
+    bandit = Bandit(service).put(objective={"click": 1}, reward_range=[0, 100])
+    early, late = bandit.decide_many([None] * 2)
+    bandit.patch("?retrain=true", objective={"revenue": 1})
+    send(bandit, early, click=1)
+    send(bandit, late, click=1)
+    bandit.wait_for(learned=0, pending=2)
+    send(bandit, late, revenue=80)
+    bandit.wait_for(learned=1, mean_reward=80)
+    assert [(row["id"], row["reward"]) for row in bandit.outcomes()] == [(late["decision_id"], 80)]
+
+
+def test_each_reward_of_a_large_batch_counts_once(service, bandit):
+    metrics = dict.fromkeys("abcdefg", 1)
+    requests = [{"decision_id": each["decision_id"], "metrics": metrics} for each in bandit.decide_many([None] * 300)]
+    ok(service.http.post("/reward/batch", json={"requests": requests}))
+    assert bandit.stats()["rewards"] == 300

@@ -1,11 +1,14 @@
 """Sticky decisions, rewards by unit, and forgetting."""
 
 import json
+import time
 from collections import Counter
+from urllib.parse import quote
 
 import pytest
 
 from banditd.records.state import unpack
+from banditd.store import base
 from support.calls import ARMS, Bandit, ok, refusal
 from support.engines import assert_checkpoint_equals_a_clean_run
 
@@ -162,3 +165,61 @@ def test_no_value_of_a_context_is_readable_in_a_model_or_a_checkpoint(service, p
     blobs = [service.store.blobs.get(bandit.name, key) for key in service.store.blobs.keys(bandit.name, "")]
     assert len(unpack(model, "")["model"]["context_encoder"]["vocabulary"]["keys"]) == 101
     assert not any(b"example.com" in data for data in [model, *blobs, json.dumps(bandit.view()).encode()])
+
+
+@pytest.mark.parametrize("unit", ["x\n", "x\ny"])
+def test_a_unit_with_a_line_break_is_forgotten(service, sticky, unit):
+    sticky.decide(unit=unit)
+    sticky.decide(unit="x")
+    assert ok(service.http.delete(f"/units/{quote(unit)}")) == {"entries": 1, "sticky_decisions": 1}
+    assert (sticky.decide(unit=unit)["repeat"], sticky.decide(unit="x")["repeat"]) == (False, True)
+
+
+def test_the_report_holds_neither_what_one_imported_unit_sent_nor_a_long_number(service, bandit):
+    row = {"format": 1, "arms": ARMS, "arm": "red", "reward": 1, "propensity": 0.5}
+    rows = [row | {"unit": "ann", "context": {"email": "ann@example.com"}}] * 25
+    rows += [row | {"unit": at, "context": {"town": "Paris", "phone": 447700900851 + at}} for at in range(25)]
+    body = {"rows": [{"key": str(at), "outcome": each} for at, each in enumerate(rows)]}
+    ok(service.http.post(f"{bandit.path}/history", json=body))
+    bandit.wait_for(learned=50)
+    report = json.dumps([bandit.learned(by=feature) for feature in ("email", "town", "phone")])
+    assert "Paris" in report and "447700000000" in report
+    assert "example.com" not in report and "4477009" not in report
+
+
+def test_showing_a_repeat_activates_a_deferred_decision(service):
+    bandit = Bandit(service).put(sticky_seconds=3600, feedback={"on_silence": 0})
+    for unit, *deferrals in [("shown", True, False, False), ("bought", True, False), ("never shown", True, True)]:
+        made = {bandit.decide(unit=unit, deferred=deferred)["decision_id"] for deferred in deferrals}
+        assert len(made) == 1
+    bandit.report(unit="bought", reward=1)
+    service.pass_time(601)
+    bandit.wait_for(learned=2, unseen=1, mean_reward=0.5)
+
+
+def test_a_refused_void_leaves_the_unit_its_arm(service, sticky):
+    first = sticky.decide(unit="u1")
+    service.pass_time(601)
+    assert service.http.post("/void", json={"decision_id": first["decision_id"]}).status_code == 410
+    assert sticky.decide(unit="u1")["repeat"]
+
+
+@pytest.mark.parametrize(("voided", "status"), [(100, "accepted"), (101, "unmatched")])
+def test_a_reward_by_unit_passes_over_only_so_many_voided_decisions(service, bandit, voided, status):
+    for decision in bandit.decide_many([None] * (1 + voided), unit="kiosk")[1:]:
+        ok(service.http.post("/void", json={"decision_id": decision["decision_id"]}))
+    bandit.decide(unit="other")
+    requests = [{"bandit": bandit.name, "unit": unit, "reward": 1} for unit in ("kiosk", "other")]
+    results = ok(service.http.post("/reward/batch", json={"requests": requests}))["results"]
+    assert [each["status"] for each in results] == [status, "accepted"]
+    assert bandit.stats()["unmatched"] == (status == "unmatched")
+
+
+def test_a_longer_sticky_time_holds_for_units_that_have_a_decision(service, monkeypatch):
+    bandit = Bandit(service).put(sticky_seconds=1)
+    bandit.decide(unit="u1")
+    bandit.patch(sticky_seconds=3600)
+    monkeypatch.setattr(base, "INDEX_GRACE_MS", 0)
+    time.sleep(1.1)  # Both stores drop old rows by the machine's clock.
+    service.store.leases.heartbeat("sweeper", leaving=True)
+    assert bandit.decide(unit="u1")["repeat"]

@@ -50,7 +50,7 @@ def evaluate(
     from banditd.offline.logs.columns import Columns
     from banditd.offline.logs.order import in_fair_order
     from banditd.offline.logs.reader import open_log
-    from banditd.offline.logs.reweighed import ReweighedLog, WorthLog, parse_objective
+    from banditd.offline.logs.reweighed import ReweighedLog, WorthLog, parse_objective, silence_in
     from banditd.offline.logs.survey import survey
 
     candidates, notes = candidates_for(policies or [], settings or [], seed), notes_console()
@@ -61,7 +61,7 @@ def evaluate(
     gc.freeze()
     with notes.status("Checking the log"):
         log = open_log(path, columns)
-        reweighed = None if objective is None else ReweighedLog(log, parse_objective(objective))
+        reweighed = None if objective is None else ReweighedLog(log, parse_objective(objective), silence_in(log))
         log = WorthLog(reweighed or log) if worth else reweighed or log
         found = survey(log)
         if reweighed:

@@ -157,6 +157,7 @@ class Engine(Stateful):
             self.model_parts = [part for part in self.model_parts if entry.time - part[1] < _LONGEST_UPLOAD_MS]
         elif entry.kind == events.CONFIGURED:
             self._reconfigure(BanditConfig.from_json(entry.body))
+            self.join.await_metrics(self.config.rule.awaited)
         elif entry.kind == events.IMPORTED:
             self.imports.append(entry.position)
         elif entry.kind == events.SAVE:
@@ -234,13 +235,13 @@ class Engine(Stateful):
         """Each batch is fetched whole before it is learned, so a retry after a failed fetch finds the same one."""
         self.interrupted = True
         while self.imports:
-            outcomes, count = imported_outcomes(self.imports, self._archive)
+            outcomes, units, count = imported_outcomes(self.imports, self._archive)
             del self.imports[:count]
             self.imported += count
             # Imported rows arrive far faster than they happened, so the time between them must not limit training.
             if self.config.objective != PLAIN_OBJECTIVE or any(each.metrics is not None for each in outcomes):
                 outcomes = [each.under(self.config.objective, self._silence) for each in outcomes]
-            self.tally.add(observations.imported(outcomes, self.time, self.config.reward_range))
+            self.tally.add(observations.imported(outcomes, units, self.time, self.config.reward_range))
             self._train(outcomes, count, None)
         while self.early:
             self._learn_early()

@@ -92,6 +92,10 @@ class BanditConfig(Record):
         return objective
 
     @property
+    def sticky_ms(self) -> int:
+        return math.ceil(1000 * self.sticky_seconds)
+
+    @property
     def rule(self) -> Rule:
         on_silence = self.feedback.on_silence
         silence = None if on_silence == "ignore" else on_silence

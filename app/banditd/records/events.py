@@ -138,6 +138,7 @@ class Imported(msgspec.Struct, omit_defaults=True, gc=False):
     reward: float
     slot: int = 0
     metrics: dict[str, float] | None = None
+    unit: str | int | None = None
 
 
 class ArmsEdited(msgspec.Struct):

@@ -69,9 +69,9 @@ SQLITE_STEPS = {
         "ALTER TABLE bandits ADD COLUMN unmatched INT DEFAULT 0",
         "ALTER TABLE entries ADD COLUMN unit TEXT",
         "CREATE INDEX units ON entries (unit) WHERE unit IS NOT NULL",
-        "CREATE TABLE sticky (log INT, unit TEXT, made INT, expiry INT, receipt BLOB, PRIMARY KEY (log, unit))"
-        " WITHOUT ROWID",
-        "CREATE INDEX unsticking ON sticky (expiry)",
+        "CREATE TABLE sticky (log INT, unit TEXT, made INT, receipt BLOB, PRIMARY KEY (log, unit)) WITHOUT ROWID",
+        "CREATE INDEX unsticking ON sticky (log, made)",
+        "ALTER TABLE bandits ADD COLUMN sticky_ms INT DEFAULT 0",
         "ALTER TABLE bandits ADD COLUMN edited INT DEFAULT 0",
         "CREATE TABLE arms (log INT, id BLOB, body BLOB, UNIQUE (log, id))",
         "CREATE TABLE spend (log INT, budget BLOB, day INT, amount REAL, position INT, PRIMARY KEY (log, budget))"

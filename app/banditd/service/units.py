@@ -47,6 +47,6 @@ def forget(store: Store, names: Sequence[str], digest: str) -> Forgotten:
 
 def _anonymous(entry: Entry) -> bytes:
     if entry.kind == events.IMPORTED:
-        return events.encode_event(msgspec.structs.replace(events.decode_imported(entry.body), context=None))
+        return events.encode_event(msgspec.structs.replace(events.decode_imported(entry.body), context=None, unit=None))
     decision = events.decode_decision(entry.body)
     return events.encode_event(msgspec.structs.replace(decision, context=msgspec.Raw(b"null"), unit=None))

@@ -24,11 +24,13 @@ class Bandits(Protocol):
     def reachable_states(self, names: Sequence[str]) -> tuple[dict[str, BanditState], dict[str, Unavailable]]:
         """Like `states`, but a bandit on a failed node of a cluster is given with its error. It may still exist."""
 
-    def configure(self, name: str, config: bytes, *, revision: int, reset: bool, replaces_arms: bool = False) -> None:
+    def configure(
+        self, name: str, config: bytes, *, revision: int, reset: bool, replaces_arms: bool = False, sticky_ms: int = 0
+    ) -> None:
         """Log a configuration, if `revision` is still the bandit's (0: it does not exist); else `Stale`.
 
         A reset starts a generation. It drops counters, lease, status, blobs, event keys, and open and sticky decisions.
-        Edited arms stay, unless the configuration `replaces_arms`.
+        Edited arms stay, unless the configuration `replaces_arms`. Sticky decisions, old ones too, last `sticky_ms`.
         """
 
     def delete(self, name: str) -> bool: ...

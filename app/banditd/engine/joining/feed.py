@@ -10,6 +10,7 @@ from typing import NamedTuple
 from banditd.engine.joining.join import Join, Settled
 from banditd.engine.joining.joined import Ready
 from banditd.records import events
+from banditd.records.config import BanditConfig
 from banditd.records.errors import Invalid, quoted
 from banditd.records.events import Entry
 from banditd.records.objective import PLAIN
@@ -75,6 +76,8 @@ class Feed:
                     self._settle(settled, Cursor(entry.time, entry.position, settled.key, oldest), self.addition_ms)
                 if entry.kind == events.DECISION:
                     self._opened.append((entry.position, len(self._join) - slots))
+            elif entry.kind == events.CONFIGURED:
+                self._join.await_metrics(BanditConfig.from_json(entry.body).rule.awaited)
             self.position, self.time = entry.position, entry.time
 
     def close_next(self, now: int) -> bool:

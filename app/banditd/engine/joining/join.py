@@ -146,6 +146,12 @@ class Join(Stateful):
         self._forget(key)
         return [settled]
 
+    def await_metrics(self, awaited: tuple[str, ...]) -> None:
+        """An outcome is valued under the latest objective, so every open slot must wait for that one's metrics."""
+        if self._rules and next(reversed(self._rules.values())).awaited != awaited:
+            changed = {rule: msgspec.structs.replace(rule, awaited=awaited) for rule in set(self._rules.values())}
+            self._rules = {key: changed[rule] for key, rule in self._rules.items()}
+
     def so_far(self, position: int) -> list[Settled]:
         """How each of a decision's open slots would settle if its window closed now."""
         return [self._so_far(key, self._rules[key]) for key in _keys(position) if key in self._rules]

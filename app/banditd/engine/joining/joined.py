@@ -119,9 +119,9 @@ def outcomes_of(joined: Sequence[Joined], archive: Archive, first_version: int =
     return outcomes
 
 
-def imported_outcomes(positions: list[int], archive: Archive) -> tuple[list[Outcome], int]:
-    """A batch from the start of `positions`, and how many of them it took."""
-    entries, outcomes = _first_batch(positions, archive), []
+def imported_outcomes(positions: list[int], archive: Archive) -> tuple[list[Outcome], list[str | int | None], int]:
+    """A batch from the start of `positions`, the unit of each outcome, and how many positions it took."""
+    entries, outcomes, units = _first_batch(positions, archive), [], []
     for position, entry in entries.items():
         try:
             row = events.decode_imported(entry.body if entry else b"")
@@ -133,4 +133,5 @@ def imported_outcomes(positions: list[int], archive: Archive) -> tuple[list[Outc
         outcomes.append(
             Outcome(context, tuple(row.arms), row.arm, features, propensity, [], row.reward, row.slot, row.metrics)
         )
-    return outcomes, len(entries)
+        units.append(row.unit)
+    return outcomes, units, len(entries)

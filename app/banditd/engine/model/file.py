@@ -13,7 +13,7 @@ _NOT_A_MODEL = "This is not a whole banditd model file. Send the bytes as they w
 
 def write_model(model: Model, config: BanditConfig) -> bytes:
     # A server keeps its own values of these, and `Bandit.load` has no other source for them.
-    defaults = config.model_dump(include={"arms", "min_exploration", "metrics", "shortlist"})
+    defaults = config.model_dump(include={"arms", "min_exploration", "metrics", "shortlist", "sticky_seconds"})
     return pack({"made_under": model.made_under, "defaults": defaults, "model": model.state(full=True)})
 
 

@@ -1,6 +1,5 @@
 """Sorts each feature's values into levels as they arrive, and joins the levels into segments when asked."""
 
-import math
 import zlib
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -23,7 +22,11 @@ _QUANTILES, _FEW_NUMBERS = 4, 6
 _LONGEST_TEXT = 256
 # A rarer value may be someone's name or address, so only its checksum is kept.
 FEWEST_TO_NAME = 20
-_rounded_down = Context(prec=3, rounding=ROUND_FLOOR).create_decimal
+
+
+def _rounded_down(value: float) -> float:
+    """Four digits tell years apart, and are too few to give away a telephone or account number."""
+    return float(Context(prec=4 if abs(value) >= 1000 else 3, rounding=ROUND_FLOOR).create_decimal(repr(value)))
 
 
 def name_of(path: Sequence[object]) -> str:
@@ -57,7 +60,7 @@ class _Feature(msgspec.Struct):
         at = bisect_right(self.edges, value) - 1
         # The first values seen are a sample of all, so as edges they part the later ones about evenly.
         if len(self.edges) <= _MOST_EDGES and self.edges[at] != value:
-            edge = float(math.floor(value) if abs(value) >= 100 else _rounded_down(repr(value)))
+            edge = _rounded_down(value)
             if len(self.edges) <= _FEW_NUMBERS and float(f"{value:.6g}") == value:
                 edge = value  # It may be one of a few prices, each a segment.
             if edge > self.edges[at]:

@@ -27,9 +27,14 @@ def amendments(joined: Sequence[Joined], outcomes: Sequence[Outcome]) -> list[Ob
     return [each._replace(reward=0.0, worth=None) for each in observed(joined, outcomes, (0, 0))]
 
 
-def imported(outcomes: Sequence[Outcome], time: int, reward_range: Sequence[float]) -> list[Observation]:
+def imported(
+    outcomes: Sequence[Outcome], units: Sequence[str | int | None], time: int, reward_range: Sequence[float]
+) -> list[Observation]:
     # A row with no propensity is given 1, and a true 1 could not serve to compare arms either.
-    return [_observation(time, each, reward_range, None, not each.slot and each.propensity < 1) for each in outcomes]
+    return [
+        _observation(time, each, reward_range, None, not each.slot and each.propensity < 1)._replace(unit=unit)
+        for each, unit in zip(outcomes, units, strict=True)
+    ]
 
 
 def _observation(

@@ -26,6 +26,11 @@ def parse_objective(text: str) -> Metrics:
     return BanditConfig.from_fields({"objective": weights}).objective
 
 
+def silence_in(log: Log) -> float | None:
+    """What the bandit that made an export gave for silence, as the first row with no metrics shows."""
+    return next((row.outcome.reward for row in log.rows() if row.outcome.metrics == {}), None)
+
+
 class ReweighedLog(WrappedLog):
     def __init__(self, log: Log, objective: Metrics, silence: float | None = None) -> None:
         super().__init__(log)

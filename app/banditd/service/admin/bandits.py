@@ -86,7 +86,8 @@ class Bandits:
             state = self._find(name)
             if state is None:
                 try:
-                    self._store.bandits.configure(name, config.model_dump_json().encode(), revision=0, reset=True)
+                    body = config.model_dump_json().encode()
+                    self._store.bandits.configure(name, body, revision=0, reset=True, sticky_ms=config.sticky_ms)
                 except Stale:  # Another server made it first.
                     continue
             elif name in configs:
@@ -155,7 +156,12 @@ class Bandits:
             try:
                 revision, body = state.revision if state else 0, config.model_dump_json().encode()
                 return self._store.bandits.configure(
-                    name, body, revision=revision, reset=reset or bool(reshaped), replaces_arms=sets_arms
+                    name,
+                    body,
+                    revision=revision,
+                    reset=reset or bool(reshaped),
+                    replaces_arms=sets_arms,
+                    sticky_ms=config.sticky_ms,
                 )
             except Stale:
                 continue

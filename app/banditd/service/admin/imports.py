@@ -94,4 +94,5 @@ def _imported(outcome: LoggedOutcome, listed: Catalogue, limits: Limits) -> even
         outcome.reward,
         outcome.slot,
         outcome.metrics,
+        outcome.unit,
     )

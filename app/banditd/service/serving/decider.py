@@ -7,6 +7,7 @@ import asyncio
 import copy
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import accumulate
 from typing import NamedTuple, cast
 from weakref import WeakKeyDictionary
@@ -22,6 +23,7 @@ from banditd.records.requests import DecideReply, DecideRequest
 from banditd.service.admin.bandits import unknown_bandit
 from banditd.service.serving.batcher import Batcher, rows_by
 from banditd.service.serving.drafts import Draft, draft_decisions, draft_in_steps
+from banditd.service.serving.feedback_entries import activation
 from banditd.service.serving.follower import UNCOUNTED_MS, Follower
 from banditd.service.serving.outages import WriteOutages
 from banditd.service.serving.queues import Queues
@@ -255,8 +257,13 @@ class Decider:
             offered = {arm for draft in drafts for arm in draft.planned.offer.ids}
             rules = rules._replace(limits=budgets.limits(offered, self._follower.now()))
 
+        shown: set[str] = set()
+
         def answer(draft: Draft, receipt: bytes | None) -> Decided | _Outdated | Draft:
-            return _Outdated(draft, True) if receipt == OVER_BUDGET else draft.confirmed(receipt, served.name)
+            result = _Outdated(draft, True) if receipt == OVER_BUDGET else draft.confirmed(receipt, served.name)
+            if isinstance(result, dict) and draft.shows_deferred(receipt):
+                shown.add(result["decision_id"])
+            return result
 
         receipts = self._store.index.log_decisions(served.name, rules, [each.write for each in drafts], features)
         answers = list(map(answer, drafts, receipts))
@@ -269,4 +276,7 @@ class Decider:
                 return [each.unlogged() if isinstance(each, Draft) else each for each in answers]
             for (row, draft), receipt in zip(again.items(), receipts, strict=True):
                 answers[row] = answer(draft, receipt)
+        if shown:
+            with suppress(Stale, Unavailable):  # The answers stand, and the next repeat activates them.
+                self._store.index.log_feedback(served.name, list(map(activation, sorted(shown))))
         return cast(list[Decided | _Outdated], answers)

@@ -18,7 +18,6 @@ from banditd.records.arms import IMPRESSIONS
 from banditd.records.config import PolicyChoice
 from banditd.records.errors import BanditdError, Conflict, Invalid, quoted
 from banditd.records.events import Decision, encode_event
-from banditd.records.fields import ArmId
 from banditd.records.limits import Limits
 from banditd.records.requests import DecideReply, DecideRequest
 from banditd.service.serving import sticky
@@ -41,7 +40,7 @@ class Draft(NamedTuple):
     planned: Plan
     model_failed: bool
     """So the arm was drawn uniformly."""
-    exclude: list[list[ArmId]] | None
+    request: DecideRequest
 
     def confirmed(self, earlier_receipt: bytes | None, bandit: str) -> "DecideReply | BanditdError | Draft":
         """Gives a draft to commit again if the unit has a sticky decision that no longer fits."""
@@ -60,11 +59,17 @@ class Draft(NamedTuple):
     def _repeat(self, receipt: bytes, bandit: str) -> "DecideReply | Draft":
         earlier = sticky.repeated(receipt, bandit)
         arms, slots = [slot["arm"] for slot in earlier["slate"]], len(self.reply.get("slate") or [self.reply])
-        if not may_repeat(arms, earlier["source"] == "baseline", self.planned, slots, self.exclude):
+        if not may_repeat(arms, earlier["source"] == "baseline", self.planned, slots, self.request.exclude):
             return self._replace(write=self.write._replace(replaces=receipt))
         if "slate" not in self.reply:
             del earlier["slate"]
         return earlier
+
+    def shows_deferred(self, receipt: bytes | None) -> bool:
+        """Whether repeating this receipt's decision shows one that was made only in case it would be shown."""
+        return bool(
+            receipt and not self.request.deferred and sticky.is_sticky(receipt) and sticky.was_deferred(receipt)
+        )
 
     def unlogged(self) -> DecideReply:
         return {**self.reply, "logged": False}
@@ -165,13 +170,13 @@ def _draft(
         reply["scores"] = {arm: score for arm, score in zip(offer.ids, scores, strict=True) if score is not None}
     if unit:
         reply["repeat"] = False
-        stuck = sticky.receipt_of(reply, served.name) if served.rules.sticky_ms else b""
+        stuck = sticky.receipt_of(reply, served.name, request.deferred) if served.rules.sticky_ms else b""
     receipt = _fingerprint(request) + msgspec.json.encode(reply) if request.decision_id else b""
     write = DecisionWrite(event.id, encode_event(event), receipt, len(slots) > 1, unit, stuck)
     if budgets := served.catalogue.budgets:
         spends = (budgets.spend(offer.ids[slot.arm], IMPRESSIONS, 1, now) for slot in slots)
         write = write._replace(spends=tuple(filter(None, spends)))
-    return Draft(reply, write, planned, model_failed, request.exclude)
+    return Draft(reply, write, planned, model_failed, request)
 
 
 def _fingerprint(request: DecideRequest) -> bytes:

@@ -31,6 +31,8 @@ _PACE_SECONDS = 0.008
 _LIGHT_ITEMS = 32
 # The position of a decision that was not found, so that the store counts the reward as unmatched.
 _NOWHERE = -1
+# A reward by unit passes over this many voided decisions, each at the cost of a call to the store.
+_MOST_VOIDED = 100
 
 FeedbackResult = FeedbackReply | BanditdError
 R = TypeVar("R", bound=FeedbackRequest)
@@ -144,25 +146,30 @@ class FeedbackLogger:
         except Unavailable as error:
             return error
 
-    def _log_for(self, name: str, batch: list[_Pending]) -> list[FeedbackResult]:
-        planned, positions = self._writes_for(name, batch)
+    def _log_for(self, name: str, batch: list[_Pending], passed_over: int = 0) -> list[FeedbackResult]:
+        planned, positions, stuck = self._writes_for(name, batch)
         writes = [write for own in planned if isinstance(own, list) for write in own]
         verdicts = iter(self._store.index.log_feedback(name, writes))
-        results: list[FeedbackResult] = []
+        results: dict[int, FeedbackResult] = {}
+        again: dict[int, _Pending] = {}
         for row, (pending, own) in enumerate(zip(batch, planned, strict=True)):
             # Feedback is accepted if any of its entries was, and ACCEPTED is the lowest verdict.
             if not isinstance(own, list):
-                results.append(own)
+                results[row] = own
             elif (verdict := min(islice(verdicts, len(own)))) == Verdict.VOIDED and pending.unit:
-                results += self._log_for(name, [pending._replace(before=positions[row])])
+                again[row] = pending._replace(before=positions[row] if passed_over < _MOST_VOIDED else 0)
             else:
-                results.append(self._reply(pending, verdict))
-        return results
+                if row in stuck and verdict in (Verdict.ACCEPTED, Verdict.DUPLICATE):
+                    self._store.units.unstick(name, stuck[row], receipt_prefix(pending.feedback.decision_id, name))
+                results[row] = self._reply(pending, verdict)
+        if again:
+            results.update(zip(again, self._log_for(name, list(again.values()), passed_over + 1), strict=True))
+        return [results[row] for row in range(len(batch))]
 
     def _writes_for(
         self, name: str, batch: list[_Pending]
-    ) -> tuple[list[list[FeedbackWrite] | BanditdError], dict[int, int]]:
-        """Also gives, by its row, the position of the decision that each reward by unit has found."""
+    ) -> tuple[list[list[FeedbackWrite] | BanditdError], dict[int, int], dict[int, str]]:
+        """Also gives, by row, the position that each reward by unit has found, and the unit that a void unsticks."""
         served = self._follower.served.get(name)
         unsticks = bool(served and served.rules.sticky_ms)
         budgets = served.catalogue.budgets if served and served.catalogue.budgets.metrics else None
@@ -180,6 +187,7 @@ class FeedbackLogger:
         }
         found = latest_decisions(self._store, name, searches)
         planned: list[list[FeedbackWrite] | BanditdError] = []
+        stuck = {}
         for row, (_, feedback, clipped, overdue, unit, _) in enumerate(batch):
             body = bodies.get(feedback.decision_id)
             try:
@@ -189,15 +197,14 @@ class FeedbackLogger:
                 if isinstance(feedback, RewardRequest) and feedback.metrics:
                     self._register(name, feedback.metrics)
                 elif isinstance(feedback, VoidRequest) and decision and decision.unit is not None:
-                    digest = digest_of(decision.unit, self._settings)
-                    self._store.units.unstick(name, digest, receipt_prefix(decision.id, name))
+                    stuck[row] = digest_of(decision.unit, self._settings)
                 writes = writes_for(feedback, decision, clipped=clipped, overdue=overdue, position=position)
                 if budgets and decision and isinstance(feedback, RewardRequest):
                     writes = with_spends(writes, feedback, decision, budgets, self._follower.now())
                 planned.append(writes)
             except Invalid as error:
                 planned.append(error)
-        return planned, {row: position for row, (position, _) in found.items()}
+        return planned, {row: position for row, (position, _) in found.items()}, stuck
 
     def _register(self, name: str, metrics: Iterable[str]) -> None:
         """A new name enters the configuration, and so the log, before its first value does."""

@@ -43,7 +43,7 @@ def writes_for(
         slots = None if feedback.slots is None else _seen_slots(feedback.slots, decision)
         # An entry for each slot, so that a caller with no key cannot fill the log with every subset of them.
         parts = [[slot] for slot in slots] if slots else [slots]
-        return [_activation(feedback.decision_id, part) for part in parts]
+        return [activation(feedback.decision_id, part) for part in parts]
     return [FeedbackWrite(feedback.decision_id, "", b"", kind=events.VOID, part="void")]
 
 
@@ -55,7 +55,7 @@ def with_spends(
     return [write._replace(spend=budgets.spend(arm, metric, value, now)) for write, (metric, value) in pairs]
 
 
-def _activation(decision_id: str, slots: list[int] | None) -> FeedbackWrite:
+def activation(decision_id: str, slots: list[int] | None = None) -> FeedbackWrite:
     return FeedbackWrite(decision_id, "", encode_event(Activation(slots)), kind=events.ACTIVATION, part=f"seen {slots}")
 
 

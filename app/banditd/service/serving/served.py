@@ -2,7 +2,6 @@
 
 import itertools
 import logging
-import math
 import threading
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -115,8 +114,7 @@ class ServedBandits:
             model, model_time = present.model, present.model_time
         else:
             model, model_time = Model(config, state.generation), 0
-        sticky_ms = math.ceil(1000 * config.sticky_seconds)
-        rules = DecisionRules(state.revision, config.feedback.window_ms, config.rule.combines, sticky_ms)
+        rules = DecisionRules(state.revision, config.feedback.window_ms, config.rule.combines, config.sticky_ms)
         arms, shares = (present.catalogue, present.shares) if present else (Catalogue(), Shares())
         return Served(state.name, state.generation, rules, config, config.rule, arms, shares, model, model_time, {})
 

@@ -6,6 +6,9 @@ import msgspec
 
 from banditd.records.requests import DecideReply
 
+# The flags of a receipt.
+_BY_BASELINE, _DEFERRED = 1, 2
+
 
 def _short_id(decision_id: str, bandit: str) -> str:
     """Most ids begin with their bandit's name. Any other gets an equals sign, with which no such remainder begins."""
@@ -14,9 +17,10 @@ def _short_id(decision_id: str, bandit: str) -> str:
     )
 
 
-def receipt_of(reply: DecideReply, bandit: str) -> bytes:
+def receipt_of(reply: DecideReply, bandit: str, deferred: bool) -> bytes:
     slots = [part for slot in reply.get("slate") or [reply] for part in (slot["arm"], slot["propensity"])]
-    head = _short_id(reply["decision_id"], bandit), reply["model_version"], int(reply["source"] == "baseline")
+    flags = _BY_BASELINE * (reply["source"] == "baseline") + _DEFERRED * deferred
+    head = _short_id(reply["decision_id"], bandit), reply["model_version"], flags
     return msgspec.json.encode([*head, *slots])
 
 
@@ -29,16 +33,20 @@ def is_sticky(receipt: bytes) -> bool:
     return receipt.startswith(b"[")
 
 
+def was_deferred(receipt: bytes) -> bool:
+    return bool(msgspec.json.decode(receipt)[2] & _DEFERRED)
+
+
 def repeated(receipt: bytes, bandit: str) -> DecideReply:
     fields: list[Any] = msgspec.json.decode(receipt)
-    short_id, version, by_baseline, *slots = fields
+    short_id, version, flags, *slots = fields
     return {
         "decision_id": short_id[1:] if short_id.startswith("=") else bandit + short_id,
         "arm": slots[0],
         "propensity": slots[1],
         "model_version": version,
         "logged": True,
-        "source": "baseline" if by_baseline else "policy",
+        "source": "baseline" if flags & _BY_BASELINE else "policy",
         "repeat": True,
         "slate": [{"arm": arm, "propensity": chance} for arm, chance in zip(slots[::2], slots[1::2], strict=True)],
     }

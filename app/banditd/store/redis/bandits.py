@@ -29,7 +29,8 @@ for _, name in ipairs(ARGV) do
 end
 """
 
-# ARGV: configuration, expected revision, reset, a new origin, and whether it replaces the arms.
+# ARGV: configuration, expected revision, reset, a new origin, whether it replaces the arms, and how long
+# sticky decisions last.
 _CONFIGURE = f"""#!lua{HEAD}
 if revision ~= tonumber(ARGV[2]) then return 'STALE' end
 if ARGV[5] == '1' then
@@ -45,6 +46,7 @@ if ARGV[3] == '1' or revision == 0 then
                'decisions', 0, 'rewards', 0, 'clipped', 0, 'late', 0, 'last_late', 0, 'status', '',
                'unmatched', 0, 'origin', ARGV[4])
 end
+redis.call('PEXPIREAT', KEYS[7], string.format('%d', now + ARGV[6] + {base.INDEX_GRACE_MS}))
 append('{events.CONFIGURED}', generation, ARGV[1])
 redis.call('HSET', KEYS[1], 'revision', position, 'config', ARGV[1])
 save()
@@ -173,12 +175,15 @@ class RedisBandits:
         is_bounded = memory.get("maxmemory") and memory.get("maxmemory_policy") == "noeviction"
         return OUT_OF_MEMORY if is_bounded and memory["maxmemory"] - used < _LEAST_FREE_BYTES else None
 
-    def configure(self, name: str, config: bytes, *, revision: int, reset: bool, replaces_arms: bool = False) -> None:
+    def configure(
+        self, name: str, config: bytes, *, revision: int, reset: bool, replaces_arms: bool = False, sticky_ms: int = 0
+    ) -> None:
         if revision:
             self._redis.touch(name)
         else:
             self._redis.enlist(name)
-        if self._redis.write(name, _CONFIGURE, config, revision, int(reset), base.new_origin(), int(replaces_arms)):
+        values = config, revision, int(reset), base.new_origin(), int(replaces_arms), sticky_ms
+        if self._redis.write(name, _CONFIGURE, *values):
             self._drop_from_index(name)
 
     def delete(self, name: str) -> bool:

@@ -4,8 +4,9 @@ The state is o for open, d for done, m for open to many rewards or v for voided.
 O or M. A second key holds the marks by which its feedback is found to be a duplicate.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 import msgspec
 
@@ -63,7 +64,7 @@ if stuck > 0 then
     for i = 1, #sample, 2 do
         if not live(sample[i + 1]) then redis.call('HDEL', KEYS[7], sample[i]) end
     end
-    redis.call('PEXPIREAT', KEYS[7], string.format('%d', now + ARGV[6]))
+    redis.call('PEXPIREAT', KEYS[7], string.format('%d', now + ARGV[6] + {base.INDEX_GRACE_MS}))
 end
 redis.call('HINCRBY', KEYS[1], 'decisions', position - start)
 save()
@@ -137,6 +138,17 @@ return bodies
 """
 
 
+def _whole_rewards(writes: Sequence[FeedbackWrite]) -> Iterator[Sequence[FeedbackWrite]]:
+    """Pieces that never part one reward's metrics, which are committed and counted together."""
+    start = 0
+    for end in accumulate(map(len, pieces(writes))):
+        while end < len(writes) and writes[end].continues:
+            end += 1
+        if start < end:
+            yield writes[start:end]
+        start = end
+
+
 @dataclass
 class RedisIndex:
     _redis: Scripts
@@ -179,7 +191,7 @@ class RedisIndex:
 
     def log_feedback(self, name: str, writes: Sequence[FeedbackWrite]) -> list[Verdict]:
         self._redis.touch(name)
-        return [verdict for piece in pieces(writes) for verdict in self._log_feedback(name, piece)]
+        return [verdict for piece in _whole_rewards(writes) for verdict in self._log_feedback(name, piece)]
 
     def _log_feedback(self, name: str, writes: Sequence[FeedbackWrite]) -> list[Verdict]:
         prefix = prefix_of(name)

@@ -44,7 +44,9 @@ class SqliteBandits:
     def fullness(self, name: str) -> str | None:
         return None if self._database.has_room() else DISK_FULL
 
-    def configure(self, name: str, config: bytes, *, revision: int, reset: bool, replaces_arms: bool = False) -> None:
+    def configure(
+        self, name: str, config: bytes, *, revision: int, reset: bool, replaces_arms: bool = False, sticky_ms: int = 0
+    ) -> None:
         with self._database.transaction(synced=True) as db:
             db.execute("INSERT OR IGNORE INTO bandits (name) VALUES (?)", [name])
             head = head_of(db, name)
@@ -53,7 +55,10 @@ class SqliteBandits:
             position = head.position + 1
             generation = position if reset or not revision else head.generation
             append(db, head, [(events.CONFIGURED, generation, config, None)])
-            db.execute("UPDATE bandits SET revision = ?, config = ? WHERE log = ?", [position, config, head.log])
+            db.execute(
+                "UPDATE bandits SET revision = ?, config = ?, sticky_ms = ? WHERE log = ?",
+                [position, config, sticky_ms, head.log],
+            )
             if replaces_arms:
                 db.execute("UPDATE bandits SET edited = 0 WHERE log = ?", [head.log])
                 db.execute("DELETE FROM arms WHERE log = ?", [head.log])

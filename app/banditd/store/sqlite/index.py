@@ -24,11 +24,15 @@ from banditd.store.sqlite.tables import (
 
 _EXPIRY_SECONDS = 1.0
 _IDS_A_STATEMENT = 128
-# Each table, its key, and the column that tells when a row has ended.
+# Each table, its key, and how to find the rows that ended before a time on the machine's clock.
 _EXPIRING = (
-    ("rewarded", "deadline, decision, id", "deadline"),
-    ("decisions", "log, id", "deadline"),
-    ("sticky", "log, unit", "expiry"),
+    ("rewarded", "deadline, decision, id", "rewarded WHERE deadline < ?"),
+    ("decisions", "log, id", "decisions WHERE deadline < ?"),
+    (
+        "sticky",
+        "log, unit",
+        "bandits CROSS JOIN sticky USING (log) WHERE generation > 0 AND made < ? + lead - sticky_ms",
+    ),
 )
 
 
@@ -64,7 +68,7 @@ class SqliteIndex:
                     spending.add(*spend)
                 if write.sticky:
                     sticky[write.unit] = write.sticky
-                    stuck.append((head.log, write.unit, head.time, head.time - lead + rules.sticky_ms, write.sticky))
+                    stuck.append((head.log, write.unit, head.time, write.sticky))
                 if write.receipt:
                     receipts[write.id] = write.receipt
                 results.append(None)
@@ -221,8 +225,8 @@ def drop_from_index(database: Database, head: Head) -> None:
 def expire(database: Database) -> None:
     """Drop closed decisions from the index. It takes a bounded time, so that the heartbeat stays regular."""
     closed, stop = now() - base.INDEX_GRACE_MS, time.monotonic() + _EXPIRY_SECONDS
-    for table, key, end in _EXPIRING:
-        old = f"SELECT {key} FROM {table} WHERE {end} < ? LIMIT"
+    for table, key, ended in _EXPIRING:
+        old = f"SELECT {key} FROM {ended} LIMIT"
         while time.monotonic() < stop and database.query(f"{old} 1", [closed]):
             with database.transaction() as db:
                 db.execute(f"DELETE FROM {table} WHERE ({key}) IN ({old} {DELETION_STEP})", [closed])
