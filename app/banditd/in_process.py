@@ -153,7 +153,8 @@ class Bandit:
         earlier = latest.get(None)
         is_recent = earlier is not None and new._made - earlier._made < self._config.sticky_seconds
         shown = [arm for arm, _ in earlier.slate] if earlier else []
-        if earlier and is_recent and may_repeat(shown, False, new._plan, len(new.slate), request.exclude):
+        if earlier and is_recent and may_repeat(shown, False, new._plan, len(new.slate), request):
+            new._slate.discard()
             return replace(earlier, repeat=True)
         latest |= dict.fromkeys([None, *(str(arm) for arm, _ in new.slate)], new)
         return new

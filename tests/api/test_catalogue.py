@@ -9,10 +9,12 @@ import numpy as np
 import pytest
 
 import banditd
+from banditd.engine.catalogue.budgets import Budgets
 from banditd.offline.logs.reader import open_log
 from banditd.offline.logs.reweighed import WorthLog
 from banditd.records.errors import Unavailable
 from banditd.service.catalogues import Catalogues
+from banditd.service.serving.follower import Follower
 from support.calls import ARMS, Bandit, ok, refusal
 
 PAST, FUTURE = "2020-01-01T00:00:00Z", "2999-01-01T00:00:00+02:00"
@@ -90,10 +92,14 @@ def test_a_new_limit_leaves_a_budget_daily(service):
     bandit = Bandit(service).put(arms=[{"id": "ad", "budget": {"limit": 5, "per": "day"}}])
     bandit.edit({"id": "ad", "budget": {"limit": 9}})
     assert bandit.arms()["ad"]["budget"] == {"limit": 9, "per": "day", "of": "impressions"}
+    bandit.edit({"id": "ad", "budget": {"per": None}})
+    assert bandit.arms()["ad"]["budget"] == {"limit": 9, "per": "total", "of": "impressions"}
 
 
 def test_minimum_shares_may_pass_one_if_their_arms_never_meet(service):
     arms = [{"id": name, "min_share": 0.7, "when": {"country": [name]}} for name in ("FR", "DE")]
+    assert Bandit(service).put().edit(*arms)["added"] == 2
+    arms = [{"id": "old", "min_share": 0.7, "ends": PAST}, {"id": "new", "min_share": 0.7}]
     assert Bandit(service).put().edit(*arms)["added"] == 2
 
 
@@ -194,9 +200,21 @@ def test_a_budget_in_a_metric_counts_each_accepted_value_once(service):
 def test_arms_with_a_budget_are_withheld_while_the_store_fails(service):
     bandit = Bandit(service).put(arms=[{"id": "ad", "budget": {"limit": 1000}}, "house"])
     failing = mock.patch.object(type(service.store.index), "log_decisions", side_effect=Unavailable("Down."))
-    with failing, mock.patch("banditd.service.serving.decider.UNCOUNTED_MS", 60_000):
-        assert not bandit.decide()["logged"]
-        assert shown(bandit, 30) == {"house": 30}
+    with mock.patch.object(Follower, "now", return_value=10**12) as now:
+        offers = []
+        with failing:
+            for _ in range(6):  # Thin traffic.
+                now.return_value += 5000
+                offers.append(offered(bandit))
+        assert offers == [["ad", "house"]] * 2 + [["house"]] * 4
+        assert [offered(bandit), offered(bandit)] == [["house"], ["ad", "house"]]
+
+
+def test_a_decider_that_cannot_learn_which_budget_ran_out_shows_an_arm_without_one(service):
+    bandit = Bandit(service).put(arms=[{"id": "ad", "budget": {"limit": 3}}, "house"])
+    with mock.patch.object(Follower, "look_for", return_value=False):
+        made = bandit.decide_many([None] * 40)
+    assert Counter((each.get("arm"), each.get("logged")) for each in made) == {("ad", True): 3, ("house", True): 37}
 
 
 @pytest.mark.parametrize("policy", ["auto", "thompson"])
@@ -241,3 +259,25 @@ def test_shares_hold_and_one_that_cannot_is_a_finding(service):
     shown(bandit, 500, arms=["b"])
     service.learn()
     assert [finding["code"] for finding in bandit.view()["findings"]] == ["share_unmet"]
+
+
+def test_where_tells_long_numbers_apart(service):
+    bandit = Bandit(service).put(arms=[{"id": at, "features": {"seller": 123456789 + at}} for at in range(9)])
+    assert offered(bandit, where={"seller": [123456791]}) == ["2"]
+
+
+@pytest.mark.parametrize("narrow_slot", [0, 2])
+def test_a_shortlist_has_arms_for_a_slot_that_excludes_most(service, narrow_slot):
+    bandit = Bandit(service).put(arms=list(range(600)), shortlist=8)
+    exclude = [[]] * narrow_slot + [list(range(20, 600))]
+    slates = [each["slate"] for each in bandit.decide_many([None] * 20, slots=3, exclude=exclude)]
+    assert all(len(slate) == 3 and slate[narrow_slot]["arm"] < 20 for slate in slates)
+
+
+def test_a_sticky_slate_outlasts_the_resting_of_its_arms(service):
+    arms = [{"id": "ad", "budget": {"limit": 1000}}, "house"]
+    bandit = Bandit(service).put(arms=arms, sticky_seconds=3600)
+    first = bandit.decide(unit="u1", slots=2)
+    with mock.patch.object(Budgets, "withheld", return_value=np.array([True])):
+        assert len(bandit.decide(unit="u2", slots=2)["slate"]) == 1
+        assert bandit.decide(unit="u1", slots=2) == first | {"repeat": True}

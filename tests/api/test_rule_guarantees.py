@@ -194,3 +194,32 @@ def test_a_daily_budget_is_spread_over_the_day(location, monkeypatch):
         now = midnight + timedelta(days=1, hours=1)
         deciders[0].server._follow()
         assert any(decision["arm"] == "ad" for decision in deciders[0].decide_many([None] * 100))
+
+
+@pytest.mark.parametrize("rule", ["min_share", "max_share"])
+def test_a_share_counts_the_policys_side_of_a_rollout_alone(service, rule):
+    sponsor = {"id": "sponsor", rule: 0.3, "cost": 1 if rule == "min_share" else 0}
+    others = [{"id": at, "cost": 0.5} for at in range(8)]
+    bandit = Bandit(service, "ruled").put(arms=[sponsor, *others], rollout=0.3)
+    made = [each for _ in range(12) for each in bandit.decide_many([None] * BATCH, slots=3, baseline=["sponsor", 0, 1])]
+    slates = [[slot["arm"] for slot in each["slate"]] for each in made if each["source"] == "policy"]
+    assert np.mean(["sponsor" in slate for slate in slates]) == pytest.approx(0.3, abs=0.05)
+
+
+@pytest.mark.parametrize(("rule", "first_cost", "later_cost"), [("min_share", 3, 1), ("max_share", -3, -1)])
+def test_a_share_does_not_count_sticky_repeats(service, rule, first_cost, later_cost):
+    """Each visitor's later pages are where the rule would be cheapest to meet."""
+    bandit = Bandit(service, "ruled").put(arms=[{"id": "sponsor", rule: 0.4}, "house"], sticky_seconds=600)
+    rng, firsts = np.random.default_rng(0), []
+    for start in range(0, 1000, 10):
+        requests = [
+            {
+                "bandit": bandit.name,
+                "unit": unit,
+                "arms": [{"id": "sponsor", "cost": cost + rng.random() / 10}, "house"],
+            }
+            for unit in range(start, start + 10)
+            for cost in [first_cost] + [later_cost] * 4
+        ]
+        firsts += ok(service.http.post("/decide/batch", json={"requests": requests}))["results"][::5]
+    assert np.mean([each["arm"] == "sponsor" for each in firsts[200:]]) == pytest.approx(0.4, abs=0.05)

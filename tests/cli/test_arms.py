@@ -116,6 +116,10 @@ def test_a_day_is_included_whole_in_its_time_zone(file):
         ("id,when\na,FR\n", "line 2, arm 'a': 'FR' in 'when' is not JSON"),
         ('id,when.country\na,"FR,BE"\n', "line 2, arm 'a': .* one value or several"),
         ("id,when.country\na,NA\n", r"""line 2, arm 'a': .* Write \["NA"\]"""),
+        *(
+            (f"id,{rule}\na,#N/A\n", "line 2, arm 'a': .* a spreadsheet's error")
+            for rule in ("enabled", "ends", "budget", "when.country")
+        ),
         ("id,budget_per\na,day\n", "'budget_per' needs 'budget'"),
         ("id,cost,Cost\na,1,2\n", "'cost' and 'Cost' both give cost"),
         ("id,when,when.country\na,,FR\n", "both give when"),
@@ -217,3 +221,13 @@ def test_an_unknown_bandit_or_time_zone_is_explained(service, file):
         load(Bandit(service), file("id\na\n"))
     with pytest.raises(Invalid, match="--timezone takes"):
         load(Bandit(service), file("id\na\n"), "--timezone", "Paris")
+
+
+def test_an_empty_part_of_a_budget_is_cleared_and_one_with_no_column_is_kept(bandit, file):
+    load(bandit, file("id,budget,budget_per,budget_of\na,500,day,spend\nb,500,day,spend\n"))
+    load(bandit, file("id,budget,budget_per,budget_of\na,900,,\n"))
+    load(bandit, file("id,budget\nb,900\n"))
+    assert [listed(bandit)[id]["budget"] for id in "ab"] == [
+        {"limit": 900, "per": "total", "of": "impressions"},
+        {"limit": 900, "per": "day", "of": "spend"},
+    ]

@@ -44,6 +44,8 @@ class Budget(Record):
         of = str(fields.get("of", IMPRESSIONS)) if isinstance(fields, dict) else IMPRESSIONS
         if of != IMPRESSIONS and of.lower().rstrip("s") == "impression":  # As a metric, it would never be spent.
             raise ValueError(f'Write "{IMPRESSIONS}"')
+        if isinstance(fields, dict):  # A null clears a part, which then has its default.
+            return {name: part for name, part in fields.items() if part is not None or name not in ("per", "of")}
         return fields
 
 

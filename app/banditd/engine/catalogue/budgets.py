@@ -12,7 +12,26 @@ DAY_MS = 86_400_000
 # as much again, so that it seldom has to refuse a decider whose counts are a moment old.
 _HEAD_START = 0.005
 _LARGEST_AMOUNT = 1e30
+_SHORTEST_HOLD_MS, _LONGEST_HOLD_MS = 250, 30_000
 Spend = tuple[str, int, float]
+
+
+class Uncounted:
+    """No arm with a budget is on offer before `until`, since the store has failed and could not count it."""
+
+    def __init__(self) -> None:
+        self.until = self._failing_since = 0
+
+    def read_failed(self, now: int) -> None:
+        self.until = max(self.until, now + _SHORTEST_HOLD_MS)
+
+    def write_failed(self, now: int) -> None:
+        """The hold grows with the outage, so that it spans the gaps in thin traffic."""
+        self._failing_since = self._failing_since or now
+        self.until = now + min(_SHORTEST_HOLD_MS + 2 * (now - self._failing_since), _LONGEST_HOLD_MS)
+
+    def write_succeeded(self) -> None:
+        self.until = self._failing_since = 0
 
 
 class Budgets:
@@ -32,8 +51,7 @@ class Budgets:
         self.metrics = {budget.of for budget in self._budgets} - {IMPRESSIONS}
         self.position = 0
         """How far into the log the counts go."""
-        self.unknown_until = 0
-        """No arm with a budget is on offer before this time, since the store has failed and could not count it."""
+        self.uncounted = Uncounted()
 
     def __len__(self) -> int:
         return len(self._keys)
@@ -54,7 +72,7 @@ class Budgets:
         return self.spent(now) >= self._limits
 
     def withheld(self, now: int) -> np.ndarray:  # bool [budgets]
-        return (self.spent(now) >= self._allowances(now, _HEAD_START)) | (now < self.unknown_until)
+        return (self.spent(now) >= self._allowances(now, _HEAD_START)) | (now < self.uncounted.until)
 
     def _allowances(self, now: int, lead: float) -> np.ndarray:
         midnight = now - now % DAY_MS

@@ -131,7 +131,7 @@ class Catalogue:
     def _budgets_after(self, old: "Catalogue") -> Budgets:
         rows = [self.rows[id] for id in self.budget_of]
         budgets = Budgets(self.budget_of, rows, self.dates[:, rows])
-        budgets.unknown_until = old.budgets.unknown_until
+        budgets.uncounted = old.budgets.uncounted
         return budgets
 
     @property

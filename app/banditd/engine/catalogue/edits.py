@@ -1,5 +1,6 @@
 """Checks a change of a catalogue before any of it is made."""
 
+import time
 from collections.abc import Sequence
 from itertools import count
 from typing import Any, NamedTuple
@@ -90,11 +91,12 @@ def _overbooked(catalogue: Catalogue) -> list[str]:
         row = catalogue.rows[id]
         when = {name: set(map(text_of, own)) for name, own in catalogue.items[row].fields.get("when", {}).items()}
         arms.append((id, *catalogue.dates[:, row].tolist(), when))
-    for _, time, _, narrowest in arms:
+    for _, start, _, narrowest in arms:
+        moment = max(start, 1000 * time.time())  # The past cannot be overbooked.
         rivals = [
             id
             for id, starts, ends, when in arms
-            if starts <= time < ends and all(name in narrowest and narrowest[name] <= when[name] for name in when)
+            if starts <= moment < ends and all(name in narrowest and narrowest[name] <= when[name] for name in when)
         ]
         if sum(catalogue.shares[id][0] for id in rivals) > 1 + 1e-9:
             return rivals

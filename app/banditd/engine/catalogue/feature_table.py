@@ -36,7 +36,7 @@ class FeatureTable:
         self._paths: dict[str, set[Key]] = {}  # By name, as `where` spells it.
         # An entry is one feature of one arm. An arm's entries lie together.
         self._rows, self._columns = np.zeros(0, np.int32), np.zeros(0, np.int32)
-        self._values = np.zeros(0, np.float32)
+        self._values = np.zeros(0)  # float64, or `where` would confuse ids of eight digits.
         self._size = 0
         self._filters: dict[str, np.ndarray] = {}
 
@@ -52,7 +52,7 @@ class FeatureTable:
         kept, each = is_kept[self._rows], features.values()
         rows = np.repeat(np.array(list(features), np.int32), [len(own.keys) for own in each])
         columns = np.fromiter((self._index_of(key) for own in each for key in own.keys), np.int32, len(rows))
-        values = np.fromiter(chain.from_iterable(own.values for own in each), np.float32, len(rows))
+        values = np.fromiter(chain.from_iterable(own.values for own in each), np.float64, len(rows))
         new._rows, new._columns = np.append(self._rows[kept], rows), np.append(self._columns[kept], columns)
         new._values, new._size, new._filters = np.append(self._values[kept], values), size, {}
         vars(new).pop("levels", None)
@@ -90,7 +90,7 @@ class FeatureTable:
                 mask[self._rows[np.isin(self._columns, wanted)]] = True
             if numbers and (index := self._indices.get((*path, None))) is not None:
                 entries = np.flatnonzero(self._columns == index)
-                mask[self._rows[entries[np.isin(self._values[entries], np.array(numbers, np.float32))]]] = True
+                mask[self._rows[entries[np.isin(self._values[entries], numbers)]]] = True
         return mask
 
     @cached_property

@@ -28,6 +28,8 @@ class Setting(NamedTuple):
     limits: Limits
     now: int = 0
     """In Unix milliseconds."""
+    withholds_budgets: bool = False
+    """No arm that has one is on offer."""
 
 
 def shortlist_size(config: BanditConfig, catalogue: Catalogue, slots: int | None) -> int:
@@ -54,7 +56,7 @@ def offer_for(request: DecideRequest, context: Features, setting: Setting, rng: 
     for name in request.where or ():
         if not catalogue.features.has_feature(name):
             raise Invalid(f'"where" names the feature {quoted(name)}, which no arm has. Check its spelling.', "no_arms")
-    allowed, eligible = _by_rules(catalogue, context, setting.now)
+    allowed, eligible = _by_rules(setting, context)
     if request.where:
         allowed &= catalogue.features.matching(request.where)
     allowed[[catalogue.rows[id] for id in map(str, request.without or ()) if id in catalogue.rows]] = False
@@ -67,12 +69,14 @@ def offer_for(request: DecideRequest, context: Features, setting: Setting, rng: 
     return offer
 
 
-def _by_rules(catalogue: Catalogue, context: Features, now: int) -> tuple[np.ndarray, np.ndarray]:
+def _by_rules(setting: Setting, context: Features) -> tuple[np.ndarray, np.ndarray]:
     """Both are bool [rows]: the arms that may be shown, and those of them that pacing does not hold back."""
+    catalogue, now = setting.catalogue, setting.now
     allowed, budgets = catalogue.allowed(context, now), catalogue.budgets
     eligible = allowed.copy()
     if budgets:
-        allowed[budgets.rows[budgets.used_up(now)]] = eligible[budgets.rows[budgets.withheld(now)]] = False
+        withheld = budgets.withheld(now) | setting.withholds_budgets
+        allowed[budgets.rows[budgets.used_up(now)]] = eligible[budgets.rows[withheld]] = False
     return allowed, eligible
 
 
@@ -93,6 +97,14 @@ def _shortlist_for(
         return rows.tolist()
     required = [catalogue.rows[id] for id in (*request.baseline_ids, *catalogue.floors) if id in catalogue.rows]
     picked = shortlist(catalogue, rows, size, context, setting.model, rng)
+    slots = min(request.slots or 1, MAX_SLOTS)
+    for excluded in exclusions[:slots]:  # Each slot needs arms that it allows, whichever the slots before it take.
+        barred_rows = {catalogue.rows[id] for id in map(str, excluded) if id in catalogue.rows}
+        if len(set(picked) - barred_rows) < slots:
+            own, wanted = np.setdiff1d(rows, list(barred_rows), assume_unique=True), max(2 * slots, size // 4)
+            picked += (
+                own.tolist() if len(own) <= wanted else shortlist(catalogue, own, wanted, context, setting.model, rng)
+            )
     return list(dict.fromkeys(picked + [row for row in required if eligible[row]]))
 
 
@@ -119,7 +131,7 @@ def _own_offer(request: DecideRequest, setting: Setting) -> Offer:
 def _narrowed(offer: Offer, request: DecideRequest, context: Features, setting: Setting) -> Offer:
     """An arm that the bandit does not list has no rules."""
     rows, without = setting.catalogue.rows, set(map(str, request.without or ()))
-    allowed, eligible = _by_rules(setting.catalogue, context, setting.now)
+    allowed, eligible = _by_rules(setting, context)
     kept = {
         id: at
         for at, id in enumerate(offer.ids)

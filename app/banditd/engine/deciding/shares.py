@@ -25,8 +25,10 @@ class _Account:
         self._debt = first_share * _FULL_DEBT
         self._losses, self._seen = np.empty(_RECENT_CONTEXTS), 0
 
-    def owe(self, decisions: float) -> None:
-        self._debt = min(max(self._debt + decisions, -2 * _FULL_DEBT), 4 * _FULL_DEBT)
+    def owe(self, decisions: float) -> float:
+        """Returns how much of that the bounds let it take on."""
+        before, self._debt = self._debt, min(max(self._debt + decisions, -2 * _FULL_DEBT), 4 * _FULL_DEBT)
+        return self._debt - before
 
     def strength(self, loss: float) -> float:
         """How far to step in, from 0 to 1, where doing so loses this much worth."""
@@ -37,6 +39,22 @@ class _Account:
         recent = self._losses[: self._seen]
         cheaper, equal = np.count_nonzero(recent < loss) / len(recent), np.count_nonzero(recent == loss) / len(recent)
         return float(min(max((self._debt / _FULL_DEBT * (1 + _FADE) - cheaper) / (equal + _FADE), 0.0), 1.0))
+
+
+class Debts:
+    """What one decision has added to the rules' debts."""
+
+    def __init__(self) -> None:
+        self._added: dict[_Account, float] = {}
+
+    def add(self, account: _Account, decisions: float) -> None:
+        self._added[account] = self._added.get(account, 0.0) + account.owe(decisions)
+
+    def take_back(self) -> None:
+        """For a decision that no share counts: the baseline made it, or an earlier one was given in its place."""
+        while self._added:
+            account, decisions = self._added.popitem()
+            account.owe(-decisions)
 
 
 class Shares:
@@ -56,18 +74,20 @@ class Shares:
         floors = {at: self._account(id, least, is_floor=True) for at, id, least, _ in own if least}
         return floors, {at: self._account(id, most, is_floor=False) for at, id, _, most in own if most < 1}
 
-    def offered(self, offer: Offer, rules: ShareRules) -> None:
+    def offered(self, offer: Offer, rules: ShareRules) -> Debts:
         """Once for a decision, however many slots it has."""
-        floors, caps = self._of(offer, rules)
+        (floors, caps), debts = self._of(offer, rules), Debts()
         for at, account in floors.items():
-            account.owe(rules[offer.ids[at]][0])
+            debts.add(account, rules[offer.ids[at]][0])
         for at, account in caps.items():
-            account.owe(-rules[offer.ids[at]][1])
+            debts.add(account, -rules[offer.ids[at]][1])
+        return debts
 
     def constrain(
         self,
         offer: Offer,
         rules: ShareRules,
+        debts: Debts,
         is_last_slot: bool,
         explore_among: Callable[[list[int]], np.ndarray],
         even_share: float,
@@ -95,5 +115,5 @@ class Shares:
         shown = (1 - even_share) * probabilities + even_share / arms
         for accounts, sign in ((floors, -1), (caps, 1)):
             for at, account in accounts.items():
-                account.owe(sign * float(shown[at]))
+                debts.add(account, sign * float(shown[at]))
         return probabilities

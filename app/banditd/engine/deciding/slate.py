@@ -6,6 +6,7 @@ from typing import NamedTuple
 from banditd.engine.deciding.draw import Choice
 from banditd.engine.deciding.layout import Layout
 from banditd.engine.deciding.offer import Offer
+from banditd.engine.deciding.shares import Debts
 from banditd.features.flatten import Features
 from banditd.records.events import Slot, candidates
 
@@ -22,6 +23,12 @@ class Slate(NamedTuple):
     """Of each offered arm, for the first slot."""
     scores: Sequence[float | None]
     """Likewise; None for an excluded arm."""
+    debts: Debts | None = None
+
+    def discard(self) -> None:
+        """It will not be shown as a new decision."""
+        if self.debts:
+            self.debts.take_back()
 
 
 class Filling:

@@ -84,7 +84,7 @@ def fill_under_rules(
     for planned in plans:
         filling, offer = Filling(planned), planned.offer
         predicted_for = _predictor(model, planned, rng)
-        shares.offered(offer, rules)
+        debts = shares.offered(offer, rules)
         while left := filling.left:
 
             def explore_among(
@@ -92,10 +92,13 @@ def fill_under_rules(
             ) -> np.ndarray:
                 return np.ravel(model.policy.explore(*predict([left[arm] for arm in arms]), rng))
 
-            constrain = partial(shares.constrain, offer.among(left), rules, filling.is_last_slot, explore_among, floor)
+            among, is_last_slot = offer.among(left), filling.is_last_slot
+            constrain = partial(shares.constrain, among, rules, debts, is_last_slot, explore_among, floor)
             filling.place(_drawn(model, *predicted_for(left), floor, rng, constrain if rules else None)[0])
             yield
-        slates.append(filling.slate)
+        if planned.layout.by_baseline:
+            debts.take_back()
+        slates.append(filling.slate._replace(debts=debts))
     return slates
 
 
@@ -169,7 +172,7 @@ def _drawn(
 def record(id: str, request: DecideRequest, planned: Plan, slate: Slate, model_version: int, rule: Rule) -> Decision:
     _, offer, layout = planned
     digests = [description.digest for description in offer.descriptions] if offer.descriptions else None
-    (slots, chances, _), context = slate, msgspec.Raw(msgspec.json.encode(request.context))
+    (slots, chances, *_), context = slate, msgspec.Raw(msgspec.json.encode(request.context))
     event = Decision(id, context, offer.sent, chances, slots, model_version, digests, rule, request.deferred)
     event.unit, event.is_shortlist = request.unit, offer.is_shortlist
     if offer.prices is not None:

@@ -52,7 +52,7 @@ def rule_fields(rules: dict[str, Any], zone: tzinfo | None) -> dict[str, Any]:
         elif value is None:
             fields[rule] = None
         elif rule == "budget":
-            fields[rule] = _budget(value, rules.get("budget_per"), rules.get("budget_of"))
+            fields[rule] = _budget(value, rules)
         elif not isinstance(value, str):
             fields[rule] = value
         elif rule in ("starts", "ends"):
@@ -71,9 +71,10 @@ def from_json(name: str, text: str, example: str) -> Any:
         raise Invalid(f"{quoted(text)} in {quoted(name)} is not JSON such as {example}.") from None
 
 
-def _budget(limit: Any, per: Any, of: Any) -> dict[str, Any]:
-    parts = {"per": per.lower() if isinstance(per, str) else per, "of": of}
-    given = {part: value for part, value in parts.items() if value is not None}
+def _budget(limit: Any, rules: dict[str, Any]) -> dict[str, Any]:
+    given = {part: rules[f"budget_{part}"] for part in ("per", "of") if f"budget_{part}" in rules}
+    if isinstance(given.get("per"), str):
+        given["per"] = given["per"].lower()
     return (limit if isinstance(limit, dict) else {"limit": limit}) | given
 
 

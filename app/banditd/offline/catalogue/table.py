@@ -17,6 +17,7 @@ from banditd.offline.tables.values import ColumnTypes, first_true, texts
 from banditd.records.errors import Invalid, quoted
 
 _ROUNDED_ID = r"^\d[.,]\d+E\+\d+$"
+_FORMULA_ERROR = r"(?i)^#(N/A|(REF|VALUE|DIV/0|NUM|NULL|ERROR)!|NAME\?)$"
 _TOTALS = ("total", "totals", "grand total", "sum")
 
 
@@ -97,6 +98,9 @@ class TableSource(Source):
             part.locate = lambda row: self.location(batch.lines[row], ids[row])
             return part
 
+        for name in self._rules.values():
+            if name not in self._nested:
+                _refuse_formula_errors(named([name]), name)
         columns: dict[str, list[Any]] = self._types.typed(named(self._typed)).to_pydict()
         for name in self._nested:
             columns[name] = [_without_nulls(cell) for cell in batch.cells[name].to_pylist(maps_as_pydicts="lossy")]
@@ -112,6 +116,12 @@ def _as_written(batch: Batch, name: str) -> pa.ChunkedArray:
     texts(batch, name)  # Refuses a column that has no form as text.
     cells = pc.utf8_trim_whitespace(batch.cells[name].cast(pa.large_string()))
     return pc.if_else(pc.equal(cells, ""), None, cells)
+
+
+def _refuse_formula_errors(batch: Batch, name: str) -> None:
+    """In a rule's column, one that was read as an empty cell would clear the rule."""
+    if (row := first_true(pc.match_substring_regex(_as_written(batch, name), _FORMULA_ERROR))) is not None:
+        raise batch.fault(row, name, "is a spreadsheet's error. Mend the formula, or empty the cell to clear the rule.")
 
 
 def _conditions(batch: Batch, name: str) -> pa.ChunkedArray:

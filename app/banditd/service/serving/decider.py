@@ -24,7 +24,7 @@ from banditd.service.admin.bandits import unknown_bandit
 from banditd.service.serving.batcher import Batcher, rows_by
 from banditd.service.serving.drafts import Draft, draft_decisions, draft_in_steps
 from banditd.service.serving.feedback_entries import activation
-from banditd.service.serving.follower import UNCOUNTED_MS, Follower
+from banditd.service.serving.follower import Follower
 from banditd.service.serving.outages import WriteOutages
 from banditd.service.serving.queues import Queues
 from banditd.service.serving.served import Served
@@ -103,6 +103,11 @@ class Decider:
                     results[row] = result
                 if not all(type(result) is _Outdated for result in again):  # A batch may use up many budgets in turn.
                     deadline = time.monotonic() + self._patience
+            # Where budgets run out faster than a decider can follow, the arms that have none can still be shown.
+            if over := [row for row in stale if cast(_Outdated, results[row]).is_over_budget]:
+                again = await self._decide_in_slices([requests[row] for row in over], withholds_budgets=True)
+                for row, result in zip(over, again, strict=True):
+                    results[row] = results[row] if isinstance(result, BanditdError) else result
         for row, result in enumerate(results):
             if isinstance(result, _Outdated):
                 is_over = result.is_over_budget and result.draft.write.spends
@@ -134,7 +139,9 @@ class Decider:
     def _is_light(self, requests: list[DecideRequest]) -> bool:
         return all(total <= LIGHT_WORK for total in accumulate(map(self._work_of, requests)))
 
-    async def _decide_in_slices(self, requests: list[DecideRequest]) -> list[Decided | _Outdated]:
+    async def _decide_in_slices(
+        self, requests: list[DecideRequest], *, withholds_budgets: bool = False
+    ) -> list[Decided | _Outdated]:
         rows, commits = [], []
         for name, own in rows_by([request.bandit for request in requests]).items():
             rows += own
@@ -142,6 +149,7 @@ class Decider:
                 if (served := self._follower.served.get(name)) is None:
                     commits.append(self._batcher.submit([unknown_bandit(name)] * len(part)))
                     continue
+                served = served._replace(withholds_budgets=withholds_budgets)
                 drafts = await self._draft_slice(served, part, self._rng_for(served.model))
                 # It is not waited for here, or a stalled store would cost the call one timeout for each slice.
                 commits.append(self._batcher.submit([_with_bandit(served, draft) for draft in drafts]))
@@ -189,12 +197,17 @@ class Decider:
     async def _log_together(self, items: list[_Drafted | BanditdError], since: float) -> list[Decided | _Outdated]:
         results: dict[int, Decided | _Outdated] = {}
         # A slice may have been drafted under an earlier configuration than the rest of its bandit's drafts.
-        groups: dict[tuple[str, int, int], _Group] = {}
+        groups: dict[tuple[str, int, int, bool], _Group] = {}
         for row, item in enumerate(items):
             if isinstance(item, BanditdError):
                 results[row] = item
                 continue
-            key = item.served.name, item.served.rules.revision, item.served.catalogue.version
+            key = (
+                item.served.name,
+                item.served.rules.revision,
+                item.served.catalogue.version,
+                item.served.withholds_budgets,
+            )
             group = groups.get(key) or groups.setdefault(key, _Group(item.served, [], []))
             group.rows.append(row)
             group.drafts.append(item.draft)
@@ -211,15 +224,22 @@ class Decider:
 
     def _answers(self, group: _Group, commit: _Commit) -> list[Decided | _Outdated]:
         if isinstance(commit, Stale):
+            for draft in group.drafts:
+                draft.slate.discard()
             return [_Outdated(draft) for draft in group.drafts]
+        budgets = group.served.catalogue.budgets
         for draft in group.drafts:
             if draft.model_failed:
                 self._count_fallback(group.served.name)
         if isinstance(commit, Unavailable):
             self._outages.failed(group.served.name, commit)
-            group.served.catalogue.budgets.unknown_until = self._follower.now() + UNCOUNTED_MS
+            budgets.uncounted.write_failed(self._follower.now())
             return [draft.unlogged() for draft in group.drafts]
         self._outages.succeeded(group.served.name)
+        budgets.uncounted.write_succeeded()
+        for draft, answer in zip(group.drafts, commit, strict=True):
+            if answer is not draft.reply:
+                draft.slate.discard()
         return [*commit]
 
     def _rng_for(self, model: Model) -> np.random.Generator:

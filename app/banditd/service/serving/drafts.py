@@ -38,6 +38,7 @@ class Draft(NamedTuple):
     reply: DecideReply
     write: DecisionWrite
     planned: Plan
+    slate: Slate
     model_failed: bool
     """So the arm was drawn uniformly."""
     request: DecideRequest
@@ -59,7 +60,7 @@ class Draft(NamedTuple):
     def _repeat(self, receipt: bytes, bandit: str) -> "DecideReply | Draft":
         earlier = sticky.repeated(receipt, bandit)
         arms, slots = [slot["arm"] for slot in earlier["slate"]], len(self.reply.get("slate") or [self.reply])
-        if not may_repeat(arms, earlier["source"] == "baseline", self.planned, slots, self.request.exclude):
+        if not may_repeat(arms, earlier["source"] == "baseline", self.planned, slots, self.request):
             return self._replace(write=self.write._replace(replaces=receipt))
         if "slate" not in self.reply:
             del earlier["slate"]
@@ -85,7 +86,7 @@ def draft_in_steps(
     served: Served, requests: list[DecideRequest], limits: Limits, now: int, rng: np.random.Generator
 ) -> Steps[list[Draft | BanditdError]]:
     """A bad request fails alone. The first step makes the plans, and any thread may take it."""
-    setting = Setting(served.config, served.catalogue, served.model, limits, now)
+    setting = Setting(served.config, served.catalogue, served.model, limits, now, served.withholds_budgets)
     drafts: dict[int, Draft | BanditdError] = {}
     plans: dict[int, Plan] = {}
     units: dict[int, str] = {}
@@ -154,7 +155,7 @@ def _draft(
     model_failed: bool,
     now: int,
 ) -> Draft:
-    (slots, probabilities, scores), offer, stuck = slate, planned.offer, b""
+    (slots, probabilities, scores, _), offer, stuck = slate, planned.offer, b""
     reply: DecideReply = {
         "decision_id": event.id,
         "arm": offer.sent[slots[0].arm],
@@ -176,7 +177,7 @@ def _draft(
     if budgets := served.catalogue.budgets:
         spends = (budgets.spend(offer.ids[slot.arm], IMPRESSIONS, 1, now) for slot in slots)
         write = write._replace(spends=tuple(filter(None, spends)))
-    return Draft(reply, write, planned, model_failed, request)
+    return Draft(reply, write, planned, slate, model_failed, request)
 
 
 def _fingerprint(request: DecideRequest) -> bytes:

@@ -15,8 +15,6 @@ from banditd.store.protocols import Store
 
 _POLL_SECONDS = 0.08
 _POLLS_A_SWEEP = 40
-UNCOUNTED_MS = 250
-"""For this long after the store has failed, arms with a budget are withheld, since they could not be counted."""
 
 
 class Follower:
@@ -35,7 +33,7 @@ class Follower:
         except Exception as error:  # Any that ended this task would leave the decider on old models for good.
             self.outage.failed(error)
             self._is_cut_off = True
-            self.served.withhold_budgets(self.now() + UNCOUNTED_MS)
+            self.served.withhold_budgets(self.now())
             return
         self.is_loaded, self._is_cut_off = True, False
         if failure:

@@ -35,6 +35,7 @@ class Served(NamedTuple):
     model_time: int
     stored_features: dict[str, float]
     """When this process last wrote each digest's features to the store."""
+    withholds_budgets: bool = False
 
 
 class ServedBandits:
@@ -98,9 +99,9 @@ class ServedBandits:
         warm_up_shortlists(served.config, catalogue)
         return served._replace(catalogue=catalogue)
 
-    def withhold_budgets(self, until: int) -> None:
+    def withhold_budgets(self, now: int) -> None:
         for served in list(self._served.values()):
-            served.catalogue.budgets.unknown_until = until
+            served.catalogue.budgets.uncounted.read_failed(now)
 
     def _configured(self, state: BanditState) -> Served:
         present = self._served.get(state.name)
