@@ -48,6 +48,10 @@ def test_numpy_values_are_read_as_json_would_be():
         (lambda bandit: bandit.reward(bandit.decide(), float("nan")), "finite"),
         (lambda bandit: bandit.reward(bandit.decide(slots=2), 1), "slot"),
         (lambda bandit: bandit.reward_many([bandit.decide()], [1, 0]), "as many"),
+        (lambda bandit: bandit.reward("red", 1), "decision that"),
+        (lambda bandit: bandit.reward(bandit.decide(), metrics={"a": None}), "one number"),
+        (lambda bandit: bandit.reward(bandit.decide(), 1, slot="0"), "slot"),
+        (lambda bandit: bandit.decide({}, 5), "list"),
     ],
 )
 def test_bad_input_names_its_cause(call, cause):
@@ -89,3 +93,23 @@ def test_units_metrics_and_retraining():
     assert bandit.decide().probabilities["cheap"] > 0.9
     bandit.retrain(objective={"revenue": 1}, reward_range=[0, 10])
     assert bandit.decide().probabilities["dear"] > 0.9
+
+
+def test_a_column_of_rewards_is_refused_and_can_be_sent_again():
+    bandit = Bandit(ARMS)
+    made = bandit.decide_many([{}] * 4)
+    with pytest.raises(ValueError, match="ravel"):
+        bandit.reward_many(made, np.ones((4, 1)))
+    assert bandit.reward(made[0], 1) == "accepted"
+
+
+def test_a_clipped_reward_warns():
+    bandit = Bandit(ARMS)
+    with pytest.warns(UserWarning, match="reward_range"):
+        bandit.reward(bandit.decide(), 50)
+
+
+def test_a_loaded_bandit_is_still_sticky(tmp_path):
+    Bandit(ARMS, sticky_seconds=600).save(path := tmp_path / "sticky.model")
+    bandit = Bandit.load(path)
+    assert [bandit.decide(unit="u1").repeat for _ in range(2)] == [False, True]

@@ -2,7 +2,8 @@
 
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -132,6 +133,8 @@ class Bandit:
             for fields in requests:
                 _refuse_others(fields, _REQUEST_FIELDS)
                 arms, offer = fields.get("arms"), None
+                if not (arms is None or isinstance(arms, Sized)):
+                    raise Invalid("`arms` must be a list.")
                 if not len(self._catalogue if arms is None else arms):
                     raise Invalid("There are no arms to choose from. Give `arms` to Bandit, or with the request.")
                 if arms is not None and not (self._catalogue.restricts or fields.keys() & {"where", "without"}):
@@ -178,7 +181,7 @@ class Bandit:
         decision = decision or self._latest.get(str(unit), {}).get(None if arm is None else str(arm))
         if decision is None:
             return "unmatched"
-        if arm is not None:
+        if arm is not None and isinstance(decision, LocalDecision):
             if str(arm) not in (shown := [str(each) for each, _ in decision.slate]):
                 raise ValueError(f"This decision did not show the arm {quoted(arm)}.")
             slot = shown.index(str(arm))
@@ -198,6 +201,8 @@ class Bandit:
         if not len(decisions) == len(rewards) == len(slots):
             raise ValueError(f"There are {len(decisions)} decisions, so `rewards` and `slots` need as many.")
         values = np.asarray([0.0 if isinstance(reward, Mapping) else reward for reward in rewards], np.float64)
+        if values.ndim != 1:
+            raise ValueError("Each reward must be one number, not a list or an array. Flatten a column with ravel().")
         if not np.isfinite(values).all():
             raise ValueError("A reward is missing, NaN or infinite. Give a finite number.")
         checked, outcomes = list(map(_slot_of, decisions, slots)), []
@@ -213,6 +218,9 @@ class Bandit:
             outcomes = [outcome.under(self._config.objective, None) for outcome in outcomes]
         if outcomes:
             self._model.learn(outcomes)
+        if any(self._config.clips(outcome.reward) for outcome in outcomes):
+            message = f"A reward was clipped to the reward_range {self._config.reward_range}. Give Bandit a wider one."
+            warnings.warn(message, stacklevel=2)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the file that PUT /bandits/{name}/model takes."""
@@ -234,11 +242,18 @@ class Bandit:
 
 
 def _checked_metrics(metrics: Mapping[str, float]) -> dict[str, float]:
-    numbers = {name: float(value) for name, value in metrics.items()}
+    try:
+        numbers = {name: float(value) for name, value in metrics.items()}
+    except TypeError:
+        raise Invalid("Each metric must be one number. Leave out a metric that did not come.") from None
     return RewardRequest.from_fields({"unit": 0, "metrics": numbers}).values
 
 
 def _slot_of(decision: LocalDecision, slot: int | None) -> int:
+    if not isinstance(decision, LocalDecision):
+        raise ValueError("Give the decision that `decide` returned, not its arm or an id.")
+    if not isinstance(slot, (int, np.integer, type(None))):
+        raise ValueError(f"A slot is a number from 0, not {quoted(slot)}.")
     count = len(decision._slate.slots)
     if slot is None and count > 1:
         raise ValueError("This decision filled several slots. Give the slot that earned the reward.")

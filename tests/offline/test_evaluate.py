@@ -117,3 +117,11 @@ def test_on_covertype_intervals_cover_and_doubly_robust_errs_less():
     assert max(each.width for each in measured.values()) < 0.4
     errors = {name: sum(each.error for key, each in measured.items() if key[1] == name) for name in ("IPS", "DR")}
     assert errors["DR"] < errors["IPS"]
+
+
+def test_another_objective_keeps_the_worth_of_silence(saved):
+    kinds = [(1.0, {"click": 1.0, "sale": 3.0}), (-1.0, {"opened": 1.0}), (-1.0, {}), (1.0, {"click": 1.0})]
+    path = saved([outcome(propensity=0.5, reward=reward, metrics=metrics) for reward, metrics in kinds * 10])
+    for objective, mean in ("click=1", 0.0), ("sale=2", 0.75):
+        (result,) = evaluated(path, "uniform", flags=["--objective", objective])
+        assert result["observed"]["value"] == pytest.approx(mean)

@@ -27,15 +27,19 @@ class Encoder(Stateful):
         keys, starts, values = _joined(batch)
         return Rows(starts, self.vocabulary.find(keys), values)
 
-    def learn(self, batch: Sequence[Features]) -> Rows:
-        """Take in the batch's new features and values, then encode it."""
+    def learn(self, batch: Sequence[Features], slots: Sequence[int] = (), *, is_again: bool = False) -> Rows:
+        """Take in the batch's new features and values, then encode it.
+
+        Contexts come with their outcomes' `slots`. A batch that `is_again` has been taken in once, and admits nothing.
+        """
         keys, starts, values = _joined(batch)
         indices = self.vocabulary.find(keys)
         overflow = self.vocabulary.overflow
         unindexed = np.flatnonzero((indices == UNKNOWN) | (indices >= overflow if overflow != UNKNOWN else False))
-        if len(unindexed):
+        if len(unindexed) and not is_again:
             new_keys = [keys[at] for at in unindexed]
-            self.vocabulary.admit(new_keys)
+            rows = np.searchsorted(starts, unindexed, side="right") - 1
+            self.vocabulary.admit(new_keys, np.take(slots, rows).tolist() if any(slots) else [0] * len(rows))
             indices[unindexed] = self.vocabulary.find(new_keys)
             self._describe_new_features()
             self.scales.grow(len(self._scale_of_path))

@@ -72,16 +72,17 @@ class Vocabulary(Stateful):
             self._indices[key] = index
         return index
 
-    def admit(self, keys: list[Key]) -> None:
-        for key in keys:
-            if len(self.keys) < MAX_FEATURES and self._own_index(key) == UNKNOWN and self._deserves_index(key):
+    def admit(self, keys: list[Key], slots: list[int]) -> None:
+        """A slate's slots all bring one context, so a value has come again only if it has for the same slot."""
+        for key, slot in zip(keys, slots, strict=True):
+            if len(self.keys) < MAX_FEATURES and self._own_index(key) == UNKNOWN and self._deserves_index(key, slot):
                 self._add(key)
                 if self.overflow == UNKNOWN and len(self.keys) == _FEATURES_BEFORE_SHARING:
                     self.overflow = len(self.keys)
                     for bucket in range(_SHARED_INDICES):
                         self._add((None, str(bucket)))
 
-    def _deserves_index(self, key: Key) -> bool:
+    def _deserves_index(self, key: Key, slot: int) -> bool:
         if sum(len(part) for part in key if type(part) is str) > _LONGEST_KEY:
             return False
         is_many_valued = type(key[-1]) is str and self._value_counts.get(key[:-1], 0) >= _VALUES_INDEXED_AT_ONCE
@@ -89,7 +90,7 @@ class Vocabulary(Stateful):
             return True
         if is_many_valued and self.overflow != UNKNOWN:
             return False
-        fingerprint = _fingerprint(key)
+        fingerprint = _fingerprint(key) + slot
         if fingerprint in self._values_seen_once:
             del self._values_seen_once[fingerprint]
             return True

@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 import torch
 
+from banditd import Bandit
 from banditd.engine.deciding.offer import make_offer
 from banditd.engine.deciding.stages import choose
 from banditd.engine.model.model import Model
 from banditd.engine.model.outcome import Outcome
 from banditd.features.flatten import flatten
+from banditd.policies.auto import logistic_kernels
 from banditd.policies.auto.blend import Blend
 from banditd.policies.auto.change import ChangeDetector
 from banditd.policies.auto.effort import Effort
@@ -262,3 +264,52 @@ def test_many_arms_at_once_are_scored_as_they_are_one_by_one():
     ]
     assert np.ptp(together) > 0.1
     np.testing.assert_allclose(together, alone, rtol=1e-3)
+
+
+def test_a_full_term_table_leaves_no_unwritten_memory_to_be_read(monkeypatch):
+    update = logistic_kernels._update
+
+    def with_nan_in_the_scratch(*arguments):
+        arguments[-1][:] = np.nan
+        update(*arguments)
+
+    monkeypatch.setattr(logistic_kernels, "_update", with_nan_in_the_scratch)
+    bandit, rng = Bandit(seed=1, policy={"name": "auto", "max_terms": 64}), np.random.default_rng(0)
+    for step in range(5):
+        texts = [" ".join(map(str, rng.integers(50, size=30))) for _ in range(20)]
+        made = bandit.decide_many([{"context": {"q": text}, "arms": [f"{step}-{at}"]} for at, text in enumerate(texts)])
+        bandit.reward_many(made, rng.random(20) < 0.3)
+    assert np.isfinite(bandit._model.policy.logistic.table.evidence).all()
+
+
+@pytest.mark.parametrize("record", [4, 10])
+def test_one_record_reward_does_not_erase_what_text_taught(record):
+    bandit, rng = Bandit(list(range(4)), seed=2, reward_range=[0, 1000]), np.random.default_rng(3)
+
+    def ask(count):
+        topics = rng.integers(4, size=count)
+        texts = [f"w{rng.integers(300)} topic{topic}x{rng.integers(5)} w{rng.integers(300)}" for topic in topics]
+        made = bandit.decide_many([{"context": {"q": text}} for text in texts])
+        return made, np.array([each.arm for each in made]) == topics
+
+    for _ in range(30):
+        made, is_right = ask(100)
+        bandit.reward_many(made, rng.random(100) < np.where(is_right, 0.5, 0.05))
+    bandit.reward_many(ask(1)[0], [record])
+    assert ask(400)[1].mean() > 0.7
+
+
+@pytest.mark.parametrize("twice_by", ["slot", "early look"])
+def test_a_context_that_is_learned_twice_has_still_come_once(twice_by):
+    model = Model(BanditConfig(), seed=0)
+    contexts = [flatten({"id": f"visitor{at}"}) for at in range(500)]
+    outcomes = [Outcome(context, ("a",), 0, flatten(None), 1.0, [], at % 2) for at, context in enumerate(contexts)]
+    if twice_by == "slot":
+        model.learn(outcomes)
+        model.learn([each._replace(slot=1) for each in outcomes])
+    else:
+        model.learn_early(outcomes)
+        model.learn([each._replace(early_reward=each.reward) for each in outcomes])
+    assert len(model.context_encoder.vocabulary.keys) == 48
+    model.learn(outcomes[-1:])
+    assert len(model.context_encoder.vocabulary.keys) == 49

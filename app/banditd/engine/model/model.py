@@ -131,10 +131,11 @@ class Model(Stateful):
             self.memory.forget_arms(reused)
         clipped = np.clip(np.array(rewards, np.float64), self._lowest, self._highest)
         is_described = self.policy.reads_arm_features or any(features.keys for features in arm_features)
+        is_again = early[0] is not None
         return Outcomes(
-            context=self.context_encoder.learn(contexts),
+            context=self.context_encoder.learn(contexts, slots, is_again=is_again),
             arm=np.array(self.arms.find(played), np.int32),
-            arm_features=self.arm_encoder.learn(arm_features) if is_described else None,
+            arm_features=self.arm_encoder.learn(arm_features, is_again=is_again) if is_described else None,
             offered=ragged(self._arm_rows_of(offered), np.int32),
             propensity=np.array(propensities, np.float64),
             reward=clipped,
@@ -143,7 +144,7 @@ class Model(Stateful):
             slot=np.array(slots, np.int64) if any(slots) else None,
             raw_contexts=contexts,
             raw_arm_features=arm_features,
-            early_reward=None if early[0] is None else np.clip(early, self._lowest, self._highest),
+            early_reward=np.clip(early, self._lowest, self._highest) if is_again else None,
         )
 
     def _arm_rows_of(self, offered: Sequence[tuple[str, ...]]) -> list[list[int]]:

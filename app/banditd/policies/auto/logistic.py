@@ -22,6 +22,7 @@ _LARGEST_SWING = 2.0
 _LARGEST_DEVIATION_WITHOUT_PAIRS = 0.7
 _LARGEST_DRIFT_FOR_PRIORS = 3e-6
 _FIRST_ARMS_OUTCOMES = 500
+_OUTCOMES_TO_LEARN_WORDS = 1000
 _DISPERSION_OUTCOMES = 50_000
 _LEAST_DISPERSION = 0.003
 
@@ -65,6 +66,12 @@ class LogisticModels(Stateful):
     def dispersion(self) -> float:
         """The noise, as a share of what clicks with the same mean would have. For clicks it is exactly 1."""
         return float(max(self.errors[0] / self.errors.sum(), _LEAST_DISPERSION))
+
+    @property
+    def has_learned_words(self) -> bool:
+        """Of contexts, and from enough outcomes that losing them would matter."""
+        is_word = self.table.groups[: self.table.count] % roles.ROLES == roles.WORD_PAIR
+        return self.outcomes >= _OUTCOMES_TO_LEARN_WORDS and bool(is_word.any())
 
     def reset_arm(self, arm_row: int) -> None:
         self.arm_keys = grown(self.arm_keys, arm_row + 1)

@@ -167,7 +167,9 @@ def _update(
             slope[model], curvature[model] = moderation * (target - predicted) / noise, information / noise
         # The shared terms take up whatever an arm does while it has all the traffic, so its pairs would seem proved
         # to be 0. The models without pairs, from which the priors are learned, discount its evidence by its share.
-        arm_share = min(weights[terms.starts[2 * outcome + 1] - first, 2, 0] / (weights[0, 2, 0] + f(1)), f(1))
+        arm_share, arm_at = f(0), terms.starts[2 * outcome + 1]
+        if found[first] != ABSENT and found[arm_at] != ABSENT:  # A full table may lack either, and so its weights.
+            arm_share = min(weights[arm_at - first, 2, 0] / (weights[0, 2, 0] + f(1)), f(1))
         for at in range(first, last):
             if found[at] != ABSENT:
                 evidence, weight, role = beliefs.evidence[found[at]], weights[at - first], terms.groups[at] % ROLES

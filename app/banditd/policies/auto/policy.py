@@ -24,6 +24,8 @@ _DEFAULT_TERMS = 131_072
 _RELEARNED_OUTCOMES, _RELEARNING_BATCH = 100_000, 256
 # When the range of the rewards changes by more than this factor, what was learned on the old one is relearned.
 _LARGE_STRETCH = 3.0
+# The memory holds no context's words, so relearning would lose them. One reward alone cannot stretch it this far.
+_LARGE_STRETCH_WITH_WORDS = 11.0
 _FIRST_RELEASE_GREED = 10
 
 
@@ -219,7 +221,10 @@ class Auto(Policy[AutoParameters]):
         if (seen_early := self.delay.early_count) > len(recent):
             recent = np.full(min(seen_early, _RELEARNED_OUTCOMES), self.delay.early_total / seen_early)
         mean, is_small = _mean(scale.scaled(recent)), 1 / _LARGE_STRETCH < stretch < _LARGE_STRETCH
-        if is_small and not is_upgraded:
+        keeps_words = (
+            1 / _LARGE_STRETCH_WITH_WORDS < stretch < _LARGE_STRETCH_WITH_WORDS and self.logistic.has_learned_words
+        )
+        if (is_small or keeps_words) and not is_upgraded:
             self.logistic.rescale(_mean(old.scaled(recent)), mean, stretch)
         else:
             self._relearn_logistic(mean, earlier)

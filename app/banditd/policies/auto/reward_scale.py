@@ -11,7 +11,8 @@ class RewardScale(Stateful):
     """Maps the rewards seen to [0, 1], so a generous `reward_range` costs nothing.
 
     A reward over ten times as far out as the third most extreme is cut to the largest that is not. So one mistake
-    changes nothing, and jackpots count in full as soon as there have been three.
+    changes nothing, and jackpots count in full as soon as there have been three. Mistakes add up too, so the number
+    needed grows with the outcomes.
     """
 
     serving = ("lowest", "highest")
