@@ -210,6 +210,16 @@ def test_arms_with_a_budget_are_withheld_while_the_store_fails(service):
         assert [offered(bandit), offered(bandit)] == [["house"], ["ad", "house"]]
 
 
+def test_a_bandit_whose_arms_all_have_budgets_serves_as_soon_as_the_store_is_back(service):
+    bandit = Bandit(service).put(arms=[{"id": "ad", "budget": {"limit": 1000}}])
+    with mock.patch.object(Follower, "now", return_value=10**12) as now:
+        with mock.patch.object(type(service.store.index), "log_decisions", side_effect=Unavailable("Down.")):
+            for _ in range(4):
+                assert not bandit.decide()["logged"]
+                now.return_value += 5000
+        assert bandit.decide()["logged"]
+
+
 def test_a_decider_that_cannot_learn_which_budget_ran_out_shows_an_arm_without_one(service):
     bandit = Bandit(service).put(arms=[{"id": "ad", "budget": {"limit": 3}}, "house"])
     with mock.patch.object(Follower, "look_for", return_value=False):

@@ -3,11 +3,14 @@
 import json
 import time
 from collections import Counter
+from unittest import mock
 from urllib.parse import quote
 
 import pytest
 
+from banditd.records.errors import Unavailable
 from banditd.records.state import unpack
+from banditd.service.serving.follower import Follower
 from banditd.store import base
 from support.calls import ARMS, Bandit, ok, refusal
 from support.engines import assert_checkpoint_equals_a_clean_run
@@ -183,7 +186,7 @@ def test_the_report_holds_neither_what_one_imported_unit_sent_nor_a_long_number(
     ok(service.http.post(f"{bandit.path}/history", json=body))
     bandit.wait_for(learned=50)
     report = json.dumps([bandit.learned(by=feature) for feature in ("email", "town", "phone")])
-    assert "Paris" in report and "447700000000" in report
+    assert "Paris" in report and "447700000000 or more" in report
     assert "example.com" not in report and "4477009" not in report
 
 
@@ -223,3 +226,22 @@ def test_a_longer_sticky_time_holds_for_units_that_have_a_decision(service, monk
     time.sleep(1.1)  # Both stores drop old rows by the machine's clock.
     service.store.leases.heartbeat("sweeper", leaving=True)
     assert bandit.decide(unit="u1")["repeat"]
+
+
+def test_a_repeat_after_its_window_activates_no_later_decision_of_its_id(service, monkeypatch):
+    bandit = Bandit(service).put(sticky_seconds=3600, feedback={"on_silence": 0})
+    bandit.decide(unit="u1", deferred=True, decision_id="reused")
+    service.pass_time(601)
+    monkeypatch.setattr(Follower, "now", lambda _: int(1000 * (time.time() + 601)))
+    bandit.decide(unit="u2", deferred=True, decision_id="reused")
+    assert bandit.decide(unit="u1")["repeat"]
+    service.pass_time(601)
+    bandit.wait_for(learned=0, unseen=2)
+
+
+def test_a_void_that_could_not_unstick_does_so_when_it_is_sent_again(service, sticky):
+    void = {"decision_id": sticky.decide(unit="u1")["decision_id"]}
+    with mock.patch.object(type(service.store.units), "unstick", side_effect=Unavailable("Down.")):
+        assert service.http.post("/void", json=void).status_code == 503
+    assert ok(service.http.post("/void", json=void))["status"] == "duplicate"
+    assert not sticky.decide(unit="u1")["repeat"]

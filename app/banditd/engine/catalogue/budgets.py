@@ -17,21 +17,24 @@ Spend = tuple[str, int, float]
 
 
 class Uncounted:
-    """No arm with a budget is on offer before `until`, since the store has failed and could not count it."""
+    """How long arms with a budget are withheld, since the store has failed and could not count them."""
 
     def __init__(self) -> None:
         self.until = self._failing_since = 0
+        self.doubted_until = 0
+        """Before this, they are on offer only where no other arm is. Such a decision finds out if the store is back."""
 
     def read_failed(self, now: int) -> None:
         self.until = max(self.until, now + _SHORTEST_HOLD_MS)
 
     def write_failed(self, now: int) -> None:
-        """The hold grows with the outage, so that it spans the gaps in thin traffic."""
+        """The doubt grows with the outage, so that it spans the gaps in thin traffic."""
         self._failing_since = self._failing_since or now
-        self.until = now + min(_SHORTEST_HOLD_MS + 2 * (now - self._failing_since), _LONGEST_HOLD_MS)
+        self.until = now + _SHORTEST_HOLD_MS
+        self.doubted_until = now + min(_SHORTEST_HOLD_MS + 2 * (now - self._failing_since), _LONGEST_HOLD_MS)
 
     def write_succeeded(self) -> None:
-        self.until = self._failing_since = 0
+        self.until = self.doubted_until = self._failing_since = 0
 
 
 class Budgets:

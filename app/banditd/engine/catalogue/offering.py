@@ -45,6 +45,13 @@ def warm_up_shortlists(config: BanditConfig, catalogue: Catalogue) -> None:
 
 
 def offer_for(request: DecideRequest, context: Features, setting: Setting, rng: np.random.Generator) -> Offer:
+    is_doubted = setting.now < setting.catalogue.budgets.uncounted.doubted_until
+    if is_doubted and (offer := _offer(request, context, setting._replace(withholds_budgets=True), rng)).ids:
+        return offer
+    return _offer(request, context, setting, rng)
+
+
+def _offer(request: DecideRequest, context: Features, setting: Setting, rng: np.random.Generator) -> Offer:
     catalogue = setting.catalogue
     is_narrowed = catalogue.restricts or request.where or request.without
     if request.arms is not None:
@@ -97,11 +104,11 @@ def _shortlist_for(
         return rows.tolist()
     required = [catalogue.rows[id] for id in (*request.baseline_ids, *catalogue.floors) if id in catalogue.rows]
     picked = shortlist(catalogue, rows, size, context, setting.model, rng)
-    slots = min(request.slots or 1, MAX_SLOTS)
-    for excluded in exclusions[:slots]:  # Each slot needs arms that it allows, whichever the slots before it take.
+    # Each slot needs a choice among arms that it allows, whichever the slots before it take.
+    for needed, excluded in enumerate(exclusions[:MAX_SLOTS], 2):
         barred_rows = {catalogue.rows[id] for id in map(str, excluded) if id in catalogue.rows}
-        if len(set(picked) - barred_rows) < slots:
-            own, wanted = np.setdiff1d(rows, list(barred_rows), assume_unique=True), max(2 * slots, size // 4)
+        if len(set(picked) - barred_rows) < needed:
+            own, wanted = np.setdiff1d(rows, list(barred_rows), assume_unique=True), max(needed, size // 4)
             picked += (
                 own.tolist() if len(own) <= wanted else shortlist(catalogue, own, wanted, context, setting.model, rng)
             )

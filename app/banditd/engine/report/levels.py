@@ -22,11 +22,12 @@ _QUANTILES, _FEW_NUMBERS = 4, 6
 _LONGEST_TEXT = 256
 # A rarer value may be someone's name or address, so only its checksum is kept.
 FEWEST_TO_NAME = 20
+_THREE_DIGITS, _FOUR_DIGITS = (Context(prec=digits, rounding=ROUND_FLOOR) for digits in (3, 4))
 
 
 def _rounded_down(value: float) -> float:
     """Four digits tell years apart, and are too few to give away a telephone or account number."""
-    return float(Context(prec=4 if abs(value) >= 1000 else 3, rounding=ROUND_FLOOR).create_decimal(repr(value)))
+    return float((_FOUR_DIGITS if abs(value) >= 1000 else _THREE_DIGITS).create_decimal(repr(value)))
 
 
 def name_of(path: Sequence[object]) -> str:
@@ -49,6 +50,8 @@ class _Feature(msgspec.Struct):
     names: dict[int, str] = {}
     last_units: dict[int, int] = {}
     """The last three are by level. A unit is known by one byte of its checksum, which identifies nobody."""
+    is_rounded: bool = False
+    """Some value lay above its edge, so even a few edges stand for ranges."""
 
     @property
     def name(self) -> str:
@@ -67,6 +70,7 @@ class _Feature(msgspec.Struct):
                 at += 1
                 self.edges.insert(at, edge)
                 self.edge_levels.insert(at, _FIRST_VALUE + len(self.edge_levels))
+            self.is_rounded |= self.edges[at] != value
         return self.edge_levels[at]
 
     def level_of_category(self, text: str, fewest_to_name: int, counts: bool, unit: str | int | None) -> int:
@@ -95,11 +99,12 @@ class _Feature(msgspec.Struct):
         return {name: levels for name, levels in found.items() if outcomes[levels].any()}
 
     def _ranges(self, outcomes: np.ndarray) -> dict[str, list[int]]:
-        if len(self.edges) <= 1 + _FEW_NUMBERS:
+        is_few = len(self.edges) <= 1 + _FEW_NUMBERS
+        if is_few and not self.is_rounded:
             return {_text_of(edge): [level] for edge, level in zip(self.edges[1:], self.edge_levels[1:], strict=True)}
         below = np.cumsum(outcomes[self.edge_levels])
         cuts = {1 + int(np.abs(below[:-1] - below[-1] * part / _QUANTILES).argmin()) for part in range(1, _QUANTILES)}
-        starts, ranges = [0, *sorted(cuts)], {}
+        starts, ranges = list(range(1, len(self.edges))) if is_few else [0, *sorted(cuts)], {}
         for start, end in zip(starts, [*starts[1:], None], strict=True):
             lowest = _text_of(self.edges[start])
             name = (

@@ -66,10 +66,13 @@ class Draft(NamedTuple):
             del earlier["slate"]
         return earlier
 
-    def shows_deferred(self, receipt: bytes | None) -> bool:
+    def shows_deferred(self, receipt: bytes | None, now: int) -> bool:
         """Whether repeating this receipt's decision shows one that was made only in case it would be shown."""
         return bool(
-            receipt and not self.request.deferred and sticky.is_sticky(receipt) and sticky.was_deferred(receipt)
+            receipt
+            and not self.request.deferred
+            and sticky.is_sticky(receipt)
+            and sticky.can_be_activated(receipt, now)
         )
 
     def unlogged(self) -> DecideReply:
@@ -171,7 +174,8 @@ def _draft(
         reply["scores"] = {arm: score for arm, score in zip(offer.ids, scores, strict=True) if score is not None}
     if unit:
         reply["repeat"] = False
-        stuck = sticky.receipt_of(reply, served.name, request.deferred) if served.rules.sticky_ms else b""
+        deferred_until = now + served.rules.window_ms if request.deferred else 0
+        stuck = sticky.receipt_of(reply, served.name, deferred_until) if served.rules.sticky_ms else b""
     receipt = _fingerprint(request) + msgspec.json.encode(reply) if request.decision_id else b""
     write = DecisionWrite(event.id, encode_event(event), receipt, len(slots) > 1, unit, stuck)
     if budgets := served.catalogue.budgets:

@@ -138,15 +138,15 @@ class FeedbackLogger:
             results.update(zip(rows, commit if isinstance(commit, list) else [commit] * len(rows), strict=True))
         return [results[row] for row in range(len(batch))]
 
-    def _commit(self, name: str, batch: list[_Pending]) -> list[FeedbackResult] | BanditdError:
+    def _commit(self, name: str, batch: list[_Pending], passed_over: int = 0) -> list[FeedbackResult] | BanditdError:
         try:
-            return self._log_for(name, batch)
+            return self._log_for(name, batch, passed_over)
         except (Stale, NotFound):
             return unknown_bandit(name)
         except Unavailable as error:
             return error
 
-    def _log_for(self, name: str, batch: list[_Pending], passed_over: int = 0) -> list[FeedbackResult]:
+    def _log_for(self, name: str, batch: list[_Pending], passed_over: int) -> list[FeedbackResult]:
         planned, positions, stuck = self._writes_for(name, batch)
         writes = [write for own in planned if isinstance(own, list) for write in own]
         verdicts = iter(self._store.index.log_feedback(name, writes))
@@ -159,11 +159,15 @@ class FeedbackLogger:
             elif (verdict := min(islice(verdicts, len(own)))) == Verdict.VOIDED and pending.unit:
                 again[row] = pending._replace(before=positions[row] if passed_over < _MOST_VOIDED else 0)
             else:
-                if row in stuck and verdict in (Verdict.ACCEPTED, Verdict.DUPLICATE):
-                    self._store.units.unstick(name, stuck[row], receipt_prefix(pending.feedback.decision_id, name))
-                results[row] = self._reply(pending, verdict)
+                try:
+                    if row in stuck and verdict in (Verdict.ACCEPTED, Verdict.DUPLICATE):
+                        self._store.units.unstick(name, stuck[row], receipt_prefix(pending.feedback.decision_id, name))
+                    results[row] = self._reply(pending, verdict)
+                except Unavailable as error:  # The others are committed, and a retry of this one is a duplicate.
+                    results[row] = error
         if again:
-            results.update(zip(again, self._log_for(name, list(again.values()), passed_over + 1), strict=True))
+            later = self._commit(name, list(again.values()), passed_over + 1)
+            results.update(zip(again, later if isinstance(later, list) else [later] * len(again), strict=True))
         return [results[row] for row in range(len(batch))]
 
     def _writes_for(

@@ -6,9 +6,6 @@ import msgspec
 
 from banditd.records.requests import DecideReply
 
-# The flags of a receipt.
-_BY_BASELINE, _DEFERRED = 1, 2
-
 
 def _short_id(decision_id: str, bandit: str) -> str:
     """Most ids begin with their bandit's name. Any other gets an equals sign, with which no such remainder begins."""
@@ -17,9 +14,10 @@ def _short_id(decision_id: str, bandit: str) -> str:
     )
 
 
-def receipt_of(reply: DecideReply, bandit: str, deferred: bool) -> bytes:
+def receipt_of(reply: DecideReply, bandit: str, deferred_until: int) -> bytes:
+    """`deferred_until` is the deadline of a deferred decision, or else 0. It shares a number with the source."""
     slots = [part for slot in reply.get("slate") or [reply] for part in (slot["arm"], slot["propensity"])]
-    flags = _BY_BASELINE * (reply["source"] == "baseline") + _DEFERRED * deferred
+    flags = 2 * deferred_until + (reply["source"] == "baseline")
     head = _short_id(reply["decision_id"], bandit), reply["model_version"], flags
     return msgspec.json.encode([*head, *slots])
 
@@ -33,8 +31,8 @@ def is_sticky(receipt: bytes) -> bool:
     return receipt.startswith(b"[")
 
 
-def was_deferred(receipt: bytes) -> bool:
-    return bool(msgspec.json.decode(receipt)[2] & _DEFERRED)
+def can_be_activated(receipt: bytes, now: int) -> bool:
+    return bool(now <= msgspec.json.decode(receipt)[2] // 2)
 
 
 def repeated(receipt: bytes, bandit: str) -> DecideReply:
@@ -46,7 +44,7 @@ def repeated(receipt: bytes, bandit: str) -> DecideReply:
         "propensity": slots[1],
         "model_version": version,
         "logged": True,
-        "source": "baseline" if flags & _BY_BASELINE else "policy",
+        "source": "baseline" if flags % 2 else "policy",
         "repeat": True,
         "slate": [{"arm": arm, "propensity": chance} for arm, chance in zip(slots[::2], slots[1::2], strict=True)],
     }
