@@ -136,7 +136,7 @@ def test_the_policys_own_propensity_is_recovered_from_a_slate_under_a_rollout(ar
         weights = np.arange(1, len(filling.left) + 1)
         own.append(weights[arm] / weights.sum())
         filling.place(Choice(arm, (weights / weights.sum()).tolist(), [0.0] * len(weights), []))
-    slots, probabilities, _ = filling.slate
+    slots, probabilities, *_ = filling.slate
     decision = Decision("id", None, offer.sent, probabilities, slots, 0, baseline=[0, 1], rollout=0.3)
     assert [_policy_propensity(decision, slot) for slot in range(3)] == pytest.approx(own)
 

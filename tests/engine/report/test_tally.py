@@ -103,7 +103,20 @@ def test_a_context_may_be_a_list_of_texts():
     assert segments_of(tally, "context") == {"sport": 20, "news": 20}
 
 
-@pytest.mark.parametrize("numbers", [(19.95, 19.99, 1234.5), (2**60 + 255, 2**60 + 1000)])
+@pytest.mark.parametrize(
+    ("numbers", "segments"),
+    [
+        ((2**60 + 255, 2**60 + 1000), {"1.152e+18 or more": 6}),
+        ((20250301, 20260115, 20261224), {"20250000 to under 20260000": 3, "20260000 or more": 6}),
+    ],
+)
+def test_long_numbers_are_named_only_by_a_range(numbers, segments):
+    tally = Tally()
+    tally.add([seen({"x": number}) for number in numbers * 3])
+    assert segments_of(tally, "x") == segments
+
+
+@pytest.mark.parametrize("numbers", [(19.95, 19.99, 1234.5), (100001, 100002)])
 def test_a_few_numbers_keep_their_own_values(numbers):
     tally = Tally()
     tally.add([seen({"x": number}) for number in numbers * 3])
