@@ -113,3 +113,16 @@ def test_a_loaded_bandit_is_still_sticky(tmp_path):
     Bandit(ARMS, sticky_seconds=600).save(path := tmp_path / "sticky.model")
     bandit = Bandit.load(path)
     assert [bandit.decide(unit="u1").repeat for _ in range(2)] == [False, True]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_shares_make_up_for_runs_of_luck(seed):
+    """Free draws at these shares would be off by 0.7 points on a typical seed."""
+    arms = [
+        {"id": "capped", "max_share": 0.3},
+        {"id": "plain", "cost": 1},
+        {"id": "sponsor", "min_share": 0.2, "cost": 2},
+    ]
+    bandit = Bandit(arms, seed=seed, policy={"name": "thompson"})
+    shown = np.array([each.arm for each in bandit.decide_many([{}] * 4000)])
+    assert [(shown == "capped").mean(), (shown == "sponsor").mean()] == pytest.approx([0.3, 0.2], abs=0.006)

@@ -83,18 +83,24 @@ class Shares:
             debts.add(account, -rules[offer.ids[at]][1])
         return debts
 
+    def shown(self, arm: str, rules: ShareRules, debts: Debts) -> None:
+        """Counting the arm that was drawn, and not each arm's chance, makes up for runs of luck."""
+        least, most = rules.get(arm, (0.0, 1.0))
+        if least:
+            debts.add(self._account(arm, least, is_floor=True), -1)
+        if most < 1:
+            debts.add(self._account(arm, most, is_floor=False), 1)
+
     def constrain(
         self,
         offer: Offer,
         rules: ShareRules,
-        debts: Debts,
         is_last_slot: bool,
         explore_among: Callable[[list[int]], np.ndarray],
-        even_share: float,
         probabilities: np.ndarray,
         worth: np.ndarray,
     ) -> np.ndarray:
-        """One slot's probabilities, [k]. The draw will spread `even_share` over the arms, which counts too."""
+        """One slot's probabilities, [k]."""
         (floors, caps), arms = self._of(offer, rules), len(worth)
         if caps and arms > 1:
             second, best = np.sort(worth)[-2:]
@@ -112,8 +118,4 @@ class Shares:
                 lifts[at] = account.strength(expected - worth[at])
             lifts /= max(lifts.sum(), 1.0)
             probabilities = max(1 - lifts.sum(), 0.0) * probabilities + lifts
-        shown = (1 - even_share) * probabilities + even_share / arms
-        for accounts, sign in ((floors, -1), (caps, 1)):
-            for at, account in accounts.items():
-                debts.add(account, sign * float(shown[at]))
         return probabilities

@@ -92,9 +92,9 @@ def fill_under_rules(
             ) -> np.ndarray:
                 return np.ravel(model.policy.explore(*predict([left[arm] for arm in arms]), rng))
 
-            among, is_last_slot = offer.among(left), filling.is_last_slot
-            constrain = partial(shares.constrain, among, rules, debts, is_last_slot, explore_among, floor)
+            constrain = partial(shares.constrain, offer.among(left), rules, filling.is_last_slot, explore_among)
             filling.place(_drawn(model, *predicted_for(left), floor, rng, constrain if rules else None)[0])
+            shares.shown(offer.ids[filling.slate.slots[-1].arm], rules, debts)
             yield
         if planned.layout.by_baseline:
             debts.take_back()
