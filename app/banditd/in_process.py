@@ -181,11 +181,8 @@ class Bandit:
         decision = decision or self._latest.get(str(unit), {}).get(None if arm is None else str(arm))
         if decision is None:
             return "unmatched"
-        if arm is not None and isinstance(decision, LocalDecision):
-            if str(arm) not in (shown := [str(each) for each, _ in decision.slate]):
-                raise ValueError(f"This decision did not show the arm {quoted(arm)}.")
-            slot = shown.index(str(arm))
-        is_duplicate = _slot_of(decision, slot) in decision._rewarded
+        slot = _slot_of(decision, slot, arm)
+        is_duplicate = slot in decision._rewarded
         self.reward_many([decision], [metrics or {} if reward is None else reward], slots=[slot])
         return "duplicate" if is_duplicate else "accepted"
 
@@ -249,9 +246,13 @@ def _checked_metrics(metrics: Mapping[str, float]) -> dict[str, float]:
     return RewardRequest.from_fields({"unit": 0, "metrics": numbers}).values
 
 
-def _slot_of(decision: LocalDecision, slot: int | None) -> int:
+def _slot_of(decision: LocalDecision, slot: int | None, arm: ArmId | None = None) -> int:
     if not isinstance(decision, LocalDecision):
         raise ValueError("Give the decision that `decide` returned, not its arm or an id.")
+    if arm is not None:
+        if str(arm) not in (shown := [str(each) for each, _ in decision.slate]):
+            raise ValueError(f"This decision did not show the arm {quoted(arm)}.")
+        return shown.index(str(arm))
     if not isinstance(slot, (int, np.integer, type(None))):
         raise ValueError(f"A slot is a number from 0, not {quoted(slot)}.")
     count = len(decision._slate.slots)

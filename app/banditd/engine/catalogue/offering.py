@@ -1,5 +1,6 @@
 """The arms on offer for a request: its own or the bandit's, less those that a rule removes."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from banditd.policies.registry import check_weighs_worth
 from banditd.records.config import BanditConfig
 from banditd.records.errors import Invalid, quoted
 from banditd.records.events import MAX_SLOTS
+from banditd.records.fields import ArmId
 from banditd.records.limits import Limits
 from banditd.records.requests import DecideRequest
 
@@ -66,7 +68,7 @@ def _offer(request: DecideRequest, context: Features, setting: Setting, rng: np.
     allowed, eligible = _by_rules(setting, context)
     if request.where:
         allowed &= catalogue.features.matching(request.where)
-    allowed[[catalogue.rows[id] for id in map(str, request.without or ()) if id in catalogue.rows]] = False
+    allowed[_rows_of(catalogue, request.without or ())] = False
     eligible &= allowed
     if is_shortlist := len(rows := np.flatnonzero(eligible)) > size:
         offer = catalogue.offer(_shortlist_for(request, context, setting, eligible, size, rng))
@@ -74,6 +76,11 @@ def _offer(request: DecideRequest, context: Features, setting: Setting, rng: np.
         offer = catalogue.offer(rows.tolist())
     offer.is_shortlist, offer.may_keep = is_shortlist, lambda id: id in catalogue.rows and allowed[catalogue.rows[id]]
     return offer
+
+
+def _rows_of(catalogue: Catalogue, arms: Iterable[ArmId]) -> list[int]:
+    """An arm that the bandit does not list is passed over."""
+    return [catalogue.rows[id] for id in map(str, arms) if id in catalogue.rows]
 
 
 def _by_rules(setting: Setting, context: Features) -> tuple[np.ndarray, np.ndarray]:
@@ -99,14 +106,14 @@ def _shortlist_for(
     catalogue, exclusions = setting.catalogue, request.exclude or []
     if len(exclusions) >= (request.slots or 1):
         barred = set.intersection(*(set(map(str, arms)) for arms in exclusions))
-        eligible[[catalogue.rows[id] for id in barred if id in catalogue.rows]] = False
+        eligible[_rows_of(catalogue, barred)] = False
     if len(rows := np.flatnonzero(eligible)) <= size:
         return rows.tolist()
-    required = [catalogue.rows[id] for id in (*request.baseline_ids, *catalogue.floors) if id in catalogue.rows]
+    required = _rows_of(catalogue, (*request.baseline_ids, *catalogue.floors))
     picked = shortlist(catalogue, rows, size, context, setting.model, rng)
     # Each slot needs a choice among arms that it allows, whichever the slots before it take.
     for needed, excluded in enumerate(exclusions[:MAX_SLOTS], 2):
-        barred_rows = {catalogue.rows[id] for id in map(str, excluded) if id in catalogue.rows}
+        barred_rows = set(_rows_of(catalogue, excluded))
         if len(set(picked) - barred_rows) < needed:
             own, wanted = np.setdiff1d(rows, list(barred_rows), assume_unique=True), max(needed, size // 4)
             picked += (

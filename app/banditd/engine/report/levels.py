@@ -98,13 +98,17 @@ class _Feature(msgspec.Struct):
         found.setdefault("(missing)", []).append(_MISSING)
         return {name: levels for name, levels in found.items() if outcomes[levels].any()}
 
+    def _quantile_starts(self, outcomes: np.ndarray) -> list[int]:
+        below = np.cumsum(outcomes[self.edge_levels])
+        cuts = {1 + int(np.abs(below[:-1] - below[-1] * part / _QUANTILES).argmin()) for part in range(1, _QUANTILES)}
+        return [0, *sorted(cuts)]
+
     def _ranges(self, outcomes: np.ndarray) -> dict[str, list[int]]:
         is_few = len(self.edges) <= 1 + _FEW_NUMBERS
         if is_few and not self.is_rounded:
             return {_text_of(edge): [level] for edge, level in zip(self.edges[1:], self.edge_levels[1:], strict=True)}
-        below = np.cumsum(outcomes[self.edge_levels])
-        cuts = {1 + int(np.abs(below[:-1] - below[-1] * part / _QUANTILES).argmin()) for part in range(1, _QUANTILES)}
-        starts, ranges = list(range(1, len(self.edges))) if is_few else [0, *sorted(cuts)], {}
+        starts = list(range(1, len(self.edges))) if is_few else self._quantile_starts(outcomes)
+        ranges = {}
         for start, end in zip(starts, [*starts[1:], None], strict=True):
             lowest = _text_of(self.edges[start])
             name = (

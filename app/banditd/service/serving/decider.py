@@ -281,7 +281,7 @@ class Decider:
 
         def answer(draft: Draft, receipt: bytes | None) -> Decided | _Outdated | Draft:
             result = _Outdated(draft, True) if receipt == OVER_BUDGET else draft.confirmed(receipt, served.name)
-            if isinstance(result, dict) and draft.shows_deferred(receipt, self._follower.now()):
+            if receipt and isinstance(result, dict) and draft.shows_deferred(receipt, self._follower.now()):
                 shown.add(result["decision_id"])
             return result
 

@@ -66,14 +66,9 @@ class Draft(NamedTuple):
             del earlier["slate"]
         return earlier
 
-    def shows_deferred(self, receipt: bytes | None, now: int) -> bool:
+    def shows_deferred(self, receipt: bytes, now: int) -> bool:
         """Whether repeating this receipt's decision shows one that was made only in case it would be shown."""
-        return bool(
-            receipt
-            and not self.request.deferred
-            and sticky.is_sticky(receipt)
-            and sticky.can_be_activated(receipt, now)
-        )
+        return not self.request.deferred and sticky.is_sticky(receipt) and sticky.can_be_activated(receipt, now)
 
     def unlogged(self) -> DecideReply:
         return {**self.reply, "logged": False}

@@ -147,7 +147,7 @@ class FeedbackLogger:
             return error
 
     def _log_for(self, name: str, batch: list[_Pending], passed_over: int) -> list[FeedbackResult]:
-        planned, positions, stuck = self._writes_for(name, batch)
+        planned, stuck = self._writes_for(name, batch)
         writes = [write for own in planned if isinstance(own, list) for write in own]
         verdicts = iter(self._store.index.log_feedback(name, writes))
         results: dict[int, FeedbackResult] = {}
@@ -157,7 +157,7 @@ class FeedbackLogger:
             if not isinstance(own, list):
                 results[row] = own
             elif (verdict := min(islice(verdicts, len(own)))) == Verdict.VOIDED and pending.unit:
-                again[row] = pending._replace(before=positions[row] if passed_over < _MOST_VOIDED else 0)
+                again[row] = pending._replace(before=own[0].position if passed_over < _MOST_VOIDED else 0)
             else:
                 try:
                     if row in stuck and verdict in (Verdict.ACCEPTED, Verdict.DUPLICATE):
@@ -172,8 +172,8 @@ class FeedbackLogger:
 
     def _writes_for(
         self, name: str, batch: list[_Pending]
-    ) -> tuple[list[list[FeedbackWrite] | BanditdError], dict[int, int], dict[int, str]]:
-        """Also gives, by row, the position that each reward by unit has found, and the unit that a void unsticks."""
+    ) -> tuple[list[list[FeedbackWrite] | BanditdError], dict[int, str]]:
+        """Also gives, by row, the unit that a void unsticks."""
         served = self._follower.served.get(name)
         unsticks = bool(served and served.rules.sticky_ms)
         budgets = served.catalogue.budgets if served and served.catalogue.budgets.metrics else None
@@ -208,7 +208,7 @@ class FeedbackLogger:
                 planned.append(writes)
             except Invalid as error:
                 planned.append(error)
-        return planned, {row: position for row, (position, _) in found.items()}, stuck
+        return planned, stuck
 
     def _register(self, name: str, metrics: Iterable[str]) -> None:
         """A new name enters the configuration, and so the log, before its first value does."""
