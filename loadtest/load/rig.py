@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import signal
-import socket
 import sqlite3
 import subprocess
 import sys
@@ -19,6 +18,7 @@ import httpx
 import psutil
 import redis
 
+from loadtest.load.ports import free_port
 from loadtest.script import Failed
 
 STORES = ("sqlite", "redis")
@@ -45,8 +45,7 @@ class Server:
     """A command in a process group of its own, with a free port and a temporary folder."""
 
     def __init__(self) -> None:
-        with socket.create_server(("127.0.0.1", 0)) as listener:
-            self.port: int = listener.getsockname()[1]
+        self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.command: list[object] = []
         self.variables: dict[str, str] = {}

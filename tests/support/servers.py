@@ -3,7 +3,6 @@
 import os
 import re
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -12,12 +11,8 @@ from contextlib import contextmanager, suppress
 import httpx
 import redis
 
+from loadtest.load.ports import free_port
 from support.programs import require
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def eventually(check, seconds=60):

@@ -1,11 +1,10 @@
 """`banditd export --follow`, as a process, into a folder and into a real S3 server."""
 
 import shutil
-import socket
 import subprocess
 import sys
 import threading
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 
 import duckdb
 import httpx
@@ -13,6 +12,7 @@ import pytest
 from pyarrow.fs import FileSelector, FileSystem
 from pyarrow.parquet import read_table
 
+from loadtest.load.ports import free_port
 from support.calls import Bandit
 from support.programs import require
 from support.servers import Server, clean_environment, eventually
@@ -29,8 +29,7 @@ def server(tmp_path_factory):
 @pytest.fixture
 def bucket(tmp_path, monkeypatch):
     """A prefix on SeaweedFS, which needs two ports for each of its four parts."""
-    with ExitStack() as stack:
-        ports = [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(8)]
+    ports = [free_port() for _ in range(8)]
     flags = [f"-{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
     command = [require("weed", "it is conda-forge's seaweedfs"), "server", "-s3", f"-dir={tmp_path}"]
     command += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-master.volumeSizeLimitMB=64"]

@@ -10,10 +10,11 @@ from pathlib import Path
 import pytest
 import yaml
 
+from loadtest.load.ports import free_port
 from support.calls import Bandit
 from support.pods import Pod, project
 from support.programs import require
-from support.servers import RedisServer, clean_environment, eventually, free_port, paused
+from support.servers import RedisServer, clean_environment, eventually, paused
 
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "deploy/helm/banditd"

@@ -9,10 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 
+from loadtest.load.ports import free_port
 from support.calls import ok
 from support.fleet import lean_server, refused_start
 from support.keys import bearer, key_table, mount
-from support.servers import clean_environment, eventually, free_port
+from support.servers import clean_environment, eventually
 
 CALLERS = 4
 

@@ -11,8 +11,9 @@ import httpx
 import pytest
 
 from banditd.service.settings import Settings
+from loadtest.load.ports import free_port
 from support.programs import require
-from support.servers import Server, eventually, free_port
+from support.servers import Server, eventually
 
 pytestmark = pytest.mark.slow
 PROGRAMS = Path(__file__).parent / "programs"

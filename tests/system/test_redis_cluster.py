@@ -12,10 +12,11 @@ from banditd.records import events
 from banditd.records.errors import Unavailable
 from banditd.store.base import DecisionRules, DecisionWrite, EventWrite, FeedbackWrite, Verdict
 from banditd.store.redis.store import RedisStore
+from loadtest.load.ports import free_port
 from support.calls import refusal
 from support.fleet import counted_bandit, lean_server, metric
 from support.programs import require
-from support.servers import RedisServer, eventually, free_port, paused
+from support.servers import RedisServer, eventually, paused
 from support.traffic import Traffic
 
 SLOTS = 16384

@@ -9,10 +9,11 @@ from urllib.parse import quote, urlsplit
 import pytest
 import redis
 
+from loadtest.load.ports import free_port
 from support.calls import refusal
 from support.fleet import counted_bandit, lean_server, refused_start
 from support.programs import require
-from support.servers import RedisServer, eventually, free_port, paused
+from support.servers import RedisServer, eventually, paused
 from support.traffic import Traffic
 
 QUICK_SYNC = ("--repl-diskless-sync-delay", 0)

@@ -13,13 +13,14 @@ import httpx
 import pytest
 
 from banditd import Client
+from loadtest.load.ports import free_port
 from support.browser import offline_page
 from support.calls import ARMS, Bandit
 from support.canned_server import canned_server, serving
 from support.examples import ADMIN_KEY, API_KEY, KEYS, examples, keyed_server, run_shell
 from support.lossy_proxy import lossy_proxy
 from support.programs import require
-from support.servers import clean_environment, eventually, free_port, paused
+from support.servers import clean_environment, eventually, paused
 
 pytestmark = pytest.mark.slow
 SOURCE = Path(__file__).parents[2] / "clients" / "typescript"
