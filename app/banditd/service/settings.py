@@ -43,7 +43,7 @@ class Settings(BaseSettings, Limits):
     save_model_seconds: float = Field(21_600, gt=0, description="Time between the models that it saves unasked.")
     seed: int | None = Field(None, ge=0, description="For tests: a model then answers the same requests the same way.")
     max_backlog: int = Field(2_000_000, ge=1, description="Unread events at which a bandit's log counts as full.")
-    max_queued_calls: int = Field(320, ge=1, description="Waiting decisions, or rewards, past which a call gets a 503.")
+    max_queued_calls: int = Field(512, ge=1, description="Waiting decisions, or rewards, past which a call gets a 503.")
 
     @field_validator("port", mode="before")
     @classmethod
