@@ -108,6 +108,38 @@ def test_a_newer_checkpoint_is_refused_by_name_and_stops_no_other_bandit(rig):
     assert {key: rig.store.blobs.get("b", key) for key in rig.store.blobs.keys("b", "")} == before
 
 
+def just_before_the_next_lease(rig, monkeypatch, happen):
+    """Of the bandit `b`, whose state the learner has read by then."""
+    acquire = rig.store.leases.acquire
+
+    def acquire_late(name, *arguments):
+        if name == "b":
+            monkeypatch.undo()
+            happen()
+        return acquire(name, *arguments)
+
+    monkeypatch.setattr(rig.store.leases, "acquire", acquire_late)
+
+
+def test_a_learner_takes_over_from_one_that_trimmed_the_log_as_it_left(rig, monkeypatch, caplog):
+    rig.restart(retention_seconds=0, checkpoint_seconds=0.01)
+    rig.learn(1)
+    rig.reward(rig.decide())
+
+    def work_and_leave():
+        rig.step_until(lambda status: status.learned == 2 and rig.state().first > rig.state().position)
+        rig.learner.shut_down()
+
+    just_before_the_next_lease(rig, monkeypatch, work_and_leave)
+    successor = Learner(rig.store, Settings(), rig.clock)
+    successor.step()
+    status = status_of(rig.state())
+    assert (status.error, status.learned) == (None, 2)
+    rig.learner = successor
+    assert rig.learn(1).learned == 3
+    assert "ERROR" not in caplog.text
+
+
 def test_an_unreadable_event_is_passed_over(rig):
     rig.reward(rig.decide(body=b'{"id": 3}'))
     assert rig.learn(2).skipped == 1

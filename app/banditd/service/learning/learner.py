@@ -102,6 +102,12 @@ class Learner:
 
     def _turn(self, state: BanditState) -> bool:
         try:
+            if not self._is_training(state):
+                if (lease := self._take_lease(state)) is None:
+                    return False
+                # Until it let go, the last holder may have gone on publishing, and trimming the log.
+                state = self._state_now(state)
+                self._start_training(lease, state)
             return self._train(state)
         except (Fenced, Rewound):
             self._start_over(state.name)
@@ -141,12 +147,7 @@ class Learner:
         self._full = full
 
     def _train(self, state: BanditState) -> bool:
-        trainer = self._trainers.get(state.name)
-        if trainer and trainer.bandit.generation != state.generation:
-            self._forget(state.name)
-            trainer = None
-        if trainer is None and (trainer := self._take(state)) is None:
-            return False
+        trainer = self._trainers[state.name]
         if state.name in self._full:
             trainer.make_room()
         busy = trainer.advance(state)
@@ -156,8 +157,12 @@ class Learner:
             self._forget(state.name)
         return busy
 
-    def _take(self, state: BanditState) -> Trainer | None:
-        self._waiting.discard(state.name)
+    def _is_training(self, state: BanditState) -> bool:
+        trainer = self._trainers.get(state.name)
+        return trainer is not None and trainer.bandit.generation == state.generation
+
+    def _take_lease(self, state: BanditState) -> Lease | None:
+        self._forget(state.name)  # A trainer may be left from before a reset.
         resting = self._clock() < self._retry_at.get((state.name, state.generation), 0)
         if resting or not self._is_ours(state.name) or not self._is_needed(state):
             return None
@@ -165,10 +170,18 @@ class Learner:
             self._waiting.add(state.name)
             return None
         self._leases[state.name] = lease
+        return lease
+
+    def _state_now(self, earlier: BanditState) -> BanditState:
+        state = self._store.bandits.states([earlier.name]).get(earlier.name)
+        if state is None or state.generation != earlier.generation:
+            raise Fenced
+        return state
+
+    def _start_training(self, lease: Lease, state: BanditState) -> None:
         trainer = self._trainers[state.name] = Trainer(self._store, lease, state, self._settings, self._clock)
         log.info("Learning %s from position %d.", state.name, trainer.bandit.position)
         warm_up(trainer.bandit.config, learning=True)
-        return trainer
 
     def _is_ours(self, name: str) -> bool:
         # Rendezvous hashing: when a learner comes or goes, only its own share moves.
