@@ -1,10 +1,12 @@
 """Several deciders and learners on one store, each a process of its own."""
 
 import re
+import time
 from contextlib import ExitStack, contextmanager
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from banditd.store.base import LEASE_MS
 from support.calls import Bandit
 from support.servers import Server, eventually, paused
 from support.traffic import HIGHEST_REWARD
@@ -73,6 +75,19 @@ class Fleet:
             server.launch()
         for server in dead:
             server.wait_until_ready()
+
+    def wait_until_learners_know_each_other(self):
+        """After a start or a fault, each may think it is alone until its next heartbeat, and take any bandit.
+
+        It then lets go of those that are not its share, and one that is idle is left with no holder.
+        """
+
+        def all_alive():
+            ends, soon = self.store.heartbeats(), 1000 * time.time() + LEASE_MS / 2
+            return len(ends) == len(self.learners) and min(ends.values()) > soon and ends
+
+        earlier = eventually(all_alive)
+        eventually(lambda: (ends := all_alive()) and not ends.items() & earlier.items())
 
     def bandit(self, **config):
         self._bandits.append(counted_bandit(self.deciders[1], **config))

@@ -83,6 +83,10 @@ class SqliteFolder(_Store):
             ((key, logged_at),) = db.execute(grow, [name]).fetchall()
             db.execute("INSERT INTO entries VALUES (?, ?, ?, 1, ?, NULL)", [key, logged_at, REWARD, _GARBAGE])
 
+    def heartbeats(self):
+        with self.connect() as db:
+            return dict(db.execute("SELECT id, alive_until FROM learners"))
+
     def index_sizes(self):
         with self.connect() as db:
             return [db.execute(f"SELECT count(*) FROM {table}").fetchone()[0] for table in _INDEX_TABLES]
@@ -141,6 +145,9 @@ class RedisNode(_Store):
             local id = redis.call('HINCRBY', KEYS[1], 'position', 1) .. '-' .. redis.call('HGET', KEYS[1], 'time')
             redis.call('XADD', KEYS[2], id, 'k', ARGV[1], 'l', 1, 'b', ARGV[2])"""
         self._client.eval(script, 2, _key(name, "state"), _key(name, "log"), REWARD, _GARBAGE)
+
+    def heartbeats(self):
+        return dict(self._client.zrange("banditd:learners", 0, -1, withscores=True))
 
     def mark_format(self, version):
         self._client.set("banditd:format", version)

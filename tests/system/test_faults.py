@@ -27,10 +27,12 @@ def shared_fleet(request, tmp_path_factory):
 @pytest.fixture
 def fleet(shared_fleet):
     shared_fleet.revive()
+    shared_fleet.wait_until_learners_know_each_other()
     yield shared_fleet
     if shared_fleet.deciders[1].process.poll() is None:
         shared_fleet.delete_bandits()
-    assert not [server.log for server in shared_fleet.servers if "Traceback" in server.log]
+    for alarm in ("Traceback", "No checkpoint of"):
+        assert not [server.log for server in shared_fleet.servers if alarm in server.log]
 
 
 @contextmanager
