@@ -6,7 +6,7 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from banditd.engine.catalogue.catalogue import Catalogue, body_of
-from banditd.engine.catalogue.conditions import text_of
+from banditd.engine.catalogue.overbooking import overbooked
 from banditd.engine.deciding.offer import make_offer
 from banditd.policies.registry import check_weighs_worth
 from banditd.records.arms import ArmCounts, ArmEdit, Listed, ListedArm
@@ -68,7 +68,7 @@ def _merged(old: Any, given: Any) -> Listed:
 def check_rules(catalogue: Catalogue, policy: str) -> None:
     if catalogue.priced:
         check_weighs_worth(policy, named(catalogue.priced))
-    if rivals := _overbooked(catalogue):
+    if rivals := overbooked(catalogue, 1000 * time.time()):
         total = sum(catalogue.shares[id][0] for id in rivals)
         raise Invalid(
             f"The minimum shares of {named(rivals)} add up to {total:.4g}, and they can be on offer together. "
@@ -80,24 +80,3 @@ def check_rules(catalogue: Catalogue, policy: str) -> None:
 def named(ids: Sequence[str]) -> str:
     rest = f" and {len(ids) - _NAMED_ARMS:,} more" if len(ids) > _NAMED_ARMS else ""
     return ", ".join(map(quoted, ids[:_NAMED_ARMS])) + rest
-
-
-def _overbooked(catalogue: Catalogue) -> list[str]:
-    """Arms whose minimum shares pass 1 together, and that are all on offer wherever and whenever one of them starts."""
-    if sum(catalogue.shares[id][0] for id in catalogue.floors) <= 1 + 1e-9:
-        return []
-    arms: list[Any] = []
-    for id in catalogue.floors:
-        row = catalogue.rows[id]
-        when = {name: set(map(text_of, own)) for name, own in catalogue.items[row].fields.get("when", {}).items()}
-        arms.append((id, *catalogue.dates[:, row].tolist(), when))
-    for _, start, _, narrowest in arms:
-        moment = max(start, 1000 * time.time())  # The past cannot be overbooked.
-        rivals = [
-            id
-            for id, starts, ends, when in arms
-            if starts <= moment < ends and all(name in narrowest and narrowest[name] <= when[name] for name in when)
-        ]
-        if sum(catalogue.shares[id][0] for id in rivals) > 1 + 1e-9:
-            return rivals
-    return []
