@@ -128,4 +128,12 @@ def test_a_cursor_from_before_a_reset_and_a_mistyped_one_are_refused(service, ba
 def test_a_misspelt_parameter_does_not_start_over(service, bandit):
     for name in "afer", "cursor":
         assert "'after'" in refusal(service.http.get(f"{bandit.path}/outcomes", params={name: "x"}))[2]
-    assert service.http.get(f"{bandit.path}/outcomes", params={"nocache": 1}).is_success
+    assert service.http.get(f"{bandit.path}/arms", params={"nocache": 1}).is_success
+
+
+@pytest.mark.parametrize("route", ["outcomes", "model", "models"])
+def test_a_filter_that_does_not_exist_returns_nobodys_data(service, bandit, route):
+    bandit.play([None], unit="u2")
+    for name in "unit", "nocache":
+        status, code, message = refusal(service.http.get(f"{bandit.path}/{route}", params={name: "u1"}))
+        assert (status, code) == (422, "invalid_request") and repr(name) in message

@@ -9,7 +9,7 @@ from banditd.api.access import Rank, key_check
 from banditd.api.bandits import Name
 from banditd.api.body import body_within
 from banditd.api.openapi import Rollback, body_of, error_responses
-from banditd.api.query import refuse_unknown_parameters
+from banditd.api.query import refuse_any_unknown_parameter
 from banditd.service.admin.exports import Extent
 from banditd.service.admin.imports import History
 from banditd.service.admin.models import SavedModels
@@ -29,7 +29,7 @@ def transfer_routes(service: Service) -> APIRouter:
         prefix="/bandits/{name}",
         tags=["logs and models"],
         responses=error_responses(400, 401, 403, 404, 409, 413, 422, 503),
-        dependencies=[key_check(settings, to_read=Rank.ADMIN), Depends(refuse_unknown_parameters)],
+        dependencies=[key_check(settings, to_read=Rank.ADMIN), Depends(refuse_any_unknown_parameter)],
     )
 
     @router.get(
