@@ -37,10 +37,13 @@ AWKWARD = [
         model_version=12,
         source="baseline",
         baseline=7,
+        rollout=0.0,
+        forced=False,
+        repeat=True,
     ),
     outcome(id="a/1", context=[1, 2.5], arms=["8", LoggedArm("new", [0.5])], arm="new", propensity=0.9, slot=1),
     outcome(context={"FromUrl": [{"a": 1}]}, propensity=0.1),
-    outcome(context={}, propensity=0.5, reward=0.0),
+    outcome(context={}, propensity=0.5, reward=0.0, rollout=0.5, forced=True, repeat=False),
 ]
 ACTIONS = [
     {"_tag": name, "i": {"constant": 1, "id": name}, "j": [{"hot": name == "tea"}, {"size": 2}]}

@@ -48,6 +48,7 @@ def evaluate(
     from banditd.offline.evaluation import report, run
     from banditd.offline.evaluation.candidates import candidates_for
     from banditd.offline.logs.columns import Columns
+    from banditd.offline.logs.drawn import DrawnLog
     from banditd.offline.logs.order import in_fair_order
     from banditd.offline.logs.reader import open_log
     from banditd.offline.logs.reweighed import ReweighedLog, WorthLog, parse_objective, silence_in
@@ -60,7 +61,7 @@ def evaluate(
     # Without this, each garbage collection during the pass would scan every object that the imports created.
     gc.freeze()
     with notes.status("Checking the log"):
-        log = open_log(path, columns)
+        log = DrawnLog(open_log(path, columns))
         reweighed = None if objective is None else ReweighedLog(log, parse_objective(objective), silence_in(log))
         log = WorthLog(reweighed or log) if worth else reweighed or log
         found = survey(log)

@@ -86,7 +86,7 @@ def _observation(outcome: LoggedOutcome) -> Observation:
         context=flatten(outcome.context),
         offered=offered,
         arm=str(outcome.arm),
-        propensity=None if outcome.slot else outcome.propensity,
+        propensity=None if outcome.slot else outcome.drawn_propensity,
         least_probability=min(outcome.probabilities) if outcome.probabilities else None,
         reward=outcome.reward,
         metrics={PLAIN: outcome.reward} if outcome.metrics is None else outcome.metrics,

@@ -49,6 +49,17 @@ class LoggedOutcome(msgspec.Struct, omit_defaults=True, kw_only=True):
     """Those that came. Without them, `reward` is the one metric."""
     cursor: str | None = None
     """Send it as `after` for the outcomes that settled later."""
+    rollout: float | None = None
+    """The bandit's, when it decided. Here and in the next two, None means that the log does not say."""
+    forced: bool | None = None
+    """The request could not have had its baseline, so it is on neither side of the rollout, whatever its `source`."""
+    repeat: bool | None = None
+    """A sticky arm, shown again in a later window. Its propensity is that of the first draw, in another context."""
+
+    @property
+    def drawn_propensity(self) -> float | None:
+        """The propensity, if this row may be weighted by it."""
+        return None if self.repeat else self.propensity
 
     def reward_under(self, objective: dict[str, float], silence: float | None = None) -> float:
         return value_of({PLAIN: self.reward} if self.metrics is None else self.metrics, objective, silence)

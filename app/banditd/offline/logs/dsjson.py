@@ -138,6 +138,9 @@ class DsjsonLog(Log):
                 origin=own.origin,
                 unit=own.unit,
                 metrics=own.metrics,
+                rollout=own.rollout,
+                forced=own.forced,
+                repeat=own.repeat,
             )
 
     def _first_twins(self, actions: list[dict[str, Any]]) -> list[int]:

@@ -23,6 +23,9 @@ class Extension(Struct, omit_defaults=True):
     origin: str | None = None
     unit: str | int | None = None
     metrics: dict[str, float] | None = None
+    rollout: float | None = None
+    forced: bool | None = None
+    repeat: bool | None = None
     context: dict[str, Any] | list[Any] | UnsetType | None = UNSET
     """Present, as `arms` is, only where the line's features cannot express it exactly."""
     arms: list[str | int | LoggedArm] | None = None

@@ -25,6 +25,7 @@ def _line(outcome: LoggedOutcome) -> dict[str, Any]:
     shared, actions = namespace_for(outcome.context), list(map(action_for, outcome.arms))
     own = Extension(outcome.format, outcome.slot, outcome.model_version, outcome.source, outcome.baseline)
     own.origin, own.unit, own.metrics = outcome.origin, outcome.unit, outcome.metrics
+    own.rollout, own.forced, own.repeat = outcome.rollout, outcome.forced, outcome.repeat
     if context_of(shared) != outcome.context:
         own.context = outcome.context
     if arms_of(actions) != outcome.arms:

@@ -35,6 +35,9 @@ _SCHEMA = pa.schema(
         "unit": pa.string(),
         "metrics": pa.string(),
         "cursor": pa.string(),
+        "rollout": pa.float64(),
+        "forced": pa.bool_(),
+        "repeat": pa.bool_(),
     },
     {_FORMAT_KEY: str(FORMAT)},
 )

@@ -90,7 +90,7 @@ def _imported(outcome: LoggedOutcome, listed: Catalogue, limits: Limits) -> even
         list(offer.ids),
         arm,
         features,
-        outcome.propensity,
+        outcome.drawn_propensity,
         outcome.reward,
         outcome.slot,
         outcome.metrics,
