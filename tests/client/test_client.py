@@ -57,6 +57,22 @@ def test_units_and_metrics(proxy, bandit):
     assert [row["metrics"] for row in bandit.outcomes()] == [{"sale": 1, "reward": 1}]
 
 
+@pytest.mark.parametrize("unit", [7, "ann/é?#%2F @example.com", "..", "a/merge", UUID(int=7)])
+def test_a_purchase_after_login_goes_to_what_the_cookie_clicked(client, bandit, unit):
+    clicked, _ = client.decide(unit="cookie"), client.decide(unit="cookie")
+    client.reward(clicked, metrics={"click": 1})
+    assert [client.merge(unit, "cookie"), client.merge(unit, "cookie")] == [1, 0]
+    assert client.reward(unit=unit, reward=1, after="click") == "accepted"
+    assert [row["id"] for row in bandit.outcomes()] == [clicked.id]
+
+
+def test_after_needs_a_unit_and_a_merge_needs_two(client):
+    with pytest.raises(TypeError, match="Give a unit"):
+        client.reward("an id", 1, after="click")
+    with pytest.raises(TypeError, match="both units"):
+        client.merge(None, "cookie")
+
+
 def test_every_field_of_decide_is_sent(proxy, bandit):
     fields = {
         "bandit": bandit.name,

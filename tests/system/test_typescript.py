@@ -134,6 +134,24 @@ def test_every_field_reaches_the_service(node, proxy, bandit):
     assert bandit.stats()["rewards"] == 2
 
 
+def test_a_purchase_after_login_goes_to_what_the_cookie_clicked(node, bandit):
+    clicked, answers = node(
+        """
+        const [unit, clicked] = ["ann/é?#%2F @example.com", await client.decide({}, { unit: 17 })];
+        await client.decide({}, { unit: 17 });
+        await client.reward(clicked, { click: 1 });
+        return [clicked.id, [
+          await client.merge(unit, 17),
+          await client.merge(unit, 17),
+          await client.reward({ unit }, { revenue: 59 }, { after: "click" }),
+        ]];
+        """
+    )
+    assert answers == [1, 0, "accepted"]
+    held = bandit.server.http.get(f"/decisions/{clicked}").json()["feedback"]
+    assert [each["metric"] for each in held] == ["click", "revenue"]
+
+
 def test_a_mistake_throws_in_spite_of_a_fallback(node):
     calls = {
         "client.decide({}, { fallback: 'a', bandit: 'absent' })": "unknown_bandit",
@@ -143,6 +161,8 @@ def test_a_mistake_throws_in_spite_of_a_fallback(node):
         "client.decide({}, { fallback: [] })": "at least one arm",
         "client.decide({}, { fallback: { name: 'a' } })": 'no "id"',
         "client.decide({}, { public: true, decisionId: 'mine' })": "Leave out decisionId",
+        "client.merge(undefined, 'cookie')": "both units",
+        "client.merge('..', 'cookie')": "part of a URL",
         "client.reward(undefined, 1)": "needs a Decision",
         "new Client('127.0.0.1:8000')": "must be an address",
         "new Client(url, { timeout: 1 })": "not an option",

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from operator import itemgetter
 from typing import Any, Literal, Self
+from urllib.parse import quote
 
 from banditd.client.decision import NO_ID, Arm, ArmId, Decision, bandit_in, new_id
 from banditd.client.errors import Unreachable
@@ -119,6 +120,7 @@ class AsyncClient:
         reward: float | None = None,
         *,
         unit: str | int | None = None,
+        after: str | None = None,
         metrics: Mapping[str, float] | None = None,
         slot: int | str | None = None,
         arm: ArmId | None = None,
@@ -127,12 +129,16 @@ class AsyncClient:
     ) -> Status:
         """Report a `reward` or `metrics`, for a decision or for a `unit`'s latest one.
 
+        With `after`, it is the unit's latest that has had that metric, such as "click".
+
         A slate needs the `slot` or the `arm` that earned it. A fallback's outcome is skipped.
         """
         if (reward is None) == (metrics is None):
             raise TypeError("Give either a reward or metrics.")
         if decision is not None and unit is not None:
             raise TypeError("Give either a decision or a unit.")
+        if after is not None and unit is None:
+            raise TypeError("`after` chooses among a unit's decisions. Give a unit, or leave it out.")
         fields = {
             "reward": None if reward is None else float(reward),
             "metrics": None if metrics is None else {name: float(value) for name, value in metrics.items()},
@@ -142,7 +148,7 @@ class AsyncClient:
         }
         if unit is None:
             return await self._report("/reward", decision, bandit, fields)
-        address = {"unit": unit, "bandit": bandit or self._bandit}
+        address = {"unit": unit, "after": after, "bandit": bandit or self._bandit}
         status: Status = await self._link.post("/reward", address | fields, itemgetter("status"))
         return status
 
@@ -155,6 +161,18 @@ class AsyncClient:
     async def void(self, decision: Decision | str, *, bandit: str | None = None) -> Status:
         """Say that a decision was never shown."""
         return await self._report("/void", decision, bandit, {})
+
+    async def merge(self, unit: str | int, other: str | int) -> int:
+        """Say that `other`, such as a cookie, is `unit`, which takes over its decisions in every bandit.
+
+        Returns the number of bandits that knew `other`.
+        """
+        if unit is None or other is None:
+            raise TypeError("Give both units.")
+        # A unit of dots alone would be taken for a step in the path.
+        path = f"/units/{quote(str(unit), safe='').replace('.', '%2E')}/merge"
+        bandits: int = await self._link.post(path, {"from": other}, itemgetter("bandits"))
+        return bandits
 
     async def _report(
         self, path: str, decision: Decision | str | None, bandit: str | None, fields: Mapping[str, object]

@@ -95,6 +95,7 @@ class Client:
     reward = _blocking(AsyncClient.reward)
     activate = _blocking(AsyncClient.activate)
     void = _blocking(AsyncClient.void)
+    merge = _blocking(AsyncClient.merge)
 
     def close(self) -> None:
         _stop_own(self._workers)

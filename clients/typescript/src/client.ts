@@ -49,6 +49,8 @@ export interface RewardOptions {
   arm?: ArmId;
   /** Such as an order's id. A second reward with the same one is a duplicate. */
   rewardId?: string | number;
+  /** For a unit: the reward goes to its latest decision that has had this metric, such as "click". */
+  after?: string;
 }
 
 function warn(error: Unreachable, bandit: string): void {
@@ -121,6 +123,18 @@ export class Client {
   /** Say that a decision was never shown. */
   void(decision: Decision | string, options: { bandit?: string } = {}): Promise<Status> {
     return this.#report("/void", decision, options);
+  }
+
+  /**
+   * Say that `other`, such as a cookie, is `unit`, which takes over its decisions in every bandit.
+   * Resolves to the number of bandits that knew `other`.
+   */
+  async merge(unit: string | number, other: string | number): Promise<number> {
+    if (unit == null || other == null) throw new TypeError("Give both units.");
+    // fetch takes these for steps in the path, however they are escaped.
+    if (unit === "." || unit === "..") throw new TypeError(`The unit "${unit}" cannot be part of a URL.`);
+    const path = `/units/${encodeURIComponent(unit)}/merge`;
+    return (await this.#link.post<{ bandits: number }>(path, { from: other }, "bandits")).bandits;
   }
 
   /** Waits up to one timeout for the voids that are still to be sent. Call it before the process ends. */
