@@ -61,9 +61,9 @@ def evaluate(
     # Without this, each garbage collection during the pass would scan every object that the imports created.
     gc.freeze()
     with notes.status("Checking the log"):
-        log = DrawnLog(open_log(path, columns))
-        reweighed = None if objective is None else ReweighedLog(log, parse_objective(objective), silence_in(log))
-        log = WorthLog(reweighed or log) if worth else reweighed or log
+        drawn = DrawnLog(open_log(path, columns))
+        reweighed = None if objective is None else ReweighedLog(drawn, parse_objective(objective), silence_in(drawn))
+        log = WorthLog(reweighed or drawn) if worth else reweighed or drawn
         found = survey(log)
         if reweighed:
             reweighed.check_names(every=True)
