@@ -72,6 +72,12 @@ class Bandit:
     def reward(self, decision, reward, **fields):
         return ok(self.try_reward(decision, reward, **fields))
 
+    def send(self, action, decision, **fields):
+        """The status of an "activate", a "void" or a "reward" for this decision, or the error's code."""
+        body = {"bandit": self.name, "decision_id": decision["decision_id"], **fields}
+        answer = self.server.http.post(f"/{action}", json=body).json()
+        return answer["status"] if "status" in answer else answer["error"]["code"]
+
     def decide_many(self, contexts, **fields):
         requests = [{"bandit": self.name, "context": context, **fields} for context in contexts]
         return ok(self.server.http.post("/decide/batch", json={"requests": requests}))["results"]

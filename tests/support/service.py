@@ -3,6 +3,7 @@
 `Bandit` takes one of these wherever it takes a `Server`.
 """
 
+import asyncio
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -85,6 +86,15 @@ class InProcessService:
     def _make_follower(self, *arguments):
         self._follower = _SteppedFollower(*arguments)
         return self._follower
+
+    def at_once(self, path, bodies):
+        """The responses to posts that all begin in one turn of the service's loop."""
+
+        async def post_all():
+            async with httpx.AsyncClient(base_url="http://localhost", transport=httpx.ASGITransport(self._app)) as http:
+                return await asyncio.gather(*(http.post(path, json=body) for body in bodies))
+
+        return self._portal.call(post_all)
 
     def learn(self):
         """Step the learner until it has nothing left to do, and serve the models that it published."""
