@@ -65,7 +65,7 @@ class SqliteFolder(_Store):
 
     def _blob_folder(self, name):
         with self.connect() as db:
-            (stem,) = db.execute("SELECT log || '-' || generation FROM bandits WHERE name = ?", [name]).fetchone()
+            (stem,) = db.execute("SELECT log || '-' || generation FROM logs WHERE name = ?", [name]).fetchone()
         return self.path / "snapshots" / stem
 
     def _blob_keys(self, name):
@@ -79,7 +79,7 @@ class SqliteFolder(_Store):
 
     def log_unreadable_reward(self, name):
         with self.between_writes() as db:
-            grow = "UPDATE bandits SET position = position + 1 WHERE name = ? RETURNING (log << 42) + position, time"
+            grow = "UPDATE logs SET position = position + 1 WHERE name = ? RETURNING (log << 42) + position, time"
             ((key, logged_at),) = db.execute(grow, [name]).fetchall()
             db.execute("INSERT INTO entries VALUES (?, ?, ?, 1, ?, NULL)", [key, logged_at, REWARD, _GARBAGE])
 
@@ -144,10 +144,10 @@ class RedisNode(_Store):
         script = """
             local id = redis.call('HINCRBY', KEYS[1], 'position', 1) .. '-' .. redis.call('HGET', KEYS[1], 'time')
             redis.call('XADD', KEYS[2], id, 'k', ARGV[1], 'l', 1, 'b', ARGV[2])"""
-        self._client.eval(script, 2, _key(name, "state"), _key(name, "log"), REWARD, _GARBAGE)
+        self._client.eval(script, 2, _key(name, "head"), _key(name, "log"), REWARD, _GARBAGE)
 
     def heartbeats(self):
-        return dict(self._client.zrange("banditd:learners", 0, -1, withscores=True))
+        return dict(self._client.zrange("banditd:heartbeats", 0, -1, withscores=True))
 
     def mark_format(self, version):
         self._client.set("banditd:format", version)
@@ -166,7 +166,7 @@ def push_clock(location, name, seconds, *, and_back=False):
     lead = 0 if and_back else milliseconds
     if "data_dir" in location:
         with closing(sqlite3.connect(location["data_dir"] / "banditd.sqlite", timeout=30)) as db, db:
-            change = "UPDATE bandits SET time = max(time, ? + lead) + ?, lead = lead + ? WHERE name = ?"
+            change = "UPDATE logs SET time = max(time, ? + lead) + ?, lead = lead + ? WHERE name = ?"
             db.execute(change, [now, milliseconds, lead, name])
     else:
         script = """#!lua flags=allow-oom
@@ -175,7 +175,7 @@ def push_clock(location, name, seconds, *, and_back=False):
             if not time then return end
             redis.call('HSET', KEYS[1], 'time', math.max(time, ARGV[1] + lead) + ARGV[2], 'lead', lead + ARGV[3])"""
         with redis.Redis.from_url(location["redis_url"]) as client:
-            client.eval(script, 1, _key(name, "state"), now, milliseconds, lead)
+            client.eval(script, 1, _key(name, "head"), now, milliseconds, lead)
 
 
 STORE_KINDS = {"sqlite": SqliteFolder, "redis": RedisNode}

@@ -60,14 +60,14 @@ def missing_key(advice: str = "") -> Unauthorized:
     return Unauthorized(f"The key is missing or wrong. Send it in a header: Authorization: Bearer KEY.{advice}")
 
 
-def key_check(settings: Settings, *, to_read: Rank) -> Any:
-    """Gives the key, checked against the path's bandit. Every method but GET takes an admin's key, and is logged."""
+def key_check(settings: Settings, *, to_read: Rank, to_change: Rank = Rank.ADMIN) -> Any:
+    """Gives the key, checked against the path's bandit. A change that takes an admin's key is logged."""
     access = Access(settings)
 
     async def check_key(request: Request) -> AsyncIterator[Key]:
         reads = request.method == "GET"
-        key = access.require(request.scope, to_read if reads else Rank.ADMIN, bandit=request.path_params.get("name"))
-        with nullcontext() if reads else audited(key, change_in(request)):
+        key = access.require(request.scope, to_read if reads else to_change, bandit=request.path_params.get("name"))
+        with nullcontext() if reads or to_change < Rank.ADMIN else audited(key, change_in(request)):
             yield key
 
     return Depends(check_key, scope="function")

@@ -21,6 +21,7 @@ from banditd.records.requests import (
     VoidRequest,
 )
 from banditd.service.admin.imports import History
+from banditd.service.units import Merge
 
 _SCHEMAS = "#/components/schemas/"
 _ERRORS = {
@@ -109,7 +110,7 @@ def _move_defaults_to_descriptions(schema: dict[str, Any]) -> None:
 
 def document(app: FastAPI) -> dict[str, Any]:
     described = get_openapi(title=app.title, version=app.version, description=app.description, routes=app.routes)
-    shapes: list[Any] = [ErrorReply, BanditConfig, ArmEdit, Rollback]
+    shapes: list[Any] = [ErrorReply, BanditConfig, ArmEdit, Rollback, Merge]
     paths = {}
     for path, (summary, request, reply, errors) in _TRAFFIC.items():
         shapes += [request, reply]

@@ -1,16 +1,19 @@
-"""The route that forgets a person."""
+"""The routes for one person's data: a unit, or one decision."""
 
 from typing import Annotated
 
-from fastapi import APIRouter, Depends
+from fastapi import APIRouter, Depends, Query
 from starlette.convertors import PathConvertor, register_url_convertor
 
 from banditd.api.access import Rank, key_check
+from banditd.api.body import body_within
 from banditd.api.keys.key import Key
-from banditd.api.openapi import error_responses
-from banditd.api.query import refuse_unknown_parameters
+from banditd.api.openapi import body_of, error_responses
+from banditd.api.query import refuse_any_unknown_parameter
 from banditd.service.facade import Service
-from banditd.service.units import Forgotten
+from banditd.service.insight.decisions import DecisionView
+from banditd.service.insight.units import UnitView
+from banditd.service.units import Forgotten, Merge, Merged
 
 
 class _AnyText(PathConvertor):
@@ -21,16 +24,46 @@ register_url_convertor("text", _AnyText())
 
 
 def unit_routes(service: Service) -> APIRouter:
-    checked_key = key_check(service.settings, to_read=Rank.ADMIN)
-    router = APIRouter(
-        tags=["units"],
-        responses=error_responses(401, 403, 422, 503),
-        dependencies=[checked_key, Depends(refuse_unknown_parameters)],
-    )
+    admin_key = key_check(service.settings, to_read=Rank.ADMIN)
+    caller_key = key_check(service.settings, to_read=Rank.CALLER, to_change=Rank.CALLER)
+    body, strict = body_within(service.settings, "max_body_bytes"), Depends(refuse_any_unknown_parameter)
+    router = APIRouter(tags=["units"], responses=error_responses(401, 403, 422, 503))
 
-    @router.delete("/units/{unit:text}", summary="Forget a unit in every bandit that the key may use")
-    def forget_unit(unit: str, key: Annotated[Key, checked_key]) -> Forgotten:
-        """Its sticky decisions go, and its entries in the log lose its id and their contexts."""
+    @router.post(
+        "/units/{unit:text}/merge",
+        summary="Merge another unit into this one, as at a login",
+        dependencies=[caller_key, strict],
+        responses=error_responses(400, 413),
+        openapi_extra=body_of(Merge, {"from": "cookie-17"}),
+    )
+    def merge_unit(unit: str, key: Annotated[Key, caller_key], text: Annotated[bytes, body]) -> Merged:
+        """In each bandit that the key may use, it takes the other's open decisions, and any sticky arm it lacks."""
+        return service.merge_unit(unit, Merge.from_json(text), key.opens)
+
+    @router.get("/units/{unit:text}", summary="Show all that is held about a unit", dependencies=[admin_key, strict])
+    def show_unit(unit: str, key: Annotated[Key, admin_key]) -> UnitView:
+        return service.show_unit(unit, key.opens)
+
+    @router.delete(
+        "/units/{unit:text}",
+        summary="Forget a unit in every bandit that the key may use",
+        dependencies=[admin_key, strict],
+    )
+    def forget_unit(unit: str, key: Annotated[Key, admin_key]) -> Forgotten:
+        """Its record goes, and its entries in the log lose its id and their contexts."""
         return service.forget_unit(unit, key.opens)
+
+    @router.get(
+        "/decisions/{decision_id:text}",
+        summary="Show a decision, and what became of it",
+        dependencies=[admin_key, strict],
+        responses=error_responses(404),
+    )
+    def show_decision(
+        decision_id: str,
+        key: Annotated[Key, admin_key],
+        bandit: Annotated[str | None, Query(description="Needed with a decision id of your own.")] = None,
+    ) -> DecisionView:
+        return service.show_decision(decision_id, bandit, key.check)
 
     return router

@@ -59,6 +59,7 @@ class Engine(Stateful):
         "clipped",
         "reward_sum",
         "interrupted",
+        "earlier_window",
         "ready",
         "additions",
         "early",
@@ -96,6 +97,8 @@ class Engine(Stateful):
         """The first version of the model that the latest retraining gave."""
         self.interrupted = False
         """A fetch failed while these lists were being learned, so the rest of them comes first."""
+        self.earlier_window = 0, 0
+        """The longest window of earlier configurations, and the time until which it may still be open."""
         self.imports: list[int] = []
         """The positions of imported rows not yet learned."""
         self.model_parts: list[tuple[int, int]] = []
@@ -115,6 +118,11 @@ class Engine(Stateful):
     def next_deadline(self) -> int | None:
         """When the log's time alone will next give it something to do."""
         return min((time for time in (self.join.next_deadline, self.looks.next_time) if time is not None), default=None)
+
+    def longest_window_since(self, time: int) -> int:
+        """Of the decisions that were open at this time, or made later."""
+        window_ms, until = self.earlier_window
+        return max(self.config.feedback.window_ms, window_ms if time <= until else 0)
 
     @property
     def oldest_needed(self) -> int:
@@ -156,6 +164,8 @@ class Engine(Stateful):
             self._retrain(entry, save_model)
             self.model_parts = [part for part in self.model_parts if entry.time - part[1] < _LONGEST_UPLOAD_MS]
         elif entry.kind == events.CONFIGURED:
+            until = max(self.earlier_window[1], entry.time + self.config.feedback.window_ms)
+            self.earlier_window = self.longest_window_since(entry.time), until
             self._reconfigure(BanditConfig.from_json(entry.body))
             self.join.await_metrics(self.config.rule.awaited)
         elif entry.kind == events.IMPORTED:

@@ -13,7 +13,7 @@ from banditd.records.objective import PLAIN_OBJECTIVE, MetricName
 DEFAULT_POLICY = "auto"
 MODEL_SETTINGS = ("policy", "reward_range", "objective")
 """What a model has learned holds only under the values of these that it learned under."""
-_LONGEST_WINDOW_SECONDS = 90 * 86400
+LONGEST_WINDOW_SECONDS = 90 * 86400
 _LONGEST_STICKY_SECONDS = 3650 * 86400
 # Squares and sums of rewards must stay finite in float32 models.
 _LARGEST_REWARD = 1e12
@@ -31,7 +31,7 @@ class Feedback(Record):
     on_silence: Annotated[Literal["ignore"] | float, one_error('Expected "ignore" or a finite number')] = "ignore"
     """`"ignore"` if you report every outcome, zeros too. A number if you report only successes:
     it is the reward of a decision that hears nothing."""
-    window_seconds: float = Field(600, gt=0, le=_LONGEST_WINDOW_SECONDS)
+    window_seconds: float = Field(600, gt=0, le=LONGEST_WINDOW_SECONDS)
     """How long after a decision its reward may arrive."""
     aggregate: Literal["first", "sum", "max"] = "first"
     """How several rewards for one decision combine."""
@@ -90,6 +90,11 @@ class BanditConfig(Record):
         if not any(objective.values()) or max(map(abs, objective.values())) > _LARGEST_REWARD:
             raise ValueError(f'Expected weights such as {{"revenue": 1}}, not all 0 and within ±{_LARGEST_REWARD:g}')
         return objective
+
+    @property
+    def keep_ms(self) -> int:
+        """How long a unit's record outlasts the last thing in it."""
+        return self.sticky_ms
 
     @property
     def sticky_ms(self) -> int:

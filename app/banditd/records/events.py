@@ -7,7 +7,7 @@ import msgspec
 from banditd.records.objective import PLAIN
 
 CONFIGURED: Final = "configured.1"
-DECISION: Final = "decision.1"
+DECISION: Final = "decision.2"
 REWARD: Final = "reward.1"
 ACTIVATION: Final = "activation.1"
 IMPORTED: Final = "imported.1"
@@ -91,6 +91,17 @@ class Decision(msgspec.Struct, omit_defaults=True, gc=False):
     costs: list[float] = []
     """Both are of each arm, or empty where no arm has either."""
     is_shortlist: bool = False
+    forced: bool = False
+    """A rule had taken the baseline off the offer, so it is on neither side of the rollout."""
+    repeat: bool = False
+    """It shows a unit's earlier draw in a new window. `arms` are those shown, and it has no `probabilities`."""
+    objective: dict[str, float] | None = None
+    """The bandit's at the time, unless that was the plain reward."""
+
+    @property
+    def policy_share(self) -> float:
+        """The chance that it had of being the policy's."""
+        return 1.0 if self.forced and not self.by_baseline else self.rollout
 
     def worth(self, slot: int, reward: float) -> float:
         arm = self.slots[slot].arm

@@ -1,4 +1,4 @@
-"""Everything that reads an earlier release's formats. tests/releases holds data that each release wrote."""
+"""Reads earlier releases' states and entries. service/upgrades has their stores, and tests/releases data of each."""
 
 from collections.abc import Callable
 from typing import Any
@@ -46,7 +46,12 @@ def _auto_1_to_2(old: dict[str, Any]) -> dict[str, Any]:
     return new
 
 
-STATE_STEPS: dict[int, Callable[[dict[str, Any]], None]] = {1: _state_1_to_2}
+def _state_2_to_3(state: dict[str, Any]) -> None:
+    if "bandit" in state:
+        state["bandit"]["earlier_window"] = 0, 0
+
+
+STATE_STEPS: dict[int, Callable[[dict[str, Any]], None]] = {1: _state_1_to_2, 2: _state_2_to_3}
 """Each step changes a checkpoint, a serving model or a model file in place, from its format to the next."""
 
 
@@ -59,27 +64,9 @@ def upgraded_state(state: dict[str, Any], found: int, wanted: int) -> dict[str, 
 UNPREFIXED_CHECKPOINTS = "0"
 """Manifests of format 1 named a checkpoint's blobs by its zero-padded number alone, so they all begin with this."""
 
-SQLITE_STEPS = {
-    1: (
-        "ALTER TABLE bandits ADD COLUMN lead INT DEFAULT 0",
-        "ALTER TABLE bandits ADD COLUMN steps TEXT DEFAULT ''",
-        "ALTER TABLE bandits ADD COLUMN origin TEXT",
-        "UPDATE bandits SET origin = lower(hex(randomblob(6)))",
-        "ALTER TABLE decisions ADD COLUMN lead INT DEFAULT 0",
-        "ALTER TABLE bandits ADD COLUMN unmatched INT DEFAULT 0",
-        "ALTER TABLE entries ADD COLUMN unit TEXT",
-        "CREATE INDEX units ON entries (unit) WHERE unit IS NOT NULL",
-        "CREATE TABLE sticky (log INT, unit TEXT, made INT, receipt BLOB, PRIMARY KEY (log, unit)) WITHOUT ROWID",
-        "CREATE INDEX unsticking ON sticky (log, made)",
-        "ALTER TABLE bandits ADD COLUMN sticky_ms INT DEFAULT 0",
-        "ALTER TABLE bandits ADD COLUMN edited INT DEFAULT 0",
-        "CREATE TABLE arms (log INT, id BLOB, body BLOB, UNIQUE (log, id))",
-        "CREATE TABLE spend (log INT, budget BLOB, day INT, amount REAL, position INT, PRIMARY KEY (log, budget))"
-        " WITHOUT ROWID",
-        "CREATE INDEX spending ON spend (log, position)",
-    )
-}
-"""The statements that take the tables from a format to the next. A new store is made in format 1 and then upgraded.
+RENAMED_KINDS = {"decision.1": "decision.2"}
+"""Kinds of entry whose bodies read as those of a later kind, which only added fields."""
 
-Redis needs no steps: a bandit's hash gets the same fields when it is first read.
-"""
+FORMER_OBJECTIVE = "lformer objective"
+"""The key of a record that an upgrade from format 2 leaves. Decisions of that format do not carry the objective, so it
+has the log's position at the upgrade, and the objective that exports then went by."""

@@ -93,6 +93,8 @@ class RewardRequest(FeedbackRequest):
     """The slot that earned it: its number, from 0, or its name. A slate needs this or `arm`."""
     arm: ArmId | None = None
     """The arm that earned it."""
+    after: MetricName | None = None
+    """With `unit`: it goes to the latest decision that has had this metric, such as a click."""
 
     @model_validator(mode="after")
     def _one_of_each(self) -> Self:
@@ -100,6 +102,8 @@ class RewardRequest(FeedbackRequest):
             raise ValueError('Send either "decision_id" or "unit"')
         if (self.reward is None) == (self.metrics is None):
             raise ValueError('Send either "reward" or "metrics"')
+        if self.after is not None and self.decision_id:
+            raise ValueError('"after" chooses among a unit\'s decisions, so send it with "unit"')
         return self
 
     @property

@@ -9,6 +9,7 @@ from collections import defaultdict
 
 import msgspec
 
+from banditd.engine.catalogue.budgets import Budgets
 from banditd.engine.catalogue.catalogue import Catalogue
 from banditd.records import events
 from banditd.records.config import BanditConfig
@@ -57,11 +58,19 @@ class Catalogues:
             if held is None or held.version != _version_of(state):
                 held = self._loaded(state, held)
                 held.version, self._held[state.name] = _version_of(state), held
-            if budgets := held.budgets:
-                after = budgets.position if budgets.position <= state.position else 0
-                budgets.position = after
-                budgets.update(self._store.arms.spent(state.name, after))
+            if held.budgets:
+                self._read_counts(state, held.budgets)
             return held
+
+    def _read_counts(self, state: BanditState, budgets: Budgets) -> None:
+        if state.commits < budgets.newest:  # The state may be old, or the store rewound.
+            newest = budgets.newest
+            state = self._store.bandits.states([state.name]).get(state.name, state)
+            if state.commits < newest:
+                budgets.forget_counts()
+        if budgets.read_up_to < state.commits:
+            budgets.update(self._store.records.counts(state.name, budgets.read_up_to))
+            budgets.read_up_to, budgets.newest = state.commits, max(budgets.newest, state.commits)
 
     def _loaded(self, state: BanditState, held: Catalogue | None) -> Catalogue:
         if not state.edited:

@@ -11,6 +11,7 @@ from typing import Any, Protocol, TypeVar
 
 import msgspec
 
+from banditd.engine.books.ids import digest_of, parse_id
 from banditd.engine.deciding.descriptions import RequestReader
 from banditd.records.arms import ArmCounts, ArmEdit
 from banditd.records.config import BanditConfig
@@ -24,10 +25,12 @@ from banditd.service.admin.bandits import Bandits, config_of, unknown_bandit
 from banditd.service.admin.exports import Exports, Extent
 from banditd.service.admin.imports import import_outcomes
 from banditd.service.insight.arms import ArmPage, arm_page, shares_of
+from banditd.service.insight.decisions import DecisionView, look_up_decision
 from banditd.service.insight.report import Reports
+from banditd.service.insight.units import UnitView, look_up_unit
 from banditd.service.insight.view import BanditList, BanditView, Progress, describe, progress_of
 from banditd.service.serving.decider import Decided, Decider
-from banditd.service.serving.feedback import FeedbackLogger, FeedbackResult, bandit_of
+from banditd.service.serving.feedback import FeedbackLogger, FeedbackResult, bandit_of, foreign_id
 from banditd.service.serving.follower import Follower
 from banditd.service.serving.queues import Queues
 from banditd.service.serving.slicing import LIGHT_WORK, Slicer, work_to_read
@@ -157,8 +160,22 @@ class Service:
         self._follower.served.refresh([name])
 
     def forget_unit(self, unit: str, among: Callable[[str], bool]) -> units.Forgotten:
-        names = [state.name for state in self._states(among)]
-        return units.forget(self._store, names, units.digest_of(unit, self.settings))
+        return units.forget(self._store, self._states(among), digest_of(unit, self.settings))
+
+    def merge_unit(self, unit: str, merge: units.Merge, among: Callable[[str], bool]) -> units.Merged:
+        return units.merge(self._store, self._states(among), unit, merge.source, self.settings)
+
+    def show_unit(self, unit: str, among: Callable[[str], bool]) -> UnitView:
+        return look_up_unit(self._store, self._states(among), unit, digest_of(unit, self.settings))
+
+    def show_decision(self, decision_id: str, bandit: str | None, check: Callable[[str], None]) -> DecisionView:
+        """`check` raises if the caller may not use a bandit."""
+        if bandit is None:
+            if (parts := parse_id(decision_id)) is None:
+                raise foreign_id(decision_id)
+            bandit = parts.bandit
+        check(bandit)
+        return look_up_decision(self._store, self._bandits.state(bandit), decision_id)
 
     def export_outcomes(self, name: str, extent: Extent) -> Iterator[bytes]:
         return self._exports.pages(self._bandits.state(name), extent)

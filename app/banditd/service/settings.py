@@ -67,9 +67,11 @@ class Settings(BaseSettings, Limits):
 
     def open_store(self) -> "Store":
         if self.redis_url:
+            from banditd.service.upgrades.redis import upgrade_bandit
             from banditd.store.redis.store import RedisStore
 
-            return RedisStore(self.redis_url.get_secret_value(), self.max_backlog, self.redis_replicas)
+            return RedisStore(self.redis_url.get_secret_value(), self.max_backlog, self.redis_replicas, upgrade_bandit)
+        from banditd.service.upgrades.sqlite import upgrade_tables
         from banditd.store.sqlite.store import SqliteStore
 
-        return SqliteStore(self.data_dir, self.max_backlog)
+        return SqliteStore(self.data_dir, self.max_backlog, upgrade_tables)

@@ -1,22 +1,33 @@
-"""A unit is whom a decision is for. The store knows it by a digest, and can be made to forget it."""
+"""Merging and forgetting units, in every bandit."""
 
-import base64
-import hashlib
 from collections.abc import Sequence
+from functools import partial
 
 import msgspec
+from pydantic import Field
 
-from banditd.engine.deciding.offer import check_id_length
+from banditd.engine.books import ids, people
 from banditd.records import events
+from banditd.records.config import LONGEST_WINDOW_SECONDS
 from banditd.records.errors import Invalid
 from banditd.records.events import Entry
-from banditd.records.fields import Record
-from banditd.records.limits import Limits
+from banditd.records.fields import Key, Record
+from banditd.service.bookkeeping import in_books
+from banditd.service.settings import Settings
+from banditd.store.base import BanditState
 from banditd.store.protocols import Store
 
-LATEST = 1 << 62
-"""A position after every entry."""
 _PAGE = 256
+
+
+class Merge(Record):
+    source: Key = Field(alias="from")
+    """The unit that it was known as before, such as a cookie's id."""
+
+
+class Merged(Record):
+    bandits: int
+    """Those in which the other unit had a sticky arm or an open decision."""
 
 
 class Forgotten(Record):
@@ -25,23 +36,33 @@ class Forgotten(Record):
     sticky_decisions: int
 
 
-def digest_of(unit: str | int, limits: Limits) -> str:
-    """7 and "7" are one unit."""
-    if unit == "":
-        raise Invalid("The unit is empty. Leave it out for a visitor who has no id.")
-    check_id_length(str(unit), "The unit", limits)
-    return base64.b64encode(hashlib.blake2b(str(unit).encode(), digest_size=10).digest()).decode().rstrip("=")
+def merge(store: Store, states: Sequence[BanditState], unit: Key, other: Key, settings: Settings) -> Merged:
+    digest, other_digest = ids.digest_of(unit, settings), ids.digest_of(other, settings)
+    if digest == other_digest:
+        raise Invalid('A unit cannot be merged with itself. "from" is the id that it had before.')
+    kept_ms, merged = int(1000 * (2 * LONGEST_WINDOW_SECONDS + settings.retention_seconds)), 0
+    for state in states:
+        until = state.now + kept_ms if store.log.of_unit(state.name, other_digest, 1) else 0
+        merged += in_books(
+            store, state, partial(people.merge, digest=digest, other_digest=other_digest, logged_until=until)
+        )
+    store.records.sync()
+    return Merged(bandits=merged)
 
 
-def forget(store: Store, names: Sequence[str], digest: str) -> Forgotten:
+def forget(store: Store, states: Sequence[BanditState], digest: str) -> Forgotten:
     """Its entries keep their places, arms and rewards, so joins, counts and recovery go on as before."""
     forgotten = Forgotten(entries=0, sticky_decisions=0)
-    for name in names:
-        forgotten.sticky_decisions += store.units.unstick(name, digest)
-        while entries := store.units.entries(name, [(digest, LATEST)], _PAGE)[0]:
-            store.units.rewrite(name, digest, {entry.position: _anonymous(entry) for entry in entries})
-            forgotten.entries += len(entries)
-    store.index.sync()
+    # A unit that was merged into it in one bandit is the same person in all.
+    merged = {each for state in states for each in in_books(store, state, lambda books: books.unit(digest).merged)}
+    # Its own record goes last, so that a call that fails midway can be made again.
+    for each in (*merged, digest):
+        for state in states:
+            forgotten.sticky_decisions += in_books(store, state, partial(people.forget, digest=each))
+            while entries := store.log.of_unit(state.name, each, _PAGE):
+                store.log.rewrite(state.name, each, {entry.position: _anonymous(entry) for entry in entries})
+                forgotten.entries += len(entries)
+    store.records.sync()
     return forgotten
 
 

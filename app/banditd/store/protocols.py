@@ -9,7 +9,8 @@ from typing import Protocol
 
 from banditd.records.errors import Unavailable
 from banditd.records.events import Entry
-from banditd.store.base import BanditState, DecisionRules, DecisionWrite, EventWrite, FeedbackWrite, Lease, Verdict
+from banditd.records.transaction import Count, Result, Snapshot, Transaction
+from banditd.store.base import BanditState, EventWrite, Lease
 
 
 class Bandits(Protocol):
@@ -25,12 +26,12 @@ class Bandits(Protocol):
         """Like `states`, but a bandit on a failed node of a cluster is given with its error. It may still exist."""
 
     def configure(
-        self, name: str, config: bytes, *, revision: int, reset: bool, replaces_arms: bool = False, sticky_ms: int = 0
+        self, name: str, config: bytes, *, revision: int, reset: bool, replaces_arms: bool = False, keep_ms: int = 0
     ) -> None:
         """Log a configuration, if `revision` is still the bandit's (0: it does not exist); else `Stale`.
 
-        A reset starts a generation. It drops counters, lease, status, blobs, event keys, and open and sticky decisions.
-        Edited arms stay, unless the configuration `replaces_arms`. Sticky decisions, old ones too, last `sticky_ms`.
+        A reset starts a generation. It drops stats, lease, status, blobs, event keys, and all but the timed records.
+        Edited arms stay, unless the configuration `replaces_arms`. `keep_ms` holds for every lasting record.
         """
 
     def delete(self, name: str) -> bool: ...
@@ -51,6 +52,12 @@ class Log(Protocol):
     def fetch(self, name: str, positions: Sequence[int]) -> list[Entry | None]:
         """The first of these, until they reach `READ_BYTES`. None stands for one that is not in the log."""
 
+    def of_unit(self, name: str, unit: str, limit: int) -> list[Entry]:
+        """The latest entries under a unit's digest, newest first. Fewer than `limit` if they reach `READ_BYTES`."""
+
+    def rewrite(self, name: str, unit: str, bodies: Mapping[int, bytes]) -> None:
+        """Give the entries at these positions new bodies, after which they are no longer the unit's."""
+
     def arm_features(self, name: str, digests: Sequence[str]) -> dict[str, bytes]: ...
 
     def tick(self, lease: Lease) -> int:
@@ -60,51 +67,31 @@ class Log(Protocol):
         """Drop the entries before a position, and the arm features last written before a time."""
 
 
-class Index(Protocol):
-    """The open decisions. A decision or its feedback is judged against them and logged in one atomic step."""
+class Records(Protocol):
+    """Each bandit's records and counters, which change together with its log."""
 
-    def log_decisions(
-        self, name: str, rules: DecisionRules, writes: Sequence[DecisionWrite], features: Mapping[str, bytes]
-    ) -> list[bytes | None]:
-        """None for each decision logged. Otherwise the first receipt of its open id, or its unit's sticky one.
+    def read(self, name: str, keys: Sequence[str]) -> Snapshot: ...
 
-        Or `OVER_BUDGET`. May be `Stale`.
-        """
-
-    def open_decisions(self, name: str, ids: Sequence[str]) -> dict[str, bytes]:
-        """The logged body of each that is open. It may also have some that have just closed."""
-
-    def log_feedback(self, name: str, writes: Sequence[FeedbackWrite]) -> list[Verdict]:
-        """`Stale` if there is no such bandit. Acknowledge none before a `sync`."""
+    def commit(self, name: str, transaction: Transaction) -> Result: ...
 
     def sync(self) -> None:
-        """Wait until the writes so far are as safe as the store can make them."""
+        """Wait until the commits so far are as safe as the store can make them."""
 
+    def due(self, name: str, limit: int) -> list[str]:
+        """The keys of timed records that have expired."""
 
-class Units(Protocol):
-    """What is kept by the digest of a unit: its entries in the log, and its sticky decision."""
-
-    def entries(self, name: str, cursors: Sequence[tuple[str, int]], limit: int) -> list[list[Entry]]:
-        """For each unit and position, the unit's latest entries before that position, newest first."""
-
-    def rewrite(self, name: str, unit: str, bodies: Mapping[int, bytes]) -> None:
-        """Give the entries at these positions new bodies, after which they are no longer the unit's."""
-
-    def unstick(self, name: str, unit: str, prefix: bytes = b"") -> bool:
-        """Drop the unit's sticky receipt, if it has one that begins so."""
+    def counts(self, name: str, after: int) -> list[Count]:
+        """The counters that have moved since the transaction of this number."""
 
 
 class Arms(Protocol):
-    """A bandit's arms once they have been edited one by one, and what their budgets have spent."""
+    """A bandit's arms once they have been edited one by one."""
 
     def edit(self, state: BanditState, event: bytes, bodies: Mapping[str, bytes | None]) -> None:
         """Log the event, and set or remove these. `Stale` if the arms or the configuration changed since `state`."""
 
     def bodies(self, name: str) -> list[bytes]:
         """Not atomic: an arm that is edited meanwhile may be missing, or come twice."""
-
-    def spent(self, name: str, after: int) -> list[tuple[str, int, float, int]]:
-        """The key, day and amount of each budget that has moved since a position, and where it last did."""
 
 
 class Blobs(Protocol):
@@ -138,8 +125,7 @@ class Store(Protocol):
     kind: str
     bandits: Bandits
     log: Log
-    index: Index
-    units: Units
+    records: Records
     arms: Arms
     blobs: Blobs
     leases: Leases

@@ -25,9 +25,14 @@ def facts_of(features: Features) -> set[tuple[str, str]]:
     return {(name_of(key), key[-1] if isinstance(key[-1], str) else text_of(value)) for key, value in pairs}
 
 
-def holds(condition: Condition, features: Features) -> bool:
-    facts = facts_of(features)
-    return all(any((name, text_of(value)) in facts for value in values) for name, values in condition.items())
+def as_texts(condition: Condition) -> dict[str, set[str]]:
+    return {name: set(map(text_of, values)) for name, values in condition.items()}
+
+
+def holds(condition: dict[str, set[str]], features: Features) -> bool:
+    """It takes time by the features, however long the condition is."""
+    met = {name for name, text in facts_of(features) if text in condition.get(name, ())}
+    return len(met) == len(condition)
 
 
 class Conditions:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from banditd.engine.catalogue.catalogue import LARGE, Catalogue
-from banditd.engine.catalogue.conditions import holds
+from banditd.engine.catalogue.conditions import as_texts, holds
 from banditd.engine.catalogue.shortlist import DEFAULT_SIZE, prepare, shortlist
 from banditd.engine.deciding.offer import Offer, make_offer
 from banditd.engine.model.model import Model
@@ -32,6 +32,8 @@ class Setting(NamedTuple):
     """In Unix milliseconds."""
     withholds_budgets: bool = False
     """No arm that has one is on offer."""
+    ignores_pace: bool = False
+    """Arms that are only resting are on offer too."""
 
 
 def shortlist_size(config: BanditConfig, catalogue: Catalogue, slots: int | None) -> int:
@@ -89,8 +91,9 @@ def _by_rules(setting: Setting, context: Features) -> tuple[np.ndarray, np.ndarr
     allowed, budgets = catalogue.allowed(context, now), catalogue.budgets
     eligible = allowed.copy()
     if budgets:
-        withheld = budgets.withheld(now) | setting.withholds_budgets
-        allowed[budgets.rows[budgets.used_up(now)]] = eligible[budgets.rows[withheld]] = False
+        used_up = budgets.used_up(now)
+        withheld = used_up if setting.ignores_pace else budgets.withheld(now) | setting.withholds_budgets
+        allowed[budgets.rows[used_up]] = eligible[budgets.rows[withheld]] = False
     return allowed, eligible
 
 
@@ -146,12 +149,13 @@ def _narrowed(offer: Offer, request: DecideRequest, context: Features, setting: 
     """An arm that the bandit does not list has no rules."""
     rows, without = setting.catalogue.rows, set(map(str, request.without or ()))
     allowed, eligible = _by_rules(setting, context)
+    where = as_texts(request.where or {})
     kept = {
         id: at
         for at, id in enumerate(offer.ids)
         if id not in without
         and (id not in rows or allowed[rows[id]])
-        and (not request.where or holds(request.where, offer.features[at]))
+        and (not where or holds(where, offer.features[at]))
     }
     left = offer.among([at for id, at in kept.items() if id not in rows or eligible[rows[id]]])
     return replace(left, may_keep=kept.__contains__)

@@ -24,6 +24,8 @@ class Layout(NamedTuple):
     by_baseline: bool = False
     """The side of the rollout that the request fell on."""
     key_group: int | None = None
+    forced: bool = False
+    """A rule has taken the baseline off the offer."""
 
 
 ONE_SLOT = Layout()
@@ -71,7 +73,7 @@ def layout_of(
         return layout
     if is_forbidden and not layout.baseline:
         # The policy steps in, unless it has been stopped. The arms then follow in the order offered.
-        return layout._replace(rollout=1.0) if rollout else layout._replace(by_baseline=True)
+        return layout._replace(rollout=float(rollout > 0), by_baseline=not rollout, forced=True)
     if not layout.baseline:
         raise Invalid(
             f'This bandit\'s rollout is {rollout:g}, so "baseline" must name the arm that you would show without it.',

@@ -28,8 +28,10 @@ from banditd.engine.deciding.slate import Filling, Plan, Slate
 from banditd.engine.model.model import Model
 from banditd.features.flatten import Features, flatten
 from banditd.policies.base import Offers, Prediction
+from banditd.records.config import BanditConfig
 from banditd.records.errors import Invalid
 from banditd.records.events import Decision, Rule, Slot
+from banditd.records.objective import PLAIN_OBJECTIVE
 from banditd.records.requests import DecideRequest
 
 _ARMS_A_BATCH, _MANY_ARMS = 8192, 32
@@ -169,15 +171,19 @@ def _drawn(
     return list(map(Choice, chosen.tolist(), mixed.tolist(), model.as_rewards(prediction.mean).tolist(), traces))
 
 
-def record(id: str, request: DecideRequest, planned: Plan, slate: Slate, model_version: int, rule: Rule) -> Decision:
+def record(
+    id: str, request: DecideRequest, planned: Plan, slate: Slate, model_version: int, config: BanditConfig, rule: Rule
+) -> Decision:
     _, offer, layout = planned
     digests = [description.digest for description in offer.descriptions] if offer.descriptions else None
     (slots, chances, *_), context = slate, msgspec.Raw(msgspec.json.encode(request.context))
     event = Decision(id, context, offer.sent, chances, slots, model_version, digests, rule, request.deferred)
     event.unit, event.is_shortlist = request.unit, offer.is_shortlist
+    if config.objective != PLAIN_OBJECTIVE:
+        event.objective = config.objective
     if offer.prices is not None:
         event.values, event.costs = offer.prices.tolist()
     if layout is not ONE_SLOT:
-        event.slot_names = request.slot_names or []
-        _, event.excluded, event.baseline, event.rollout, event.by_baseline, event.key_group = layout
+        event.slot_names, event.rollout = request.slot_names or [], config.rollout
+        _, event.excluded, event.baseline, _, event.by_baseline, event.key_group, event.forced = layout
     return event

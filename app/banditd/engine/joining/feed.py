@@ -1,19 +1,19 @@
 """A log's outcomes in the order that they settled, each with a cursor from which a reader can go on."""
 
 import zlib
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from banditd.engine.joining.join import Join, Settled
+from banditd.engine.joining.join import Join, Settled, deadline_of
 from banditd.engine.joining.joined import Ready
 from banditd.records import events
 from banditd.records.config import BanditConfig
 from banditd.records.errors import Invalid, quoted
 from banditd.records.events import Entry
-from banditd.records.objective import PLAIN
+from banditd.records.objective import PLAIN, PLAIN_OBJECTIVE, Metrics
 
 
 class Cursor(NamedTuple):
@@ -48,23 +48,29 @@ def _checked(text: str) -> str:
 
 
 @dataclass(slots=True)
-class _Waiting:
+class Row:
     cursor: Cursor
     ready: Ready
+    objective: Metrics
+    """The bandit's when it settled. A later one must not change what has been exported."""
     final_at: int
+    """Until then it may get another metric."""
 
 
 class Feed:
-    def __init__(self, start: int) -> None:
-        """It joins the log from position `start`."""
+    def __init__(self, start: int, former: tuple[int, Metrics] | None = None) -> None:
+        """It joins the log from position `start`. `former` is as in `migrations.FORMER_OBJECTIVE`."""
         self.position, self.time = start - 1, 0
         self.passed = Cursor()
         """Outcomes up to this one have been taken, or are not wanted."""
-        self.addition_ms = 0
-        """For how long an outcome that a reward has settled may still get another metric."""
-        self._join, self._opened = Join(takes_additions=True), deque[tuple[int, int]]()
-        self._waiting: deque[_Waiting] = deque()
-        self._amendable: dict[int, _Waiting] = {}
+        self.expects_metrics = False
+        """Whether an outcome that a reward has settled may still get another metric."""
+        self.former = former
+        self._objective = former[1] if former and start <= former[0] else None
+        self._join = Join(takes_additions=True)
+        self._opened: OrderedDict[int, tuple[int, int]] = OrderedDict()  # By position: slots and deadline.
+        self._waiting: deque[Row] = deque()
+        self._amendable: dict[int, Row] = {}
 
     def read(self, entries: Iterable[Entry]) -> None:
         for entry in entries:
@@ -73,11 +79,15 @@ class Feed:
             if entry.kind in Join.KINDS:
                 slots, oldest = len(self._join), self._oldest() if entry.kind == events.REWARD else 0
                 for settled in self._join.take(entry):
-                    self._settle(settled, Cursor(entry.time, entry.position, settled.key, oldest), self.addition_ms)
+                    self._settle(settled, Cursor(entry.time, entry.position, settled.key, oldest))
                 if entry.kind == events.DECISION:
-                    self._opened.append((entry.position, len(self._join) - slots))
+                    self._opened[entry.position] = len(self._join) - slots, deadline_of(entry)
+                    self._objective = self._objective or _objective_of(entry)
             elif entry.kind == events.CONFIGURED:
-                self._join.await_metrics(BanditConfig.from_json(entry.body).rule.awaited)
+                config = BanditConfig.from_json(entry.body)
+                self._join.await_metrics(config.rule.awaited)
+                if not self.former or entry.position > self.former[0]:
+                    self._objective = config.objective
             self.position, self.time = entry.position, entry.time
 
     def close_next(self, now: int) -> bool:
@@ -85,33 +95,44 @@ class Feed:
             return False
         oldest, settled = self._oldest(), self._join.close_next(now)
         assert settled
-        self._settle(settled, Cursor(deadline + 1, 0, settled.key, oldest), 0)
+        self._settle(settled, Cursor(deadline + 1, 0, settled.key, oldest))
         return True
 
     def _oldest(self) -> int:
         # `Join.oldest` walks over every slot that has left its dict, which is too slow for each outcome.
-        while self._opened and not self._join.is_open(*self._opened[0]):
-            self._opened.popleft()
-        return self._opened[0][0] if self._opened else self.position + 1
+        while self._opened:
+            position, (slots, _) = next(iter(self._opened.items()))
+            if self._join.is_open(position, slots):
+                return position
+            del self._opened[position]
+        return self.position + 1
 
-    def _settle(self, settled: Settled, cursor: Cursor, addition_ms: int) -> None:
-        if settled.is_addition and (waiting := self._amendable.get(settled.key)):
-            position, slot, reward, metrics = waiting.ready
+    def _settle(self, settled: Settled, cursor: Cursor) -> None:
+        if settled.is_addition and (row := self._amendable.get(settled.key)):
+            position, slot, reward, metrics = row.ready
             earlier = {PLAIN: reward} if metrics is None else metrics
-            waiting.ready = position, slot, reward, (settled.metrics or {}) | earlier
+            row.ready = position, slot, reward, (settled.metrics or {}) | earlier
         elif settled.reward is not None and cursor[:3] > self.passed[:3]:
             ready = settled.position, settled.slot, settled.reward, settled.metrics
-            self._waiting.append(_Waiting(cursor, ready, addition_ms and cursor.time + addition_ms))
-            if addition_ms:
+            final_at = self._opened[settled.position][1] if cursor.position else 0
+            self._waiting.append(Row(cursor, ready, self._objective or PLAIN_OBJECTIVE, final_at))
+            if final_at:
                 self._amendable[settled.key] = self._waiting[-1]
 
-    def take(self, most: int, now: float) -> list[tuple[Cursor, Ready]]:
+    def take(self, most: int, now: float) -> list[Row]:
         """The next outcomes, as far as they are final at `now`."""
-        taken: list[tuple[Cursor, Ready]] = []
-        while self._waiting and len(taken) < most and self._waiting[0].final_at < now:
-            waiting = self._waiting.popleft()
-            self._amendable.pop(waiting.cursor.key, None)
-            if waiting.cursor[:3] > self.passed[:3]:
-                self.passed = waiting.cursor
-                taken.append((waiting.cursor, waiting.ready))
+        taken: list[Row] = []
+        while self._waiting and len(taken) < most and (not self.expects_metrics or self._waiting[0].final_at < now):
+            row = self._waiting.popleft()
+            self._amendable.pop(row.cursor.key, None)
+            if row.cursor[:3] > self.passed[:3]:
+                self.passed = row.cursor
+                taken.append(row)
         return taken
+
+
+def _objective_of(decision: Entry) -> Metrics | None:
+    try:
+        return events.decode_decision(decision.body).objective or PLAIN_OBJECTIVE
+    except ValueError:  # The join reports it.
+        return None

@@ -2,13 +2,13 @@
 
 import heapq
 import logging
-from enum import IntEnum
 from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
+from banditd.engine.joining.visibility import Doubt, Doubts, confirm_by_activation, confirm_by_reward, is_seen
 from banditd.records import events
 from banditd.records.events import MAX_SLOTS, Entry, Rule
 from banditd.records.objective import PLAIN, Metrics, bounded
@@ -33,15 +33,6 @@ class Settled(NamedTuple):
         return self.position * MAX_SLOTS + self.slot
 
 
-class _Visibility(IntEnum):
-    """What is known of a deferred slot that is not yet confirmed as seen."""
-
-    UNKNOWN = 0
-    # It counts as seen. Otherwise a slate's clicked slots would be learned and its unclicked ones never.
-    NEIGHBOUR_REWARDED = 1
-    LEFT_OUT_OF_ACTIVATION = 2
-
-
 @lru_cache(256)
 def _shared(rule: Rule) -> Rule:
     """One object for equal rules, where a million open decisions would each hold their own."""
@@ -52,6 +43,11 @@ def _combined(earlier: float | None, value: float, rule: Rule) -> float:
     if earlier is None:
         return value
     return bounded(earlier + value) if rule.aggregate == "sum" else max(earlier, value) if rule.combines else earlier
+
+
+def deadline_of(decision: Entry) -> int:
+    """A slow commit may come after a very short window has closed."""
+    return max(decision.link, decision.time)
 
 
 def _keys(position: int) -> range:
@@ -67,7 +63,7 @@ class Join(Stateful):
         self._rules: dict[int, Rule] = {}  # The open slots, oldest first.
         self._rewards: dict[int, float] = {}
         self._metrics: dict[int, Metrics] = {}  # Those besides the plain reward.
-        self._unconfirmed: dict[int, int] = {}
+        self._unconfirmed: Doubts = {}
         self._deadlines: list[tuple[int, int]] = []  # A heap; it may still hold settled slots.
         self.further_slots = 0
         """How many it has opened besides each decision's first."""
@@ -95,18 +91,18 @@ class Join(Stateful):
         try:
             if entry.kind == events.DECISION:
                 head = events.decode_decision_head(entry.body)
-                self.open(entry.position, entry.link, head.rule, len(head.slots), head.deferred)
+                self.open(entry.position, deadline_of(entry), head.rule, len(head.slots), head.deferred)
             elif entry.kind == events.REWARD:
                 reward = events.decode_reward(entry.body)
                 return self.reward(entry.link, reward.slot, reward.value, reward.metric)
             elif entry.kind == events.ACTIVATION:
-                self._activate(entry.link, events.decode_activation(entry.body).slots)
+                confirm_by_activation(self._unconfirmed, events.decode_activation(entry.body).slots, _keys(entry.link))
             else:
                 return self._void(entry.link)
         except ValueError:
             log.error("Passed over the unreadable entry at position %d.", entry.position)
             if entry.kind == events.DECISION:  # It is still counted, as expired or as skipped.
-                self.open(entry.position, entry.link, Rule())
+                self.open(entry.position, deadline_of(entry), Rule())
         return []
 
     def open(self, position: int, deadline: int, rule: Rule, slots: int = 1, deferred: bool = False) -> None:
@@ -116,7 +112,7 @@ class Join(Stateful):
             self._rules[key] = rule
             heapq.heappush(self._deadlines, (deadline, key))
             if deferred:
-                self._unconfirmed[key] = _Visibility.UNKNOWN
+                self._unconfirmed[key] = Doubt.UNKNOWN
         # Settled slots leave the heap only from its top, so one that stays open would keep them all for a window.
         if len(self._deadlines) > 2 * len(self._rules) + 1024:
             self._deadlines = sorted(self._open_deadlines())
@@ -125,14 +121,11 @@ class Join(Stateful):
         key = position * MAX_SLOTS + slot
         rule = self._rules.get(key) if 0 <= slot < MAX_SLOTS else None
         if rule is None:
-            # The store has refused every late or repeated value, so this one is new to a slot that settled early.
+            # No late or repeated value is logged, so this one is new to a slot that settled early.
             is_addition = self.takes_additions and 0 <= slot < MAX_SLOTS
             return [Settled(position, slot, None, True, {metric: value}, True)] if is_addition else []
         if key in self._unconfirmed and rule.reward_activates:
-            del self._unconfirmed[key]
-            for neighbour in _keys(position):
-                if self._unconfirmed.get(neighbour) == _Visibility.UNKNOWN:
-                    self._unconfirmed[neighbour] = _Visibility.NEIGHBOUR_REWARDED
+            confirm_by_reward(self._unconfirmed, key, _keys(position))
         if metric == PLAIN:
             self._rewards[key] = _combined(self._rewards.get(key), value, rule)
         else:
@@ -158,7 +151,7 @@ class Join(Stateful):
 
     def _so_far(self, key: int, rule: Rule) -> Settled:
         position, slot = divmod(key, MAX_SLOTS)
-        if self._unconfirmed.get(key, _Visibility.NEIGHBOUR_REWARDED) != _Visibility.NEIGHBOUR_REWARDED:
+        if not is_seen(self._unconfirmed, key):
             return Settled(position, slot, None, seen=False)
         if key not in self._metrics and not rule.awaited:
             return Settled(position, slot, self._rewards.get(key, rule.on_silence))
@@ -172,13 +165,6 @@ class Join(Stateful):
         self._rewards.pop(key, None)
         self._metrics.pop(key, None)
         self._unconfirmed.pop(key, None)
-
-    def _activate(self, position: int, slots: list[int] | None) -> None:
-        for slot, key in enumerate(_keys(position)):
-            if slots is None or slot in slots:
-                self._unconfirmed.pop(key, None)
-            elif key in self._unconfirmed:
-                self._unconfirmed[key] = _Visibility.LEFT_OUT_OF_ACTIVATION
 
     def _void(self, position: int) -> list[Settled]:
         """A slot that has been rewarded was evidently shown, and stays."""

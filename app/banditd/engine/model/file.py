@@ -7,14 +7,18 @@ from banditd.engine.model.rehearsal import is_sound
 from banditd.records.config import BanditConfig
 from banditd.records.errors import Conflict, Invalid, NewerFormat
 from banditd.records.state import State, pack, unpack
+from banditd.records.transaction import Count
 
 _NOT_A_MODEL = "This is not a whole banditd model file. Send the bytes as they were downloaded."
 
 
-def write_model(model: Model, config: BanditConfig) -> bytes:
+def write_model(model: Model, config: BanditConfig, counts: list[Count] | None = None) -> bytes:
+    """`counts` are of the budgets of a `Bandit`, which has no store to keep them in."""
     # A server keeps its own values of these, and `Bandit.load` has no other source for them.
     defaults = config.model_dump(include={"arms", "min_exploration", "metrics", "shortlist", "sticky_seconds"})
-    return pack({"made_under": model.made_under, "defaults": defaults, "model": model.state(full=True)})
+    return pack(
+        {"made_under": model.made_under, "defaults": defaults, "counts": counts, "model": model.state(full=True)}
+    )
 
 
 def _unpacked(data: bytes) -> tuple[State, BanditConfig]:
@@ -31,6 +35,11 @@ def config_in(data: bytes) -> State:
     """Fields of a configuration that fits the file."""
     saved, _ = _unpacked(data)
     return {**saved.get("defaults", {}), **saved["made_under"]}
+
+
+def counts_in(data: bytes) -> list[Count] | None:
+    counts = _unpacked(data)[0].get("counts")
+    return None if counts is None else list(map(Count._make, counts))
 
 
 def read_model(data: bytes, config: BanditConfig) -> Model:

@@ -34,7 +34,7 @@ class Lifts(msgspec.Struct):
         if weighted:
             self.uniform.add(reward, weighted)
         else:
-            self.unexplored += not decision.by_baseline
+            self.unexplored += not (decision.by_baseline or decision.repeat)
 
     def mapped(self, offset: float, factor: float) -> "Lifts":
         return msgspec.structs.replace(
@@ -88,10 +88,10 @@ Contrasts = tuple[Contrast | None, Contrast | None]
 
 
 def contrasts_of(decision: Decision, slot: int) -> Contrasts:
-    share, slots, side = decision.rollout, len(decision.slots), None
+    share, slots, side = decision.policy_share, len(decision.slots), None
     if min(share, 1 - share) * _LARGEST_WEIGHT >= 1:
         side = side_contrast(share, not decision.by_baseline, slots, decision.key_group)
-    if decision.by_baseline:
+    if decision.by_baseline or decision.repeat:
         return side, None
     first = decision.probabilities
     if decision.excluded:
@@ -105,7 +105,7 @@ def contrasts_of(decision: Decision, slot: int) -> Contrasts:
 
 def _policy_propensity(decision: Decision, slot: int) -> float:
     """A logged propensity covers both sides of a rollout. This takes the baseline's part out again."""
-    chance = 1 - decision.rollout
+    chance = 1 - decision.policy_share
     for place, filled in enumerate(decision.slots[: slot + 1]):
         if not 0 < chance < 1:
             break

@@ -97,7 +97,7 @@ class Monitor(Stateful):
         sums.credit -= _CREDIT_A_SAMPLE + len(context.keys) + len(decision.arms) // 2 + len(entry.body) // 1024
         sums.contexts.add(context, reads_words)
         sums.samples_since_arm_features = 0 if decision.arm_features else sums.samples_since_arm_features + 1
-        if not decision.by_baseline:
+        if not (decision.by_baseline or decision.repeat):
             sums.arms.add(decision)
         for arm in played:
             sums.plays[arm] = sums.plays.get(arm, 0.0) + 1
@@ -124,7 +124,8 @@ class Monitor(Stateful):
             if decision.values or sums.worth:
                 sums.worth = sums.worth or MetricLifts(Lifts())
                 sums.worth.lifts.add(decision, contrasts, sums.worth.admit(decision.worth(slot, reward)))
-            sums.timeline.add(time, reward, decision.by_baseline)
+            if not decision.forced:
+                sums.timeline.add(time, reward, decision.by_baseline)
             sums.rewarded += raw != decision.rule.on_silence
             sums.counted_since_activation += decision.deferred
             if decision.rule.on_silence is None:

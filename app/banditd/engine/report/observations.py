@@ -14,7 +14,7 @@ def observed(joined: Sequence[Joined], outcomes: Sequence[Outcome], reward_range
         chances = decision.probabilities
         if decision.excluded:
             chances = [chances[arm] for arm in decision.candidates(0)]
-        seen = _observation(time, outcome, reward_range, min(chances, default=None), not slot)
+        seen = _observation(time, outcome, reward_range, min(chances, default=None), not (slot or decision.repeat))
         if decision.values or decision.is_shortlist or decision.unit is not None:
             worth = decision.worth(slot, seen.reward) if decision.values else None
             seen = seen._replace(worth=worth, is_shortlist=decision.is_shortlist, unit=decision.unit)

@@ -87,7 +87,7 @@ class Bandits:
             if state is None:
                 try:
                     body = config.model_dump_json().encode()
-                    self._store.bandits.configure(name, body, revision=0, reset=True, sticky_ms=config.sticky_ms)
+                    self._store.bandits.configure(name, body, revision=0, reset=True, keep_ms=config.keep_ms)
                 except Stale:  # Another server made it first.
                     continue
             elif name in configs:
@@ -161,7 +161,7 @@ class Bandits:
                     revision=revision,
                     reset=reset or bool(reshaped),
                     replaces_arms=sets_arms,
-                    sticky_ms=config.sticky_ms,
+                    keep_ms=config.keep_ms,
                 )
             except Stale:
                 continue

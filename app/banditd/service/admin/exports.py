@@ -5,15 +5,18 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import groupby
 from typing import Any, NamedTuple, cast
 
 import msgspec
 
-from banditd.engine.joining.feed import Cursor, Feed
-from banditd.engine.joining.joined import Joined, Ready, look_up
+from banditd.engine.joining.feed import Cursor, Feed, Row
+from banditd.engine.joining.joined import Joined, look_up
 from banditd.records import events
 from banditd.records.errors import CursorExpired
 from banditd.records.logged import FORMAT, FeatureReferences, LoggedArm, LoggedOutcome
+from banditd.records.migrations import FORMER_OBJECTIVE
+from banditd.records.objective import Metrics
 from banditd.service.admin.bandits import config_of
 from banditd.service.learning.log_reader import LogReader
 from banditd.service.learning.status import status_of
@@ -66,20 +69,20 @@ class Exports:
         after = _resumed(state, log, extent.after, extent.skip_gap) if extent.after else Cursor()
         start, feed = max(after.oldest, state.first, state.generation), self._kept_feed(state.origin, extent)
         if not (feed and feed.passed <= after and feed.position >= start and log.time_of(feed.position) == feed.time):
-            feed = Feed(start)
+            former = self._store.records.read(state.name, [FORMER_OBJECTIVE]).records.get(FORMER_OBJECTIVE)
+            feed = Feed(start, msgspec.msgpack.decode(former.value, type=tuple[int, Metrics]) if former else None)
         feed.passed = after
         return self._pages(feed, log, state, extent)
 
     def _pages(self, feed: Feed, log: LogReader, state: BanditState, extent: Extent) -> Iterator[bytes]:
-        config, references = config_of(state), FeatureReferences()
-        feed.addition_ms = config.feedback.window_ms if config.metrics else 0
+        feed.expects_metrics, references = bool(config_of(state).metrics or state.named), FeatureReferences()
         with suppress(_Overtaken):
             for batch in _batches(feed, log, state, extent):
-                ready = [slot for _, slot in batch]
-                cursors = {cursor.key: cursor.text(state.origin) for cursor, _ in batch}
+                ready = [row.ready for row in batch]
+                cursors = {row.cursor.key: row.cursor.text(state.origin) for row in batch}
                 while ready:
-                    joined, count = look_up(ready, log, config.objective)
-                    if len(joined) < count and extent.is_a_poll and not log.time_of(batch[0][0].oldest):
+                    joined, count = look_up(ready, log, batch[0].objective)
+                    if len(joined) < count and extent.is_a_poll and not log.time_of(batch[0].cursor.oldest):
                         raise _Overtaken
                     yield from _lines(joined, cursors, log, state, references)
                     del ready[:count]
@@ -122,12 +125,13 @@ def _is_trimmed_past(state: BanditState, after: Cursor) -> bool:
     return state.first > max(after.oldest, needed if after.key == last_outcome else 0)
 
 
-def _batches(feed: Feed, log: LogReader, state: BanditState, extent: Extent) -> Iterator[list[tuple[Cursor, Ready]]]:
+def _batches(feed: Feed, log: LogReader, state: BanditState, extent: Extent) -> Iterator[list[Row]]:
+    """The rows of each share an objective."""
     left = extent.limit or math.inf
     for joining, final_by in _steps(feed, log, state, extent):
         while batch := joining.take(int(min(left, _PAGE)), final_by):
             left -= len(batch)
-            yield batch
+            yield from (list(rows) for _, rows in groupby(batch, lambda row: row.objective))
         if not left:
             return
 
@@ -141,7 +145,7 @@ def _steps(feed: Feed, log: LogReader, state: BanditState, extent: Extent) -> It
             if not entries or extent.is_a_poll:
                 raise _Overtaken
             # The rewards of the open decisions may be gone.
-            feed, feed.addition_ms = Feed(entries[0].position), feed.addition_ms
+            feed, feed.expects_metrics = Feed(entries[0].position, feed.former), feed.expects_metrics
         feed.read(entries)
     # A poll leaves windows for the learner's tick to close. The next entry may bear an earlier time than the state,
     # after a slow commit or a step back of the clock, and would then be behind the cursor.
@@ -178,13 +182,16 @@ def _logged(joined: Joined, features: dict[str, Any], state: BanditState, cursor
         reward=reward,
         slot=slot,
         model_version=decision.model_version,
-        probabilities=None if slot else [decision.probabilities[arm] for arm in candidates],
+        probabilities=None if slot or decision.repeat else [decision.probabilities[arm] for arm in candidates],
         source="baseline" if decision.by_baseline else "policy",
         baseline=decision.arms[decision.baseline[slot]] if slot < len(decision.baseline) else None,
         origin=state.origin,
         unit=decision.unit,
         metrics=metrics,
         cursor=cursor,
+        rollout=decision.rollout,
+        forced=decision.forced,
+        repeat=decision.repeat,
     )
 
 

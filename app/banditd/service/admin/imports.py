@@ -4,6 +4,7 @@ import hashlib
 
 import msgspec
 
+from banditd.engine.books.ids import digest_of
 from banditd.engine.catalogue.catalogue import Catalogue
 from banditd.engine.deciding.offer import check_id_length, make_offer
 from banditd.features.flatten import flatten
@@ -14,7 +15,6 @@ from banditd.records.limits import Limits
 from banditd.records.logged import LoggedArm, LoggedOutcome
 from banditd.records.objective import PLAIN
 from banditd.service.admin.bandits import Bandits, config_of
-from banditd.service.units import digest_of
 from banditd.store.base import BanditState, EventWrite, Stale
 from banditd.store.protocols import Store
 

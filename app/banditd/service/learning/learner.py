@@ -12,6 +12,7 @@ import msgspec
 from banditd.engine.model.rehearsal import warm_up
 from banditd.records.config import BanditConfig
 from banditd.records.errors import BanditdError, Unavailable
+from banditd.service.bookkeeping import release_holds
 from banditd.service.learning.log_reader import Rewound
 from banditd.service.learning.status import status_of
 from banditd.service.learning.trainer import Clock, Trainer
@@ -102,6 +103,9 @@ class Learner:
 
     def _turn(self, state: BanditState) -> bool:
         try:
+            # This needs no lease, since each hold is given back under its own guard.
+            if 0 < state.due < state.now and self._is_ours(state.name) and release_holds(self._store, state.name):
+                return True
             if not self._is_training(state):
                 if (lease := self._take_lease(state)) is None:
                     return False

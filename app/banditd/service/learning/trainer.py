@@ -202,13 +202,14 @@ class Trainer:
 
     def _trim(self, state: BanditState) -> None:
         config, retention_ms = self.bandit.config, self._retention_ms
+        window_ms = self.bandit.longest_window_since(state.now - retention_ms)
         if config.metrics and not config.rule.waits_for_window:  # A settled decision may still get another metric.
-            retention_ms += config.feedback.window_ms
+            retention_ms += window_ms
         cutoff = state.now - retention_ms
         unneeded = range(state.first, min(self._checkpoints.oldest_needed, self.bandit.oldest_needed))
         if (settled := settled_before(self._milestones, cutoff)) is None:
             # Before the first milestone, all that is known is that a decision settles within its window.
-            cutoff -= self.bandit.config.feedback.window_ms
+            cutoff -= window_ms
             settled = state.first + bisect_left(unneeded, cutoff, key=self._log.time_of)
         first = max(state.first, min(settled, unneeded.stop))
         if first > state.first:

@@ -1,29 +1,32 @@
-"""Answers decisions from memory, scoring and committing all that are in flight together.
+"""The one loop that answers decisions: plan, read, decide, commit. A request that the store refuses goes round again.
 
-A heavy call is scored apart from them, a slice at a time, and joins them only to be committed.
+Each turn takes all the requests in flight. A heavy call is planned and drawn apart from them, a slice at a time.
 """
 
 import asyncio
 import copy
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Coroutine
 from itertools import accumulate
-from typing import NamedTuple, cast
+from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from banditd.engine.books import ids
+from banditd.engine.books.books import Unread
+from banditd.engine.books.decisions import unlogged_answer
+from banditd.engine.catalogue.offering import Setting
 from banditd.engine.deciding.influences import influences
-from banditd.engine.deciding.stages import Result, Steps
+from banditd.engine.deciding.stages import Result, Steps, at_once
 from banditd.engine.model.model import Model
-from banditd.records.errors import BanditdError, Unavailable, only
+from banditd.records.errors import BanditdError, Unavailable
 from banditd.records.report import Preview
 from banditd.records.requests import DecideReply, DecideRequest
 from banditd.service.admin.bandits import unknown_bandit
-from banditd.service.serving.batcher import Batcher, rows_by
-from banditd.service.serving.drafts import Draft, draft_decisions, draft_in_steps
-from banditd.service.serving.feedback_entries import activation
+from banditd.service.serving.batch import Batch, Ticket
+from banditd.service.serving.batcher import Batcher, gathering, grouped
+from banditd.service.serving.drawing import draw_each, plan_each
 from banditd.service.serving.follower import Follower
 from banditd.service.serving.outages import WriteOutages
 from banditd.service.serving.queues import Queues
@@ -31,41 +34,13 @@ from banditd.service.serving.served import Served
 from banditd.service.serving.slicing import LIGHT_WORK, SLICE_WORK, Slicer, work_to_decide
 from banditd.service.serving.writer import Writer
 from banditd.service.settings import Settings
-from banditd.store.base import FEATURES_REFRESH_SECONDS, OVER_BUDGET, Stale
 from banditd.store.protocols import Store
 
 _PACE_SECONDS = 0.0015
-_SECONDS_A_WRITE = 0.0001
-_REMEMBERED_FEATURES = 200_000
+_SECONDS_A_ROW = 0.0001
 _TIMED_OUT = Unavailable("It did not answer within store_timeout_ms.")
-
-_BUDGET_UNKNOWN = Unavailable("A budget has just run out, and the store has not said which. Retry soon.")
+_BUDGET_UNKNOWN = Unavailable("Budgets are running out faster than they can be followed. Retry soon.")
 Decided = DecideReply | BanditdError
-
-
-class _Outdated(NamedTuple):
-    """The store refused the draft since its bandit was reconfigured or a budget reached, so it is decided again."""
-
-    draft: Draft
-    is_over_budget: bool = False
-
-
-_Commit = list[Decided | _Outdated] | Stale | Unavailable
-
-
-class _Group(NamedTuple):
-    served: Served
-    rows: list[int]
-    drafts: list[Draft]
-
-
-class _Drafted(NamedTuple):
-    served: Served
-    draft: Draft
-
-
-def _with_bandit(served: Served, draft: Draft | BanditdError) -> _Drafted | BanditdError:
-    return _Drafted(served, draft) if isinstance(draft, Draft) else draft
 
 
 class Decider:
@@ -81,40 +56,38 @@ class Decider:
         self._store, self._follower, self._settings = store, follower, settings
         self._queues, self._slicer, self._count_fallback = queues, slicer, count_fallback
         self._patience = settings.store_timeout_ms / 1000
-        self._batcher = Batcher(self._decide_together, _PACE_SECONDS)
+        self._batcher = Batcher(self._turn, _PACE_SECONDS)
         self._writer, self._outages = Writer("decisions"), WriteOutages("decisions")
         self._rng = np.random.default_rng()
         self._seeded: WeakKeyDictionary[Model, np.random.Generator] = WeakKeyDictionary()
+        self._errands: set[asyncio.Task[None]] = set()
 
     def close(self) -> None:
         self._writer.close()
 
     async def decide(self, requests: list[DecideRequest]) -> list[Decided]:
-        is_light = self._is_light(requests)
-        with self._queues.decisions if is_light else self._queues.heavy:
+        is_heavy = any(total > LIGHT_WORK for total in accumulate(map(self._work_of, requests)))
+        with self._queues.heavy if is_heavy else self._queues.decisions:
             missing = await self._follower.missing([request.bandit for request in requests])
-            results = await (self._batcher.submit([*requests]) if is_light else self._decide_in_slices(requests))
-            deadline = time.monotonic() + self._patience
-            while stale := [row for row, result in enumerate(results) if type(result) is _Outdated]:
-                if not await self._follower.look_for({requests[row].bandit for row in stale}, deadline):
-                    break
-                again = await self._decide_in_slices([requests[row] for row in stale])
-                for row, result in zip(stale, again, strict=True):
-                    results[row] = result
-                if not all(type(result) is _Outdated for result in again):  # A batch may use up many budgets in turn.
-                    deadline = time.monotonic() + self._patience
-            # Where budgets run out faster than a decider can follow, the arms that have none can still be shown.
-            if over := [row for row in stale if cast(_Outdated, results[row]).is_over_budget]:
-                again = await self._decide_in_slices([requests[row] for row in over], withholds_budgets=True)
-                for row, result in zip(over, again, strict=True):
-                    results[row] = results[row] if isinstance(result, BanditdError) else result
-        for row, result in enumerate(results):
-            if isinstance(result, _Outdated):
-                is_over = result.is_over_budget and result.draft.write.spends
-                results[row] = _BUDGET_UNKNOWN if is_over else result.draft.unlogged()
-            elif isinstance(result, BanditdError):
-                results[row] = missing.get(requests[row].bandit, result)
-        return cast(list[Decided], results)
+            results, answers = gathering(len(requests))
+            tickets = []
+            for request, answer in zip(requests, answers, strict=True):
+                ticket = Ticket(request, answer=answer, is_heavy=is_heavy)
+                try:
+                    if request.bandit in missing:
+                        raise missing[request.bandit]
+                    ticket.identify(self._settings)
+                except BanditdError as error:
+                    ticket.finish(error)
+                    continue
+                if ticket.unit:
+                    ticket.needs(ids.unit_key(ticket.unit), *filter(None, [ticket.key]))
+                tickets.append(ticket)
+            if is_heavy:
+                await self._draw_in_slices(tickets)
+            else:
+                self._batcher.add(tickets)
+            return await results
 
     async def preview(self, request: DecideRequest) -> Preview:
         """What the policy would answer, whatever the rollout. Nothing is logged."""
@@ -123,49 +96,202 @@ class Decider:
             if (served := self._follower.served.get(request.bandit)) is None:
                 raise missing.get(request.bandit) or unknown_bandit(request.bandit)
             config = served.config.model_copy(update={"rollout": 1.0})
-            policy_alone = served._replace(config=config, shares=copy.deepcopy(served.shares))
+            ticket = Ticket(request)
             await self._slicer.pause()
-            draft = only(await self._draft_slice(policy_alone, [request], self._rng))
-            return Preview(
-                model_version=draft.reply["model_version"],
-                probabilities=draft.reply["probabilities"],
-                scores=draft.reply["scores"],
-                influences=await self._in_turns(influences(served.model, draft.planned)),
+            await self._draw_slice(
+                served._replace(config=config, shares=copy.deepcopy(served.shares)), [ticket], self._rng
             )
+            if ticket.planned is None:
+                raise cast(BanditdError, ticket.refusal)
+            reply = unlogged_answer(ticket, "")
+            return Preview(
+                model_version=reply["model_version"],
+                probabilities=reply["probabilities"],
+                scores=reply["scores"],
+                influences=await self._in_turns(influences(served.model, ticket.planned)),
+            )
+
+    async def _turn(self, tickets: list[Ticket], since: float) -> None:
+        batches = self._planned(tickets)
+        # Behind a write that stalled, these requests have already used up some of their time.
+        waited = time.monotonic() - since if self._writer.is_stalled else 0.0
+        patience = self._patience + _SECONDS_A_ROW * len(tickets) - waited
+        patience -= await self._in_store(Batch.read, [batch for batch in batches if batch.keys], patience)
+        batches = [batch for batch in batches if self._decided(batch)]
+        await self._in_store(Batch.commit, [batch for batch in batches if batch.transaction], patience)
+        for batch in batches:
+            self._settle(batch)
+
+    def _planned(self, tickets: list[Ticket]) -> list[Batch]:
+        batches = []
+        for (name, _), own in grouped(tickets, lambda each: (each.request.bandit, each.is_contended)).items():
+            if (served := self._follower.served.get(name)) is None:
+                for ticket in own:
+                    ticket.finish(unknown_bandit(name))
+                continue
+            for ticket in own:
+                if ticket.setting and ticket.setting.config is not served.config:
+                    ticket.unplan()
+            if unsliced := [ticket for ticket in own if ticket.is_heavy and not ticket.setting]:
+                self._run_errand(self._draw_in_slices(unsliced), unsliced)
+                own = [ticket for ticket in own if ticket.setting or not ticket.is_heavy]
+            self._plan(served, [ticket for ticket in own if not ticket.setting], self._rng_for(served.model))
+            batches.append(Batch(served, own))
+        return batches
+
+    def _plan(self, served: Served, tickets: list[Ticket], rng: np.random.Generator) -> None:
+        for withholds, own in grouped(tickets, lambda ticket: ticket.withholds_budgets).items():
+            now = self._follower.now()
+            plan_each(
+                served, Setting(served.config, served.catalogue, served.model, self._settings, now, withholds), own, rng
+            )
+        for ticket in tickets:
+            if ticket.refusal and ticket.key:  # A retry gets its first answer, whatever has changed since.
+                ticket.needs(ticket.key)
+
+    def _draw(self, served: Served, tickets: list[Ticket]) -> None:
+        at_once(draw_each(served, tickets, self._rng_for(served.model)))
+
+    async def _in_store(self, step: Callable[[Batch, Store], None], batches: list[Batch], patience: float) -> float:
+        """Takes the step for each batch on the writer's thread, and returns how long that took."""
+        if not batches:
+            return 0.0
+
+        def attempt(batch: Batch) -> Unavailable | None:
+            try:
+                step(batch, self._store)
+            except Unavailable as error:
+                return error
+            return None
+
+        started, rows = time.monotonic(), sum(len(batch.tickets) for batch in batches)
+        failures = await self._writer.run(lambda: list(map(attempt, batches)), started + patience, rows=rows)
+        for batch, failure in zip(batches, failures or [_TIMED_OUT] * len(batches), strict=True):
+            batch.failure = failure
+        return time.monotonic() - started
+
+    def _decided(self, batch: Batch) -> bool:
+        """Says whether the batch goes on to its commit."""
+        if batch.failure:
+            self._note_failure(batch.served, batch.failure)
+            self._answer_unlogged(batch.served, batch.tickets)
+        elif batch.snapshot and batch.snapshot.revision != batch.served.revision:
+            self._run_errand(self._follow(batch.served, batch.tickets), batch.tickets)
+        else:
+            try:
+                batch.decide(self._follower.now(), self._draw)
+            except Unread:
+                self._batcher.add_again(batch.tickets)
+            else:
+                return True
+        return False
+
+    def _settle(self, batch: Batch) -> None:
+        served, result, budgets = batch.served, batch.result, batch.served.catalogue.budgets
+        if batch.failure:
+            self._note_failure(served, batch.failure)
+            for ticket, reply in batch.answers:
+                is_unlogged = isinstance(reply, dict) and batch.rests_on_transaction(ticket, reply)
+                self._finish(ticket, {**cast(DecideReply, reply), "logged": False} if is_unlogged else reply)
+            return self._go_again(served, batch.over_budget, replans=True)
+        if result:
+            self._outages.succeeded(served.name)
+            budgets.uncounted.write_succeeded()
+            budgets.update(result.counts)
+        if result is None or result.is_applied:
+            for ticket, reply in batch.answers:
+                if ticket.slate and not ticket.is_shown:
+                    ticket.discard_draw()
+                self._finish(ticket, reply)
+            for ticket in batch.over_budget if result else ():  # A large call may use up many budgets in turn.
+                ticket.gives_up_at = 0.0
+            return self._go_again(served, batch.over_budget, replans=True)
+        served.notes.lead = result.time - self._follower.now()
+        if result.revision != served.revision:
+            return self._run_errand(self._follow(served, batch.tickets), batch.tickets)
+        changed = set(result.changed)
+        for ticket in batch.tickets:
+            ticket.is_contended = not changed.isdisjoint(ticket.reads)
+            if ticket.key in changed:
+                ticket.needs(ticket.key)
+        return self._go_again(served, batch.tickets, over_budget=bool(result.counts))
+
+    def _go_again(
+        self, served: Served, tickets: list[Ticket], *, replans: bool = False, over_budget: bool = False
+    ) -> None:
+        """A draw is kept where it can be. No refusal depends on it, so its propensity stays true."""
+        now, again, given_up = time.monotonic(), [], []
+        for ticket in tickets:
+            ticket.gives_up_at = ticket.gives_up_at or now + self._patience
+            if now > ticket.gives_up_at and (replans or over_budget) and not ticket.withholds_budgets:
+                # Where budgets run out faster than a decider can follow, the arms that have none can still be shown.
+                ticket.withholds_budgets, ticket.gives_up_at = True, 0.0
+                ticket.unplan()
+            elif now > ticket.gives_up_at:
+                given_up.append(ticket)
+                continue
+            elif replans:
+                ticket.unplan()
+            again.append(ticket)
+        self._answer_unlogged(served, given_up)
+        if again:
+            self._batcher.add_again(again)
+
+    async def _follow(self, served: Served, tickets: list[Ticket]) -> None:
+        """The bandit has been changed or deleted, and the tickets wait for this process to catch up."""
+        if await self._follower.look_for([served.name], time.monotonic() + self._patience):
+            self._go_again(served, tickets)
+        else:
+            self._answer_unlogged(served, tickets)
+
+    def _note_failure(self, served: Served, failure: Unavailable) -> None:
+        self._outages.failed(served.name, failure)
+        served.catalogue.budgets.uncounted.write_failed(self._follower.now())
+
+    def _answer_unlogged(self, served: Served, tickets: list[Ticket]) -> None:
+        """A page needs an arm more than the log needs one decision."""
+        if not tickets:
+            return
+        self._draw(served, [ticket for ticket in tickets if ticket.planned and not ticket.slate])
+        deadline = self._follower.now() + served.notes.lead + served.config.feedback.window_ms
+        for ticket, new_id in zip(tickets, ids.new_ids(served.name, deadline), strict=False):
+            self._finish(ticket, ticket.refusal or unlogged_answer(ticket, new_id))
+
+    def _finish(self, ticket: Ticket, reply: Decided) -> None:
+        if ticket.model_failed:
+            self._count_fallback(ticket.request.bandit)
+        ticket.finish(_BUDGET_UNKNOWN if ticket.withholds_budgets and reply is ticket.refusal else reply)
+
+    def _run_errand(self, errand: Coroutine[Any, Any, None], tickets: list[Ticket]) -> None:
+        """For work that the loop must not wait for."""
+
+        def ended(task: asyncio.Task[None]) -> None:
+            self._errands.discard(task)
+            if not task.cancelled() and (error := task.exception()):
+                for ticket in tickets:
+                    ticket.finish(error)
+
+        self._errands.add(task := asyncio.create_task(errand))
+        task.add_done_callback(ended)
 
     def _work_of(self, request: DecideRequest) -> int:
         return work_to_decide(request, self._follower.served.get(request.bandit))
 
-    def _is_light(self, requests: list[DecideRequest]) -> bool:
-        return all(total <= LIGHT_WORK for total in accumulate(map(self._work_of, requests)))
-
-    async def _decide_in_slices(
-        self, requests: list[DecideRequest], *, withholds_budgets: bool = False
-    ) -> list[Decided | _Outdated]:
-        rows, commits = [], []
-        for name, own in rows_by([request.bandit for request in requests]).items():
-            rows += own
-            async for part in self._slicer.slices([requests[row] for row in own], self._work_of):
-                if (served := self._follower.served.get(name)) is None:
-                    commits.append(self._batcher.submit([unknown_bandit(name)] * len(part)))
-                    continue
-                served = served._replace(withholds_budgets=withholds_budgets)
-                drafts = await self._draft_slice(served, part, self._rng_for(served.model))
+    async def _draw_in_slices(self, tickets: list[Ticket]) -> None:
+        for name, own in grouped(tickets, lambda ticket: ticket.request.bandit).items():
+            async for part in self._slicer.slices(own, lambda ticket: self._work_of(ticket.request)):
+                if served := self._follower.served.get(name):
+                    await self._draw_slice(served, part, self._rng_for(served.model))
                 # It is not waited for here, or a stalled store would cost the call one timeout for each slice.
-                commits.append(self._batcher.submit([_with_bandit(served, draft) for draft in drafts]))
-        results = [result for commit in await asyncio.gather(*commits) for result in commit]
-        by_row = dict(zip(rows, results, strict=True))
-        return [by_row[row] for row in range(len(requests))]
+                self._batcher.add(part)
 
-    async def _draft_slice(
-        self, served: Served, requests: list[DecideRequest], rng: np.random.Generator
-    ) -> list[Draft | BanditdError]:
-        if len(requests) > 1 or self._work_of(requests[0]) <= SLICE_WORK:
-            return draft_decisions(served, requests, self._settings, self._follower.now(), rng)
-        # One request is more than a slice. Its features are flattened on a thread, and each slot is a slice.
-        steps = draft_in_steps(served, requests, self._settings, self._follower.now(), rng)
-        await asyncio.to_thread(next, steps)
-        return await self._in_turns(steps)
+    async def _draw_slice(self, served: Served, tickets: list[Ticket], rng: np.random.Generator) -> None:
+        if len(tickets) > 1 or self._work_of(tickets[0].request) <= SLICE_WORK:
+            self._plan(served, tickets, rng)
+            at_once(draw_each(served, tickets, rng))
+        else:  # One request is more than a slice. It is planned on a thread, and each slot is a slice.
+            await asyncio.to_thread(self._plan, served, tickets, rng)
+            await self._in_turns(draw_each(served, tickets, rng))
 
     async def _in_turns(self, steps: Steps[Result]) -> Result:
         try:
@@ -175,73 +301,6 @@ class Decider:
         except StopIteration as end:
             return cast(Result, end.value)
 
-    async def _decide_together(
-        self, items: list[DecideRequest | _Drafted | BanditdError], since: float
-    ) -> list[Decided | _Outdated]:
-        requests = {row: item for row, item in enumerate(items) if type(item) is DecideRequest}
-        for row, drafted in zip(requests, self._draft_together(list(requests.values())), strict=True):
-            items[row] = drafted
-        return await self._log_together(cast(list[_Drafted | BanditdError], items), since)
-
-    def _draft_together(self, requests: list[DecideRequest]) -> list[_Drafted | BanditdError]:
-        results: dict[int, _Drafted | BanditdError] = {}
-        for name, rows in rows_by([request.bandit for request in requests]).items():
-            if (served := self._follower.served.get(name)) is None:
-                results.update(dict.fromkeys(rows, unknown_bandit(name)))
-                continue
-            own = [requests[row] for row in rows]
-            drafts = draft_decisions(served, own, self._settings, self._follower.now(), self._rng_for(served.model))
-            results.update({row: _with_bandit(served, draft) for row, draft in zip(rows, drafts, strict=True)})
-        return [results[row] for row in range(len(requests))]
-
-    async def _log_together(self, items: list[_Drafted | BanditdError], since: float) -> list[Decided | _Outdated]:
-        results: dict[int, Decided | _Outdated] = {}
-        # A slice may have been drafted under an earlier configuration than the rest of its bandit's drafts.
-        groups: dict[tuple[str, int, int, bool], _Group] = {}
-        for row, item in enumerate(items):
-            if isinstance(item, BanditdError):
-                results[row] = item
-                continue
-            key = (
-                item.served.name,
-                item.served.rules.revision,
-                item.served.catalogue.version,
-                item.served.withholds_budgets,
-            )
-            group = groups.get(key) or groups.setdefault(key, _Group(item.served, [], []))
-            group.rows.append(row)
-            group.drafts.append(item.draft)
-        if groups:
-            # Behind a write that stalled, these requests have already used up some of their time.
-            start = since if self._writer.is_stalled else time.monotonic()
-            deadline = start + self._patience + _SECONDS_A_WRITE * len(items)
-            commits = await self._writer.run(
-                lambda: list(map(self._commit, groups.values())), deadline, rows=len(items)
-            )
-            for group, commit in zip(groups.values(), commits or [_TIMED_OUT] * len(groups), strict=True):
-                results.update(zip(group.rows, self._answers(group, commit), strict=True))
-        return [results[row] for row in range(len(items))]
-
-    def _answers(self, group: _Group, commit: _Commit) -> list[Decided | _Outdated]:
-        if isinstance(commit, Stale):
-            for draft in group.drafts:
-                draft.slate.discard()
-            return [_Outdated(draft) for draft in group.drafts]
-        budgets = group.served.catalogue.budgets
-        for draft in group.drafts:
-            if draft.model_failed:
-                self._count_fallback(group.served.name)
-        if isinstance(commit, Unavailable):
-            self._outages.failed(group.served.name, commit)
-            budgets.uncounted.write_failed(self._follower.now())
-            return [draft.unlogged() for draft in group.drafts]
-        self._outages.succeeded(group.served.name)
-        budgets.uncounted.write_succeeded()
-        for draft, answer in zip(group.drafts, commit, strict=True):
-            if answer is not draft.reply:
-                draft.slate.discard()
-        return [*commit]
-
     def _rng_for(self, model: Model) -> np.random.Generator:
         if self._settings.seed is None:
             return self._rng
@@ -249,54 +308,3 @@ class Decider:
         if model not in self._seeded:
             self._seeded[model] = np.random.default_rng([self._settings.seed, model.version])
         return self._seeded[model]
-
-    def _commit(self, group: _Group) -> _Commit:
-        served, now = group.served, time.monotonic()
-        stored, outdated = served.stored_features, now - FEATURES_REFRESH_SECONDS
-        features = {
-            digest: body
-            for draft in group.drafts
-            for _, digest, body in draft.planned.offer.descriptions or ()
-            if digest and stored.get(digest, outdated) <= outdated
-        }
-        try:
-            answers = self._log_drafts(served, group.drafts, features)
-        except Stale as stale:
-            return stale
-        except Unavailable as error:
-            stored.clear()  # The store may come back without its last writes.
-            return error
-        if len(stored) > _REMEMBERED_FEATURES:
-            stored.clear()
-        stored.update(dict.fromkeys(features, now))
-        return answers
-
-    def _log_drafts(self, served: Served, drafts: list[Draft], features: dict[str, bytes]) -> list[Decided | _Outdated]:
-        rules = served.rules
-        if budgets := served.catalogue.budgets:
-            offered = {arm for draft in drafts for arm in draft.planned.offer.ids}
-            rules = rules._replace(limits=budgets.limits(offered, self._follower.now()))
-
-        shown: set[str] = set()
-
-        def answer(draft: Draft, receipt: bytes | None) -> Decided | _Outdated | Draft:
-            result = _Outdated(draft, True) if receipt == OVER_BUDGET else draft.confirmed(receipt, served.name)
-            if receipt and isinstance(result, dict) and draft.shows_deferred(receipt, self._follower.now()):
-                shown.add(result["decision_id"])
-            return result
-
-        receipts = self._store.index.log_decisions(served.name, rules, [each.write for each in drafts], features)
-        answers = list(map(answer, drafts, receipts))
-        # Each round commits at least one draft of each unit, so the rounds end.
-        while again := {row: each for row, each in enumerate(answers) if type(each) is Draft}:
-            writes = [draft.write for draft in again.values()]
-            try:
-                receipts = self._store.index.log_decisions(served.name, rules, writes, {})
-            except (Stale, Unavailable):  # The others are committed, so the group must not be decided again.
-                return [each.unlogged() if isinstance(each, Draft) else each for each in answers]
-            for (row, draft), receipt in zip(again.items(), receipts, strict=True):
-                answers[row] = answer(draft, receipt)
-        if shown:
-            with suppress(Stale, Unavailable):  # The answers stand, and the next repeat activates them.
-                self._store.index.log_feedback(served.name, list(map(activation, sorted(shown))))
-        return cast(list[Decided | _Outdated], answers)

@@ -4,6 +4,7 @@ import itertools
 import logging
 import threading
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from banditd.engine.catalogue.catalogue import Catalogue
@@ -13,29 +14,35 @@ from banditd.engine.model.model import Model
 from banditd.engine.model.rehearsal import rehearse, warm_up
 from banditd.records.config import BanditConfig
 from banditd.records.errors import Unavailable
-from banditd.records.events import Rule
 from banditd.records.state import unpack
 from banditd.service.catalogues import Catalogues
 from banditd.service.learning.status import status_of
-from banditd.store.base import MODEL, BanditState, DecisionRules
+from banditd.store.base import MODEL, BanditState
 from banditd.store.protocols import Store
 
 log = logging.getLogger(__name__)
 
 
+@dataclass
+class Notes:
+    """What this process has found out about one bandit's part of the store."""
+
+    lead: int = 0
+    """By how much the log's time is ahead of the machine's clock."""
+    stored_features: dict[str, float] = field(default_factory=dict)
+    """When it last wrote each digest's features."""
+
+
 class Served(NamedTuple):
     name: str
     generation: int
-    rules: DecisionRules
+    revision: int
     config: BanditConfig
-    rule: Rule
     catalogue: Catalogue
     shares: Shares
     model: Model
     model_time: int
-    stored_features: dict[str, float]
-    """When this process last wrote each digest's features to the store."""
-    withholds_budgets: bool = False
+    notes: Notes
 
 
 class ServedBandits:
@@ -105,7 +112,8 @@ class ServedBandits:
 
     def _configured(self, state: BanditState) -> Served:
         present = self._served.get(state.name)
-        if present and (present.generation, present.rules.revision) == (state.generation, state.revision):
+        if present and (present.generation, present.revision) == (state.generation, state.revision):
+            present.notes.lead = state.clock.lead
             return present
         config = BanditConfig.from_json(state.config)
         if config.policy.name not in self._warm:
@@ -115,9 +123,9 @@ class ServedBandits:
             model, model_time = present.model, present.model_time
         else:
             model, model_time = Model(config, state.generation), 0
-        rules = DecisionRules(state.revision, config.feedback.window_ms, config.rule.combines, config.sticky_ms)
         arms, shares = (present.catalogue, present.shares) if present else (Catalogue(), Shares())
-        return Served(state.name, state.generation, rules, config, config.rule, arms, shares, model, model_time, {})
+        notes = Notes(state.clock.lead)
+        return Served(state.name, state.generation, state.revision, config, arms, shares, model, model_time, notes)
 
     def _with_model(self, served: Served, state: BanditState) -> Served:
         model_time = status_of(state).model_time

@@ -41,6 +41,7 @@ def work_to_decide(request: DecideRequest, served: Served | None) -> int:
             searching = LIGHT_WORK + listed // _SEARCHED_ARMS_A_UNIT if arms < listed else 0
         size += min(arms, listed) * served.catalogue.mean_size
     slots, named = min(request.slots or 1, MAX_SLOTS), sum(map(len, request.exclude or ())) + len(request.without or ())
+    named += sum(map(len, request.where.values())) if request.where else 0
     return _REQUEST_WORK + searching + slots * (_ARM_WORK * arms + size // _BYTES_A_UNIT) + named
 
 

@@ -21,12 +21,6 @@ append('{events.ARMS}', ARGV[2], ARGV[4])
 redis.call('HSET', KEYS[1], 'edited', position)
 save()
 """
-# ARGV: a position.
-_SPENT = """#!lua flags=no-writes
-local moved, rows = redis.call('ZRANGE', KEYS[12], '(' .. ARGV[1], '+inf', 'BYSCORE', 'WITHSCORES'), {}
-for i = 1, #moved, 2 do rows[#rows + 1] = {moved[i], redis.call('HGET', KEYS[11], moved[i]), moved[i + 1]} end
-return rows
-"""
 
 
 @dataclass
@@ -41,7 +35,3 @@ class RedisArms:
     def bodies(self, name: str) -> list[bytes]:
         with translated_errors():
             return [body for _, body in self._redis.client.hscan_iter(f"{prefix_of(name)}arms", count=_PAGE)]
-
-    def spent(self, name: str, after: int) -> list[tuple[str, int, float, int]]:
-        rows = [(key, *count.split(), position) for key, count, position in self._redis.run_on(name, _SPENT, after)]
-        return [(key.decode(), int(day), float(amount), int(position)) for key, day, amount, position in rows]

@@ -1,10 +1,9 @@
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import Any
 
 from redis.exceptions import SlotNotCoveredError
@@ -15,9 +14,9 @@ from banditd.store import base
 from banditd.store.base import BanditState
 from banditd.store.clock import LogClock
 from banditd.store.redis.connection import OUT_OF_MEMORY, translated_errors
-from banditd.store.redis.scripts import BANDITS_KEY, CLOCK, EVEN_WHEN_FULL, HEAD, OWN_KEYS, Scripts, pieces, prefix_of
+from banditd.store.redis.scripts import BANDITS_KEY, CLOCK, EVEN_WHEN_FULL, HEAD, Scripts, pieces, prefix_of
 
-_COUNTS = ("first", "position", "decisions", "rewards", "clipped", "late", "last_late", "unmatched", "edited")
+_COUNTS = ("first", "position", *base.STATS, "last_late", "commits", "due", "edited")
 _FIELDS = ("generation", "revision", "config", "status", "origin", "time", "lead", "steps", *_COUNTS)
 _KEYS_A_SCAN = 1000
 _SEARCH_SECONDS = 30.0
@@ -29,34 +28,44 @@ for _, name in ipairs(ARGV) do
 end
 """
 
-# ARGV: configuration, expected revision, reset, a new origin, whether it replaces the arms, and how long
-# sticky decisions last.
-_CONFIGURE = f"""#!lua{HEAD}
-if revision ~= tonumber(ARGV[2]) then return 'STALE' end
+# Its upgrade has not begun, or is not finished.
+_OLDER = """
+local function is_of_older_format()
+    return redis.call('TYPE', KEYS[7]).ok == 'hash' or (redis.call('GET', KEYS[7]) or '') ~= ''
+end
+"""
+_IS_OLDER = f"#!lua flags=no-writes{_OLDER}return is_of_older_format()"
+
+# ARGV: configuration, expected revision, reset, a new origin, whether it replaces the arms, and `keep_ms`.
+_CONFIGURE = f"""#!lua{HEAD}{_OLDER}
+if revision ~= tonumber(ARGV[2]) or is_of_older_format() then return 'STALE' end
+redis.call('SET', KEYS[7], '')
 if ARGV[5] == '1' then
     redis.call('UNLINK', KEYS[10])
     redis.call('HDEL', KEYS[1], 'edited')
 end
 if ARGV[3] == '1' or revision == 0 then
     generation = position + 1
-    redis.call('UNLINK', KEYS[3], KEYS[6], KEYS[7])
-    redis.call('HDEL', KEYS[1], 'token', 'holder', 'held_until')
+    redis.call('UNLINK', KEYS[3], KEYS[6], KEYS[13], KEYS[14])
+    redis.call('HDEL', KEYS[1], 'token', 'holder', 'held_until', 'last_13', 'last_14')
     redis.call('HSETNX', KEYS[1], 'first', 1)
     redis.call('HSET', KEYS[1], 'generation', generation, 'read_up_to', generation,
                'decisions', 0, 'rewards', 0, 'clipped', 0, 'late', 0, 'last_late', 0, 'status', '',
-               'unmatched', 0, 'origin', ARGV[4])
+               'named', 0, 'unmatched', 0, 'origin', ARGV[4])
 end
-redis.call('PEXPIREAT', KEYS[7], string.format('%d', now + ARGV[6] + {base.INDEX_GRACE_MS}))
+redis.call('HSET', KEYS[1], 'keep_ms', ARGV[6])
+expire_shelves()
 append('{events.CONFIGURED}', generation, ARGV[1])
 redis.call('HSET', KEYS[1], 'revision', position, 'config', ARGV[1])
 save()
-return revision > 0 and generation == position
 """
 
 _DELETE = f"""{EVEN_WHEN_FULL}{HEAD}
 if generation == 0 then return 0 end
+local commits = redis.call('HGET', KEYS[1], 'commits') or 0
 redis.call('UNLINK', unpack(KEYS))
-redis.call('HSET', KEYS[1], 'first', position + 1)
+redis.call('HSET', KEYS[1], 'first', position + 1, 'commits', commits)
+redis.call('SET', KEYS[7], '')
 save()
 return 1
 """
@@ -69,13 +78,6 @@ save()
 return {{redis.call('HGET', KEYS[1], 'origin'), time, lead, steps}}
 """
 
-# KEYS: then pairs of an index key and its set of marks. Those of a living generation stay.
-_DROP_FROM_INDEX = f"""{EVEN_WHEN_FULL}{HEAD}
-for i = {OWN_KEYS + 1}, #KEYS, 2 do
-    if generation == 0 or not indexed(KEYS[i]) then redis.call('UNLINK', KEYS[i], KEYS[i + 1]) end
-end
-"""
-
 # With less than this free, Redis already refuses large batches, whose own bytes count against its limit.
 _LEAST_FREE_BYTES = 4 << 20
 
@@ -83,6 +85,7 @@ _LEAST_FREE_BYTES = 4 << 20
 @dataclass
 class RedisBandits:
     _redis: Scripts
+    _upgrade: Callable[[Scripts, str], None]
     _listed: set[str] = field(default_factory=set)
     """Stands in for the list of bandits while the node that holds it is down."""
     _next_search: float = 0.0
@@ -146,7 +149,7 @@ class RedisBandits:
         return groups.values()
 
     def _states_on_one_node(self, names: list[str]) -> dict[str, BanditState]:
-        keys = [f"{prefix_of(name)}state" for name in names]
+        keys = [f"{prefix_of(name)}head" for name in names]
         # On a failed node a lone command is refused at once, where the library would pause after a pipeline.
         if self._redis.is_cluster:
             self._redis.now(keys[0])
@@ -155,7 +158,16 @@ class RedisBandits:
                 pipeline.hmget(key, _FIELDS)
             rows = pipeline.execute()
         now = self._redis.now(keys[0])  # After the rows, or a write in between would look like a step of the clock.
-        return {name: self._state(name, row, now) for name, row in zip(names, rows, strict=True) if row[0]}
+        states = {name: self._state(name, row, now) for name, row in zip(names, rows, strict=True) if row[0]}
+        if upgraded := [name for name in names if name not in states and self._upgrade_if_older(name)]:
+            states |= self._states_on_one_node(upgraded)
+        return states
+
+    def _upgrade_if_older(self, name: str) -> bool:
+        """Each bandit is upgraded when it is first met, since an earlier release that still runs may make more."""
+        if is_older := bool(self._redis.run_on(name, _IS_OLDER)):
+            self._upgrade(self._redis, name)
+        return is_older
 
     def _state(self, name: str, row: list[Any], now: int) -> BanditState:
         generation, revision, config, status, origin, log_time, lead, steps, *counts = row
@@ -176,28 +188,17 @@ class RedisBandits:
         return OUT_OF_MEMORY if is_bounded and memory["maxmemory"] - used < _LEAST_FREE_BYTES else None
 
     def configure(
-        self, name: str, config: bytes, *, revision: int, reset: bool, replaces_arms: bool = False, sticky_ms: int = 0
+        self, name: str, config: bytes, *, revision: int, reset: bool, replaces_arms: bool = False, keep_ms: int = 0
     ) -> None:
         if revision:
             self._redis.touch(name)
         else:
             self._redis.enlist(name)
-        values = config, revision, int(reset), base.new_origin(), int(replaces_arms), sticky_ms
-        if self._redis.write(name, _CONFIGURE, *values):
-            self._drop_from_index(name)
+        values = config, revision, int(reset), base.new_origin(), int(replaces_arms), keep_ms
+        self._redis.write(name, _CONFIGURE, *values)
 
     def delete(self, name: str) -> bool:
         """The name stays listed for a while, so that every decider sees it go. `states` then prunes it."""
         self._redis.enlist(name)
-        if existed := bool(self._redis.write(name, _DELETE)):
-            self._drop_from_index(name)
-        return existed
-
-    def _drop_from_index(self, name: str) -> None:
-        index, marks = (f"{prefix_of(name)}{kind}:".encode() for kind in "dr")
-        # The change has been made, and keys that a failure leaves behind expire with their windows.
-        with suppress(Unavailable), translated_errors():
-            found = self._redis.node_of(prefix_of(name)).scan_iter(index + b"*", _KEYS_A_SCAN)
-            while keys := list(islice(found, _KEYS_A_SCAN)):
-                pairs = [each for key in keys for each in (key, marks + key.removeprefix(index))]
-                self._redis.run_on(name, _DROP_FROM_INDEX, keys=pairs)
+        self._upgrade_if_older(name)
+        return bool(self._redis.write(name, _DELETE))

@@ -5,7 +5,7 @@ from banditd.store.base import Lease
 from banditd.store.redis.connection import translated_errors
 from banditd.store.redis.scripts import EVEN_WHEN_FULL, FENCED, HEAD, STAMP, Scripts
 
-_LEARNERS_KEY = "banditd:learners"  # Each learner, scored by the end of its heartbeat.
+_LEARNERS_KEY = "banditd:heartbeats"  # Each learner, scored by the end of its heartbeat.
 
 # ARGV: generation, learner.
 _ACQUIRE = f"""{EVEN_WHEN_FULL}{HEAD}

@@ -1,14 +1,16 @@
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
+import msgspec
+
 from banditd.records import events
 from banditd.records.events import Entry
-from banditd.store import base
+from banditd.store import base, packs
 from banditd.store.base import EventWrite, Lease
 from banditd.store.redis.connection import translated_errors
-from banditd.store.redis.scripts import FENCED, HEAD, WITH_BODY, Scripts, pieces, prefix_of
+from banditd.store.redis.scripts import EVEN_WHEN_FULL, FENCED, HEAD, WITH_BODY, Scripts, pieces, prefix_of
 
 # ARGV: generation, backlog cap, then each event's kind, body, key, former key and unit.
 _LOG_EVENTS = f"""#!lua{HEAD}
@@ -25,30 +27,63 @@ save()
 return positions
 """
 
-# ARGV: the position to read after, and the most entries.
-_READ = f"""#!lua flags=no-writes{WITH_BODY}
-local entries, bytes, from = {{}}, 0, ARGV[1] + 1
-repeat
-    local page = redis.call('XRANGE', KEYS[2], string.format('%d', from), '+', 'COUNT', 8)
-    for _, entry in ipairs(page) do
-        entries[#entries + 1] = with_body(entry)
-        bytes = bytes + #entry[2][6]
-        if #entries >= tonumber(ARGV[2]) or bytes >= {base.READ_BYTES} then return entries end
-        from = string.match(entry[1], '%d+') + 1
-    end
-until #page < 8
-return entries
+# Collects rows of the stream. `first` is the first position that has not been trimmed.
+_ROWS = f"""#!lua flags=no-writes{WITH_BODY}
+local first, rows, bytes = tonumber(redis.call('HGET', KEYS[1], 'first')) or 1, {{}}, 0
+local function is_full_with(row)
+    rows[#rows + 1] = with_body(row)
+    bytes = bytes + #row[2][6]
+    return bytes >= {base.READ_BYTES}
+end
 """
 
-# ARGV: positions.
-_FETCH = f"""#!lua flags=no-writes{WITH_BODY}
-local entries, bytes = {{}}, 0
-for i, position in ipairs(ARGV) do
-    entries[i] = with_body(redis.call('XRANGE', KEYS[2], position, position)[1]) or {{}}
-    bytes = bytes + (entries[i][2] and #entries[i][2][6] or 0)
-    if bytes >= {base.READ_BYTES} then break end
+# ARGV: the position to read after, and the most entries.
+_READ = f"""{_ROWS}
+local from = math.max(ARGV[1] + 1, first)
+local stop = from + ARGV[2]
+repeat
+    local page = redis.call('XRANGE', KEYS[2], string.format('%d', from), '+', 'COUNT', math.min(stop - from, 8))
+    for _, row in ipairs(page) do
+        from = string.match(row[1], '%d+') + 1
+        if is_full_with(row) or from >= stop then return {{first, rows}} end
+    end
+until #page == 0
+return {{first, rows}}
+"""
+
+# ARGV: a MessagePack list of positions.
+_FETCH = f"""{_ROWS}
+local taken, low, high = {{}}, 0, 0
+for _, position in ipairs(cmsgpack.unpack(ARGV[1])) do
+    if position >= first and (position < low or position > high) then
+        local row = redis.call('XRANGE', KEYS[2], string.format('%d', position), '+', 'COUNT', 1)[1]
+        if row then low, high = position, tonumber(string.match(row[1], '%d+')) end
+        if row and not taken[high] then
+            taken[high] = true
+            if is_full_with(row) then break end
+        end
+    end
 end
-return entries
+return {{first, rows}}
+"""
+
+# ARGV: a unit, and the most entries.
+_OF_UNIT = f"""{_ROWS}
+local above, below = '(' .. ARGV[1] .. '!', '(' .. ARGV[1] .. ' '
+for _, member in ipairs(redis.call('ZRANGE', KEYS[9], above, below, 'BYLEX', 'REV', 'LIMIT', 0, ARGV[2])) do
+    local position = string.match(member, ' 0*(%d+)$')
+    if is_full_with(redis.call('XRANGE', KEYS[2], position, position)[1]) then break end
+end
+return rows
+"""
+
+# ARGV: the unit, then pairs of a position and a body.
+_REWRITE = f"""{EVEN_WHEN_FULL}
+for i = 2, #ARGV, 2 do
+    if redis.call('ZREM', KEYS[9], string.format('%s %014d', ARGV[1], ARGV[i])) == 1 then
+        redis.call('HSET', KEYS[8], ARGV[i], ' ' .. ARGV[i + 1])
+    end
+end
 """
 
 _TICK = FENCED + f"append('{events.TICK}', 0, '') save() return position"
@@ -85,12 +120,20 @@ class RedisLog:
         return positions
 
     def read(self, name: str, after: int, limit: int) -> list[Entry]:
-        return list(map(entry_of, self._redis.run_on(name, _READ, after, limit)))
+        first, rows = self._redis.run_on(name, _READ, after, limit)
+        return packs.unpacked(map(_entry_of, rows), max(first, after + 1))[:limit]
 
     def fetch(self, name: str, positions: Sequence[int]) -> list[Entry | None]:
-        return [
-            entry_of(row) if row else None for row in self._redis.run_on(name, _FETCH, *next(pieces(positions), ()))
-        ]
+        asked = next(pieces(positions), ())
+        first, rows = self._redis.run_on(name, _FETCH, msgspec.msgpack.encode(asked))
+        return packs.picked(list(map(_entry_of, rows)), first, asked)
+
+    def of_unit(self, name: str, unit: str, limit: int) -> list[Entry]:
+        return packs.unpacked(map(_entry_of, self._redis.run_on(name, _OF_UNIT, unit, limit)), 0)
+
+    def rewrite(self, name: str, unit: str, bodies: Mapping[int, bytes]) -> None:
+        for piece in pieces(list(bodies.items())):
+            self._redis.write(name, _REWRITE, unit, *chain(*piece))
 
     def arm_features(self, name: str, digests: Sequence[str]) -> dict[str, bytes]:
         with translated_errors():
@@ -106,7 +149,7 @@ class RedisLog:
             pass
 
 
-def entry_of(row: list[Any]) -> Entry:
+def _entry_of(row: list[Any]) -> Entry:
     stream_id, (_, kind, _, link, _, body) = row
     position, log_time = stream_id.split(b"-")
     return Entry(int(position), int(log_time), kind.decode(), int(link), body)

@@ -1,19 +1,28 @@
 """What the Lua scripts share, and how they are run. Lua does not roll back, so each script checks before it writes.
 
-A bandit's scripts get the same first keys: KEYS[1] is its state hash, KEYS[2] its log, KEYS[3] its blobs, KEYS[4] its
-arm features by digest, KEYS[5] when each was written and KEYS[6] its events' keys. KEYS[7] has each unit's sticky
-receipt. All share a hash tag, so they lie on one node of a cluster. An entry's stream id is `position-time`.
+A bandit's scripts get the same first keys, which share a hash tag and so lie on one node of a cluster:
 
-A stream's entries cannot be changed, and a unit's must be when it is forgotten. So those have no body in the stream.
-KEYS[8] has it by position, after the unit's digest and a space, and KEYS[9] is a sorted set of `digest position`.
-
-KEYS[10] has the edited arms by id, KEYS[11] each budget's `day amount`, and KEYS[12] the position where it last moved.
+    1 head               its state
+    2 log                a stream, in which an entry's id is `position-time`
+    3 blobs
+    4 features           arms' features, by digest
+    5 features-written   when each was
+    6 event-keys
+    7 state              where earlier formats have the head. It holds a string, on which their scripts fail.
+    8 unit-bodies        by position, a unit's digest, a space and an entry's body, since a stream cannot be changed
+    9 units              a sorted set of `digest position`
+    10 arms              those that were edited, by id
+    11 counters          `period amount`
+    12 counters-moved    the transaction that last moved each
+    13 to 15             the records of each shelf
+    16 timers            when each timed record expires
 """
 
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
+from banditd.records.transaction import SHELVES
 from banditd.store import base, clock
 from banditd.store.redis.connection import Connection
 
@@ -21,19 +30,10 @@ BANDITS_KEY = "banditd:bandits"  # Each name, scored by its last write.
 _TOUCH_SECONDS = 0.5
 _ITEMS_A_CALL = 900
 T = TypeVar("T")
-_OWN_KEYS: tuple[str, ...] = (
-    "state",
-    "log",
-    "blobs",
-    "features",
-    "features-written",
-    "event-keys",
-    "sticky",
-    "unit-bodies",
-    "units",
+_OWN_KEYS = (
+    *("head", "log", "blobs", "features", "features-written", "event-keys", "state", "unit-bodies", "units", "arms"),
+    *("counters", "counters-moved", *(f"records:{shelf}" for shelf in SHELVES), "timers"),
 )
-_OWN_KEYS += ("arms", "spend", "spend-moved")
-OWN_KEYS = len(_OWN_KEYS)
 
 CLOCK = """
 local clock = redis.call('TIME')
@@ -54,8 +54,8 @@ elseif now + lead < time - {clock.TOLERATED_STEP_MS} then time, lead = time + 1,
 else time = math.max(time, now + lead) end
 if lead ~= stored_lead then steps = steps .. string.format('%d:%d ', time, lead) end
 if #steps > {clock.LONGEST_STEPS_TEXT} then steps = string.match(steps, ' (.*)') end
-local function append(kind, link, body, unit)
-    position = position + 1
+local function append(kind, link, body, unit, count)
+    position = position + (count or 1)
     if unit and unit ~= '' then
         redis.call('HSET', KEYS[8], string.format('%d', position), unit .. ' ' .. body)
         redis.call('ZADD', KEYS[9], 0, string.format('%s %014d', unit, position))
@@ -67,11 +67,10 @@ local function save()
     redis.call('HSET', KEYS[1], 'position', position, 'time', time, 'lead', lead, 'steps', steps)
 end
 local function is_full(limit) return position - (tonumber(head[5]) or 0) >= tonumber(limit) end
-local function indexed(key)
-    local value = redis.call('GET', key)
-    if not value then return nil end
-    local state, at, deadline, receipt = string.match(value, '^(.)(%d+) (%d+) (.*)$')
-    if tonumber(at) > generation then return state, at, tonumber(deadline), receipt end
+local function expire_shelves()
+    local last = redis.call('HMGET', KEYS[1], 'last_13', 'last_14', 'keep_ms')
+    if last[1] then redis.call('PEXPIREAT', KEYS[13], string.format('%d', last[1] - lead)) end
+    if last[2] then redis.call('PEXPIREAT', KEYS[14], string.format('%d', last[2] - lead + (last[3] or 0))) end
 end
 """
 )
@@ -85,20 +84,6 @@ local function with_body(entry)
 end
 """
 
-# Counts budgets, as `Spend` in store/base.py says.
-SPENDING = """
-local function spent(key, day)
-    local counted_day, amount = string.match(redis.call('HGET', KEYS[11], key) or '', '^(%d+) (.*)$')
-    if counted_day and tonumber(counted_day) >= day then return tonumber(amount), tonumber(counted_day) end
-    return 0, day
-end
-local function spend(key, day, amount)
-    local earlier, counted_day = spent(key, day)
-    redis.call('HSET', KEYS[11], key, string.format('%d %.17g', counted_day, earlier + amount))
-    redis.call('ZADD', KEYS[12], position, key)
-    return earlier + amount
-end
-"""
 # Redis refuses a script whole when it is out of memory, unless it has this flag. The learner's scripts
 # have it: they are how the log gets trimmed and the memory freed.
 EVEN_WHEN_FULL = "#!lua flags=allow-oom"

@@ -1,14 +1,15 @@
+from collections.abc import Callable
+
 from banditd.records.errors import NewerFormat
 from banditd.store import base, protocols
 from banditd.store.redis.arms import RedisArms
 from banditd.store.redis.bandits import RedisBandits
 from banditd.store.redis.blobs import RedisBlobs
 from banditd.store.redis.connection import Connection, translated_errors
-from banditd.store.redis.index import RedisIndex
 from banditd.store.redis.leases import RedisLeases
 from banditd.store.redis.log import RedisLog
+from banditd.store.redis.records import RedisRecords
 from banditd.store.redis.scripts import EVEN_WHEN_FULL, Scripts
-from banditd.store.redis.units import RedisUnits
 
 _FORMAT_KEY = "banditd:format"
 # A script, so that a server can start on a full Redis and free it.
@@ -18,7 +19,8 @@ _MARK_FORMAT = EVEN_WHEN_FULL + "\nredis.call('SET', KEYS[1], ARGV[1])"
 class RedisStore:
     kind = "redis"
 
-    def __init__(self, url: str, max_backlog: int, replicas: int = 0) -> None:
+    def __init__(self, url: str, max_backlog: int, replicas: int, upgrade: Callable[[Scripts, str], None]) -> None:
+        """`upgrade` brings one bandit from an older format to this one."""
         self._connection, self._replicas = Connection(url), replicas
         self._redis = self._connection.client
         with translated_errors():
@@ -29,10 +31,9 @@ class RedisStore:
         scripts = Scripts(self._connection, max_backlog, replicas)
         if int(found or 0) < base.FORMAT:
             scripts.run(_MARK_FORMAT, [_FORMAT_KEY], base.FORMAT)
-        self.bandits: protocols.Bandits = RedisBandits(scripts)
+        self.bandits: protocols.Bandits = RedisBandits(scripts, upgrade)
         self.log: protocols.Log = RedisLog(scripts)
-        self.index: protocols.Index = RedisIndex(scripts)
-        self.units: protocols.Units = RedisUnits(scripts)
+        self.records: protocols.Records = RedisRecords(scripts)
         self.arms: protocols.Arms = RedisArms(scripts)
         self.blobs: protocols.Blobs = RedisBlobs(scripts)
         self.leases: protocols.Leases = RedisLeases(scripts)

@@ -30,7 +30,7 @@ class SqliteBlobs:
     _database: Database
 
     def _folder(self, name: str) -> Path:
-        rows = self._database.query("SELECT log, generation FROM bandits WHERE name = ?", [name])
+        rows = self._database.query("SELECT log, generation FROM logs WHERE name = ?", [name])
         return blob_folder(self._database, *(rows[0] if rows else (0, 0)))
 
     def get(self, name: str, key: str) -> bytes | None:

@@ -90,15 +90,12 @@ class Database:
         with translated_errors(), self._reader_lock:
             return self._reader.execute(statement, values).fetchall()
 
-    def query_until(self, statement: str, values: Sequence[Any], most_bytes: int) -> list[Any]:
-        """The first rows, until their last columns add up to `most_bytes`."""
-        rows = []
-        with translated_errors(), self._reader_lock, closing(self._reader.execute(statement, values)) as cursor:
-            for row in cursor:
-                rows.append(row)
-                if (most_bytes := most_bytes - len(row[-1] or b"")) <= 0:
-                    break
-        return rows
+    @contextmanager
+    def snapshot(self) -> Iterator[sqlite3.Connection]:
+        """For several queries that must see the same commits."""
+        with translated_errors(), self._reader_lock, self._reader:
+            self._reader.execute("BEGIN")
+            yield self._reader
 
     @contextmanager
     def transaction(self, *, synced: bool = False) -> Iterator[sqlite3.Connection]:
@@ -133,6 +130,17 @@ class Database:
             self._writer.close()
 
 
+def rows_until(connection: sqlite3.Connection, statement: str, values: Sequence[Any], most_bytes: int) -> list[Any]:
+    """The first rows, until their last columns add up to `most_bytes`."""
+    rows = []
+    with closing(connection.execute(statement, values)) as cursor:
+        for row in cursor:
+            rows.append(row)
+            if (most_bytes := most_bytes - len(row[-1])) <= 0:
+                break
+    return rows
+
+
 def insert(connection: sqlite3.Connection, table: str, rows: Sequence[tuple[Any, ...]]) -> None:
     """Many rows a statement: `executemany` gives up the GIL for each row, then queues to get it back."""
     for start in range(0, len(rows), _ROWS_A_STATEMENT):
@@ -147,7 +155,10 @@ def as_json(values: Sequence[object]) -> str:
 
 
 def _connect(path: Path, timeout: float) -> sqlite3.Connection:
-    return sqlite3.connect(path, timeout, isolation_level=None, check_same_thread=False, cached_statements=1024)
+    connection = sqlite3.connect(path, timeout, isolation_level=None, check_same_thread=False, cached_statements=1024)
+    # Any write may move rows between pages. Without this it leaves copies behind, which no erasure would find.
+    connection.execute("PRAGMA secure_delete = ON")
+    return connection
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from banditd.store import base
 from banditd.store.base import Lease
 from banditd.store.sqlite.blobs import DRAFT, SqliteBlobs
 from banditd.store.sqlite.database import Database, insert
-from banditd.store.sqlite.index import expire
+from banditd.store.sqlite.records import expire
 from banditd.store.sqlite.tables import fenced, head_of, now
 
 
@@ -26,7 +26,7 @@ class SqliteLeases:
     def acquire(self, name: str, generation: int, learner: str) -> Lease | None:
         with self._database.transaction() as db:
             taken = db.execute(
-                "UPDATE bandits SET leases = leases + 1, holder = ?1, token = (leases + 1) || ':' || ?1,"
+                "UPDATE logs SET leases = leases + 1, holder = ?1, token = (leases + 1) || ':' || ?1,"
                 " held_until = ?2 + ?3 WHERE name = ?4 AND generation = ?5"
                 " AND (holder = ?1 OR held_until - ?2 NOT BETWEEN 0 AND ?6)",
                 [learner, now(), base.LEASE_MS, name, generation, base.LONGEST_LEASE_MS],
@@ -39,13 +39,13 @@ class SqliteLeases:
     def renew(self, lease: Lease, *, release: bool = False) -> None:
         with fenced(self._database, lease) as (db, head):
             token, until = (None, 0) if release else (lease.token, now() + base.LEASE_MS)
-            db.execute("UPDATE bandits SET token = ?, held_until = ? WHERE log = ?", [token, until, head.log])
+            db.execute("UPDATE logs SET token = ?, held_until = ? WHERE log = ?", [token, until, head.log])
 
     def publish(self, lease: Lease, status: bytes, position: int, model: bytes | None) -> None:
         if model is not None:
             self._blobs.put(lease, base.MODEL, model)
         with fenced(self._database, lease) as (db, head):
             db.execute(
-                "UPDATE bandits SET status = ?, read_up_to = ?, touched = ? WHERE log = ?",
+                "UPDATE logs SET status = ?, read_up_to = ?, touched = ? WHERE log = ?",
                 [status, position, now(), head.log],
             )

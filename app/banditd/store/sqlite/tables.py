@@ -6,27 +6,31 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from banditd.records.transaction import Append
 from banditd.store.base import Fenced, Full, Lease, backlog_full
 from banditd.store.clock import LogClock
+from banditd.store.packs import packed
 from banditd.store.sqlite.database import DISK_FULL, Database, insert
 
-# Format 1, to which records/migrations.py adds. A deleted bandit keeps its row, with generation 0, so that its
-# positions never restart. `deadline` is on the machine's clock, and the log's is ahead of it by the decision's `lead`.
-SCHEMA = """
-CREATE TABLE IF NOT EXISTS bandits (
+# A deleted bandit keeps its row in `logs`, with generation 0, so that its positions never restart.
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS logs (
     log INTEGER PRIMARY KEY, name TEXT UNIQUE, generation INT DEFAULT 0, revision INT DEFAULT 0, config BLOB,
     first INT DEFAULT 1, position INT DEFAULT 0, time INT DEFAULT 0, touched INT DEFAULT 0,
     decisions INT, rewards INT, clipped INT, late INT, last_late INT, status BLOB, read_up_to INT DEFAULT 0,
-    leases INT DEFAULT 0, holder TEXT, token TEXT, held_until INT);
-CREATE INDEX IF NOT EXISTS living ON bandits (generation) WHERE generation > 0;
-CREATE TABLE IF NOT EXISTS entries (key INTEGER PRIMARY KEY, time INT, kind TEXT, link INT, body BLOB);
-CREATE TABLE IF NOT EXISTS decisions (
-    log INT, id TEXT, position INT, deadline INT, many_rewards INT, several_slots INT, voided INT,
-    receipt BLOB, PRIMARY KEY (log, id)
-) WITHOUT ROWID;
-CREATE INDEX IF NOT EXISTS closing ON decisions (deadline);
-CREATE TABLE IF NOT EXISTS rewarded (
-    deadline INT, decision INT, id TEXT, PRIMARY KEY (deadline, decision, id)) WITHOUT ROWID;
+    leases INT DEFAULT 0, holder TEXT, token TEXT, held_until INT, lead INT DEFAULT 0, steps TEXT DEFAULT '',
+    origin TEXT, unmatched INT DEFAULT 0, keep_ms INT DEFAULT 0, edited INT DEFAULT 0, named INT DEFAULT 0,
+    commits INT DEFAULT 0);
+CREATE INDEX IF NOT EXISTS living ON logs (generation) WHERE generation > 0;
+CREATE TABLE IF NOT EXISTS entries (key INTEGER PRIMARY KEY, time INT, kind TEXT, link INT, body BLOB, unit TEXT);
+CREATE INDEX IF NOT EXISTS units ON entries (unit) WHERE unit IS NOT NULL;
+CREATE TABLE IF NOT EXISTS records (
+    space INT, key TEXT, expires INT, version INT, base INT, value BLOB, PRIMARY KEY (space, key)) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS expiring ON records (space, expires);
+CREATE TABLE IF NOT EXISTS counters (
+    log INT, key TEXT, period INT, amount REAL, version INT, PRIMARY KEY (log, key)) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS moved ON counters (log, version);
+CREATE TABLE IF NOT EXISTS arms (log INT, id BLOB, body BLOB, UNIQUE (log, id));
 CREATE TABLE IF NOT EXISTS features (log INT, digest TEXT, written INT, body BLOB, UNIQUE (log, digest));
 CREATE TABLE IF NOT EXISTS event_keys (log INT, key BLOB, PRIMARY KEY (log, key)) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS learners (id TEXT PRIMARY KEY, alive_until INT)
@@ -37,7 +41,7 @@ POSITION_BITS = 42
 DELETION_STEP = 500
 YIELD_SECONDS = 0.001
 ENTRY = f"entries.key & {(1 << POSITION_BITS) - 1}, time, kind, link, body"
-ORIGIN = f"(SELECT log << {POSITION_BITS} FROM bandits WHERE name = ?1)"
+ORIGIN = f"(SELECT log << {POSITION_BITS} FROM logs WHERE name = ?1)"
 
 
 class Head(NamedTuple):
@@ -50,6 +54,7 @@ class Head(NamedTuple):
     position: int
     read_up_to: int
     token: str | None
+    commits: int
     clock: LogClock
 
     @property
@@ -66,42 +71,43 @@ class Head(NamedTuple):
             raise Full(DISK_FULL)
 
 
+def create_tables(db: sqlite3.Connection) -> None:
+    """Those that are missing."""
+    for statement in _SCHEMA.split(";"):
+        db.execute(statement)
+
+
 def now() -> int:
     return time.time_ns() // 1_000_000
 
 
-def head_of(db: sqlite3.Connection, name: str) -> Head:
+def stored_head(db: sqlite3.Connection, name: str) -> Head:
     row = db.execute(
-        "SELECT log, generation, revision, first, position, read_up_to, token, time, lead, steps"
-        " FROM bandits WHERE name = ?",
+        "SELECT log, generation, revision, first, position, read_up_to, token, commits, time, lead, steps"
+        " FROM logs WHERE name = ?",
         [name],
-    ).fetchone() or (0, 0, 0, 1, 0, 0, None, 0, 0, "")
-    head = Head._make((*row[:7], LogClock(*row[7:]).at(now())))
-    if head.clock.lead != row[8]:
-        db.execute("UPDATE bandits SET time = ?, lead = ?, steps = ? WHERE log = ?", [*head.clock, head.log])
+    ).fetchone() or (0, 0, 0, 1, 0, 0, None, 0, 0, 0, "")
+    return Head._make((*row[:8], LogClock(*row[8:])))
+
+
+def head_of(db: sqlite3.Connection, name: str) -> Head:
+    """With the present time. It stores any step of the clock, and so needs the write lock."""
+    stored = stored_head(db, name)
+    head = Head._make((*stored[:8], stored.clock.at(now())))
+    if head.clock.lead != stored.clock.lead:
+        db.execute("UPDATE logs SET time = ?, lead = ?, steps = ? WHERE log = ?", [*head.clock, head.log])
     return head
 
 
-def append(
-    db: sqlite3.Connection,
-    head: Head,
-    entries: Sequence[tuple[str, int, bytes, str | None]],
-    decisions: int = 0,
-    rewards: int = 0,
-    clipped: int = 0,
-) -> None:
-    """An entry is its kind, link, body and unit."""
-    if entries:
-        insert(
-            db,
-            "entries",
-            [(key, head.time, *entry) for key, entry in enumerate(entries, head.key(head.position + 1))],
-        )
-        db.execute(
-            "UPDATE bandits SET position = position + ?1, time = ?2, touched = ?2 - lead, decisions = decisions + ?3,"
-            " rewards = rewards + ?4, clipped = clipped + ?5 WHERE log = ?6",
-            [len(entries), head.time, decisions, rewards, clipped, head.log],
-        )
+def append(db: sqlite3.Connection, head: Head, appends: Sequence[Append]) -> None:
+    key, rows = head.key(head.position), []
+    for (kind, link, body, unit), count in packed(appends):
+        rows.append((key := key + count, head.time, kind, link, body, unit or None))
+    insert(db, "entries", rows)
+    db.execute(
+        "UPDATE logs SET position = position + ?1, time = ?2, touched = ?2 - lead WHERE log = ?3",
+        [len(appends), head.time, head.log],
+    )
 
 
 @contextmanager
@@ -120,7 +126,7 @@ def trim(database: Database, name: str, before: int) -> None:
             if head.first >= before:
                 return
             first = min(before, head.first + DELETION_STEP)
-            span = [head.key(head.first), head.key(first) - 1]
+            span = [head.key(0), head.key(first) - 1]
             db.execute("DELETE FROM entries WHERE key BETWEEN ? AND ?", span)
-            db.execute("UPDATE bandits SET first = ? WHERE log = ?", [first, head.log])
+            db.execute("UPDATE logs SET first = ? WHERE log = ?", [first, head.log])
         time.sleep(YIELD_SECONDS)

@@ -1,0 +1,271 @@
+"""What a request is answered with: its own id's first answer, its unit's assignment, or else a new draw."""
+
+import hashlib
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from banditd.engine.books import ids
+from banditd.engine.books.books import Books
+from banditd.engine.books.feedback import activate_all
+from banditd.engine.books.showing import Showing
+from banditd.engine.books.unit import Assignment, OpenShowing, Repeat, Side
+from banditd.engine.catalogue.offering import Setting
+from banditd.engine.deciding.descriptions import UNDESCRIBED
+from banditd.engine.deciding.offer import Offer, check_id_length, offer_of
+from banditd.engine.deciding.slate import Plan, Slate
+from banditd.engine.deciding.stages import plan, record
+from banditd.engine.joining.visibility import Doubt
+from banditd.records.errors import BanditdError, Conflict, Invalid, quoted
+from banditd.records.events import Slot
+from banditd.records.fields import ArmId
+from banditd.records.limits import Limits
+from banditd.records.requests import DecideReply, DecideRequest
+
+_FINGERPRINT_LENGTH = 32
+
+
+class OverBudget(Exception):
+    """An arm that the order was offered has since run out. Nothing was changed, and it must be planned again."""
+
+
+class Undrawn(Exception):
+    """The order has no earlier answer after all. Nothing was changed, and it needs its draw."""
+
+
+@dataclass(slots=True)
+class Order:
+    """One request, on its way from its body to its answer."""
+
+    request: DecideRequest
+    key: str = ""
+    """Of the showing under its own id."""
+    unit: str = ""
+    """The digest."""
+    setting: Setting | None = None
+    """What it was planned under."""
+    planned: Plan | None = None
+    refusal: BanditdError | None = None
+    """Why it has no plan."""
+    unpaced: Plan | None = None
+    """Its plan with the resting arms, which a unit may keep. Only where pacing may have left no arm, or no baseline."""
+    slate: Slate | None = None
+    model_version: int = 0
+    """Of the model that drew the slate."""
+    is_shown: bool = False
+    """Its latest answer was that slate, and not an earlier one."""
+
+    def identify(self, limits: Limits) -> None:
+        request = self.request
+        if own_id := request.decision_id:
+            check_id_length(own_id, "The decision id", limits)
+            self.key = ids.showing_key(own_id, request.bandit)
+            # Only an id of the service's making may be rewarded without a key, and its form is the proof.
+            if ids.sheet_of(self.key):
+                raise Invalid("This decision id has the form of the service's own. Leave it out, or send another.")
+        if request.unit is not None:
+            self.unit = ids.digest_of(request.unit, limits)
+
+    def plan(self, setting: Setting, rng: np.random.Generator, offer: Offer | None = None) -> None:
+        self.setting = setting
+        try:
+            self.planned = plan(self.request, setting, rng, offer)
+        except BanditdError as error:
+            self.refusal = error
+        may_stick = self.unit and setting.config.sticky_seconds and setting.catalogue.budgets
+        if may_stick and (self.planned is None or self.planned.layout.forced):
+            try:
+                self.unpaced = plan(self.request, setting._replace(ignores_pace=True), rng)
+            except BanditdError:
+                self.unpaced = None
+
+    def unplan(self) -> None:
+        self.discard_draw()
+        self.setting = self.planned = self.refusal = self.unpaced = None
+
+    def discard_draw(self) -> None:
+        if self.slate:
+            self.slate.discard()
+            self.slate = None
+
+
+def needs_draw(books: Books, order: Order) -> bool:
+    """As the books stand. Orders before it in the batch may yet change that."""
+    if order.slate or not order.planned:
+        return False
+    return not ((order.key and _open_showing(books, order.key)) or (order.unit and _kept(books, order)))
+
+
+def answer(books: Books, order: Order) -> DecideReply:
+    order.is_shown = False
+    if order.key and (first := _open_showing(books, order.key)):
+        return _first_answer(order, first)
+    if order.unit and (kept := _kept(books, order)):
+        return _repeat(books, order, *kept)
+    if order.refusal:
+        raise order.refusal
+    if not (order.slate and order.planned):
+        raise Undrawn
+    if books.budgets and not books.spending.admits(order.planned.offer.ids):
+        raise OverBudget
+    order.is_shown = True
+    return _show(books, order, order.planned, order.slate, None)
+
+
+def _open_showing(books: Books, key: str) -> Showing | None:
+    showing = books.showing(key)
+    return showing if showing and books.now <= showing.deadline else None
+
+
+def _first_answer(order: Order, first: Showing) -> DecideReply:
+    if first.receipt[:_FINGERPRINT_LENGTH] == _fingerprint(order.request):
+        reply: DecideReply = msgspec.json.decode(first.receipt[_FINGERPRINT_LENGTH:])
+        return reply
+    raise order.refusal or Conflict(
+        f"Decision id {quoted(order.request.decision_id)} is in use for a different request. "
+        "Give each decision its own id.",
+        "decision_id_in_use",
+    )
+
+
+def _fingerprint(request: DecideRequest) -> bytes:
+    canonical = msgspec.json.encode(request.model_dump(exclude_defaults=True), order="sorted")
+    return hashlib.sha256(canonical).hexdigest()[:_FINGERPRINT_LENGTH].encode()
+
+
+def _side_of(planned: Plan) -> Side:
+    return Side.BASELINE if planned.layout.by_baseline else Side.POLICY
+
+
+def _kept(books: Books, order: Order) -> tuple[Assignment, Plan] | None:
+    if books.sticky_ms and (unit := books.unit(order.unit)).assignments:
+        for planned in (order.unpaced, order.planned):
+            assignment = planned and unit.assignment(_side_of(planned))
+            is_recent = assignment and books.now < assignment.made + books.sticky_ms
+            if planned and assignment and is_recent and _fits(assignment.arms, planned, order.request):
+                return assignment, planned
+    return None
+
+
+def _fits(arms: list[ArmId], planned: Plan, request: DecideRequest) -> bool:
+    offer, shown = planned.offer, list(map(str, arms))
+    if len(shown) > (request.slots or 1) or not all(map(offer.may_keep or offer.ids.__contains__, shown)):
+        return False
+    excluded = [set(map(str, each)) for each in request.exclude or ()]
+    if any(arm in barred for arm, barred in zip(shown, excluded, strict=False)):
+        return False
+    # A short slate stands only while no arm could fill its next slot.
+    return len(shown) >= planned.layout.slots or not set(offer.ids).difference(shown, *excluded[len(shown) :][:1])
+
+
+def _repeat(books: Books, order: Order, assignment: Assignment, planned: Plan) -> DecideReply:
+    unit, request = books.unit(order.unit), order.request
+    if (shown := unit.showing_of(assignment.side)) is None:
+        arms = tuple(map(str, assignment.arms))
+        if books.budgets and not assignment.was_seen and not books.spending.admits(arms, is_paced=False):
+            raise OverBudget
+        slots = [Slot(at, propensity) for at, propensity in enumerate(assignment.propensities)]
+        return _show(books, order, _narrowed_to(assignment, planned, order), Slate(slots, [], []), assignment)
+    repeat = Repeat.SEPARATE if request.deferred or shown.seen else Repeat.NONE
+    if not request.deferred and shown.seen != (1 << len(shown.arms)) - 1:
+        activate_all(books, shown.key)
+    if shown.repeat != repeat or shown is not unit.showings[-1]:
+        shown.repeat = repeat
+        if shown is not unit.showings[-1]:
+            unit.showings.remove(shown)
+            unit.showings.append(shown)
+            shown.turn = books.next_turn()
+        books.keep(ids.unit_key(order.unit), unit)
+    reply = _reply(ids.id_of(shown.key, books.name), order, assignment, is_repeat=True)
+    if order.key:
+        receipt = _fingerprint(request) + msgspec.json.encode(reply)
+        books.keep(order.key, Showing(shown.deadline, 0, [], receipt=receipt, alias_of=shown.key))
+    return reply
+
+
+def _narrowed_to(assignment: Assignment, planned: Plan, order: Order) -> Plan:
+    """The plan of a repeat that opens a new window: its arms, as they are described and priced today."""
+    assert order.setting
+    catalogue, arms, descriptions, prices = order.setting.catalogue, tuple(map(str, assignment.arms)), [], []
+    for arm in arms:
+        source = planned.offer if arm in planned.offer.ids else catalogue.offer([catalogue.rows[arm]])
+        at = source.ids.index(arm)
+        descriptions.append(source.descriptions[at] if source.descriptions else UNDESCRIBED)
+        prices.append((1.0, 0.0) if source.prices is None else tuple(source.prices[:, at]))
+    offer = offer_of(assignment.arms, arms, descriptions)
+    offer.prices = np.array(prices).T if set(prices) != {(1.0, 0.0)} else None
+    return Plan(planned.context, offer, planned.layout._replace(excluded=[], baseline=[]))
+
+
+def _show(books: Books, order: Order, planned: Plan, slate: Slate, kept: Assignment | None) -> DecideReply:
+    """Opens a window. `kept` is the assignment that it repeats, if it is no new draw."""
+    request, offer = order.request, planned.offer
+    # The unit is read first, since nothing may be changed by an order that cannot go on.
+    unit = books.unit(order.unit) if order.unit else None
+    decision_id = request.decision_id or books.new_id(is_filed=not order.unit)
+    drawn = kept or assignment_of(planned, slate, order.model_version, books.now)
+    reply = _reply(decision_id, order, drawn, is_repeat=kept is not None)
+    decision = record(decision_id, request, planned, slate, drawn.model_version, books.config, books.rule)
+    decision.repeat = kept is not None
+    arms = [offer.ids[slot.arm] for slot in slate.slots]
+    showing = Showing(books.deadline, books.log_decision(decision, order.unit), arms, decision.rule.combines)
+    if offer.descriptions:
+        books.transaction.features.update((digest, body) for _, digest, body in offer.descriptions if digest)
+    if request.deferred:
+        showing.doubts = dict.fromkeys(range(len(arms)), Doubt.UNKNOWN)
+        showing.needs_activation = not decision.rule.reward_activates
+    if request.slot_names:
+        showing.slot_names = tuple(request.slot_names[: len(arms)])
+    key = order.key or ids.showing_key(decision_id, books.name)
+    if books.budgets:
+        showing.charges = books.spending.charges(arms, is_first_sight=not (kept and kept.was_seen))
+        books.transaction.increments += [charge.spend for charge in showing.charges if charge.amount]
+        books.hold(key, showing)
+    if order.key:
+        showing.receipt = _fingerprint(request) + msgspec.json.encode(reply)
+    if unit is not None:
+        side = drawn.side if books.sticky_ms else Side.NONE
+        if not kept:
+            for superseded in (side,) if side else (Side.POLICY, Side.BASELINE):
+                unit.unassign(superseded)
+            unit.assignments += [drawn] if side else []
+        showing.unit = order.unit
+        unit.add(OpenShowing(key, books.deadline, arms, showing.seen, side, books.next_turn()))
+        books.keep(ids.unit_key(order.unit), unit)
+    books.open(key, showing, planned, slate, is_filed=not (order.key or order.unit))
+    return reply
+
+
+def assignment_of(planned: Plan, slate: Slate, model_version: int, now: int) -> Assignment:
+    arms, propensities = [planned.offer.sent[slot.arm] for slot in slate.slots], [s.propensity for s in slate.slots]
+    return Assignment(_side_of(planned), now, arms, propensities, model_version)
+
+
+def unlogged_answer(order: Order, decision_id: str) -> DecideReply:
+    """For an order that has been drawn, where the books cannot be read."""
+    assert order.planned and order.slate
+    drawn = assignment_of(order.planned, order.slate, order.model_version, 0)
+    return {**_reply(order.request.decision_id or decision_id, order, drawn, is_repeat=False), "logged": False}
+
+
+def _reply(decision_id: str, order: Order, drawn: Assignment, *, is_repeat: bool) -> DecideReply:
+    request = order.request
+    reply: DecideReply = {
+        "decision_id": decision_id,
+        "arm": drawn.arms[0],
+        "propensity": drawn.propensities[0],
+        "model_version": drawn.model_version,
+        "logged": True,
+        "source": "baseline" if drawn.side == Side.BASELINE else "policy",
+    }
+    if request.slots:
+        pairs = zip(drawn.arms, drawn.propensities, strict=True)
+        reply["slate"] = [{"arm": arm, "propensity": propensity} for arm, propensity in pairs]
+    if request.explain and not is_repeat and order.planned and order.slate:
+        arms, scores = order.planned.offer.ids, order.slate.scores
+        reply["probabilities"] = dict(zip(arms, order.slate.probabilities, strict=True))
+        reply["scores"] = {arm: score for arm, score in zip(arms, scores, strict=True) if score is not None}
+    if order.unit:
+        reply["repeat"] = is_repeat
+    return reply

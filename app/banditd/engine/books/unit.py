@@ -1,0 +1,127 @@
+"""All that a bandit knows of one unit. It is stored as a showing is, and its size is bounded."""
+
+from enum import IntEnum
+
+import msgspec
+
+from banditd.records.fields import ArmId
+
+MOST_SHOWINGS, MOST_REWARD_IDS, MOST_MERGED, MOST_BYTES = 1000, 200, 1000, 128 << 10
+REWARD_ID_MS = 7 * 86_400_000
+
+
+class Side(IntEnum):
+    """Of the rollout."""
+
+    NONE = 0
+    POLICY = 1
+    BASELINE = 2
+
+
+class Repeat(IntEnum):
+    """What a void would take back of a showing that has been repeated within its window."""
+
+    NONE = 0
+    SEPARATE = 1
+    """The latest repeat alone, since it was deferred or the showing had been seen before it."""
+    TAKEN_BACK = 2
+
+
+class Assignment(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
+    """A draw that the unit keeps."""
+
+    side: Side
+    made: int
+    arms: list[ArmId]
+    propensities: list[float]
+    model_version: int
+    was_seen: bool = False
+    """In a window that has closed."""
+
+
+class OpenShowing(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
+    """Enough of a showing to choose among them without reading each."""
+
+    key: str
+    deadline: int
+    arms: list[str]
+    seen: int
+    side: Side = Side.NONE
+    """Whose assignment it shows."""
+    turn: int = 0
+    """The transaction that made it the unit's newest. It is 0 until that has a number."""
+    repeat: Repeat = Repeat.NONE
+    above_zero: dict[str, int] | None = None
+    """The slots in which each metric has come above 0."""
+
+
+class UnitRecord(msgspec.Struct, array_like=True, omit_defaults=True):
+    assignments: list[Assignment] = []
+    showings: list[OpenShowing] = []
+    """Oldest first."""
+    reward_ids: dict[bytes, int] = {}
+    """The digest of each, with its time."""
+    merged: dict[str, int] = {}
+    """The digest of each unit that was merged into this one, and until when the log may hold its entries."""
+
+    def assignment(self, side: Side) -> Assignment | None:
+        for assignment in self.assignments:
+            if assignment.side == side:
+                return assignment
+        return None
+
+    def showing_of(self, side: Side) -> OpenShowing | None:
+        for shown in reversed(self.showings):
+            if shown.side == side:
+                return shown
+        return None
+
+    def find(self, key: str) -> OpenShowing | None:
+        return next((shown for shown in reversed(self.showings) if shown.key == key), None)
+
+    def unassign(self, side: Side) -> None:
+        if assignment := self.assignment(side):
+            self.assignments.remove(assignment)
+            if shown := self.showing_of(side):
+                shown.side = Side.NONE
+
+    def add(self, shown: OpenShowing) -> None:
+        self.showings.append(shown)
+        self.drop_oldest(len(self.showings) - MOST_SHOWINGS)
+
+    def drop_oldest(self, count: int) -> None:
+        if count > 0:
+            self._note_closed(self.showings[:count])
+            del self.showings[:count]
+
+    def close(self, key: str) -> None:
+        if shown := self.find(key):
+            self._note_closed([shown])
+            self.showings.remove(shown)
+
+    def remember(self, reward_id: bytes, now: int) -> None:
+        self.reward_ids.setdefault(reward_id, now)
+        if len(self.reward_ids) > MOST_REWARD_IDS:
+            del self.reward_ids[next(iter(self.reward_ids))]
+
+    def age(self, now: int) -> None:
+        """Drops what has ended. An assignment stays, since how long it holds is a setting."""
+        if closed := [shown for shown in self.showings if shown.deadline < now]:
+            self._note_closed(closed)
+            self.showings = [shown for shown in self.showings if shown.deadline >= now]
+        if self.reward_ids:
+            self.reward_ids = {id: time for id, time in self.reward_ids.items() if now < time + REWARD_ID_MS}
+        if self.merged:
+            self.merged = {digest: until for digest, until in self.merged.items() if now < until}
+
+    def _note_closed(self, closed: list[OpenShowing]) -> None:
+        for shown in closed:
+            if shown.seen and (assignment := self.assignment(shown.side)):
+                assignment.was_seen = True
+
+    @property
+    def expires(self) -> int:
+        """0 if it holds nothing. The store adds the time for which assignments hold."""
+        times = [each.made for each in self.assignments] + [shown.deadline for shown in self.showings]
+        times += [time + REWARD_ID_MS for time in self.reward_ids.values()]
+        return max([0, *times, *self.merged.values()])

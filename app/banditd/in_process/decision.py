@@ -1,0 +1,45 @@
+"""What `Bandit.decide` returns."""
+
+from dataclasses import dataclass, field
+
+from banditd.engine.books.showing import Showing
+from banditd.engine.deciding.slate import Plan, Slate
+from banditd.engine.model.outcome import Outcome
+from banditd.records.events import MAX_SLOTS, candidates
+from banditd.records.fields import ArmId
+
+
+@dataclass(frozen=True, eq=False)
+class LocalDecision:
+    arm: ArmId
+    propensity: float
+    _plan: Plan = field(repr=False)
+    _slate: Slate = field(repr=False)
+    _key: str = field(repr=False)
+    _showing: Showing = field(repr=False)
+    repeat: bool = False
+
+    @property
+    def slate(self) -> list[tuple[ArmId, float]]:
+        """Each slot's arm and propensity."""
+        return [(self._plan.offer.sent[slot.arm], slot.propensity) for slot in self._slate.slots]
+
+    @property
+    def probabilities(self) -> dict[ArmId, float]:
+        return dict(zip(self._plan.offer.sent, self._slate.probabilities, strict=False))
+
+    @property
+    def scores(self) -> dict[ArmId, float | None]:
+        """Each arm's predicted reward."""
+        return dict(zip(self._plan.offer.sent, self._slate.scores, strict=False))
+
+
+def outcome_of(decision: LocalDecision, slot: int) -> Outcome:
+    """It is still to be given its reward."""
+    (context, offer, layout), slots = decision._plan, decision._slate.slots
+    filled, offered, arm = slots[slot], offer.ids, slots[slot].arm
+    if slot or layout.excluded:
+        left = candidates(len(offered), slots[:slot], layout.excluded)
+        offered, arm = tuple(offered[at] for at in left), left.index(arm)
+    features, key = offer.features[filled.arm], decision._showing.position * MAX_SLOTS + slot
+    return Outcome(context, offered, arm, features, filled.propensity, filled.trace, 0.0, slot, None, key)
