@@ -10,8 +10,6 @@ import pytest
 
 from banditd.records.errors import Unavailable
 from banditd.records.state import unpack
-from banditd.service.serving.follower import Follower
-from banditd.store import base
 from support.calls import ARMS, Bandit, ok, refusal
 from support.engines import assert_checkpoint_equals_a_clean_run
 
@@ -207,41 +205,37 @@ def test_a_refused_void_leaves_the_unit_its_arm(service, sticky):
     assert sticky.decide(unit="u1")["repeat"]
 
 
-@pytest.mark.parametrize(("voided", "status"), [(100, "accepted"), (101, "unmatched")])
-def test_a_reward_by_unit_passes_over_only_so_many_voided_decisions(service, bandit, voided, status):
-    for decision in bandit.decide_many([None] * (1 + voided), unit="kiosk")[1:]:
+def test_a_reward_by_unit_passes_over_any_number_of_voided_decisions(service, bandit):
+    for decision in bandit.decide_many([None] * 150, unit="kiosk")[1:]:
         ok(service.http.post("/void", json={"decision_id": decision["decision_id"]}))
     bandit.decide(unit="other")
     requests = [{"bandit": bandit.name, "unit": unit, "reward": 1} for unit in ("kiosk", "other")]
     results = ok(service.http.post("/reward/batch", json={"requests": requests}))["results"]
-    assert [each["status"] for each in results] == [status, "accepted"]
-    assert bandit.stats()["unmatched"] == (status == "unmatched")
+    assert [each["status"] for each in results] == ["accepted", "accepted"]
 
 
-def test_a_longer_sticky_time_holds_for_units_that_have_a_decision(service, monkeypatch):
-    bandit = Bandit(service).put(sticky_seconds=1)
+def test_a_longer_sticky_time_holds_for_units_that_have_a_decision(service):
+    bandit = Bandit(service).put(sticky_seconds=0.5, feedback={"window_seconds": 0.5})
     bandit.decide(unit="u1")
     bandit.patch(sticky_seconds=3600)
-    monkeypatch.setattr(base, "INDEX_GRACE_MS", 0)
     time.sleep(1.1)  # Both stores drop old rows by the machine's clock.
     service.store.leases.heartbeat("sweeper", leaving=True)
     assert bandit.decide(unit="u1")["repeat"]
 
 
-def test_a_repeat_after_its_window_activates_no_later_decision_of_its_id(service, monkeypatch):
+def test_a_repeat_after_its_window_activates_no_later_decision_of_its_id(service):
     bandit = Bandit(service).put(sticky_seconds=3600, feedback={"on_silence": 0})
     bandit.decide(unit="u1", deferred=True, decision_id="reused")
     service.pass_time(601)
-    monkeypatch.setattr(Follower, "now", lambda _: int(1000 * (time.time() + 601)))
     bandit.decide(unit="u2", deferred=True, decision_id="reused")
     assert bandit.decide(unit="u1")["repeat"]
     service.pass_time(601)
-    bandit.wait_for(learned=0, unseen=2)
+    bandit.wait_for(decisions=3, learned=1, unseen=2)
 
 
-def test_a_void_that_could_not_unstick_does_so_when_it_is_sent_again(service, sticky):
+def test_a_void_that_the_store_failed_is_whole_when_it_is_sent_again(service, sticky):
     void = {"decision_id": sticky.decide(unit="u1")["decision_id"]}
-    with mock.patch.object(type(service.store.units), "unstick", side_effect=Unavailable("Down.")):
+    with mock.patch.object(type(service.store.records), "commit", side_effect=Unavailable("Down.")):
         assert service.http.post("/void", json=void).status_code == 503
-    assert ok(service.http.post("/void", json=void))["status"] == "duplicate"
+    assert ok(service.http.post("/void", json=void))["status"] == "accepted"
     assert not sticky.decide(unit="u1")["repeat"]

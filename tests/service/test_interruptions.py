@@ -1,44 +1,36 @@
 """What the service does when a policy or the store fails it halfway through a job."""
 
 import json
+from unittest import mock
 
-import numpy as np
 import pytest
 
-from banditd.records import events
+from banditd.policies.thompson import Thompson
 from banditd.records.config import BanditConfig
-from banditd.records.events import Decision, Reward, Rule, Slot, encode_event
+from banditd.records.events import Decision, Rule, Slot, encode_event
 from banditd.records.limits import Limits
-from banditd.records.requests import ActivateRequest, DecideRequest
 from banditd.service.admin.bandits import Bandits
 from banditd.service.admin.exports import Exports, Extent
 from banditd.service.catalogues import Catalogues
-from banditd.service.serving.drafts import draft_decisions
-from banditd.service.serving.feedback_entries import writes_for
 from banditd.service.serving.served import ServedBandits
-from banditd.store.base import DecisionRules, DecisionWrite, FeedbackWrite
+from support import transactions
 from support.calls import Bandit, ok, refusal
 from support.service import InProcessService
 
 
-def test_a_policy_that_raises_gives_uniform_decisions_and_one_traceback_for_each_model(store, caplog):
-    bandits, served, rng = Bandits(store, Limits()), ServedBandits(store, Catalogues(store)), np.random.default_rng(0)
+def test_a_policy_that_raises_gives_uniform_decisions_and_one_traceback_for_each_model(service, caplog):
+    bandit = Bandit(service)
     for models in (1, 2):
-        bandits.put("b", BanditConfig.from_fields({"policy": {"name": "uniform"}}), reset=True)
-        served.refresh(["b"])
-        served.get("b").model.policy.predict = lambda *_: 1 / 0
-        for _ in range(3):
-            (draft,) = draft_decisions(served.get("b"), [DecideRequest(arms=["x", "y"])], Limits(), 0, rng)
-            assert draft.reply["propensity"] == 0.5
-        assert [record.exc_info[0] for record in caplog.records] == [ZeroDivisionError] * models
+        ok(service.http.put(f"/bandits/{bandit.name}?reset=true", json={"policy": {"name": "thompson"}}))
+        with mock.patch.object(Thompson, "predict", side_effect=ZeroDivisionError):
+            assert [bandit.decide(arms=["x", "y"])["propensity"] for _ in range(3)] == [0.5] * 3
+        assert [record.exc_info[0] for record in caplog.records if record.exc_info] == [ZeroDivisionError] * models
 
 
 def log_clicks(store, ids):
     """Decisions for which silence would mean 0, and then a click for each."""
     decisions = [Decision(id, None, ["a"], [1.0], [Slot(0, 1.0)], 0, rule=Rule(on_silence=0.0)) for id in ids]
-    writes = [DecisionWrite(decision.id, encode_event(decision), b"") for decision in decisions]
-    store.index.log_decisions("b", DecisionRules(1, 60_000, False), writes, {})
-    store.index.log_feedback("b", [FeedbackWrite(id, None, encode_event(Reward(1.0))) for id in ids])
+    transactions.log_clicks(store, "b", transactions.log_decisions(store, "b", map(encode_event, decisions), 60_000))
 
 
 def rewards_exported_while(store, monkeypatch, interrupt):
@@ -63,11 +55,6 @@ def test_an_export_that_trimming_overtakes_turns_no_click_into_a_silence(store, 
 
 def test_an_export_of_a_bandit_deleted_meanwhile_turns_no_click_into_a_silence(store, monkeypatch):
     assert rewards_exported_while(store, monkeypatch, lambda: store.bandits.delete("b")) == {}
-
-
-def test_an_activation_that_overtakes_its_decision_keeps_to_the_slots_that_it_names():
-    (write,) = writes_for(ActivateRequest(decision_id="own", slots=[1, 99]), None, clipped=False, overdue=False)
-    assert events.decode_activation(write.body).slots == [1]
 
 
 def test_a_configuration_that_cannot_be_read_stops_no_scrape(store, location):
@@ -97,7 +84,7 @@ def test_a_retried_reward_for_a_slate_that_is_learned_and_trimmed_is_a_duplicate
             service.pass_time(1)
             bandit.play([{}])
             service.learn()
-        assert not store.index.open_decisions(bandit.name, [slate["decision_id"]])
+        assert service.http.get(f"/decisions/{slate['decision_id']}").status_code == 404
         assert bandit.reward(slate, 1, slot=1)["status"] == "duplicate"
         assert refusal(bandit.try_reward(slate, 1))[:2] == (422, "slot_required")
 

@@ -64,11 +64,11 @@ def test_a_lease_and_a_heartbeat_from_the_future_have_ended(store, location):
     assert store.leases.acquire("b", 1, "dead") and not store.leases.acquire("b", 1, "next")
     if "data_dir" in location:
         with closing(sqlite3.connect(location["data_dir"] / "banditd.sqlite")) as db, db:
-            db.execute("UPDATE bandits SET held_until = held_until + ?", [DAY])
+            db.execute("UPDATE logs SET held_until = held_until + ?", [DAY])
             db.execute("UPDATE learners SET alive_until = alive_until + ?", [DAY])
     else:
         with redis.Redis.from_url(location["redis_url"]) as client:
-            client.hincrby("banditd:{b}:state", "held_until", DAY)
-            client.zincrby("banditd:learners", DAY, "dead")
+            client.hincrby("banditd:{b}:head", "held_until", DAY)
+            client.zincrby("banditd:heartbeats", DAY, "dead")
     assert store.leases.heartbeat("next") == ["next"]
     assert store.leases.acquire("b", 1, "next")

@@ -12,7 +12,6 @@ from banditd.records.events import REWARD
 from support.servers import RedisServer, paused
 
 _CHECKPOINT_PART = re.compile(r"checkpoint-\d+\.(\d+|manifest)")
-_INDEX_TABLES = ("decisions", "rewarded")
 _GARBAGE = b"\xff not an event"
 
 
@@ -87,14 +86,13 @@ class SqliteFolder(_Store):
         with self.connect() as db:
             return dict(db.execute("SELECT id, alive_until FROM learners"))
 
-    def index_sizes(self):
+    def count_records(self):
         with self.connect() as db:
-            return [db.execute(f"SELECT count(*) FROM {table}").fetchone()[0] for table in _INDEX_TABLES]
+            return db.execute("SELECT count(*) FROM records").fetchone()[0]
 
-    def age_index(self, seconds):
+    def age_records(self, seconds):
         with self.between_writes() as db:
-            for table in _INDEX_TABLES:
-                db.execute(f"UPDATE {table} SET deadline = deadline - ?", [1000 * seconds])
+            db.execute("UPDATE records SET expires = expires - ?", [1000 * seconds])
 
     def mark_format(self, version):
         self.path.mkdir()

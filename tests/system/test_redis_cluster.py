@@ -10,17 +10,23 @@ from redis.crc import key_slot
 
 from banditd.records import events
 from banditd.records.errors import Unavailable
-from banditd.store.base import DecisionRules, DecisionWrite, EventWrite, FeedbackWrite, Verdict
-from banditd.store.redis.store import RedisStore
+from banditd.records.transaction import Append, Put
+from banditd.service.settings import Settings
+from banditd.store.base import EventWrite
 from loadtest.load.ports import free_port
 from support.calls import refusal
 from support.fleet import counted_bandit, lean_server, metric
 from support.programs import require
 from support.servers import RedisServer, eventually, paused
 from support.traffic import Traffic
+from support.transactions import commit
 
 SLOTS = 16384
-SHARED_KEYS = ("banditd:bandits", "banditd:learners", "default")
+SHARED_KEYS = ("banditd:bandits", "banditd:heartbeats", "default")
+
+
+def redis_store(url, **settings):
+    return Settings(redis_url=url, **settings).open_store()
 
 
 def command(node, *words):
@@ -100,7 +106,7 @@ def test_the_bandits_on_other_nodes_go_on_while_one_is_down(tmp_path, fault):
 
 
 def test_a_hung_node_is_waited_for_once_and_its_bandit_stays_listed(tmp_path):
-    with three_primaries(tmp_path) as nodes, closing(RedisStore(nodes[1].url, 100)) as store:
+    with three_primaries(tmp_path) as nodes, closing(redis_store(nodes[1].url)) as store:
         names = [name_on(0), name_on(1)]
         for name in names:
             store.bandits.configure(name, b"{}", revision=0, reset=True)
@@ -115,7 +121,7 @@ def test_a_hung_node_is_waited_for_once_and_its_bandit_stays_listed(tmp_path):
 
 
 def test_a_bandit_made_just_before_the_list_was_lost_is_found(tmp_path):
-    with three_primaries(tmp_path) as nodes, closing(RedisStore(nodes[1].url, 100)) as store:
+    with three_primaries(tmp_path) as nodes, closing(redis_store(nodes[1].url)) as store:
         store.bandits.configure(name_on(1), b"{}", revision=0, reset=True)
         assert store.bandits.names() == [name_on(1)]
         store.bandits.configure(name_on(2), b"{}", revision=0, reset=True)
@@ -143,7 +149,7 @@ def test_a_tls_node_that_announces_an_ip_address_must_have_a_fitting_certificate
     with three_primaries(tmp_path, lambda number: [*tls(number), "--tls-cluster", "yes"]), ExitStack() as stack:
         if not opens:
             stack.enter_context(pytest.raises(Unavailable, match="not valid for 'localhost'"))
-        with closing(RedisStore(url, 100)) as store:
+        with closing(redis_store(url)) as store:
             for name in names:
                 store.bandits.configure(name, b"{}", revision=0, reset=True)
             assert sorted(store.bandits.states(names)) == sorted(names)
@@ -151,10 +157,10 @@ def test_a_tls_node_that_announces_an_ip_address_must_have_a_fitting_certificate
 
 def test_without_appendonly_the_advice_fits_a_managed_service_and_ends_once_followed(tmp_path):
     with RedisServer(tmp_path, "--appendonly", "no") as node:
-        with closing(RedisStore(node.url, 100)) as store:
+        with closing(redis_store(node.url)) as store:
             (caution,) = store.cautions()
         assert "ElastiCache" in caution and "redis_replicas" in caution
-        with closing(RedisStore(node.url, 100, replicas=1)) as store:
+        with closing(redis_store(node.url, redis_replicas=1)) as store:
             assert store.cautions() == []
 
 
@@ -168,15 +174,14 @@ def argument_count(slowlog_entry):
 def test_no_call_has_more_arguments_than_a_managed_service_allows(tmp_path):
     ids = [f"id-{number}" for number in range(5000)]
     log_every_command = ("--slowlog-log-slower-than", 0, "--slowlog-max-len", 1_000_000)
-    with RedisServer(tmp_path, *log_every_command) as node, closing(RedisStore(node.url, 100_000)) as store:
+    with RedisServer(tmp_path, *log_every_command) as node, closing(redis_store(node.url)) as store:
         store.bandits.configure("b", b"{}", revision=0, reset=True)
         state, features = store.bandits.states(["b", *ids])["b"], dict.fromkeys(ids, b"{}")
-        rules, decisions = DecisionRules(state.revision, 600_000, False), [DecisionWrite(id, b"1", b"") for id in ids]
-        assert store.index.log_decisions("b", rules, decisions, features) == [None] * len(ids)
-        assert list(store.index.open_decisions("b", ids)) == ids
+        appends = [Append(events.DECISION, 0, b"1", id) for id in ids]
+        puts = [Put(f"b{id}", b"1", state.now + 60_000) for id in ids]
+        assert commit(store, appends=appends, puts=puts, features=features).is_applied
+        assert len(store.records.read("b", [put.key for put in puts]).records) == len(ids)
         assert store.log.arm_features("b", ids) == features
-        rewards = [FeedbackWrite(id, None, b"1") for id in ids]
-        assert store.index.log_feedback("b", rewards) == [Verdict.ACCEPTED] * len(ids)
         rows = [EventWrite(events.IMPORTED, b"1", id.encode(), b"former") for id in ids]
         positions = store.log.append("b", state.generation, rows)
         assert len(set(positions)) == len(ids) and store.log.fetch("b", positions)

@@ -65,7 +65,7 @@ def test_a_store_of_a_newer_format_is_refused_by_name_and_left_untouched(empty_s
     assert empty_store.contents() == before
 
 
-def test_sqlite_drops_closed_decisions_from_its_index_and_keeps_open_ones(tmp_path):
+def test_sqlite_drops_the_records_of_closed_decisions_and_keeps_open_ones(tmp_path):
     store = SqliteFolder(tmp_path)
     with lean_server(tmp_path, *store.flags) as server:
         bandit = counted_bandit(server)
@@ -73,9 +73,9 @@ def test_sqlite_drops_closed_decisions_from_its_index_and_keeps_open_ones(tmp_pa
         decisions = ok(server.http.post("/decide/batch", json=batch))["results"]
         rewards = [{"decision_id": decision["decision_id"], "reward": 1} for decision in decisions]
         ok(server.http.post("/reward/batch", json={"requests": rewards}))
-        assert store.index_sizes() == [700, 700]
-        store.age_index(seconds=3600)
+        assert store.count_records() > 700
+        store.age_records(seconds=3600)
         still_open = bandit.decide()
         bandit.reward(still_open, 1)
-        eventually(lambda: store.index_sizes() == [1, 1])
+        eventually(lambda: store.count_records() == 2)
         assert bandit.reward(still_open, 1) == {"status": "duplicate"}

@@ -105,7 +105,7 @@ class BanditConfig(Record):
         on_silence = self.feedback.on_silence
         silence = None if on_silence == "ignore" else on_silence
         weighed = {name for name, weight in self.objective.items() if weight}
-        awaited = () if weighed == PLAIN_OBJECTIVE.keys() else tuple(sorted(weighed))
+        awaited = () if self.objective == PLAIN_OBJECTIVE else tuple(sorted(weighed))
         return Rule(silence, self.feedback.aggregate, self.reward_activates, awaited)
 
     def under(self, model_settings: dict[str, Any]) -> "BanditConfig":

@@ -9,16 +9,17 @@ import pytest
 import redis
 
 from banditd.records.config import BanditConfig
-from banditd.records.events import Decision, Reward, Slot, encode_event
+from banditd.records.events import Decision, Slot, encode_event
 from banditd.records.state import is_finite, unpack
 from banditd.service.admin.bandits import Bandits
 from banditd.service.learning.learner import Learner
 from banditd.service.learning.status import status_of
 from banditd.service.settings import Settings
-from banditd.store.base import MODEL, DecisionRules, DecisionWrite, FeedbackWrite, Full
+from banditd.store.base import MODEL, Full
 from support.engines import assert_checkpoint_equals_a_clean_run
 from support.service import MOST_STEPS, PacingClock
 from support.stores import push_clock
+from support.transactions import log_clicks, log_decisions
 
 
 class Rig:
@@ -37,12 +38,10 @@ class Rig:
     def decide(self, name="b", body=None):
         self.count += 1
         event = Decision(str(self.count), {"x": self.count}, ["a", "b"], [0.5, 0.5], [Slot(self.count % 2, 0.5)], 0)
-        write = DecisionWrite(event.id, body or encode_event(event), b"")
-        self.store.index.log_decisions(name, DecisionRules(1, 600_000, False), [write], {})
-        return event.id
+        return log_decisions(self.store, name, [body or encode_event(event)])[0]
 
-    def reward(self, decision_id, name="b"):
-        self.store.index.log_feedback(name, [FeedbackWrite(decision_id, None, encode_event(Reward(1.0)), False)])
+    def reward(self, position, name="b"):
+        log_clicks(self.store, name, [position])
 
     def step_until(self, holds, name="b"):
         for _ in range(MOST_STEPS):

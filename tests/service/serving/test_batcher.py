@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from banditd.service.serving import batcher
-from banditd.service.serving.batcher import Batcher, rows_by
+from banditd.service.serving.batcher import Batcher, gathering, grouped
 
 PACE = 5
 
@@ -16,14 +16,20 @@ class Doubler:
         self.batches, self.arrivals = [], []
         self.started, self.may_finish = asyncio.Event(), asyncio.Event()
         self.may_finish.set()
-        self.submit = Batcher(self._handle, PACE).submit
+        self._batcher = Batcher(self._handle, PACE)
+
+    def submit(self, numbers):
+        results, answers = gathering(len(numbers))
+        self._batcher.add(SimpleNamespace(number=n, finish=answer) for n, answer in zip(numbers, answers, strict=True))
+        return results
 
     async def _handle(self, items, since):
-        self.batches.append(items)
+        self.batches.append([item.number for item in items])
         self.arrivals.append(since)
         self.started.set()
         await self.may_finish.wait()
-        return [2 * item for item in items]
+        for item, doubled in [(item, 2 * item.number) for item in items]:
+            item.finish(doubled)
 
 
 @pytest.fixture(autouse=True)
@@ -87,5 +93,5 @@ async def test_a_caller_that_gives_up_changes_no_other_callers_results():
     assert await kept == [6]
 
 
-def test_rows_are_grouped_by_name_in_order():
-    assert rows_by(["b", "a", "b"]) == {"b": [0, 2], "a": [1]}
+def test_items_are_grouped_in_order():
+    assert grouped(["b1", "a2", "b3"], lambda item: item[0]) == {"b": ["b1", "b3"], "a": ["a2"]}

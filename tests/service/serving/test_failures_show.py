@@ -11,8 +11,8 @@ from banditd.client import decision as client_ids
 from banditd.client.errors import Unreachable
 from banditd.client.link import Attempts, Link
 from banditd.client.pool import Pool
+from banditd.engine.books.ids import parse_id
 from banditd.engine.model.model import Model
-from banditd.service.serving.ids import parse_id
 from banditd.store.base import Full
 from support.calls import Bandit, refusal
 
@@ -53,20 +53,20 @@ def test_a_failed_models_decisions_are_counted(bandit, monkeypatch):
 
 @pytest.mark.parametrize("what", ["decisions", "feedback"])
 def test_failing_writes_are_logged_once_and_so_is_their_end(service, bandit, monkeypatch, caplog, what):
-    def full_for_one(index, name, *arguments):
-        if name == bandit.name:
+    def full_for_one(records, name, transaction):
+        if name == bandit.name and ("decisions" in transaction.stats) == (what == "decisions"):
             raise Full("No room.")
-        return write(index, name, *arguments)
+        return commit(records, name, transaction)
 
     def play():
         for each in (bandit, healthy) * 3:
             each.try_reward(each.decide(), 1)
 
-    healthy, index = Bandit(service).put(), type(service.store.index)
-    write = getattr(index, f"log_{what}")
+    healthy, records = Bandit(service).put(), type(service.store.records)
+    commit = records.commit
     caplog.set_level(logging.INFO, "banditd.service.outage")
     with monkeypatch.context() as patch:
-        patch.setattr(index, f"log_{what}", full_for_one)
+        patch.setattr(records, "commit", full_for_one)
         play()
     play()
     assert [record.message for record in caplog.records if record.name == "banditd.service.outage"] == [
