@@ -44,8 +44,8 @@ def test_a_batch_that_is_refused_spends_nothing():
 def test_a_metric_is_spent_once_and_a_repeat_is_free():
     arms = [{"id": "paid", "budget": {"limit": 5, "of": "cost"}}, {"id": "shown", "budget": {"limit": 5}}]
     bandit = Bandit(arms, sticky_seconds=60)
-    for _ in range(3):
-        bandit.reward(bandit.decide(unit="u1", slots=2), metrics={"cost": 6}, arm="paid")
+    for decision in [bandit.decide(unit="u1", slots=2) for _ in range(3)]:
+        bandit.reward(decision, metrics={"cost": 6}, arm="paid")
     assert bandit.spent() == {"paid": 6, "shown": 1}
     assert list(bandit.decide().probabilities) == ["shown"]
 

@@ -49,7 +49,7 @@ def test_a_purchase_after_no_open_click_is_unmatched(service, ads):
     service.pass_time(610)
     ads.decide(unit="u1")
     assert [ads.report(unit="u1", metrics={"sale": 1}, after=name) for name in ("click", "clck")] == ["unmatched"] * 2
-    assert (ads.stats()["unmatched"], ads.view()["metrics"]) == (2, ["click", "sale"])
+    assert (ads.stats()["unmatched"], sorted(ads.view()["metrics"])) == (2, ["click", "sale"])
 
 
 def test_a_purchase_goes_to_the_slot_that_was_clicked(ads):

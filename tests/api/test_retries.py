@@ -92,7 +92,7 @@ def test_a_retry_gets_its_first_answer_once_its_arm_is_off_the_offer(service, ch
     service.learn()
     assert refusal(bandit.try_decide())[1] == "no_arms"
     assert bandit.decide({"page": 1}, decision_id="own") == first
-    assert refusal(bandit.try_decide({"page": 2}, decision_id="own"))[1] == "decision_id_in_use"
+    assert refusal(bandit.try_decide({"page": 2}, arms=["other"], decision_id="own"))[1] == "decision_id_in_use"
     assert (bandit.stats()["decisions"], bandit.arms()["ad"]["spent"]) == (1, 1)
 
 
