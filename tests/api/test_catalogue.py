@@ -199,7 +199,7 @@ def test_a_budget_in_a_metric_counts_each_accepted_value_once(service):
 
 def test_arms_with_a_budget_are_withheld_while_the_store_fails(service):
     bandit = Bandit(service).put(arms=[{"id": "ad", "budget": {"limit": 1000}}, "house"])
-    failing = mock.patch.object(type(service.store.index), "log_decisions", side_effect=Unavailable("Down."))
+    failing = mock.patch.object(type(service.store.records), "commit", side_effect=Unavailable("Down."))
     with mock.patch.object(Follower, "now", return_value=10**12) as now:
         offers = []
         with failing:
@@ -213,7 +213,7 @@ def test_arms_with_a_budget_are_withheld_while_the_store_fails(service):
 def test_a_bandit_whose_arms_all_have_budgets_serves_as_soon_as_the_store_is_back(service):
     bandit = Bandit(service).put(arms=[{"id": "ad", "budget": {"limit": 1000}}])
     with mock.patch.object(Follower, "now", return_value=10**12) as now:
-        with mock.patch.object(type(service.store.index), "log_decisions", side_effect=Unavailable("Down.")):
+        with mock.patch.object(type(service.store.records), "commit", side_effect=Unavailable("Down.")):
             for _ in range(4):
                 assert not bandit.decide()["logged"]
                 now.return_value += 5000

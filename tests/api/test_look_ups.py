@@ -18,7 +18,7 @@ bandits = "shop"
 """
 
 
-def looked_up(bandit, decision, **query):
+def looked_up(bandit, decision, /, **query):
     return ok(bandit.server.http.get(f"/decisions/{decision['decision_id']}", params=query))
 
 

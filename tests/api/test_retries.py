@@ -103,3 +103,20 @@ def test_a_retry_of_a_repeat_gets_the_repeat_and_its_id_takes_a_reward(service):
     assert bandit.decide(unit="u1", decision_id="own") == repeat == first | {"repeat": True}
     assert bandit.report(decision_id="own", reward=1) == "accepted"
     assert [row["id"] for row in bandit.outcomes()] == [first["decision_id"]]
+
+
+def test_a_unit_remembers_two_hundred_orders_whatever_metrics_each_has(service):
+    bandit = Bandit(service).put(feedback={"aggregate": "sum"})
+    order = {"bandit": bandit.name, "unit": "u1", "metrics": {"purchase": 1, "revenue": 59}}
+    requests = [order | {"reward_id": f"order-{at}"} for at in range(200)]
+    for status in "accepted", "duplicate":
+        bandit.decide(unit="u1")
+        results = service.http.post("/reward/batch", json={"requests": requests}).json()["results"]
+        assert results == [{"status": status}] * 200
+
+
+def test_silence_keeps_its_value_under_a_weight_on_the_plain_reward(service):
+    bandit = Bandit(service).put(objective={"reward": 3}, reward_range=[-5, 5], feedback={"on_silence": -1})
+    bandit.decide()
+    service.pass_time(610)
+    assert (bandit.settled()["stats"]["mean_reward"], bandit.outcomes()[0]["reward"]) == (-1, -1)

@@ -67,6 +67,7 @@ PERSONALIZER = {
 CASES = ONE_BANDIT | {route.replace(" ", " /bandits/{name}/personalizer/v1.0"): c for route, c in PERSONALIZER.items()}
 # Each of these has a test of its own below.
 MANY_BANDITS = {"GET /bandits", "DELETE /units/{unit}", "GET /metrics"}
+MANY_BANDITS |= {"GET /units/{unit}", "POST /units/{unit}/merge", "GET /decisions/{decision_id}"}
 NO_BANDIT = {"GET /healthz", "GET /readyz", "POST /ofrep/v1/evaluate/flags"}
 
 
@@ -186,6 +187,15 @@ def test_a_unit_is_forgotten_only_in_the_keys_bandits_and_its_id_is_not_logged(s
     keys = [bearer("idle"), SHOP_ADMIN, SHOP_ADMIN, ROOT]
     assert [ok(service.http.delete("/units/ann", headers=key))["entries"] for key in keys] == [0, 1, 0, 1]
     assert changes(caplog)[-1] == "Key BANDITD_ADMIN_KEY: 'DELETE /units/{unit}': done."
+
+
+def test_merging_and_the_look_ups_reach_only_the_keys_bandits(service, issued):
+    assert ok(service.http.post("/units/bea/merge", json={"from": "ann"}, headers=SHOP)) == {"bandits": 1}
+    assert list(ok(service.http.get("/units/bea", headers=ROOT))["bandits"]) == [OURS]
+    assert list(ok(service.http.get("/units/ann", headers=SHOP_ADMIN))["bandits"]) == [OURS]
+    assert ok(service.http.get(f"/decisions/{issued[OURS]}", headers=SHOP_ADMIN))["bandit"] == OURS
+    for path in f"/decisions/{issued[THEIRS]}", f"/decisions/{issued[ABSENT]}", f"/decisions/order?bandit={THEIRS}":
+        assert is_forbidden(service.http.get(path, headers=SHOP_ADMIN))
 
 
 def test_a_change_is_logged_with_its_flags_and_its_result(service, caplog):

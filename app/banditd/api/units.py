@@ -20,7 +20,12 @@ class _AnyText(PathConvertor):
     regex = "(?s:.*)"  # A unit may hold a line break, which Starlette's own pattern does not match.
 
 
+class _SomeText(PathConvertor):
+    regex = "(?s:.+)"
+
+
 register_url_convertor("text", _AnyText())
+register_url_convertor("id", _SomeText())
 
 
 def unit_routes(service: Service) -> APIRouter:
@@ -54,7 +59,7 @@ def unit_routes(service: Service) -> APIRouter:
         return service.forget_unit(unit, key.opens)
 
     @router.get(
-        "/decisions/{decision_id:text}",
+        "/decisions/{decision_id:id}",
         summary="Show a decision, and what became of it",
         dependencies=[admin_key, strict],
         responses=error_responses(404),

@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeVar
 
 import msgspec
 
-from banditd.engine.books.ids import digest_of, parse_id
+from banditd.engine.books.ids import bandit_named_in, digest_of
 from banditd.engine.deciding.descriptions import RequestReader
 from banditd.records.arms import ArmCounts, ArmEdit
 from banditd.records.config import BanditConfig
@@ -170,10 +170,8 @@ class Service:
 
     def show_decision(self, decision_id: str, bandit: str | None, check: Callable[[str], None]) -> DecisionView:
         """`check` raises if the caller may not use a bandit."""
-        if bandit is None:
-            if (parts := parse_id(decision_id)) is None:
-                raise foreign_id(decision_id)
-            bandit = parts.bandit
+        if (bandit := bandit or bandit_named_in(decision_id)) is None:
+            raise foreign_id(decision_id)
         check(bandit)
         return look_up_decision(self._store, self._bandits.state(bandit), decision_id)
 

@@ -70,6 +70,9 @@ class Log(Protocol):
 class Records(Protocol):
     """Each bandit's records and counters, which change together with its log."""
 
+    has_replicas: bool
+    """What was read may then not have reached them. A commit, even of nothing, waits until it has."""
+
     def read(self, name: str, keys: Sequence[str]) -> Snapshot: ...
 
     def commit(self, name: str, transaction: Transaction) -> Result: ...

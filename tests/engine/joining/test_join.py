@@ -206,8 +206,8 @@ def test_unreadable_entries_are_passed_over_and_unknown_kinds_are_not():
     log.reward(sound, 1)
     log.tick()
     assert (log.bandit().learned, log.bandit().skipped) == (1, 1)
-    log.append("decision.2")
-    with pytest.raises(NewerFormat, match=r"decision\.2"):
+    log.append("decision.3")
+    with pytest.raises(NewerFormat, match=r"decision\.3"):
         log.bandit()
 
 

@@ -60,3 +60,17 @@ def test_rewards_by_unit_and_arm_cost_the_store_no_more_for_a_unit_with_many_dec
         bandit = Bandit(service).put(feedback={"aggregate": "sum"})
         few = work("visitor", 1)
         assert work("kiosk", 999) < 2 * few
+
+
+def test_repeats_that_activate_their_showings_are_read_together(location, store_work):
+    def work(count):
+        requests = [{"bandit": bandit.name, "unit": f"{count}-{at}"} for at in range(count)]
+        ok(service.http.post("/decide/batch", json={"requests": [each | {"deferred": True} for each in requests]}))
+        before = store_work()
+        results = ok(service.http.post("/decide/batch", json={"requests": requests}))["results"]
+        assert all(each["repeat"] for each in results)
+        return store_work() - before
+
+    with InProcessService(location) as service:
+        bandit = Bandit(service).put(sticky_seconds=60)
+        assert work(100) < 15 * work(10)

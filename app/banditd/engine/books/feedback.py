@@ -9,7 +9,7 @@ import msgspec
 from banditd.engine.books import ids
 from banditd.engine.books.books import Books
 from banditd.engine.books.showing import Showing
-from banditd.engine.books.unit import OpenShowing, Repeat, UnitRecord
+from banditd.engine.books.unit import USE_BYTES, OpenShowing, Repeat, UnitRecord
 from banditd.engine.joining.visibility import confirm_by_activation, confirm_by_reward
 from banditd.records import events
 from banditd.records.errors import Invalid, NotFound, WindowClosed, quoted
@@ -73,7 +73,8 @@ def reward(books: Books, key: str, showing: Showing, earned: Earned) -> Feedback
 def reward_unit(books: Books, digest: str, earned: Earned) -> FeedbackReply:
     unit = books.unit(digest)
     if earned.reward_id is not None:
-        new = {name: value for name, value in earned.values.items() if _mark(earned, name) not in unit.reward_ids}
+        used = unit.uses_of(_digest(earned.reward_id, 10))
+        new = {name: value for name, value in earned.values.items() if _use(earned, name) not in used}
         if not new:
             return {"status": "duplicate"}
         earned = earned._replace(values=new)
@@ -106,9 +107,12 @@ def _credited_showing(books: Books, unit: UnitRecord, earned: Earned) -> tuple[O
     return (*pending, showing) if pending and showing else None
 
 
-def _mark(earned: Earned, metric: str) -> bytes:
-    parts = earned.reward_id, metric, None if earned.arm is None else str(earned.arm), earned.slot
-    return hashlib.blake2b(msgspec.json.encode(parts), digest_size=10).digest()
+def _use(earned: Earned, metric: str) -> bytes:
+    return _digest((metric, None if earned.arm is None else str(earned.arm), earned.slot), USE_BYTES)
+
+
+def _digest(parts: object, size: int) -> bytes:
+    return hashlib.blake2b(msgspec.json.encode(parts), digest_size=size).digest()
 
 
 def _credit(books: Books, key: str, showing: Showing, slot: int, earned: Earned) -> FeedbackReply:
@@ -122,8 +126,7 @@ def _credit(books: Books, key: str, showing: Showing, slot: int, earned: Earned)
     if is_named := bool(values.keys() - {PLAIN}):
         books.metrics = with_names(books.metrics, values)
     if unit is not None and earned.reward_id not in (None, PUBLIC_REWARD_ID):
-        for name in earned.values:
-            unit.remember(_mark(earned, name), books.now)
+        unit.remember(_digest(earned.reward_id, 10), [_use(earned, name) for name in earned.values], books.now)
         books.keep(ids.unit_key(showing.unit), unit)
     if not values:
         return {"status": "duplicate"}

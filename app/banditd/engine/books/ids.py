@@ -26,7 +26,7 @@ _ROW_NAMES = [f"{row:02x}" for row in range(SHEET_ROWS)]
 _FORM = re.compile(rf"({BANDIT_NAME})\.([0-9a-f]{{11}})[0-9a-f]{{32}}")
 _FILED_KEY = re.compile(rf"{BRIEF}\.[0-9a-f]{{43}}")
 # The clients' ids: the bandit's name, a tilde, the time of making in Unix milliseconds, then random digits.
-_CLIENT_FORM = re.compile(rf"{BANDIT_NAME}~([0-9a-f]{{12}})[0-9a-f]{{20}}")
+_CLIENT_FORM = re.compile(rf"({BANDIT_NAME})~([0-9a-f]{{12}})[0-9a-f]{{20}}")
 # The start of 2025. Digits that give an earlier time are random ones, as from a client that does not date its ids.
 _EARLIEST_MAKING = 1_735_689_600_000
 
@@ -50,12 +50,17 @@ def new_ids(bandit: str, deadline: int) -> Iterator[str]:
 def made_by_client_at(decision_id: str) -> int | None:
     """The caller chose these digits, so they may word a refusal but must never grant anything."""
     found = _CLIENT_FORM.fullmatch(decision_id)
-    return made if found and (made := int(found[1], 16)) >= _EARLIEST_MAKING else None
+    return made if found and (made := int(found[2], 16)) >= _EARLIEST_MAKING else None
 
 
 def parse_id(decision_id: str) -> IdParts | None:
     found = _FORM.fullmatch(decision_id)
     return IdParts(found[1], int(found[2], 16)) if found else None
+
+
+def bandit_named_in(decision_id: str) -> str | None:
+    """By an id that the service or one of its clients made."""
+    return found[1] if (found := _FORM.fullmatch(decision_id) or _CLIENT_FORM.fullmatch(decision_id)) else None
 
 
 def showing_key(decision_id: str, bandit: str) -> str:

@@ -8,6 +8,7 @@ from banditd.records.fields import ArmId
 
 MOST_SHOWINGS, MOST_REWARD_IDS, MOST_MERGED, MOST_BYTES = 1000, 200, 1000, 128 << 10
 REWARD_ID_MS = 7 * 86_400_000
+USE_BYTES, _MOST_USES = 6, 8192
 
 
 class Side(IntEnum):
@@ -55,12 +56,18 @@ class OpenShowing(msgspec.Struct, array_like=True, omit_defaults=True, gc=False)
     """The slots in which each metric has come above 0."""
 
 
+class RewardId(msgspec.Struct, array_like=True, gc=False):
+    time: int
+    uses: list[bytes]
+    """A digest for each metric, arm and slot that has come under it."""
+
+
 class UnitRecord(msgspec.Struct, array_like=True, omit_defaults=True):
     assignments: list[Assignment] = []
     showings: list[OpenShowing] = []
     """Oldest first."""
-    reward_ids: dict[bytes, int] = {}
-    """The digest of each, with its time."""
+    reward_ids: dict[bytes, RewardId] = {}
+    """By digest, oldest first."""
     merged: dict[str, int] = {}
     """The digest of each unit that was merged into this one, and until when the log may hold its entries."""
 
@@ -99,10 +106,15 @@ class UnitRecord(msgspec.Struct, array_like=True, omit_defaults=True):
             self._note_closed([shown])
             self.showings.remove(shown)
 
-    def remember(self, reward_id: bytes, now: int) -> None:
-        self.reward_ids.setdefault(reward_id, now)
-        if len(self.reward_ids) > MOST_REWARD_IDS:
-            del self.reward_ids[next(iter(self.reward_ids))]
+    def uses_of(self, reward_id: bytes) -> list[bytes]:
+        return known.uses if (known := self.reward_ids.get(reward_id)) else []
+
+    def remember(self, reward_id: bytes, uses: list[bytes], now: int) -> None:
+        known = self.reward_ids.pop(reward_id, None)
+        self.reward_ids[reward_id] = RewardId(now, list(dict.fromkeys(known.uses + uses if known else uses)))
+        count = sum([len(each.uses) for each in self.reward_ids.values()])
+        while len(self.reward_ids) > MOST_REWARD_IDS or count > _MOST_USES:
+            count -= len(self.reward_ids.pop(next(iter(self.reward_ids))).uses)
 
     def age(self, now: int) -> None:
         """Drops what has ended. An assignment stays, since how long it holds is a setting."""
@@ -110,7 +122,7 @@ class UnitRecord(msgspec.Struct, array_like=True, omit_defaults=True):
             self._note_closed(closed)
             self.showings = [shown for shown in self.showings if shown.deadline >= now]
         if self.reward_ids:
-            self.reward_ids = {id: time for id, time in self.reward_ids.items() if now < time + REWARD_ID_MS}
+            self.reward_ids = {id: each for id, each in self.reward_ids.items() if now < each.time + REWARD_ID_MS}
         if self.merged:
             self.merged = {digest: until for digest, until in self.merged.items() if now < until}
 
@@ -123,5 +135,5 @@ class UnitRecord(msgspec.Struct, array_like=True, omit_defaults=True):
     def expires(self) -> int:
         """0 if it holds nothing. The store adds the time for which assignments hold."""
         times = [each.made for each in self.assignments] + [shown.deadline for shown in self.showings]
-        times += [time + REWARD_ID_MS for time in self.reward_ids.values()]
+        times += [each.time + REWARD_ID_MS for each in self.reward_ids.values()]
         return max([0, *times, *self.merged.values()])

@@ -57,7 +57,7 @@ class DecisionView(Record):
     unit: Key | None
     arms: list[ArmId]
     """Those on offer."""
-    probabilities: list[float] | None
+    probabilities: dict[str, float] | None
     """Of each, for the first slot. Null for a repeat."""
     slate: list[Placed]
     source: Literal["policy", "baseline"]
@@ -109,7 +109,7 @@ def look_up_decision(store: Store, state: BanditState, decision_id: str) -> Deci
         context=msgspec.json.decode(decision.context),
         unit=decision.unit,
         arms=decision.arms,
-        probabilities=decision.probabilities or None,
+        probabilities=dict(zip(map(str, decision.arms), decision.probabilities, strict=False)) or None,
         slate=_slate_of(decision),
         source="baseline" if decision.by_baseline else "policy",
         rollout=decision.rollout,

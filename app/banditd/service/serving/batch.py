@@ -34,6 +34,7 @@ class Ticket(Order):
     """Another process has changed one of them, so it commits apart from those that it would hold up."""
     withholds_budgets: bool = False
     model_failed: bool = False
+    refusals: int = 0
     gives_up_at: float = 0.0
     """On the monotonic clock, once it has been refused."""
 
@@ -50,6 +51,7 @@ class Ticket(Order):
 class Batch:
     served: Served
     tickets: list[Ticket]
+    has_replicas: bool
     snapshot: Snapshot | None = None
     failure: Unavailable | None = None
     answers: list[tuple[Ticket, DecideReply | BanditdError]] = field(default_factory=list)
@@ -75,6 +77,7 @@ class Batch:
         now = snapshot.time if snapshot else clock + served.notes.lead
         books = Books(served.name, served.config, served.catalogue.budgets, records, now, clock, len(tickets))
         draw(served, [ticket for ticket in tickets if needs_draw(books, ticket)])
+        is_read = True
         for ticket in tickets:
             try:
                 try:
@@ -86,13 +89,15 @@ class Batch:
                 self.answers.append((ticket, error))
             except OverBudget:
                 self.over_budget.append(ticket)
-            except Unread as unread:
+            except Unread as unread:  # The others go on, so that one more read serves all.
                 ticket.needs(*unread.keys)
-                raise
+                is_read = False
+        if not is_read:
+            raise Unread
         transaction = books.closed(served.revision)
         transaction.earliest = now - _CLOCK_TOLERANCE_MS
         transaction.latest = min(transaction.latest, now + _CLOCK_TOLERANCE_MS)
-        self.transaction = transaction if transaction.writes else None
+        self.transaction = transaction if transaction.writes or self.has_replicas else None
 
     def commit(self, store: Store) -> None:
         if not (transaction := self.transaction):
@@ -115,4 +120,4 @@ class Batch:
         """Or else it follows from what was read alone."""
         written = {put.key for put in self.transaction.puts} if self.transaction else set()
         is_earlier = ticket.key in ticket.reads or not isinstance(reply, dict) or reply.get("repeat")
-        return not is_earlier or ticket.key in written or (bool(ticket.unit) and ids.unit_key(ticket.unit) in written)
+        return self.has_replicas or not is_earlier or not written.isdisjoint([ticket.key, ids.unit_key(ticket.unit)])

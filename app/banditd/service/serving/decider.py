@@ -38,6 +38,8 @@ from banditd.store.protocols import Store
 
 _PACE_SECONDS = 0.0015
 _SECONDS_A_ROW = 0.0001
+# A store that refuses is a store that works, so a request for a busy unit gets these however long they take.
+_FEWEST_TRIES = 12
 _TIMED_OUT = Unavailable("It did not answer within store_timeout_ms.")
 _BUDGET_UNKNOWN = Unavailable("Budgets are running out faster than they can be followed. Retry soon.")
 Decided = DecideReply | BanditdError
@@ -136,7 +138,7 @@ class Decider:
                 self._run_errand(self._draw_in_slices(unsliced), unsliced)
                 own = [ticket for ticket in own if ticket.setting or not ticket.is_heavy]
             self._plan(served, [ticket for ticket in own if not ticket.setting], self._rng_for(served.model))
-            batches.append(Batch(served, own))
+            batches.append(Batch(served, own, self._store.records.has_replicas))
         return batches
 
     def _plan(self, served: Served, tickets: list[Ticket], rng: np.random.Generator) -> None:
@@ -223,11 +225,12 @@ class Decider:
         now, again, given_up = time.monotonic(), [], []
         for ticket in tickets:
             ticket.gives_up_at = ticket.gives_up_at or now + self._patience
+            ticket.refusals += 1
             if now > ticket.gives_up_at and (replans or over_budget) and not ticket.withholds_budgets:
                 # Where budgets run out faster than a decider can follow, the arms that have none can still be shown.
                 ticket.withholds_budgets, ticket.gives_up_at = True, 0.0
                 ticket.unplan()
-            elif now > ticket.gives_up_at:
+            elif now > ticket.gives_up_at and ticket.refusals > _FEWEST_TRIES:
                 given_up.append(ticket)
                 continue
             elif replans:

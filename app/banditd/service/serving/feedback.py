@@ -163,7 +163,7 @@ class FeedbackLogger:
                     raise
             self._follower.served.refresh([name])
             return None
-        if not transaction.writes:
+        if not (transaction.writes or self._store.records.has_replicas):
             return results
         result = self._store.records.commit(name, transaction)
         books.budgets.update(result.counts)

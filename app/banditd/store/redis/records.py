@@ -133,6 +133,7 @@ return rows
 @dataclass
 class RedisRecords:
     _redis: Scripts
+    has_replicas: bool
 
     def read(self, name: str, keys: Sequence[str]) -> Snapshot:
         revision, time, values = self._redis.run_on(name, _READ, _encode(keys))

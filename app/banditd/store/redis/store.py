@@ -33,7 +33,7 @@ class RedisStore:
             scripts.run(_MARK_FORMAT, [_FORMAT_KEY], base.FORMAT)
         self.bandits: protocols.Bandits = RedisBandits(scripts, upgrade)
         self.log: protocols.Log = RedisLog(scripts)
-        self.records: protocols.Records = RedisRecords(scripts)
+        self.records: protocols.Records = RedisRecords(scripts, bool(replicas))
         self.arms: protocols.Arms = RedisArms(scripts)
         self.blobs: protocols.Blobs = RedisBlobs(scripts)
         self.leases: protocols.Leases = RedisLeases(scripts)

@@ -66,6 +66,7 @@ _EXPIRED = (
 class SqliteRecords:
     _database: Database
     _max_backlog: int
+    has_replicas: bool = False
 
     def read(self, name: str, keys: Sequence[str]) -> Snapshot:
         with self._database.snapshot() as db:
