@@ -1,0 +1,403 @@
+"""The reference model: one bandit with the uniform policy, written from the docs and not from the product's code.
+
+Each call has a method, which takes the request and the product's answer. It checks the answer, takes from it only what
+the product is free to choose, such as an id or a drawn arm, and returns a word for what happened.
+"""
+
+import pickle
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field, replace
+
+from simulator.model.arms import ON_OFFER, Catalogue, Offer
+from simulator.model.showings import PENDING, SEEN, VOIDED, Showing, Slot
+from simulator.model.verdicts import Disagreement, Undecided, answered, expect, expect_among
+
+MOST_METRICS = 16
+SIDES = ("policy", "baseline")
+
+
+@dataclass
+class Assignment:
+    drawn_at: float
+    slate: list
+    """Each slot's arm and propensity."""
+    model_version: int
+    open_showing: str | None = None
+    was_seen: bool = False
+    """In a showing that is over."""
+    may_be_gone: bool = False
+    """It had lapsed before `sticky_seconds` was raised."""
+
+
+@dataclass
+class Unit:
+    assignments: dict = field(default_factory=dict)
+    showings: list = field(default_factory=list)
+    """The ids of the open ones, the newest last."""
+    reward_ids: set = field(default_factory=set)
+    merged: set = field(default_factory=set)
+
+
+@dataclass
+class Model:
+    settings: dict
+    catalogue: Catalogue = field(default_factory=Catalogue)
+    now: float = 0
+    step: int = 0
+    metrics: set = field(default_factory=set)
+    counts: Counter = field(default_factory=Counter)
+    units: dict = field(default_factory=lambda: defaultdict(Unit))
+    percentiles: dict = field(default_factory=dict)
+    """The bounds that each unit's answers so far put on its place in the rollout."""
+    first_answers: dict = field(default_factory=dict)
+    """The request and the answer, by the caller's own id."""
+    to_give_back: Counter = field(default_factory=Counter)
+    was_retrained: bool = False
+    open: dict = field(default_factory=dict)
+    closed: dict = field(default_factory=dict)
+    """By id and deadline. Copies of the model share these, so one is replaced and never changed."""
+    earlier_standings: dict | None = None
+    """While calls overlap: the arms as they stood before, which a decider may still believe."""
+    choices: list = field(default_factory=list, compare=False)
+
+    @classmethod
+    def of(cls, setup):
+        model = cls(setup["settings"], metrics={*setup["metrics"], *setup["settings"]["objective"]} - {"reward"})
+        model.catalogue.edit(setup["arms"])
+        return model
+
+    def copy(self):
+        twin = pickle.loads(pickle.dumps(replace(self, closed=None), pickle.HIGHEST_PROTOCOL))
+        twin.closed = dict(self.closed)
+        return twin
+
+    def either(self):
+        """True on one copy of the model and false on another. A method must ask before it changes anything."""
+        if not self.choices:
+            raise Undecided
+        return self.choices.pop(0)
+
+    def decide(self, request, answer):
+        own_id = request.get("decision_id")
+        first_request, first_answer = self.first_answers.get(own_id, (None, None))
+        if request == first_request:
+            expect("the answer to a retry", _rounded(answer), first_answer)
+            return "retry"
+        offer = Offer(request, self._believed_standings(), self.settings["rollout"])
+        if refusals := offer.refusals | ({"decision_id_in_use"} if first_request else set()):
+            return answered(answer, *refusals)
+        answered(answer, "answered")
+        unit, source = request.get("unit"), answer["source"]
+        kept = self._live_assignment(unit, source)
+        self._check_side(unit, source, offer)
+        if not kept or not offer.allows_again([arm for arm, _ in kept.slate]):
+            outcome, kept = "forced draw" if offer.is_forced else "draw", self._draw(request, answer, offer)
+        elif kept.open_showing:
+            outcome = "repeat"
+            self._show_again(self.open[kept.open_showing], request)
+        else:
+            outcome = "repeat in a new window"
+            self._log(kept, request, answer, offer, None)
+        kept.may_be_gone = False
+        expected = _answer(request, kept, source, is_repeat=outcome.startswith("repeat"))
+        expect(f"the answer to a {outcome}", _rounded(answer), expected)
+        if own_id:
+            self.first_answers[own_id] = request, expected
+        return outcome
+
+    def _believed_standings(self):
+        standings, earlier = self.catalogue.standings(), self.earlier_standings or {}
+        returned = {arm: earlier[arm] for arm in standings.keys() & earlier.keys() if earlier[arm] != ON_OFFER}
+        return standings | returned if standings | returned != standings and self.either() else standings
+
+    def _is_live(self, assignment):
+        return self.now < assignment.drawn_at + self.settings["sticky_seconds"]
+
+    def _live_assignment(self, unit, side):
+        assignment = self.units[unit].assignments.get(side) if unit in self.units else None
+        if assignment and self._is_live(assignment) and not (assignment.may_be_gone and self.either()):
+            return assignment
+        return None
+
+    def _check_side(self, unit, source, offer):
+        low, high = self.percentiles.get(unit, (0, 1))
+        share = offer.policy_share
+        low, high = (low, min(high, share)) if source == "policy" else (max(low, share), high)
+        if low >= high:
+            raise Disagreement(f"the source: found {source!r}, where the policy's share is {share}")
+        if unit:
+            self.percentiles[unit] = low, high
+
+    def _draw(self, request, answer, offer):
+        expect("repeat", answer.get("repeat", False), False)
+        arms = [slot["arm"] for slot in answer.get("slate", [answer])]
+        propensities, offered = zip(*offer.chances(arms, answer["source"]), strict=True)
+        slate = [(arm, round(propensity, 6)) for arm, propensity in zip(arms, propensities, strict=True)]
+        assignment = Assignment(self.now, slate, answer["model_version"])
+        self._log(assignment, request, answer, offer, offered)
+        if unit := request.get("unit"):
+            assignments = self.units[unit].assignments
+            if self.settings["sticky_seconds"]:
+                assignments[answer["source"]] = assignment
+            else:
+                assignments.clear()
+        return assignment
+
+    def _log(self, assignment, request, answer, offer, offered):
+        """`offered` has each slot's arms, or is None for a repeat."""
+        id, unit = request.get("decision_id") or answer["decision_id"], request.get("unit")
+        if "decision_id" not in request and (id in self.open or any(id == used for used, _ in self.closed)):
+            raise Disagreement(f"a new showing has the id of an earlier one, in {answer!r}")
+        sight, shown = PENDING if request.get("deferred") else SEEN, sorted(arm for arm, _ in assignment.slate)
+        slots = [
+            Slot(arm, propensity, offered[number] if offered else shown, sight, self.catalogue.budget_of(arm))
+            for number, (arm, propensity) in enumerate(assignment.slate)
+        ]
+        self.open[id] = Showing(
+            id=id,
+            deadline=self.now + self.settings["window_seconds"],
+            slots=slots,
+            settings=self.settings,
+            unit=unit,
+            context=request.get("context"),
+            source=answer["source"],
+            is_forced=offer.is_forced,
+            is_repeat=not offered,
+            last_shown=self.step,
+        )
+        assignment.open_showing = id
+        self.counts["decisions"] += 1
+        for slot in () if assignment.was_seen else slots:
+            self.catalogue.charge(slot)
+        if unit:
+            self.units[unit].showings.append(id)
+
+    def _show_again(self, showing, request):
+        showing.repeat_to_void = "accepted" if request.get("deferred") or showing.is_seen else None
+        if not request.get("deferred"):
+            showing.activate(None)
+        showing.last_shown, held = self.step, self.units[request["unit"]].showings
+        held.remove(showing.id)
+        held.append(showing.id)
+
+    def _named(self, request):
+        """The open showing that feedback names, if there is one, and the errors that may refuse it."""
+        id = request["decision_id"]
+        if id in self.first_answers:
+            id = self.first_answers[id][1]["decision_id"]
+        if showing := self.open.get(id):
+            return showing, _slot_refusals(showing, request) | ({"decision_voided"} if showing.is_voided else set())
+        earlier = [showing for showing in self.closed.values() if showing.id == id]
+        refusals = {"window_closed"} | {"decision_voided" for showing in earlier if showing.is_voided}
+        refusals = refusals.union(*(_slot_refusals(showing, request) for showing in earlier))
+        # The service's own ids hold their deadline, so only others may be forgotten.
+        return None, refusals if earlier and "." in id else refusals | {"unknown_decision"}
+
+    def activate(self, request, answer):
+        (showing, refusals), numbers = self._named(request), request.get("slots")
+        if refusals:
+            return answered(answer, *refusals)
+        named, before = set(numbers or ["all"]), [slot.is_seen for slot in showing.slots]
+        is_a_retry = named <= showing.activations
+        showing.activations |= named
+        showing.activate(numbers)
+        if before != [slot.is_seen for slot in showing.slots]:
+            return answered(answer, "accepted")
+        return answered(answer, "duplicate") if is_a_retry else answered(answer, "accepted", "duplicate")
+
+    def void(self, request, answer):
+        showing, refusals = self._named(request)
+        if not showing:
+            return answered(answer, *refusals)
+        if showing.is_voided:
+            return answered(answer, "duplicate")
+        if status := showing.repeat_to_void:
+            showing.repeat_to_void = "duplicate"
+            return f"{answered(answer, status)}, of a repeat"
+        showing.is_voided = True
+        for slot in showing.slots:
+            if not slot.metrics:
+                self.catalogue.spent[slot.budget] -= slot.is_charged
+                slot.sight, slot.fate, slot.is_charged = VOIDED, "unseen", False
+        for unit, side, assignment in self._assignments():
+            if assignment.open_showing == showing.id:
+                assignment.open_showing = None
+                if not assignment.was_seen:
+                    del unit.assignments[side]
+        return answered(answer, "accepted")
+
+    def _assignments(self):
+        return [(unit, *each) for unit in self.units.values() for each in unit.assignments.items()]
+
+    def reward(self, request, answer):
+        metrics, reward_id = request.get("metrics") or {"reward": request["reward"]}, request.get("reward_id")
+        marks = {name: (reward_id, name, request.get("arm"), request.get("slot")) for name in metrics}
+        if "unit" in request:
+            holder = self.units.get(request["unit"], Unit())
+            metrics = {name: value for name, value in metrics.items() if marks[name] not in holder.reward_ids}
+            if not metrics:
+                return f"{answered(answer, 'duplicate')}, as the unit remembers"
+            if not (showing := self._credited(holder, request)):
+                self.counts["unmatched"] += 1
+                return answered(answer, "unmatched")
+            refusals = _slot_refusals(showing, request)
+        elif "after" in request:
+            return answered(answer, "invalid_request")
+        else:
+            showing, refusals = self._named(request)
+            if not showing:
+                return answered(answer, *refusals)
+            holder = next((unit for unit in self.units.values() if showing.id in unit.showings), Unit())
+        if refusals:
+            return answered(answer, *refusals)
+        slot = _slots_meant(showing, request)[0]
+        fresh = showing.fresh_metrics(slot, metrics, reward_id)
+        if len(names := self.metrics | fresh.keys() - {"reward"}) > MOST_METRICS:
+            return answered(answer, "too_many_metrics")
+        if reward_id:
+            holder.reward_ids.update(marks.values())
+        if not fresh:
+            return answered(answer, "duplicate")
+        self.metrics = names
+        self.counts["rewards"] += 1
+        self.catalogue.spend(slot, fresh)
+        showing.reward(slot, fresh, reward_id, self.settings["objective"])
+        return answered(answer, "accepted") + ", by unit" * ("unit" in request) + ", after" * ("after" in request)
+
+    def _credited(self, unit, request):
+        showings = [self.open[id] for id in reversed(unit.showings) if not self.open[id].is_voided]
+        if "arm" in request or "after" in request:
+            showings = [showing for showing in showings if _slots_meant(showing, request)]
+        for showing in showings:
+            if _slots_meant(showing, request)[0].is_seen if "arm" in request else showing.is_seen:
+                return showing
+        return showings[0] if showings else None
+
+    def merge(self, request, answer):
+        name, other_name = request["unit"], request["from"]
+        if name == other_name:
+            return answered(answer, "invalid_request")
+        unit, other = self.units.get(name, Unit()), self.units.get(other_name, Unit())
+        theirs = {side: self._live_assignment(other_name, side) for side in SIDES}
+        assignments = {side: self._merged_assignment(name, other, side, theirs[side]) for side in SIDES}
+        steps = [{self.open[id].last_shown for id in each.showings} for each in (unit, other)]
+        # Of two that were shown in one step, either may be the newer.
+        first, second = (unit, other) if steps[0] & steps[1] and self.either() else (other, unit)
+        had_any = any(theirs.values()) or any(not self.open[id].is_voided for id in other.showings)
+        if answer:
+            answered(answer, "answered")
+            expect_among("the bandits merged", answer["bandits"], {had_any, had_any or bool(other.showings)})
+        self.units[name] = Unit(
+            {side: assignment for side, assignment in assignments.items() if assignment},
+            sorted(first.showings + second.showings, key=lambda id: self.open[id].last_shown),
+            unit.reward_ids | other.reward_ids,
+            unit.merged | {other_name},
+        )
+        self.units[other_name] = Unit(merged=other.merged)
+        return "merged" if had_any else "nothing to merge"
+
+    def _merged_assignment(self, name, other, side, theirs):
+        if live := self._live_assignment(name, side) or theirs:
+            return live
+        held = (each.assignments.get(side) for each in (self.units.get(name, Unit()), other))
+        lapsed = [assignment for assignment in held if assignment and not self._is_live(assignment)]
+        return lapsed[len(lapsed) > 1 and self.either()] if lapsed else None
+
+    def erase(self, request, answer):
+        surely_held = any(
+            self._is_live(assignment) and not assignment.may_be_gone
+            for assignment in self.units[request["unit"]].assignments.values()
+        )
+        erased, waiting, maybe_held = set(), [request["unit"]], False
+        while waiting:
+            erased.add(name := waiting.pop())
+            unit = self.units.pop(name, Unit())
+            waiting += unit.merged
+            maybe_held |= bool(unit.assignments)
+        entries = 0
+        for showings in (self.open, self.closed):
+            for key, showing in showings.items():
+                if showing.unit in erased:
+                    showings[key] = replace(showing, unit=None, context=None)
+                    entries += 1
+        if answer:
+            answered(answer, "answered")
+            expect("the entries erased", answer["entries"], entries)
+            expect_among("sticky_decisions", answer["sticky_decisions"], {surely_held, maybe_held})
+        return "erased" if entries else "nothing to erase"
+
+    def edit(self, request, answer):
+        self.catalogue.edit(**request)
+        return answered(answer, "answered")
+
+    def configure(self, changes, answer):
+        if len(names := self.metrics | changes.get("objective", {}).keys() - {"reward"}) > MOST_METRICS:
+            return answered(answer, "too_many_metrics")
+        for _, _, assignment in self._assignments():
+            assignment.may_be_gone |= not self._is_live(assignment)
+        settings = self.settings | changes
+        self.was_retrained |= settings["objective"] != self.settings["objective"]
+        self.settings, self.metrics = settings, names
+        return answered(answer, "answered")
+
+    def wait(self, request, _answer):
+        self.now += request["seconds"]
+        closing = [showing for showing in self.open.values() if showing.deadline < self.now]
+        for showing in closing:
+            self._close(showing)
+        return "windows closed" if closing else "none closed"
+
+    def _close(self, showing):
+        self.closed[showing.id, showing.deadline] = self.open.pop(showing.id)
+        for slot in showing.slots:
+            showing.settle(slot, self.settings["objective"])
+            if slot.is_charged and not slot.is_seen:
+                self.to_give_back[slot.budget] += 1
+        for _, _, assignment in self._assignments():
+            if assignment.open_showing == showing.id:
+                assignment.open_showing = None
+                assignment.was_seen |= showing.is_seen
+        for unit in self.units.values():
+            unit.showings = [id for id in unit.showings if id != showing.id]
+        self.first_answers = {
+            id: each for id, each in self.first_answers.items() if each[1]["decision_id"] != showing.id
+        }
+
+    def learn(self, _request, _answer):
+        owed, self.to_give_back = self.to_give_back, Counter()
+        self.catalogue.spent.subtract(owed)
+        return "gave back" if owed else "caught up"
+
+
+def _slots_meant(showing, request):
+    return [
+        slot
+        for number, slot in enumerate(showing.slots)
+        if request.get("slot", number) == number
+        and request.get("arm", slot.arm) == slot.arm
+        and ("after" not in request or request["after"] in slot.above_zero)
+    ]
+
+
+def _slot_refusals(showing, request):
+    if not request.keys() & {"reward", "metrics"}:
+        return {"unknown_slot"} if max(request.get("slots", [0])) >= len(showing.slots) else set()
+    if not (slots := _slots_meant(showing, request)):
+        return {"unknown_slot"}
+    return {"slot_required"} if len(slots) > 1 and "after" not in request else set()
+
+
+def _answer(request, assignment, source, *, is_repeat):
+    slate = [{"arm": arm, "propensity": propensity} for arm, propensity in assignment.slate]
+    answer = {"decision_id": assignment.open_showing, "model_version": assignment.model_version, "source": source}
+    answer |= {"logged": True, **slate[0]}
+    return (
+        answer | ({"repeat": is_repeat} if "unit" in request else {}) | ({"slate": slate} if "slots" in request else {})
+    )
+
+
+def _rounded(answer):
+    if "propensity" not in answer:
+        return answer
+    slate = {"slate": list(map(_rounded, answer["slate"]))} if "slate" in answer else {}
+    return answer | slate | {"propensity": round(answer["propensity"], 6)}

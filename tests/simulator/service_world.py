@@ -1,0 +1,215 @@
+"""Two deciders and a learner on a real store.
+
+`play` yields what happened, for the judge: a list of calls that overlapped, each a list of events, or a word to count.
+"""
+
+import json
+import time
+from datetime import UTC, datetime
+
+from simulator.judge import STORE_ERRORS, Event
+from simulator.model.verdicts import Disagreement, outcome_of
+from simulator.processes import DeciderProcess, LearnerProcess
+from simulator.steps import SETTINGS, WEIGHTS
+from support.stores import push_clock
+
+NAME = "simulated"
+_PATH = f"/bandits/{NAME}"
+_FEEDBACK_SETTINGS = ("window_seconds", "aggregate", "on_silence")
+_DAY_SECONDS, _SECONDS_CLEAR_OF_MIDNIGHT = 86_400, 1200
+_SAFE_TO_SEND_AGAIN = ("merge", "erase", "edit", "configure")
+
+
+class ServiceWorld:
+    is_in_process, kinds = False, list(WEIGHTS)
+
+    def __init__(self, location):
+        self._location, self._learner = location, LearnerProcess(location)
+        self._deciders = [DeciderProcess(location), DeciderProcess(location)]
+
+    def close(self):
+        for process in (*self._deciders, self._learner):
+            process.close()
+
+    def begin(self, setup):
+        # Days go by the machine's clock, which cannot be pushed. So no episode may meet the end of one.
+        if (left := -time.time() % _DAY_SECONDS) < _SECONDS_CLEAR_OF_MIDNIGHT:
+            time.sleep(left + 2)
+        self._start = datetime.fromtimestamp(time.time() - 2, UTC).isoformat()
+        self._ids, self._polled, self._beliefs = {}, [], [None, None]
+        self._always_had_metrics = bool(setup["metrics"])
+        config = _config(setup["settings"]) | {"arms": self._dated(setup["arms"]), "metrics": setup["metrics"]}
+        self._deciders[0].send(("DELETE", _PATH))
+        created = self._ask(0, "PUT", _PATH, config | {"policy": {"name": "uniform"}, "reward_range": [-1000, 1000]})
+        assert "error" not in created, created
+        self._learner.restart()
+
+    def _dated(self, arms):
+        """Pacing counts from an arm's start, so with this it is the same at any time of day."""
+        return [arm | {"starts": self._start} if (arm.get("budget") or {}).get("per") == "day" else arm for arm in arms]
+
+    def play(self, step, models):
+        self._models = models
+        if step["do"] in ("together", "overtaken", "fault", "audit", "poll", "restart"):
+            return getattr(self, f"_{step['do']}")(step)
+        on = _decider_of(step)
+        self._inform(on)
+        return [[self._events(step, on)]]
+
+    def finish(self, models):
+        yield from self.play({"do": "wait", "body": {"seconds": 2 * max(SETTINGS["window_seconds"]) + 100}}, models)
+        yield from self._audit({})
+        while self._poll({"body": {"limit": 1000}}) != ["poll: empty"]:
+            pass
+        yield [[Event("polled", {"always_had_metrics": self._always_had_metrics}, self._polled)]]
+
+    def _inform(self, on):
+        """A decider learns of arms, and of the need for a baseline, only by polling. Of all else it must find out."""
+        beliefs = [(each.catalogue.standings(), each.settings["rollout"] < 1) for each in self._models]
+        if beliefs != self._beliefs[on] or beliefs.count(beliefs[0]) < len(beliefs):
+            self._deciders[on].catch_up()
+            self._beliefs[on] = beliefs
+
+    def _ask(self, on, *request):
+        return json.loads(self._deciders[on].send(request)[0])
+
+    def _events(self, step, on):
+        """Makes one call, which is several events if it is a batch."""
+        if step["do"] == "wait":
+            push_clock(self._location, NAME, step["body"]["seconds"])
+            return [Event("wait", step["body"], None)]
+        if step["do"] == "learn":
+            self._learner.catch_up(NAME)
+            return [Event("learn", {}, None)]
+        if not (rows := self._resolved(step.get("calls", [step]))):
+            return []
+        requests = list(map(self._request, rows))
+        if step["do"] != "batch":
+            answers = [self._ask(on, *requests[0])]
+        else:
+            reply = self._ask(on, "POST", f"/{rows[0]['do']}/batch", {"requests": [body for _, _, body in requests]})
+            answers = reply.get("results") or [reply] * len(rows)
+        return list(map(self._event, rows, answers))
+
+    def _resolved(self, steps):
+        """A step that names a decision which was refused, or has been left out, is passed over."""
+        return [
+            step | {"body": step["body"] | {"decision_id": self._ids[step["of"]]}} if "of" in step else step
+            for step in steps
+            if "of" not in step or step["of"] in self._ids
+        ]
+
+    def _request(self, step):
+        body = step["body"]
+        match step["do"]:
+            case "merge":
+                return "POST", f"/units/{body['unit']}/merge", {"from": body["from"]}
+            case "erase":
+                return "DELETE", f"/units/{body['unit']}"
+            case "edit":
+                self._beliefs = [None, None]
+                return "PATCH", f"{_PATH}/arms", body | {"upsert": self._dated(body.get("upsert", []))}
+            case "configure":
+                return "PATCH", _PATH + "?retrain=true" * ("objective" in body), _config(body)
+            case "spend":
+                return "GET", f"{_PATH}/arms"
+            case "look_up_decision":
+                return "GET", f"/decisions/{body['decision_id']}?bandit={NAME}"
+        return "POST", f"/{step['do']}", body | {"bandit": NAME}
+
+    def _event(self, step, answer):
+        if "label" in step and "decision_id" in answer:
+            self._ids[step["label"]] = answer["decision_id"]
+        if step["do"] == "spend":
+            answer = {arm["id"]: arm["spent"] for arm in answer["arms"] if arm["spent"] is not None}
+        return Event(step["do"], step["body"], answer)
+
+    def _together(self, step):
+        on, calls = _decider_of(step), self._resolved(step["calls"])
+        self._inform(on)
+        if calls:
+            answers = self._deciders[on].send(*map(self._request, calls))
+            yield [[self._event(call, json.loads(answer))] for call, answer in zip(calls, answers, strict=True)]
+            yield "calls at once"
+        self._beliefs[on] = None
+
+    def _wire(self, step, on):
+        return self._learner.wire if step["do"] == "learn" else self._deciders[on].wire
+
+    def _overtaken(self, step):
+        (first, second), on, calls = step["calls"], _decider_of(step), []
+        self._inform(0)
+        self._inform(1)
+        with self._wire(first, on).pausing(step["at"], lambda: calls.append(self._events(second, 1 - on))) as ran:
+            calls.append(self._events(first, on))
+        self._beliefs = [None, None]
+        if ran:
+            yield calls
+            yield f"overtaken: {first['do']}"
+        else:
+            yield from ([events] for events in calls)
+
+    def _fault(self, step):
+        (call,), on, dies = step["calls"], _decider_of(step), step.get("dies", False)
+        self._inform(on)
+        how = {"takes_effect": step.get("takes_effect", False), "lasts": dies or step.get("lasts", False)}
+        with self._wire(call, on).failing(step["at"], **how) as failures:
+            events = self._events(call, on)
+        if not failures:
+            yield [events]
+            return
+        process = "learner" if call["do"] == "learn" else "decider"
+        yield f"fault: the {process} {'dies' if dies else 'loses the store'}" + " after a use" * how["takes_effect"]
+        if call["do"] == "learn":
+            if dies:
+                self._learner.restart()
+            yield [self._events(call, on)]
+            return
+        if dies:
+            self._restart({"on": on})
+        if call["do"] in _SAFE_TO_SEND_AGAIN and outcome_of(events[0].answer) in STORE_ERRORS:
+            # These may stop half done, and a caller then sends them again. Their counts are of what was left to do.
+            (again,) = self._events(call, on)
+            events = [again if "error" in again.answer else again._replace(answer=None)]
+        yield [[event._replace(store_failed=True) for event in events]]
+        # A decider withholds budgets until one of its decisions is logged, so it gets one whose arm has no rules.
+        self._beliefs[on] = None
+        yield [self._events({"do": "decide", "body": {"arms": ["house"], "baseline": ["house"]}}, on)]
+
+    def _restart(self, step):
+        on = step.get("on", 0)
+        self._deciders[on].close()
+        self._deciders[on] = DeciderProcess(self._location)
+        self._learner.restart()
+        return ["restart"]
+
+    def _rows(self, on, query=""):
+        rows = list(map(json.loads, self._deciders[on].send(("GET", f"{_PATH}/outcomes{query}"))[0].splitlines()))
+        if rows and "error" in rows[0]:
+            raise Disagreement(f"export: {rows[0]}")
+        return rows
+
+    def _poll(self, step):
+        after = f"&after={self._polled[-1]['cursor']}" if self._polled else ""
+        rows = self._rows(_decider_of(step), f"?final=true&limit={step['body']['limit']}{after}")
+        self._polled += rows
+        return ["poll: rows" if rows else "poll: empty"]
+
+    def _audit(self, _step):
+        yield [self._events({"do": "learn"}, 0)]
+        yield [[Event("export", {}, self._rows(0))]]
+        yield [self._events({"do": "spend", "body": {}}, 0)]
+        yield [[Event("counts", {}, self._ask(0, "GET", _PATH))]]
+        found = self._ask(0, "GET", f"{_PATH}/report")
+        yield [[Event("report", {"metric": "objective"}, found)]]
+        if "sale" in found["metrics"]:
+            yield [[Event("report", {"metric": "sale"}, self._ask(0, "GET", f"{_PATH}/report?metric=sale"))]]
+
+
+def _decider_of(step):
+    return _decider_of(step["calls"][0]) if "calls" in step else step.get("on", 0)
+
+
+def _config(settings):
+    feedback = {name: value for name, value in settings.items() if name in _FEEDBACK_SETTINGS}
+    return {name: value for name, value in settings.items() if name not in feedback} | {"feedback": feedback}
