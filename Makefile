@@ -2,13 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 # On Linux, PyPI's torch is a CUDA build of several GB. Name an index of CPU builds to take torch from there.
 TORCH_INDEX ?=
-# Passed to `banditd serve` or to pytest.
+# Passed to `banditd serve`, to pytest or to the simulator.
 ARGS ?=
 
 BIN := $(VENV)/bin
 TORCH := $(shell grep -o 'torch==[0-9.]*' pyproject.toml)
 
-.PHONY: run test quick lint
+.PHONY: run test quick simulate lint
 
 run: $(VENV)/.installed
 	$(BIN)/banditd serve $(ARGS)
@@ -18,6 +18,9 @@ test: $(VENV)/.installed-dev
 
 quick: $(VENV)/.installed-dev
 	$(BIN)/pytest -n 2 --dist loadfile --ignore tests/system --ignore tests/releases -m 'not slow' $(ARGS)
+
+simulate: $(VENV)/.installed-dev
+	PYTHONPATH=app:tests OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m simulator $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

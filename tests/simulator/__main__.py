@@ -51,7 +51,8 @@ def main():
         seconds = time.monotonic() - started
     for outcome, count in sorted(outcomes.items()):
         print(f"{count:>10,}  {outcome}")
-    print(f"{played:,} steps on {options.store} agreed with the model, from seed {options.seed}, in {seconds:.0f} s.")
+    print(f"{played:,} steps on {options.store} agreed with the model, from seed {options.seed}.")
+    print(f"That took {seconds:.0f} s, at {played / seconds:,.0f} steps a second.")
 
 
 if __name__ == "__main__":

@@ -85,7 +85,7 @@ def shrunk(world, setup, steps, failure):
     def still_fails(fewer):
         nonlocal failure
         found = failure_of(world, setup, fewer)
-        if is_same := found is not None and found.partition(":")[0] == failure.partition(":")[0]:
+        if is_same := found is not None and found.split(":")[:2] == failure.split(":")[:2]:
             failure = found
         return is_same
 

@@ -39,7 +39,7 @@ class Judge:
         for model in self.models:
             model.step += 1
             standings = model.catalogue.standings() if len(calls) > 1 or len(calls[0]) > 1 else None
-            model.earlier_standings = standings if len(calls) > 1 else None
+            model.earlier_standings = standings
             for after, outcomes in self._orders(model, calls, standings):
                 after.earlier_standings = None
                 if after not in survivors:

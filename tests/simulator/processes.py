@@ -3,19 +3,29 @@
 import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import AsyncExitStack, contextmanager, suppress
 from functools import partial
 from unittest import mock
 
-from banditd.api.app import create_app
-from banditd.records.errors import Unavailable
+import msgspec
+from pydantic import BaseModel
+
+from banditd.records.arms import ArmEdit
+from banditd.records.config import BanditConfig
+from banditd.records.errors import BanditdError, Unavailable
+from banditd.records.report import Question
+from banditd.records.requests import ActivateRequest, RewardRequest, VoidRequest
+from banditd.service import units
+from banditd.service.admin.exports import Extent
+from banditd.service.facade import Service
 from banditd.service.learning.learner import Learner
 from banditd.service.learning.status import status_of
-from banditd.service.serving.follower import Follower
 from banditd.service.settings import Settings
 from banditd.store.base import Fenced, Lease
 from support.service import MOST_STEPS, PacingClock
 
+NAME = "simulated"
+_FEEDBACK = {"reward": RewardRequest, "activate": ActivateRequest, "void": VoidRequest}
 # Longer than any pause that the learner makes between looking for work, ticking and publishing.
 _LEARNER_STEP_SECONDS = 3.0
 _LONGEST_PACING_SECONDS = 0.01
@@ -89,73 +99,104 @@ def _settings(location):
     return Settings(**location, store_timeout_ms=30_000, seed=0, retention_seconds=30 * 86_400)
 
 
-class _UnpacedLoop(asyncio.SelectorEventLoop):
-    """Skips the short sleeps with which batches are paced."""
+class _HastyLoop(asyncio.SelectorEventLoop):
+    """Skips the short sleeps with which batches are paced, and does at once what would go to a pool of threads."""
 
     def call_later(self, delay, *arguments, **keywords):
         return super().call_later(0 if delay < _LONGEST_PACING_SECONDS else delay, *arguments, **keywords)
 
+    def run_in_executor(self, _executor, function, *arguments):
+        future = self.create_future()
+        try:
+            future.set_result(function(*arguments))
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+
+class _NoCounters:
+    def __getattr__(self, _name):
+        return lambda *_, **__: None
+
 
 class DeciderProcess:
-    """The real app, called as a server would call it. It polls the store only when told to."""
+    """The service, called through its facade as the routes call it. It polls the store only when told to."""
 
     def __init__(self, location):
-        self.wire, self._loop, settings = Wire(), _UnpacedLoop(), _settings(location)
+        self.wire, self._loop, self._running, settings = Wire(), _HastyLoop(), AsyncExitStack(), _settings(location)
         store = self.wire.around(settings.open_store())
-        with (
-            mock.patch("banditd.service.facade.Follower", self._make_follower),
-            mock.patch.object(Settings, "open_store", lambda _: store),
-        ):
-            self._app = create_app(settings)
-        self._to_app, self._from_app = asyncio.Queue(), asyncio.Queue()
-        lifespan = self._app({"type": "lifespan", "state": {}}, self._to_app.get, self._from_app.put)
-        self._lifespan = self._loop.create_task(lifespan)
-        self._signal("startup")
-
-    def _make_follower(self, *arguments):
-        self._follower = Follower(*arguments)
-        self._follower.run = partial(asyncio.sleep, 0)
-        return self._follower
-
-    def _signal(self, event):
-        self._to_app.put_nowait({"type": f"lifespan.{event}"})
-        reply = self._loop.run_until_complete(self._from_app.get())
-        assert reply["type"] == f"lifespan.{event}.complete", reply
+        with mock.patch.object(Settings, "open_store", lambda _: store):
+            self._service = Service(settings, _NoCounters())
+        self._loop.run_until_complete(self._running.enter_async_context(self._service.running(polls=False)))
 
     def close(self):
-        self._signal("shutdown")
-        self._loop.run_until_complete(self._lifespan)
-        self._loop.run_until_complete(self._loop.shutdown_default_executor())
+        self._loop.run_until_complete(self._running.aclose())
         self._loop.close()
 
     def catch_up(self):
-        self._loop.run_until_complete(self._follower.sync(active_only=False))
-        assert not self._follower.outage.is_down
+        self._loop.run_until_complete(self._service.catch_up())
+        assert self._service.readiness()["store_status"] == "up"
 
-    def send(self, *requests):
-        """Each is a method, a path and a body. They are in flight together. Returns the bodies of the answers."""
-        if len(requests) == 1:
-            return [self._loop.run_until_complete(self._answer(*requests[0]))]
-        tasks = [self._loop.create_task(self._answer(*request)) for request in requests]
-        return self._loop.run_until_complete(asyncio.gather(*tasks))
+    def ask(self, kind, body):
+        return self.ask_many(kind, [body])[0]
 
-    async def _answer(self, method, target, body=None):
-        path, _, query = target.partition("?")
-        data = b"" if body is None else json.dumps(body).encode()
-        headers = [(b"host", b"localhost"), (b"content-length", b"%d" % len(data))]
-        scope = {"type": "http", "asgi": {"version": "3.0", "spec_version": "2.4"}, "http_version": "1.1"}
-        scope |= {"method": method, "scheme": "http", "path": path, "raw_path": path.encode(), "root_path": ""}
-        scope |= {"query_string": query.encode(), "headers": headers, "client": ("127.0.0.1", 1)}
-        parts = []
+    def ask_many(self, kind, bodies):
+        """In one call. The answers are what the routes would send."""
+        if kind == "decide" or kind in _FEEDBACK:
+            return self._loop.run_until_complete(self._traffic(kind, bodies))
+        return [_plain(_attempt(self._administer, kind, body)) for body in bodies]
 
-        async def receive():
-            return {"type": "http.request", "body": data}
+    def ask_at_once(self, calls):
+        """Each is a kind of traffic and a body."""
+        tasks = [self._loop.create_task(self._traffic(kind, [body])) for kind, body in calls]
+        return [answer for (answer,) in self._loop.run_until_complete(asyncio.gather(*tasks))]
 
-        async def send(message):
-            parts.append(message.get("body", b""))
+    async def _traffic(self, kind, bodies):
+        service = self._service
+        read = service.read_request if kind == "decide" else _FEEDBACK[kind].from_json
+        requests = [_attempt(read, msgspec.json.encode(body | {"bandit": NAME})) for body in bodies]
+        valid = [request for request in requests if not isinstance(request, BanditdError)]
+        results = iter(await (service.decide if kind == "decide" else service.take_feedback)(valid))
+        return [_plain(request if isinstance(request, BanditdError) else next(results)) for request in requests]
 
-        await self._app(scope, receive, send)
-        return b"".join(parts)
+    def _administer(self, kind, body):
+        service = self._service
+        match kind:
+            case "create":
+                _attempt(service.delete, NAME)
+                return service.put(NAME, BanditConfig.from_json(json.dumps(body).encode()), reset=False)
+            case "configure":
+                return service.patch(NAME, body, reset=False, retrain="objective" in body)
+            case "edit":
+                return service.edit_arms(NAME, ArmEdit.from_json(json.dumps(body).encode()), dry_run=False)
+            case "merge":
+                return service.merge_unit(body["unit"], units.Merge.from_fields({"from": body["from"]}), NAME.__eq__)
+            case "erase":
+                return service.forget_unit(body["unit"], NAME.__eq__)
+            case "look_up_decision":
+                return service.show_decision(body["decision_id"], NAME, lambda _: None)
+            case "spend":
+                return {arm.id: arm.spent for arm in service.list_arms(NAME, "", 100).arms if arm.spent is not None}
+            case "counts":
+                return service.show(NAME)
+            case "report":
+                return service.report(NAME, Question(**body))
+            case "export":
+                return list(map(msgspec.json.decode, b"".join(service.export_outcomes(NAME, Extent(**body))).splitlines()))
+        raise ValueError(kind)
+
+
+def _attempt(call, *arguments):
+    try:
+        return call(*arguments)
+    except BanditdError as error:
+        return error
+
+
+def _plain(result):
+    if isinstance(result, BanditdError):
+        return {"error": {"code": result.code, "message": str(result)}}
+    return result.model_dump(mode="json") if isinstance(result, BaseModel) else result
 
 
 class LearnerProcess:
@@ -174,17 +215,19 @@ class LearnerProcess:
     def close(self):
         self._store.close()
 
-    def catch_up(self, name):
+    # Warming up only compiles kernels ahead of their use, and would be done again for each new learner.
+    @mock.patch("banditd.service.learning.learner.warm_up", lambda *_, **__: None)
+    def catch_up(self):
         # A heartbeat is also when a store drops what has expired.
         self._store.leases.heartbeat("simulator")
-        progress = self._progress(name)
+        progress = self._progress()
         for _ in range(MOST_STEPS):
             self._clock.seconds += _LEARNER_STEP_SECONDS
-            is_busy, before, progress = self._learner.step(), progress, self._progress(name)
+            is_busy, before, progress = self._learner.step(), progress, self._progress()
             if not is_busy and progress == before:
                 return
         raise AssertionError("the learner never came to rest")
 
-    def _progress(self, name):
-        state = self._store.bandits.states([name])[name]
+    def _progress(self):
+        state = self._store.bandits.states([NAME])[NAME]
         return state.position, status_of(state).position

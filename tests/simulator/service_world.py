@@ -3,18 +3,15 @@
 `play` yields what happened, for the judge: a list of calls that overlapped, each a list of events, or a word to count.
 """
 
-import json
 import time
 from datetime import UTC, datetime
 
 from simulator.judge import STORE_ERRORS, Event
 from simulator.model.verdicts import Disagreement, outcome_of
-from simulator.processes import DeciderProcess, LearnerProcess
+from simulator.processes import NAME, DeciderProcess, LearnerProcess
 from simulator.steps import SETTINGS, WEIGHTS
 from support.stores import push_clock
 
-NAME = "simulated"
-_PATH = f"/bandits/{NAME}"
 _FEEDBACK_SETTINGS = ("window_seconds", "aggregate", "on_silence")
 _DAY_SECONDS, _SECONDS_CLEAR_OF_MIDNIGHT = 86_400, 1200
 _SAFE_TO_SEND_AGAIN = ("merge", "erase", "edit", "configure")
@@ -39,8 +36,7 @@ class ServiceWorld:
         self._ids, self._polled, self._beliefs = {}, [], [None, None]
         self._always_had_metrics = bool(setup["metrics"])
         config = _config(setup["settings"]) | {"arms": self._dated(setup["arms"]), "metrics": setup["metrics"]}
-        self._deciders[0].send(("DELETE", _PATH))
-        created = self._ask(0, "PUT", _PATH, config | {"policy": {"name": "uniform"}, "reward_range": [-1000, 1000]})
+        created = self._deciders[0].ask("create", config | {"policy": {"name": "uniform"}, "reward_range": [-1000, 1000]})
         assert "error" not in created, created
         self._learner.restart()
 
@@ -70,25 +66,17 @@ class ServiceWorld:
             self._deciders[on].catch_up()
             self._beliefs[on] = beliefs
 
-    def _ask(self, on, *request):
-        return json.loads(self._deciders[on].send(request)[0])
-
     def _events(self, step, on):
         """Makes one call, which is several events if it is a batch."""
         if step["do"] == "wait":
             push_clock(self._location, NAME, step["body"]["seconds"])
             return [Event("wait", step["body"], None)]
         if step["do"] == "learn":
-            self._learner.catch_up(NAME)
+            self._learner.catch_up()
             return [Event("learn", {}, None)]
         if not (rows := self._resolved(step.get("calls", [step]))):
             return []
-        requests = list(map(self._request, rows))
-        if step["do"] != "batch":
-            answers = [self._ask(on, *requests[0])]
-        else:
-            reply = self._ask(on, "POST", f"/{rows[0]['do']}/batch", {"requests": [body for _, _, body in requests]})
-            answers = reply.get("results") or [reply] * len(rows)
+        answers = self._deciders[on].ask_many(rows[0]["do"], list(map(self._body, rows)))
         return list(map(self._event, rows, answers))
 
     def _resolved(self, steps):
@@ -99,37 +87,24 @@ class ServiceWorld:
             if "of" not in step or step["of"] in self._ids
         ]
 
-    def _request(self, step):
+    def _body(self, step):
         body = step["body"]
-        match step["do"]:
-            case "merge":
-                return "POST", f"/units/{body['unit']}/merge", {"from": body["from"]}
-            case "erase":
-                return "DELETE", f"/units/{body['unit']}"
-            case "edit":
-                self._beliefs = [None, None]
-                return "PATCH", f"{_PATH}/arms", body | {"upsert": self._dated(body.get("upsert", []))}
-            case "configure":
-                return "PATCH", _PATH + "?retrain=true" * ("objective" in body), _config(body)
-            case "spend":
-                return "GET", f"{_PATH}/arms"
-            case "look_up_decision":
-                return "GET", f"/decisions/{body['decision_id']}?bandit={NAME}"
-        return "POST", f"/{step['do']}", body | {"bandit": NAME}
+        if step["do"] == "edit":
+            self._beliefs = [None, None]
+            return body | {"upsert": self._dated(body.get("upsert", []))}
+        return _config(body) if step["do"] == "configure" else body
 
     def _event(self, step, answer):
         if "label" in step and "decision_id" in answer:
             self._ids[step["label"]] = answer["decision_id"]
-        if step["do"] == "spend":
-            answer = {arm["id"]: arm["spent"] for arm in answer["arms"] if arm["spent"] is not None}
         return Event(step["do"], step["body"], answer)
 
     def _together(self, step):
         on, calls = _decider_of(step), self._resolved(step["calls"])
         self._inform(on)
         if calls:
-            answers = self._deciders[on].send(*map(self._request, calls))
-            yield [[self._event(call, json.loads(answer))] for call, answer in zip(calls, answers, strict=True)]
+            answers = self._deciders[on].ask_at_once([(call["do"], call["body"]) for call in calls])
+            yield [[self._event(call, answer)] for call, answer in zip(calls, answers, strict=True)]
             yield "calls at once"
         self._beliefs[on] = None
 
@@ -183,27 +158,26 @@ class ServiceWorld:
         self._learner.restart()
         return ["restart"]
 
-    def _rows(self, on, query=""):
-        rows = list(map(json.loads, self._deciders[on].send(("GET", f"{_PATH}/outcomes{query}"))[0].splitlines()))
-        if rows and "error" in rows[0]:
-            raise Disagreement(f"export: {rows[0]}")
+    def _rows(self, on, **extent):
+        if "error" in (rows := self._deciders[on].ask("export", extent)):
+            raise Disagreement(f"export: {rows}")
         return rows
 
     def _poll(self, step):
-        after = f"&after={self._polled[-1]['cursor']}" if self._polled else ""
-        rows = self._rows(_decider_of(step), f"?final=true&limit={step['body']['limit']}{after}")
+        after = self._polled[-1]["cursor"] if self._polled else None
+        rows = self._rows(_decider_of(step), final=True, limit=step["body"]["limit"], after=after)
         self._polled += rows
         return ["poll: rows" if rows else "poll: empty"]
 
     def _audit(self, _step):
+        ask = self._deciders[0].ask
         yield [self._events({"do": "learn"}, 0)]
         yield [[Event("export", {}, self._rows(0))]]
-        yield [self._events({"do": "spend", "body": {}}, 0)]
-        yield [[Event("counts", {}, self._ask(0, "GET", _PATH))]]
-        found = self._ask(0, "GET", f"{_PATH}/report")
-        yield [[Event("report", {"metric": "objective"}, found)]]
+        yield [[Event("spend", {}, ask("spend", {}))]]
+        yield [[Event("counts", {}, ask("counts", {}))]]
+        yield [[Event("report", {"metric": "objective"}, found := ask("report", {}))]]
         if "sale" in found["metrics"]:
-            yield [[Event("report", {"metric": "sale"}, self._ask(0, "GET", f"{_PATH}/report?metric=sale"))]]
+            yield [[Event("report", {"metric": "sale"}, ask("report", {"metric": "sale"}))]]
 
 
 def _decider_of(step):

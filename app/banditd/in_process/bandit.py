@@ -109,13 +109,17 @@ class Bandit:
         with as_value_errors():
             waiting = dict(enumerate(self._orders(requests)))
             made: dict[int, LocalDecision] = {}
+            may_run_out = len(waiting) > 1 and self._catalogue.budgets
+            units = self._books.copies({order.unit for order in waiting.values()} if may_run_out else ())
             try:
                 while waiting:
                     waiting = self._answer(waiting, made)
             except BanditdError:  # The budgets ran out midway, and the caller gets none of the decisions.
                 with self._books.opened(self._config, self._catalogue.budgets, _now()):
+                    self._books.restore(units)
                     for decision in made.values():
-                        feedback.void(self._books, decision._key, decision._showing)
+                        if not decision.repeat:
+                            feedback.void(self._books, decision._key, decision._showing)
                 raise
         return [made[row] for row in range(len(made))]
 

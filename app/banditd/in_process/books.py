@@ -1,12 +1,14 @@
 """The books of a `Bandit`. Its records are live objects, so a change is made at once and nothing is committed."""
 
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import count
 
+import msgspec
+
 from banditd.engine.books import ids
-from banditd.engine.books.books import Books
+from banditd.engine.books.books import Books, encode_record
 from banditd.engine.books.showing import Marks, Showing
 from banditd.engine.books.unit import UnitRecord
 from banditd.engine.catalogue.budgets import Budgets
@@ -44,6 +46,15 @@ class MemoryBooks(Books):
                 if period >= latest:
                     self.counts[counter] = Count(counter, period, amount + spent * (period == latest), 0)
                     budgets.update([self.counts[counter]])
+
+    def copies(self, digests: Iterable[str]) -> dict[str, bytes]:
+        """Of these units' records, for `restore`."""
+        keys = [ids.unit_key(digest) for digest in digests if digest]
+        return {key: encode_record(self._units.get(key) or UnitRecord()) for key in keys}
+
+    def restore(self, copies: dict[str, bytes]) -> None:
+        for key, data in copies.items():
+            self.keep(key, msgspec.msgpack.decode(data, type=UnitRecord))
 
     def decision_at(self, position: int) -> LocalDecision:
         return self.decisions[ids.showing_key(str(position), self.name)]

@@ -63,12 +63,18 @@ class Service:
         self.preview, self.as_public = self._decider.preview, self._feedback.as_public
 
     @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        await self._follower.sync(active_only=False)
-        following = asyncio.create_task(self._follower.run())
+    async def running(self, *, polls: bool = True) -> AsyncIterator[None]:
+        """Unless it `polls` the store, the caller says when to `catch_up`."""
+        await self.catch_up()
+        following = asyncio.create_task(self._follower.run()) if polls else None
         with closing(self._store), closing(self._feedback), closing(self._decider):
             yield
-            following.cancel()
+            if following:
+                following.cancel()
+
+    async def catch_up(self) -> None:
+        """With the configurations, arms, spend and models that other processes have stored."""
+        await self._follower.sync(active_only=False)
 
     def readiness(self) -> dict[str, str]:
         if not self._follower.is_loaded:

@@ -41,11 +41,12 @@ def merge(store: Store, states: Sequence[BanditState], unit: Key, other: Key, se
     if digest == other_digest:
         raise Invalid('A unit cannot be merged with itself. "from" is the id that it had before.')
     kept_ms, merged = int(1000 * (2 * LONGEST_WINDOW_SECONDS + settings.retention_seconds)), 0
+    logged_in = [state for state in states if store.log.of_unit(state.name, other_digest, 1)]
+    # Erasure must find the other even if its first decision is yet to come. A note in one bandit serves all.
+    noting = {state.name for state in logged_in or states[:1]}
     for state in states:
-        until = state.now + kept_ms if store.log.of_unit(state.name, other_digest, 1) else 0
-        merged += in_books(
-            store, state, partial(people.merge, digest=digest, other_digest=other_digest, logged_until=until)
-        )
+        rule = partial(people.merge, digest=digest, other_digest=other_digest, logged_until=state.now + kept_ms)
+        merged += in_books(store, state, partial(rule, notes_stranger=state.name in noting))
     store.records.sync()
     return Merged(bandits=merged)
 
@@ -53,10 +54,8 @@ def merge(store: Store, states: Sequence[BanditState], unit: Key, other: Key, se
 def forget(store: Store, states: Sequence[BanditState], digest: str) -> Forgotten:
     """Its entries keep their places, arms and rewards, so joins, counts and recovery go on as before."""
     forgotten = Forgotten(entries=0, sticky_decisions=0)
-    # A unit that was merged into it in one bandit is the same person in all.
-    merged = {each for state in states for each in in_books(store, state, lambda books: books.unit(digest).merged)}
-    # Its own record goes last, so that a call that fails midway can be made again.
-    for each in (*merged, digest):
+    # Each record outlasts those that it names, so that a call that fails midway can be made again.
+    for each in reversed(_with_merged(store, states, digest)):
         for state in states:
             forgotten.sticky_decisions += in_books(store, state, partial(people.forget, digest=each))
             while entries := store.log.of_unit(state.name, each, _PAGE):
@@ -64,6 +63,17 @@ def forget(store: Store, states: Sequence[BanditState], digest: str) -> Forgotte
                 forgotten.entries += len(entries)
     store.records.sync()
     return forgotten
+
+
+def _with_merged(store: Store, states: Sequence[BanditState], digest: str) -> list[str]:
+    """Each comes after one that it was merged into. A merge in one bandit makes them the same person in all."""
+    found, known = [digest], {digest}
+    for each in found:
+        for state in states:
+            new = in_books(store, state, partial(people.merged_into, digest=each)) - known
+            found += sorted(new)
+            known |= new
+    return found
 
 
 def _anonymous(entry: Entry) -> bytes:

@@ -57,7 +57,7 @@ class Model:
     closed: dict = field(default_factory=dict)
     """By id and deadline. Copies of the model share these, so one is replaced and never changed."""
     earlier_standings: dict | None = None
-    """While calls overlap: the arms as they stood before, which a decider may still believe."""
+    """During a batch, or calls that overlap: the arms as they stood before, which a decider may still believe."""
     choices: list = field(default_factory=list, compare=False)
 
     @classmethod
@@ -83,7 +83,7 @@ class Model:
         if request == first_request:
             expect("the answer to a retry", _rounded(answer), first_answer)
             return "retry"
-        offer = Offer(request, self._believed_standings(), self.settings["rollout"])
+        offer = Offer(request, self._believed_standings(request, answer), self.settings["rollout"])
         if refusals := offer.refusals | ({"decision_id_in_use"} if first_request else set()):
             return answered(answer, *refusals)
         answered(answer, "answered")
@@ -105,8 +105,14 @@ class Model:
             self.first_answers[own_id] = request, expected
         return outcome
 
-    def _believed_standings(self):
-        standings, earlier = self.catalogue.standings(), self.earlier_standings or {}
+    def _believed_standings(self, request, answer):
+        standings, earlier = self.catalogue.standings(), self.earlier_standings
+        if earlier in (None, standings):
+            return standings
+        # Two first requests at once make one decision, even if that uses up its arm's budget. The repeat must be free.
+        kept = answer.get("repeat") and self.units.get(request["unit"], Unit()).assignments.get(answer["source"])
+        if kept and (kept.open_showing or kept.was_seen) and self.either():
+            return earlier
         returned = {arm: earlier[arm] for arm in standings.keys() & earlier.keys() if earlier[arm] != ON_OFFER}
         return standings | returned if standings | returned != standings and self.either() else standings
 
@@ -163,7 +169,7 @@ class Model:
             source=answer["source"],
             is_forced=offer.is_forced,
             is_repeat=not offered,
-            last_shown=self.step,
+            newest_since=self.step,
         )
         assignment.open_showing = id
         self.counts["decisions"] += 1
@@ -176,9 +182,10 @@ class Model:
         showing.repeat_to_void = "accepted" if request.get("deferred") or showing.is_seen else None
         if not request.get("deferred"):
             showing.activate(None)
-        showing.last_shown, held = self.step, self.units[request["unit"]].showings
-        held.remove(showing.id)
-        held.append(showing.id)
+        if (held := self.units[request["unit"]].showings)[-1] != showing.id:
+            showing.newest_since = self.step
+            held.remove(showing.id)
+            held.append(showing.id)
 
     def _named(self, request):
         """The open showing that feedback names, if there is one, and the errors that may refuse it."""
@@ -280,21 +287,27 @@ class Model:
         unit, other = self.units.get(name, Unit()), self.units.get(other_name, Unit())
         theirs = {side: self._live_assignment(other_name, side) for side in SIDES}
         assignments = {side: self._merged_assignment(name, other, side, theirs[side]) for side in SIDES}
-        steps = [{self.open[id].last_shown for id in each.showings} for each in (unit, other)]
-        # Of two that were shown in one step, either may be the newer.
-        first, second = (unit, other) if steps[0] & steps[1] and self.either() else (other, unit)
+        showings = self._interleaved(unit.showings, other.showings)
         had_any = any(theirs.values()) or any(not self.open[id].is_voided for id in other.showings)
         if answer:
             answered(answer, "answered")
             expect_among("the bandits merged", answer["bandits"], {had_any, had_any or bool(other.showings)})
         self.units[name] = Unit(
             {side: assignment for side, assignment in assignments.items() if assignment},
-            sorted(first.showings + second.showings, key=lambda id: self.open[id].last_shown),
+            showings,
             unit.reward_ids | other.reward_ids,
-            unit.merged | {other_name},
+            (unit.merged | other.merged | {other_name}) - {name},
         )
-        self.units[other_name] = Unit(merged=other.merged)
+        self.units[other_name] = Unit(reward_ids=other.reward_ids, merged=other.merged)
         return "merged" if had_any else "nothing to merge"
+
+    def _interleaved(self, ours, theirs):
+        if not (ours and theirs):
+            return ours + theirs
+        lead = self.open[theirs[0]].newest_since - self.open[ours[0]].newest_since
+        # Of two that were shown in one step, either may be the newer.
+        older, newer = (ours, theirs) if lead > 0 or (lead == 0 and self.either()) else (theirs, ours)
+        return [older[0], *self._interleaved(older[1:], newer)]
 
     def _merged_assignment(self, name, other, side, theirs):
         if live := self._live_assignment(name, side) or theirs:

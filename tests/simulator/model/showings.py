@@ -38,8 +38,8 @@ class Showing:
     source: str
     is_forced: bool
     is_repeat: bool
-    last_shown: int
-    """The number of the step."""
+    newest_since: int
+    """The number of the step that last made it its unit's newest."""
     is_voided: bool = False
     repeat_to_void: str | None = None
     """Where a void concerns the latest repeat alone, the answer that it gets."""

@@ -12,10 +12,13 @@ def holding(books: Books, unit: UnitRecord) -> list[Assignment]:
     return [each for each in unit.assignments if books.now < each.made + books.sticky_ms]
 
 
-def merge(books: Books, digest: str, other_digest: str, logged_until: int) -> bool:
-    """Says whether the other had anything to pass on. The log may hold entries of the other until `logged_until`."""
+def merge(books: Books, digest: str, other_digest: str, logged_until: int, *, notes_stranger: bool = False) -> bool:
+    """Says whether the other had anything to pass on. The log may hold entries of the other until `logged_until`.
+
+    Where the other has no record, the merge is noted only if it `notes_stranger`.
+    """
     unit, other = books.unit(digest), books.unit(other_digest)
-    if not (other.expires or logged_until):
+    if not (other.expires or notes_stranger):
         return False
     _hand_over(books, other, digest)
     taken, own_sides = holding(books, other), [each.side for each in holding(books, unit)]
@@ -39,6 +42,10 @@ def merge(books: Books, digest: str, other_digest: str, logged_until: int) -> bo
     # It keeps its reward ids, in case a reward that was sent under its name is sent again.
     books.keep(ids.unit_key(other_digest), UnitRecord(reward_ids=other.reward_ids, merged=other.merged))
     return has_passed
+
+
+def merged_into(books: Books, digest: str) -> set[str]:
+    return set(books.unit(digest).merged)
 
 
 def forget(books: Books, digest: str) -> bool:
