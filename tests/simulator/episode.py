@@ -1,6 +1,7 @@
 """Plays steps against a world, has the model judge each, and shrinks a sequence that fails."""
 
 import random
+import time
 from collections import Counter
 from pprint import pformat
 
@@ -11,6 +12,7 @@ from simulator.steps import WEIGHTS, Author
 # Each wait is under an hour, so this many end within the week for which a unit must remember a reward's id.
 STEPS_AN_EPISODE = 200
 _MOST_MODELS = 6
+_SECONDS_TO_SHRINK = 120
 
 
 class Episode:
@@ -79,12 +81,13 @@ def failure_of(world, setup, steps):
     return None
 
 
-def shrunk(world, setup, steps, failure):
+def shrunk(world, setup, steps, failure, seconds=_SECONDS_TO_SHRINK):
     """The same kind of failure, from steps of which none, and no optional field of one, can be left out."""
+    give_up = time.monotonic() + seconds
 
     def still_fails(fewer):
         nonlocal failure
-        found = failure_of(world, setup, fewer)
+        found = failure_of(world, setup, fewer) if time.monotonic() < give_up else None
         if is_same := found is not None and found.split(":")[:2] == failure.split(":")[:2]:
             failure = found
         return is_same

@@ -220,11 +220,13 @@ class LearnerProcess:
     def catch_up(self):
         # A heartbeat is also when a store drops what has expired.
         self._store.leases.heartbeat("simulator")
-        progress = self._progress()
+        progress, quiet_steps = self._progress(), 0
         for _ in range(MOST_STEPS):
             self._clock.seconds += _LEARNER_STEP_SECONDS
             is_busy, before, progress = self._learner.step(), progress, self._progress()
-            if not is_busy and progress == before:
+            quiet_steps = 0 if is_busy or progress != before else quiet_steps + 1
+            # The first may only have found that its lease had run out.
+            if quiet_steps == 2:
                 return
         raise AssertionError("the learner never came to rest")
 

@@ -53,16 +53,17 @@ def merge(store: Store, states: Sequence[BanditState], unit: Key, other: Key, se
 
 def forget(store: Store, states: Sequence[BanditState], digest: str) -> Forgotten:
     """Its entries keep their places, arms and rewards, so joins, counts and recovery go on as before."""
-    forgotten = Forgotten(entries=0, sticky_decisions=0)
+    count, sticky_in = 0, set()
     # Each record outlasts those that it names, so that a call that fails midway can be made again.
     for each in reversed(_with_merged(store, states, digest)):
         for state in states:
-            forgotten.sticky_decisions += in_books(store, state, partial(people.forget, digest=each))
+            if in_books(store, state, partial(people.forget, digest=each)):
+                sticky_in.add(state.name)
             while entries := store.log.of_unit(state.name, each, _PAGE):
                 store.log.rewrite(state.name, each, {entry.position: _anonymous(entry) for entry in entries})
-                forgotten.entries += len(entries)
+                count += len(entries)
     store.records.sync()
-    return forgotten
+    return Forgotten(entries=count, sticky_decisions=len(sticky_in))
 
 
 def _with_merged(store: Store, states: Sequence[BanditState], digest: str) -> list[str]:

@@ -8,7 +8,7 @@ import pickle
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 
-from simulator.model.arms import ON_OFFER, Catalogue, Offer
+from simulator.model.arms import ON_OFFER, RESTING, Catalogue, Offer
 from simulator.model.showings import PENDING, SEEN, VOIDED, Showing, Slot
 from simulator.model.verdicts import Disagreement, Undecided, answered, expect, expect_among
 
@@ -83,7 +83,7 @@ class Model:
         if request == first_request:
             expect("the answer to a retry", _rounded(answer), first_answer)
             return "retry"
-        offer = Offer(request, self._believed_standings(request, answer), self.settings["rollout"])
+        offer = self._offer(request, answer)
         if refusals := offer.refusals | ({"decision_id_in_use"} if first_request else set()):
             return answered(answer, *refusals)
         answered(answer, "answered")
@@ -104,6 +104,23 @@ class Model:
         if own_id:
             self.first_answers[own_id] = request, expected
         return outcome
+
+    def _offer(self, request, answer):
+        standings, unit = self._believed_standings(request, answer), request.get("unit")
+        offer = Offer(request, standings, self.settings["rollout"])
+        has_arm = unit in self.units and self.units[unit].assignments
+        if not (has_arm and RESTING in standings.values() and (offer.refusals or offer.is_forced)):
+            return offer
+        # A unit keeps a resting arm, even where pacing leaves no arm or no baseline for a new draw.
+        standings = {arm: ON_OFFER if standing == RESTING else standing for arm, standing in standings.items()}
+        if (unpaced := Offer(request, standings, self.settings["rollout"])).refusals:
+            return offer
+        kept = self._live_assignment(unit, side := SIDES[self.either()])
+        self._check_side(unit, side, unpaced)
+        if not (kept and unpaced.allows_again([arm for arm, _ in kept.slate])):
+            return offer
+        expect("the source of a repeat", answer.get("source"), side)
+        return unpaced
 
     def _believed_standings(self, request, answer):
         standings, earlier = self.catalogue.standings(), self.earlier_standings
