@@ -131,6 +131,10 @@ def run(world, steps, seed):
         try:
             played, own_outcomes = play(world, setup, own_steps)
         except Disagreement as disagreement:
+            if world.has_stalled and failure_of(world, setup, own_steps) is None:
+                outcomes["episode: agreed when played again after a stall"] += 1
+                seed += 1
+                continue
             fewest, failure = shrunk(world, setup, own_steps, str(disagreement))
             lines = "".join(f"    {step},\n" for step in fewest)
             story = f"setup = {pformat(setup, width=120, sort_dicts=False, compact=True)}\nsteps = [\n{lines}]"

@@ -13,7 +13,7 @@ _REFUSED = {"error": {"code": SOME_REFUSAL}}
 
 
 class InProcessWorld:
-    is_in_process, kinds = True, IN_PROCESS_KINDS
+    is_in_process, has_stalled, kinds = True, False, IN_PROCESS_KINDS
 
     def close(self):
         pass

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, contextmanager, suppress
 from functools import partial
@@ -124,7 +125,7 @@ class DeciderProcess:
 
     def __init__(self, location):
         self.wire, self._loop, self._running, settings = Wire(), _HastyLoop(), AsyncExitStack(), _settings(location)
-        store = self.wire.around(settings.open_store())
+        store, self.longest_call = self.wire.around(settings.open_store()), 0.0
         with mock.patch.object(Settings, "open_store", lambda _: store):
             self._service = Service(settings, _NoCounters())
         self._loop.run_until_complete(self._running.enter_async_context(self._service.running(polls=False)))
@@ -156,7 +157,9 @@ class DeciderProcess:
         read = service.read_request if kind == "decide" else _FEEDBACK[kind].from_json
         requests = [_attempt(read, msgspec.json.encode(body | {"bandit": NAME})) for body in bodies]
         valid = [request for request in requests if not isinstance(request, BanditdError)]
+        started = time.monotonic()
         results = iter(await (service.decide if kind == "decide" else service.take_feedback)(valid))
+        self.longest_call = max(self.longest_call, time.monotonic() - started)
         return [_plain(request if isinstance(request, BanditdError) else next(results)) for request in requests]
 
     def _administer(self, kind, body):

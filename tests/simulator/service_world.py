@@ -6,6 +6,7 @@
 import time
 from datetime import UTC, datetime
 
+from banditd.store.base import PATIENCE_SECONDS
 from simulator.judge import STORE_ERRORS, Event
 from simulator.model.verdicts import Disagreement, outcome_of
 from simulator.processes import NAME, DeciderProcess, LearnerProcess
@@ -28,7 +29,14 @@ class ServiceWorld:
         for process in (*self._deciders, self._learner):
             process.close()
 
+    @property
+    def has_stalled(self):
+        """Whether the machine held up a call of this episode until the product may have given up on the store."""
+        return any(decider.longest_call > PATIENCE_SECONDS for decider in self._deciders)
+
     def begin(self, setup):
+        for decider in self._deciders:
+            decider.longest_call = 0.0
         # Days go by the machine's clock, which cannot be pushed. So no episode may meet the end of one.
         if (left := -time.time() % _DAY_SECONDS) < _SECONDS_CLEAR_OF_MIDNIGHT:
             time.sleep(left + 2)

@@ -171,9 +171,10 @@ class Model:
         id, unit = request.get("decision_id") or answer["decision_id"], request.get("unit")
         if "decision_id" not in request and (id in self.open or any(id == used for used, _ in self.closed)):
             raise Disagreement(f"a new showing has the id of an earlier one, in {answer!r}")
-        sight, shown = PENDING if request.get("deferred") else SEEN, sorted(arm for arm, _ in assignment.slate)
+        sight, shown = PENDING if request.get("deferred") else SEEN, [arm for arm, _ in assignment.slate]
+        offers = offered or [sorted(shown[number:]) for number in range(len(shown))]
         slots = [
-            Slot(arm, propensity, offered[number] if offered else shown, sight, self.catalogue.budget_of(arm))
+            Slot(arm, propensity, offers[number], sight, self.catalogue.budget_of(arm))
             for number, (arm, propensity) in enumerate(assignment.slate)
         ]
         self.open[id] = Showing(

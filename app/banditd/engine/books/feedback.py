@@ -192,13 +192,14 @@ def activate_all(books: Books, key: str) -> None:
 def void(books: Books, key: str, showing: Showing) -> FeedbackReply:
     unit = books.unit(showing.unit) if showing.unit else UnitRecord()
     shown = unit.find(key)
-    if showing.is_voided or (shown and shown.repeat == Repeat.TAKEN_BACK):
+    holder = shown or showing
+    if showing.is_voided or holder.repeat == Repeat.TAKEN_BACK:
         return {"status": "duplicate"}
+    books.keep(ids.unit_key(showing.unit) if shown else key, unit if shown else showing)
+    if holder.repeat == Repeat.SEPARATE:
+        holder.repeat = Repeat.TAKEN_BACK
+        return {"status": "accepted"}
     if shown:
-        books.keep(ids.unit_key(showing.unit), unit)
-        if shown.repeat == Repeat.SEPARATE:
-            shown.repeat = Repeat.TAKEN_BACK
-            return {"status": "accepted"}
         if (assignment := unit.assignment(shown.side)) and not assignment.was_seen:
             unit.unassign(shown.side)
         unit.showings.remove(shown)

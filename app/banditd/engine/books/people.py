@@ -4,7 +4,7 @@ import math
 
 from banditd.engine.books import ids
 from banditd.engine.books.books import Books
-from banditd.engine.books.unit import MOST_MERGED, MOST_SHOWINGS, Assignment, UnitRecord
+from banditd.engine.books.unit import MOST_MERGED, MOST_SHOWINGS, Assignment, Repeat, UnitRecord
 from banditd.records.transaction import ABSENT
 
 
@@ -61,5 +61,5 @@ def _hand_over(books: Books, unit: UnitRecord, digest: str) -> None:
     books.need([shown.key for shown in unit.showings])
     for shown in unit.showings:
         if showing := books.showing(shown.key):
-            showing.unit = digest
+            showing.unit, showing.repeat = digest, Repeat.NONE if digest else shown.repeat
             books.keep(shown.key, showing)

@@ -5,6 +5,7 @@ These structs are stored as MessagePack lists, so a new field goes last and has 
 
 import msgspec
 
+from banditd.engine.books.unit import Repeat
 from banditd.engine.catalogue.budgets import Charge
 from banditd.engine.joining.visibility import Doubts, is_seen
 
@@ -34,6 +35,8 @@ class Showing(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     is_voided: bool = False
     alias_of: str = ""
     """A caller's own id that was answered with a repeat has only this key, a deadline and a receipt."""
+    repeat: Repeat = Repeat.NONE
+    """Taken over from its unit's record when that is erased."""
 
     @property
     def seen(self) -> int:
