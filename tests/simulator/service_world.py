@@ -57,7 +57,8 @@ class ServiceWorld:
         if step["do"] in ("together", "overtaken", "fault", "audit", "poll", "restart"):
             return getattr(self, f"_{step['do']}")(step)
         on = _decider_of(step)
-        self._inform(on)
+        if step.get("calls", [step])[0]["do"] == "decide" or self._beliefs[on] is None:
+            self._inform(on)
         return [[self._events(step, on)]]
 
     def finish(self, models):

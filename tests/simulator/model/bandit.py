@@ -83,9 +83,14 @@ class Model:
         if request == first_request:
             expect("the answer to a retry", _rounded(answer), first_answer)
             return "retry"
-        offer = self._offer(request, answer)
-        if refusals := offer.refusals | ({"decision_id_in_use"} if first_request else set()):
-            return answered(answer, *refusals)
+        standings = self._believed_standings(request, answer)
+        offer = Offer(request, standings, self.settings["rollout"])
+        if first_request:
+            return answered(answer, "decision_id_in_use", *offer.refusals)
+        if RESTING in standings.values() and (offer.refusals or offer.is_forced):
+            offer = self._unpaced(request, answer, standings) or offer
+        if offer.refusals:
+            return answered(answer, *offer.refusals)
         answered(answer, "answered")
         unit, source = request.get("unit"), answer["source"]
         kept = self._live_assignment(unit, source)
@@ -105,22 +110,18 @@ class Model:
             self.first_answers[own_id] = request, expected
         return outcome
 
-    def _offer(self, request, answer):
-        standings, unit = self._believed_standings(request, answer), request.get("unit")
-        offer = Offer(request, standings, self.settings["rollout"])
-        has_arm = unit in self.units and self.units[unit].assignments
-        if not (has_arm and RESTING in standings.values() and (offer.refusals or offer.is_forced)):
-            return offer
-        # A unit keeps a resting arm, even where pacing leaves no arm or no baseline for a new draw.
+    def _unpaced(self, request, answer, standings):
+        """The offer under which a unit keeps a resting arm, where pacing leaves no arm or no baseline for a draw."""
         standings = {arm: ON_OFFER if standing == RESTING else standing for arm, standing in standings.items()}
-        if (unpaced := Offer(request, standings, self.settings["rollout"])).refusals:
-            return offer
+        unit, offer = request.get("unit"), Offer(request, standings, self.settings["rollout"])
+        if offer.refusals or not self.units.get(unit, Unit()).assignments:
+            return None
         kept = self._live_assignment(unit, side := SIDES[self.either()])
-        self._check_side(unit, side, unpaced)
-        if not (kept and unpaced.allows_again([arm for arm, _ in kept.slate])):
-            return offer
+        self._check_side(unit, side, offer)
+        if not (kept and offer.allows_again([arm for arm, _ in kept.slate])):
+            return None
         expect("the source of a repeat", answer.get("source"), side)
-        return unpaced
+        return offer
 
     def _believed_standings(self, request, answer):
         standings, earlier = self.catalogue.standings(), self.earlier_standings
