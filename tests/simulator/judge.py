@@ -7,7 +7,7 @@ rule out all but the true one, and the product is wrong once none is left.
 from typing import Any, NamedTuple
 
 from simulator.model import audits
-from simulator.model.bandit import Model
+from simulator.model.bandit import MOST_METRICS, Model
 from simulator.model.verdicts import Disagreement, Undecided, outcome_of
 
 STORE_ERRORS = ("store_unavailable", "store_full")
@@ -35,7 +35,7 @@ class Judge:
 
     def take(self, calls):
         """Each call is a list of events in order, and the calls overlapped. Returns each event's kind and outcome."""
-        self._disagreements, survivors = [], []
+        self._disagreements, self._overlaps, survivors = [], len(calls) > 1, []
         for model in self.models:
             model.step += 1
             standings = model.catalogue.standings() if len(calls) > 1 or len(calls[0]) > 1 else None
@@ -72,7 +72,7 @@ class Judge:
     def _results(self, model, event, choices):
         model.choices = list(choices)
         try:
-            return [(model, _apply(model, event))]
+            return [(model, _apply(model, event, self._overlaps))]
         except Undecided:
             twin = model.copy()
             return self._results(twin, event, [*choices, True]) + self._results(model, event, [*choices, False])
@@ -81,12 +81,22 @@ class Judge:
             return []
 
 
-def _apply(model, event):
+def _apply(model, event, overlaps):
     kind, request, answer, _ = event
     if not hasattr(Model, kind):
         return getattr(audits, kind)(model, request, answer)
-    if not event.is_in_doubt:
-        return getattr(model, kind)(request, answer)
+    # A new name is stored just before its reward, which a failure or another call may then keep out.
+    is_cut_short = kind == "reward" and (event.is_in_doubt or (overlaps and outcome_of(answer) != "accepted"))
+    names = model.metrics | request.get("metrics", {}).keys() - {"reward"} if is_cut_short else ()
+    leaves_names = len(model.metrics) < len(names) <= MOST_METRICS and model.either()
+    outcome = _in_doubt(model, event) if event.is_in_doubt else getattr(model, kind)(request, answer)
+    if leaves_names:
+        model.metrics = names
+    return outcome
+
+
+def _in_doubt(model, event):
+    kind, request, answer, _ = event
     if (kind != "decide" or "error" not in answer) and model.either():
         getattr(model, kind)(request, answer | {"logged": True} if kind == "decide" else None)
     return "in doubt"
