@@ -185,7 +185,9 @@ class DeciderProcess:
             case "report":
                 return service.report(NAME, Question(**body))
             case "export":
-                return list(map(msgspec.json.decode, b"".join(service.export_outcomes(NAME, Extent(**body))).splitlines()))
+                return list(
+                    map(msgspec.json.decode, b"".join(service.export_outcomes(NAME, Extent(**body))).splitlines())
+                )
         raise ValueError(kind)
 
 

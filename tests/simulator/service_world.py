@@ -44,7 +44,9 @@ class ServiceWorld:
         self._ids, self._polled, self._beliefs = {}, [], [None, None]
         self._always_had_metrics = bool(setup["metrics"])
         config = _config(setup["settings"]) | {"arms": self._dated(setup["arms"]), "metrics": setup["metrics"]}
-        created = self._deciders[0].ask("create", config | {"policy": {"name": "uniform"}, "reward_range": [-1000, 1000]})
+        created = self._deciders[0].ask(
+            "create", config | {"policy": {"name": "uniform"}, "reward_range": [-1000, 1000]}
+        )
         assert "error" not in created, created
         self._learner.restart()
 
