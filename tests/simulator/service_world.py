@@ -15,6 +15,8 @@ from support.stores import push_clock
 
 _FEEDBACK_SETTINGS = ("window_seconds", "aggregate", "on_silence")
 _DAY_SECONDS, _SECONDS_CLEAR_OF_MIDNIGHT = 86_400, 1200
+# A belief that only a decision would act on. None is one that feedback would act on too, as after an edit.
+_OUTDATED = []
 _SAFE_TO_SEND_AGAIN = ("merge", "erase", "edit", "configure")
 
 
@@ -55,7 +57,9 @@ class ServiceWorld:
         return [arm | {"starts": self._start} if (arm.get("budget") or {}).get("per") == "day" else arm for arm in arms]
 
     def play(self, step, models):
-        self._models = models
+        self._truth = [(each.catalogue.standings(), each.settings["rollout"] < 1) for each in models]
+        # A decider may have seen an arm run out, though it has come back since.
+        self._beliefs = [_OUTDATED if belief not in (None, self._truth) else belief for belief in self._beliefs]
         if step["do"] in ("together", "overtaken", "fault", "audit", "poll", "restart"):
             return getattr(self, f"_{step['do']}")(step)
         on = _decider_of(step)
@@ -72,7 +76,7 @@ class ServiceWorld:
 
     def _inform(self, on):
         """A decider learns of arms, and of the need for a baseline, only by polling. Of all else it must find out."""
-        beliefs = [(each.catalogue.standings(), each.settings["rollout"] < 1) for each in self._models]
+        beliefs = self._truth
         if beliefs != self._beliefs[on] or beliefs.count(beliefs[0]) < len(beliefs):
             self._deciders[on].catch_up()
             self._beliefs[on] = beliefs

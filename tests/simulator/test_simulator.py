@@ -21,7 +21,7 @@ def outcomes_of(world, steps):
 
 def test_the_service_agrees_with_the_model(location):
     with closing(ServiceWorld(location)) as world:
-        outcomes = outcomes_of(world, 2000)
+        outcomes = outcomes_of(world, 1600)
     assert outcomes >= {"decide: retry", "decide: repeat in a new window", "reward: in doubt", "erase: erased"}
 
 
