@@ -1,9 +1,4 @@
-"""Writes what a release stores, so that the tests can open it with later code.
-
-From the root of the checkout, with redis-server installed:
-
-    release=$(mktemp -d) && git archive ec9774b | tar -x -C $release
-    PYTHONPATH=$release/app:$release/tests python tests/releases/write_fixtures.py tests/releases/v1
+"""What the writers of each release's folder share. They run on that release's code, and on its tests/support.
 
 Never write a release's folder again to make a test pass: users hold these bytes. A new release gets a new folder.
 
@@ -12,9 +7,8 @@ Never write a release's folder again to make a test pass: users hold these bytes
     expected.json   for each store and bandit, the release's answers
     outcomes.*      an export in each format
 
-A window lasts 90 days at most, yet these decisions must stay open for good. A log's time never goes back, so
-`set_log_time` moves it to the year 2200, and deadlines and the expiry of Redis keys follow. That one number is all
-that this script writes into a store itself.
+A window lasts 90 days at most, yet these decisions must stay open for good. A log's time never goes back, so each
+writer gives a `set_time` that moves it to the year 2200, and deadlines and the expiry of Redis keys follow.
 
 Each log is trimmed, so a checkpoint that fails to open cannot be hidden by learning everything again.
 """
@@ -22,18 +16,16 @@ Each log is trimmed, so a checkpoint that fails to open cannot be hidden by lear
 import json
 import random
 import shutil
-import sqlite3
 import subprocess
 import sys
 import tarfile
-import tempfile
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from datetime import UTC, datetime
-from pathlib import Path
 
 from support.calls import ARMS, Bandit, ok
 from support.servers import RedisServer, Server, eventually
 
+STORES = ["sqlite", "redis"]
 START_MS = int(datetime(2200, 1, 1, tzinfo=UTC).timestamp()) * 1000
 DAY_MS = 86_400_000
 LONGEST_WINDOW = {"window_seconds": 90 * 86_400}
@@ -57,7 +49,7 @@ SMALL_POLICIES = {
     "uniform": {},
 }
 # These estimate their probabilities from random draws, so only their scores can be compared.
-SAMPLING_POLICIES = {"cts", "linear-ts", "neural-linear", "bayes-by-backprop"}
+SAMPLING_POLICIES = {"cts", "linear-ts", "neural-linear", "bayes-by-backprop", "thompson"}
 
 DESCRIBED_ARMS = [{"id": arm, "features": {"tone": arm, "price": 2.5 * at}} for at, arm in enumerate(ARMS)]
 CONFIGS = {
@@ -161,16 +153,13 @@ def observed(bandit):
 
 def configuration(bandit):
     read_only = {"name", "model_version", "stats", "committee", "learner_error", "findings", "lift", "activity"}
+    read_only |= {"arm_count", "retraining", "lift_by_metric", "lift_in_worth"}
     return {field: value for field, value in bandit.view().items() if field not in read_only}
 
 
 class SqliteData:
     def __init__(self, folder):
         self.folder, self.flags = folder, ["--data-dir", folder]
-
-    def set_log_time(self, milliseconds):
-        with closing(sqlite3.connect(self.folder / "banditd.sqlite", timeout=60)) as db, db:
-            db.execute("UPDATE bandits SET time = ?", [milliseconds])
 
     def copy_to(self, folder):
         shutil.copytree(self.folder, folder)
@@ -180,10 +169,6 @@ class RedisData:
     def __init__(self, server):
         self.server, self.flags = server, ["--redis-url", server.url]
 
-    def set_log_time(self, milliseconds):
-        for key in self.server.client.keys("banditd:{*}:state"):
-            self.server.client.hset(key, "time", milliseconds)
-
     def copy_to(self, folder):
         self.server.client.save()
         folder.mkdir()
@@ -191,16 +176,26 @@ class RedisData:
 
 
 @contextmanager
-def serving(data, scratch, *flags):
+def empty_store(store, scratch):
+    if store == "sqlite":
+        yield SqliteData(scratch / "data")
+        return
+    # Redis's own compression would hide the repeated arrays from the archive's.
+    with RedisServer(scratch / "redis", "--rdbcompression", "no") as redis:
+        yield RedisData(redis)
+
+
+@contextmanager
+def serving(data, scratch, names, *flags):
     with Server([*data.flags, "--checkpoint-seconds", 1, "--save-model-seconds", 1e12, *flags], scratch) as server:
-        yield server, {name: Bandit(server, name) for name in CONFIGS}
+        yield server, {name: Bandit(server, name) for name in names}
         assert server.stop() == 0
 
 
-def train(server, bandits, data, rng):
+def train(server, bandits, configs, set_time, rng):
     for name, bandit in bandits.items():
-        bandit.put(**CONFIGS[name], feedback={"window_seconds": 60})
-    data.set_log_time(START_MS)
+        bandit.put(**configs[name], feedback={"window_seconds": 60})
+    set_time(START_MS)
     for bandit in bandits.values():
         ok(server.http.post(f"{bandit.path}/history", json=history()))
         bandit.wait_for(learned=len(ARMS))
@@ -208,22 +203,26 @@ def train(server, bandits, data, rng):
     for _ in range(LESSONS):
         teach(bandits.values(), rng, LESSON_SIZE)
     bandits["shop"].decide(baseline="red")
-    data.set_log_time(START_MS + 120_000)
+    set_time(START_MS + 120_000)
     bandits["shop"].wait_for(expired=1)
     # Two days on, all of this is past retention.
-    data.set_log_time(START_MS + 2 * DAY_MS)
+    set_time(START_MS + 2 * DAY_MS)
     for name, bandit in bandits.items():
         eventually(lambda path=bandit.path: not server.http.get(f"{path}/outcomes").content)
         rules = {"aggregate": "sum", "on_silence": 0} if name == "summed" else {}
         ok(server.http.patch(bandit.path, json={"feedback": LONGEST_WINDOW | rules}))
 
 
-def write_store(data, scratch, folder, exports):
-    rng, expected = random.Random(0), {name: {} for name in CONFIGS}
+def export_command(bandit, path):
+    return [sys.executable, "-m", "banditd", "export", bandit.name, "--url", bandit.server.url, "--out", path]
+
+
+def write_store(data, configs, set_time, scratch, folder, exports):
+    rng, expected = random.Random(0), {name: {} for name in configs}
     (folder / "models").mkdir(parents=True)
 
-    with serving(data, scratch) as (server, bandits):
-        train(server, bandits, data, rng)
+    with serving(data, scratch, configs) as (server, bandits):
+        train(server, bandits, configs, set_time, rng)
         for name, bandit in bandits.items():
             model = server.http.get(f"{bandit.path}/model").raise_for_status().content
             (folder / "models" / f"{name}.model").write_bytes(model)
@@ -234,7 +233,7 @@ def write_store(data, scratch, folder, exports):
         bandits["shop"].wait_for(learned=expected["shop"]["saved"]["stats"]["learned"] + 2)
 
     # With no learner, what follows stays in the log, after the last checkpoint.
-    with serving(data, scratch, "--role", "decider") as (server, bandits):
+    with serving(data, scratch, configs, "--role", "decider") as (server, bandits):
         open_ids["after_checkpoint"] = open_every_kind(bandits["shop"], bandits["summed"], rng, "after")
         rewarded = play(bandits["shop"], rng, 30) + 2
         for name, bandit in bandits.items():
@@ -242,7 +241,7 @@ def write_store(data, scratch, folder, exports):
             expected[name]["stored"] = observed(bandit)
     data.copy_to(folder / "data")
 
-    with serving(data, scratch) as (server, bandits):
+    with serving(data, scratch, configs) as (server, bandits):
         bandits["shop"].wait_for(learned=expected["shop"]["stored"]["stats"]["learned"] + rewarded)
         for name, bandit in bandits.items():
             server.http.get(f"{bandit.path}/model").raise_for_status()  # It answers once the log has been read.
@@ -250,8 +249,7 @@ def write_store(data, scratch, folder, exports):
             expected[name]["caught_up"] = observed(bandit)
         outcomes = list(map(json.loads, server.http.get("/bandits/shop/outcomes").text.splitlines()))
         for path in exports:
-            command = [sys.executable, "-m", "banditd", "export", "shop", "--url", server.url, "--out", path]
-            subprocess.run(command, check=True)
+            subprocess.run(export_command(bandits["shop"], path), check=True)
     return {"bandits": expected, "open_ids": open_ids, "outcomes": outcomes}
 
 
@@ -266,21 +264,14 @@ def without_owner(member):
     return member
 
 
-def main(out):
-    exports = [out / f"outcomes.{suffix}" for suffix in ("jsonl", "parquet", "dsjson")]
-    with tempfile.TemporaryDirectory() as temporary:
-        scratch = Path(temporary)
-        stored = scratch / "stored"
-        expected = {"sqlite": write_store(SqliteData(scratch / "data"), scratch, stored / "sqlite", exports)}
-        # Redis's own compression would hide the repeated arrays from the archive's.
-        with RedisServer(scratch / "redis", "--rdbcompression", "no") as redis:
-            expected["redis"] = write_store(RedisData(redis), scratch, stored / "redis", [])
-        with tarfile.open(out / "stored.tar.xz", "w:xz", preset=9) as archive:
-            for store in expected:
-                archive.add(stored / store, store, filter=without_owner)
-    expected["exports"] = {path.name: evaluation_of(path) for path in exports}
-    (out / "expected.json").write_text(json.dumps(expected, separators=(",", ":")) + "\n")
+def exports_in(out):
+    return [out / f"outcomes.{suffix}" for suffix in ("jsonl", "parquet", "dsjson")]
 
 
-if __name__ == "__main__":
-    main(Path(sys.argv[1]).resolve())
+def write_folder(out, stored, expected):
+    """`stored` has a folder for each key of `expected`."""
+    with tarfile.open(out / "stored.tar.xz", "w:xz", preset=9) as archive:
+        for name in expected:
+            archive.add(stored / name, name, filter=without_owner)
+    evaluations = {path.name: evaluation_of(path) for path in exports_in(out)}
+    (out / "expected.json").write_text(json.dumps(expected | {"exports": evaluations}, separators=(",", ":")) + "\n")
