@@ -177,7 +177,10 @@ def test_a_unit_keeps_its_arms_after_their_window_has_closed(features, kind):
     # Once the store has dropped a decision, only its id's deadline tells that it is late, and that lies in 2200.
     assert refusal(sticky.try_reward(made["answer"], 1, slot=0))[1] in {"window_closed", "unknown_decision"}
     kept = {field: value for field, value in made["answer"].items() if field != "decision_id"}
-    assert_holds(ask_again(sticky, made), kept | {"repeat": True})
+    again = ask_again(sticky, made)
+    assert_holds(again, kept | {"repeat": True})
+    assert again["decision_id"] != made["answer"]["decision_id"]
+    assert sticky.report(unit=kind, slot=0, reward=1) == "accepted"
 
 
 @both_ages
@@ -205,6 +208,15 @@ def test_a_reward_by_unit_finds_the_latest_decision_or_the_one_with_its_arm(feat
     assert orders.report(unit=unit, metrics={"purchase": 1, "revenue": 30}) == "accepted"
     assert orders.report(unit=unit, arm="red", metrics={"purchase": 1, "revenue": 70}) == "accepted"
     assert [outcome_of(orders, made[kind])["reward"] for kind in ("latest", "earlier")] == [40, 80]
+
+
+@both_ages
+def test_a_reward_after_a_metric_finds_the_slot_that_had_it_under_the_release(features, age):
+    orders, made = features.bandits["orders"], features.expected[age]["orders"]
+    unit = f"slate-{age.partition('_')[0]}"
+    assert orders.report(unit=unit, after="visit", metrics={"share": 1}) == "unmatched"
+    assert orders.report(unit=unit, after="purchase", metrics={"share": 1}) == "accepted"
+    assert orders.report(decision_id=made["slate"], slot=1, metrics={"share": 1}) == "duplicate"
 
 
 @both_ages

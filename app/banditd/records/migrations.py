@@ -67,6 +67,7 @@ UNPREFIXED_CHECKPOINTS = "0"
 RENAMED_KINDS = {"decision.1": "decision.2"}
 """Kinds of entry whose bodies read as those of a later kind, which only added fields."""
 
-FORMER_OBJECTIVE = "lformer objective"
+FORMER_OBJECTIVE = "tformer objective"
 """The key of a record that an upgrade from format 2 leaves. Decisions of that format do not carry the objective, so it
-has the log's position at the upgrade, and the objective that exports then went by."""
+has the log's position at the upgrade, and the objective that exports then went by. It is a timed record
+that never falls due: on another shelf it would keep Redis from ever expiring that shelf."""

@@ -67,10 +67,10 @@ class Settings(BaseSettings, Limits):
 
     def open_store(self) -> "Store":
         if self.redis_url:
-            from banditd.service.upgrades.redis import upgrade_bandit
+            from banditd.service.upgrades.redis import upgrade_bandits
             from banditd.store.redis.store import RedisStore
 
-            return RedisStore(self.redis_url.get_secret_value(), self.max_backlog, self.redis_replicas, upgrade_bandit)
+            return RedisStore(self.redis_url.get_secret_value(), self.max_backlog, self.redis_replicas, upgrade_bandits)
         from banditd.service.upgrades.sqlite import upgrade_tables
         from banditd.store.sqlite.store import SqliteStore
 

@@ -2,15 +2,15 @@
 
 import sqlite3
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 
 from banditd.records.events import Entry
-from banditd.service.upgrades.conversion import Indexed, Sticky, converted
-from banditd.store.packs import unpacked
+from banditd.service.upgrades.conversion import Conversion, Indexed, Sticky, readable_config
 from banditd.store.sqlite.records import put_records
 from banditd.store.sqlite.tables import ENTRY, Head, create_tables, stored_head
 
-_PUTS_A_STEP = 10_000
+_ENTRIES_A_READ, _PUTS_A_STEP = 256, 10_000
 _TO_FORMAT_2 = (
     "ALTER TABLE bandits ADD COLUMN lead INT DEFAULT 0",
     "ALTER TABLE bandits ADD COLUMN steps TEXT DEFAULT ''",
@@ -43,10 +43,9 @@ def upgrade_tables(db: sqlite3.Connection, found: int) -> None:
     db.execute(_SPEND)
     for name, config in db.execute("SELECT name, config FROM logs WHERE generation > 0").fetchall():
         head = stored_head(db, name)
-        index = _index_of(db, head)
-        log = _log_from(db, head, min((each.position for each in index), default=head.position + 1))
         sticky = map(Sticky._make, db.execute("SELECT unit, made, receipt FROM sticky WHERE log = ?", [head.log]))
-        puts = converted(name, config, head.position, index, log, sticky)
+        conversion = Conversion(name, readable_config(config), head.position)
+        puts = conversion.puts(_index_of(db, head), partial(_log_from, db, head), sticky)
         while part := list(islice(puts, _PUTS_A_STEP)):
             put_records(db, head, part)
     db.execute("UPDATE logs SET commits = commits + 1")
@@ -54,18 +53,18 @@ def upgrade_tables(db: sqlite3.Connection, found: int) -> None:
         db.execute(f"DROP TABLE {table}")
 
 
-def _index_of(db: sqlite3.Connection, head: Head) -> list[Indexed]:
+def _index_of(db: sqlite3.Connection, head: Head) -> Iterator[Indexed]:
     statement = (
-        "SELECT id, position, deadline + lead, many_rewards, voided, receipt FROM decisions"
-        " WHERE log = ? AND position > ?"
+        "SELECT position, id, deadline + lead, many_rewards, several_slots, voided, receipt FROM decisions"
+        " WHERE log = ? AND position > ? ORDER BY position"
     )
-    rows = db.execute(statement, [head.log, head.generation])
-    return [
-        Indexed(id, at, end, bool(many), bool(voided), receipt or b"") for id, at, end, many, voided, receipt in rows
-    ]
+    for position, id, deadline, many, several, voided, receipt in db.execute(statement, [head.log, head.generation]):
+        yield Indexed(position, id, deadline, bool(many), bool(several), bool(voided), receipt or b"")
 
 
 def _log_from(db: sqlite3.Connection, head: Head, position: int) -> Iterator[Entry]:
-    span = head.key(position), head.key(head.position)
-    for row in db.execute(f"SELECT {ENTRY} FROM entries WHERE key BETWEEN ? AND ?", span):
-        yield from unpacked([Entry._make(row)], 0)
+    """A page at a time, since a statement left unfinished would keep the old tables from being dropped."""
+    statement = f"SELECT {ENTRY} FROM entries WHERE key BETWEEN ? AND ? ORDER BY key LIMIT {_ENTRIES_A_READ}"
+    while rows := db.execute(statement, [head.key(position), head.key(head.position)]).fetchall():
+        yield from map(Entry._make, rows)
+        position = rows[-1][0] + 1

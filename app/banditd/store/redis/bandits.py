@@ -34,7 +34,10 @@ local function is_of_older_format()
     return redis.call('TYPE', KEYS[7]).ok == 'hash' or (redis.call('GET', KEYS[7]) or '') ~= ''
 end
 """
-_IS_OLDER = f"#!lua flags=no-writes{_OLDER}return is_of_older_format()"
+# Another process may have finished its upgrade since its head was looked for. It must not be taken for deleted.
+_IS_OLDER_OR_UPGRADED = f"""#!lua flags=no-writes{_OLDER}
+return {{is_of_older_format() and 1 or 0, redis.call('HEXISTS', KEYS[1], 'generation')}}
+"""
 
 # ARGV: configuration, expected revision, reset, a new origin, whether it replaces the arms, and `keep_ms`.
 _CONFIGURE = f"""#!lua{HEAD}{_OLDER}
@@ -85,7 +88,7 @@ _LEAST_FREE_BYTES = 4 << 20
 @dataclass
 class RedisBandits:
     _redis: Scripts
-    _upgrade: Callable[[Scripts, str], None]
+    _upgrade: Callable[[Scripts, Sequence[str]], None]
     _listed: set[str] = field(default_factory=set)
     """Stands in for the list of bandits while the node that holds it is down."""
     _next_search: float = 0.0
@@ -159,15 +162,16 @@ class RedisBandits:
             rows = pipeline.execute()
         now = self._redis.now(keys[0])  # After the rows, or a write in between would look like a step of the clock.
         states = {name: self._state(name, row, now) for name, row in zip(names, rows, strict=True) if row[0]}
-        if upgraded := [name for name in names if name not in states and self._upgrade_if_older(name)]:
+        if upgraded := self._upgrade_older([name for name in names if name not in states]):
             states |= self._states_on_one_node(upgraded)
         return states
 
-    def _upgrade_if_older(self, name: str) -> bool:
-        """Each bandit is upgraded when it is first met, since an earlier release that still runs may make more."""
-        if is_older := bool(self._redis.run_on(name, _IS_OLDER)):
-            self._upgrade(self._redis, name)
-        return is_older
+    def _upgrade_older(self, names: list[str]) -> list[str]:
+        """Returns those that may have a head now. An earlier release that still runs may make a bandit at any time."""
+        found = {name: self._redis.run_on(name, _IS_OLDER_OR_UPGRADED) for name in names}
+        if older := [name for name, (is_older, _) in found.items() if is_older]:
+            self._upgrade(self._redis, older)
+        return [name for name in names if any(found[name])]
 
     def _state(self, name: str, row: list[Any], now: int) -> BanditState:
         generation, revision, config, status, origin, log_time, lead, steps, *counts = row
@@ -200,5 +204,5 @@ class RedisBandits:
     def delete(self, name: str) -> bool:
         """The name stays listed for a while, so that every decider sees it go. `states` then prunes it."""
         self._redis.enlist(name)
-        self._upgrade_if_older(name)
+        self._upgrade_older([name])
         return bool(self._redis.write(name, _DELETE))

@@ -1,6 +1,7 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
-from banditd.records.errors import NewerFormat
+from banditd.records.errors import NewerFormat, Unavailable
 from banditd.store import base, protocols
 from banditd.store.redis.arms import RedisArms
 from banditd.store.redis.bandits import RedisBandits
@@ -19,8 +20,8 @@ _MARK_FORMAT = EVEN_WHEN_FULL + "\nredis.call('SET', KEYS[1], ARGV[1])"
 class RedisStore:
     kind = "redis"
 
-    def __init__(self, url: str, max_backlog: int, replicas: int, upgrade: Callable[[Scripts, str], None]) -> None:
-        """`upgrade` brings one bandit from an older format to this one."""
+    def __init__(self, url: str, max_backlog: int, replicas: int, upgrade: Callable[[Scripts, Sequence[str]], None]) -> None:
+        """`upgrade` brings bandits of one node from an older format to this one."""
         self._connection, self._replicas = Connection(url), replicas
         self._redis = self._connection.client
         with translated_errors():
@@ -37,6 +38,10 @@ class RedisStore:
         self.arms: protocols.Arms = RedisArms(scripts)
         self.blobs: protocols.Blobs = RedisBlobs(scripts)
         self.leases: protocols.Leases = RedisLeases(scripts)
+        if found is not None and int(found) < base.FORMAT:
+            # Reading a bandit upgrades it. Done here, that is not left for each of a server's processes to do at once.
+            with suppress(Unavailable):
+                self.bandits.reachable_states(self.bandits.names())
 
     def cautions(self) -> list[str]:
         return self._connection.cautions(self._replicas)
