@@ -29,7 +29,10 @@ def leave_trimmed(bandit):
         for slot in (0, 1):
             bandit.reward(made[kind], 1, bandit=bandit.name, slot=slot)
     bandit.wait_for(learned=5)
+    # The release keeps the log of a bandit with metrics for one window, as that is set now.
+    bandit.patch(feedback={"window_seconds": 1})
     eventually(lambda: not bandit.outcomes())
+    bandit.patch(feedback={"window_seconds": 600})
     return made
 
 

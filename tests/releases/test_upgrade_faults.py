@@ -1,6 +1,9 @@
 """An upgrade of the second release's data that is cut short, or that two processes make at once."""
 
 import sqlite3
+import subprocess
+import sys
+from collections import Counter
 from contextlib import closing, contextmanager
 from itertools import count
 
@@ -10,7 +13,7 @@ from banditd.service.settings import Settings
 from banditd.service.upgrades import sqlite as sqlite_upgrade
 from banditd.store.redis.connection import Connection
 from releases.contract import Release
-from support.servers import RedisServer
+from support.servers import RedisServer, clean_environment
 
 RELEASE = Release("v2")
 NAMES = {"default", *RELEASE.expected["redis-features"]["stored"]}
@@ -105,9 +108,34 @@ def test_redis_keeps_nothing_of_the_old_layout_and_still_expires_units(old_redis
     old_redis.restore(NAMES)
     assert upgrade(old_redis) == NAMES
     client = old_redis.client
-    assert not [key for old in ("[dr]:*", "sticky", "spend*", "state-of-*") for key in client.keys(f"*}}:{old}")]
+    assert not [key for old in ("[dr]:*", "spend*", "*-of-format-2") for key in client.keys(f"*}}:{old}")]
+    assert all(client.get(key) == b"" and 0 < client.ttl(key) <= 3600 for key in client.keys("*}:sticky"))
     # The fixture's sticky decisions end in 2210.
     assert 0 < client.pexpiretime("banditd:{sticky}:records:l") < 1000 * 86_400 * 366 * (2211 - 1970)
+
+
+def test_an_old_erasure_that_the_upgrade_overtakes_fails(old_redis, released_code):
+    """It had listed the bandits before the upgrade. Were it acknowledged, the unit would still have its arm."""
+    old_redis.restore(SWEPT)
+    upgrade(old_redis)
+    old_redis.client.set("banditd:format", 2)  # Lets the old code open the store, as it had before the upgrade.
+    program = f"""
+from banditd.service import settings, units
+units.forget(settings.Settings(redis_url={old_redis.url!r}).open_store(), ["sticky"], "digest")
+"""
+    command, environment = [sys.executable, "-c", program], clean_environment(released_code)
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+    assert "Unavailable: Redis cannot be used: WRONGTYPE" in done.stderr
+
+
+def test_no_record_is_put_twice(old_folder, monkeypatch):
+    """Or a process that lags behind another could leave the earlier of the two."""
+    keys = Counter()
+    monkeypatch.setattr(
+        sqlite_upgrade, "put_records", lambda _, head, puts: keys.update((head.log, put.key) for put in puts)
+    )
+    with open_store(data_dir=old_folder):
+        assert set(keys.values()) == {1}
 
 
 def test_redis_is_walked_once_for_all_its_bandits(old_redis):

@@ -85,8 +85,10 @@ class Conversion:
     def puts(
         self, index: Iterable[Indexed], log_from: Callable[[int], Iterator[Entry]], sticky: Iterable[Sticky]
     ) -> Iterator[Put]:
-        """`index` is in the log's order. Of two puts with one key, the later holds."""
-        log.info("Upgrading %s to this release's format. Processes of earlier releases can no longer use it.", self._name)
+        """`index` is in the log's order. No key is put twice, so the puts of two processes may interleave."""
+        log.info(
+            "Upgrading %s to this release's format. Processes of earlier releases can no longer use it.", self._name
+        )
         yield from self._showings(iter(index), log_from)
         for each in sticky:
             unit = self._units.pop(each.unit, None) or UnitRecord()
@@ -95,6 +97,8 @@ class Conversion:
             yield put_of(ids.unit_key(each.unit), unit)
         for digest, unit in self._units.items():
             yield put_of(ids.unit_key(digest), unit)
+        for key, indexed in self._trimmed.items():
+            yield put_of(key, self._settled(indexed, _arms_answered(indexed)))
         yield Put(FORMER_OBJECTIVE, encode_record((self._position, self._config.objective)), END_OF_TIME)
 
     def _showings(self, index: Iterator[Indexed], log_from: Callable[[int], Iterator[Entry]]) -> Iterator[Put]:
@@ -112,9 +116,9 @@ class Conversion:
             key = ids.showing_key(indexed.id, self._name)
             if entry and entry.position == indexed.position and (decision := _decision_in(entry)):
                 yield from self._logged(key, indexed, decision, entry.time, feedback_on.pop(entry.position, []))
+            elif self._config.sticky_seconds:
+                self._trimmed[key] = indexed  # A sticky receipt may yet tell its unit and arms.
             else:
-                if self._config.sticky_seconds:
-                    self._trimmed[key] = indexed
                 yield put_of(key, self._settled(indexed, _arms_answered(indexed)))
 
     def _logged(
@@ -150,7 +154,9 @@ class Conversion:
 
     def _settled(self, indexed: Indexed, arms: list[str]) -> Showing:
         """One that was learned whole and has left the log. It can only tell a retry from a new call."""
-        showing = Showing(indexed.deadline, indexed.position, arms, receipt=indexed.receipt, is_voided=indexed.is_voided)
+        showing = Showing(
+            indexed.deadline, indexed.position, arms, receipt=indexed.receipt, is_voided=indexed.is_voided
+        )
         showing.rewarded = dict.fromkeys([PLAIN, *self._config.objective, *self._config.metrics], showing.seen)
         return showing
 
@@ -169,6 +175,7 @@ class Conversion:
         elif indexed := self._trimmed.get(key):
             if indexed.is_voided:
                 return
+            del self._trimmed[key]
             showing = self._settled(indexed, list(map(str, slots[::2])))
             showing.unit = sticky.unit
             yield put_of(key, showing)

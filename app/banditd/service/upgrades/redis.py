@@ -20,14 +20,19 @@ from banditd.store.redis.records import PUTTING, measured
 from banditd.store.redis.scripts import EVEN_WHEN_FULL, HEAD, Scripts, pieces, prefix_of
 
 _KEYS_A_SCAN, _ENTRIES_A_READ, _PUTS_A_CALL = 5000, 2048, 1000
-# These follow the bandit's own keys, as KEYS[17] to KEYS[20].
-_OLD_KEYS = ("state-of-format-2", "spend", "spend-moved", "sticky")
+_LONGEST_ERASURE_MS = 3_600_000
+# These follow the bandit's own keys, as KEYS[17] to KEYS[21].
+_OLD_KEYS = ("state-of-format-2", "spend", "spend-moved", "sticky-of-format-2", "sticky")
 _INDEXED = re.compile(rb"(.)(\d+) (\d+) (.*)", re.DOTALL)
 
+# An old erasure that is under way has read the state already. The string in place of the sticky receipts makes it fail,
+# where it would report a unit as forgotten whose receipt has been converted.
 _SET_ASIDE = f"""{EVEN_WHEN_FULL}
 if redis.call('TYPE', KEYS[7]).ok == 'hash' then
     redis.call('RENAME', KEYS[7], KEYS[17])
     redis.call('SET', KEYS[7], 'upgrading')
+    if redis.call('EXISTS', KEYS[21]) == 1 then redis.call('RENAME', KEYS[21], KEYS[20]) end
+    redis.call('SET', KEYS[21], '', 'PX', {_LONGEST_ERASURE_MS})
 end
 """
 _OLD_STATE = "#!lua flags=no-writes\nreturn redis.call('HMGET', KEYS[17], 'generation', 'position', 'config')"
@@ -125,7 +130,7 @@ class _OldBandit:
     def _sticky(self) -> Iterator[Sticky]:
         # A scan may give a field twice, and the second would replace the unit's record with a poorer one.
         with translated_errors():
-            receipts = dict(self._node.hscan_iter(f"{prefix_of(self.name)}sticky", count=_KEYS_A_SCAN))
+            receipts = dict(self._node.hscan_iter(f"{prefix_of(self.name)}sticky-of-format-2", count=_KEYS_A_SCAN))
         for unit, value in receipts.items():
             made, _, receipt = value.partition(b" ")
             yield Sticky(unit.decode(), int(made, 16), receipt)

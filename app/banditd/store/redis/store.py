@@ -20,7 +20,9 @@ _MARK_FORMAT = EVEN_WHEN_FULL + "\nredis.call('SET', KEYS[1], ARGV[1])"
 class RedisStore:
     kind = "redis"
 
-    def __init__(self, url: str, max_backlog: int, replicas: int, upgrade: Callable[[Scripts, Sequence[str]], None]) -> None:
+    def __init__(
+        self, url: str, max_backlog: int, replicas: int, upgrade: Callable[[Scripts, Sequence[str]], None]
+    ) -> None:
         """`upgrade` brings bandits of one node from an older format to this one."""
         self._connection, self._replicas = Connection(url), replicas
         self._redis = self._connection.client
