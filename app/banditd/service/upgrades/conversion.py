@@ -141,7 +141,7 @@ class Conversion:
         return [put_of(key, showing), *marks]
 
     def _replay(self, key: str, showing: Showing, entries: list[Entry]) -> list[Put]:
-        """Puts its feedback through today's rules, which change it and its unit. Returns the other records they make."""
+        """Puts its feedback through today's rules, which change it and its unit. Returns their other records."""
         books, unit_key = Books(self._name, self._config, _NO_BUDGETS, _NoRecords(), 0, 0), ids.unit_key(showing.unit)
         if showing.unit:
             books.keep(unit_key, self._units[showing.unit])
@@ -161,7 +161,7 @@ class Conversion:
         return showing
 
     def _assign(self, unit: UnitRecord, sticky: Sticky) -> Iterator[Put]:
-        """A receipt is its id, shortened, the model's version, a number of flags, and each slot's arm and propensity."""
+        """A receipt is its short id, the model version, its flags as a number, and each slot's arm and propensity."""
         fields: list[Any] = msgspec.json.decode(sticky.receipt)
         short_id, version, flags, *slots = fields
         key = ids.showing_key(short_id[1:] if short_id.startswith("=") else self._name + short_id, self._name)
@@ -212,5 +212,5 @@ def _apply(books: Books, key: str, showing: Showing, entry: Entry) -> None:
         earned = feedback.Earned({reward.metric: reward.value}, reward.id)
         feedback.reward(books, key, showing, earned._replace(slot=reward.slot if len(showing.arms) > 1 else None))
         if showing.unit and reward.id is not None:
-            # The log does not say whether it named its arm, so the unit remembers it both ways. This one is a duplicate.
+            # The log does not say whether it named its arm, so the unit remembers it both ways. This is a duplicate.
             feedback.reward(books, key, showing, earned._replace(arm=showing.arms[reward.slot]))
