@@ -48,7 +48,7 @@ def test_a_decisions_look_up_has_its_request_its_draw_and_its_feedback(bandit):
     assert {name: found[name] for name in expected} == expected
     assert found["probabilities"] == pytest.approx(made["probabilities"])
     assert [slot["arm"] for slot in found["slate"]] == [made["arm"]]
-    assert [each["metric"] for each in found["feedback"]] == ["reward", "revenue"]
+    assert sorted(each["metric"] for each in found["feedback"]) == ["revenue", "reward"]
     assert [each["reward"] for each in found["outcomes"]] == [1]
 
 

@@ -85,3 +85,20 @@ def test_forgetting_a_unit_forgets_all_that_were_merged_into_it(service, bandit)
 @pytest.mark.parametrize("body", [{"from": 7}, {"from": "7"}, {}, {"from": ""}, {"from": "c" * 257}, {"form": "c"}])
 def test_a_merge_needs_another_unit(service, body):
     assert refusal(service.http.post("/units/7/merge", json=body))[0] == 422
+
+
+def test_erasure_reaches_a_merged_cookie_after_a_reset(service, sticky):
+    sticky.decide({"town": "Annville"}, unit="cookie")
+    merge(service)
+    sticky.patch("?reset=true")
+    assert ok(service.http.delete("/units/ann"))["entries"] == 1
+    assert "Annville" not in service.http.get("/units/cookie").text
+
+
+def test_people_who_share_a_computer_are_each_shown_their_own_entries(service, sticky):
+    for unit in "ann", "bob", "ann":
+        sticky.decide({"name": unit}, unit="kiosk")
+        merge(service, unit, "kiosk")
+    for unit, visits in ("ann", 2), ("bob", 1):
+        entries = ok(service.http.get(f"/units/{unit}"))["bandits"][sticky.name]["entries"]
+        assert [entry["context"] for entry in entries] == [{"name": unit}] * visits

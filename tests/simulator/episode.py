@@ -12,7 +12,7 @@ from simulator.steps import WEIGHTS, Author
 # Each wait is under an hour, so this many end within the week for which a unit must remember a reward's id.
 STEPS_AN_EPISODE = 200
 _MOST_MODELS = 6
-_SECONDS_TO_SHRINK = 120
+_SECONDS_TO_SHRINK = 40
 
 
 class Episode:

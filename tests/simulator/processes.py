@@ -44,7 +44,7 @@ class Wire:
     def carry(self, method, *arguments, **keywords):
         def use():
             result = method(*arguments, **keywords)
-            if isinstance(result, Lease):
+            if isinstance(result, Lease) and result.name == NAME:
                 self.lease = result
             return result
 

@@ -264,7 +264,7 @@ class Bandit:
         if str(unit) == str(from_unit):
             raise ValueError("A unit cannot be merged with itself. `from_unit` is the id that it had before.")
         with self._books.opened(self._config, self._catalogue.budgets, _now()):
-            people.merge(self._books, _digest(unit), _digest(from_unit), 0)
+            people.merge(self._books, _digest(unit), _digest(from_unit))
 
     def spent(self) -> dict[ArmId, float]:
         """Of each arm that has a budget: today's, for a daily one."""

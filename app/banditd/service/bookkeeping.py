@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from banditd.engine.books.books import Books, Unread, decode_hold
+from banditd.engine.books.ids import is_hold
 from banditd.engine.catalogue.catalogue import Catalogue
 from banditd.records.errors import Unavailable
 from banditd.records.transaction import Put, Record, Snapshot, Transaction
@@ -64,5 +65,5 @@ def release_holds(store: Store, name: str) -> bool:
     for key, record in snapshot.records.items():
         transaction.versions[key] = record.version
         transaction.puts.append(Put(key, b""))
-        transaction.increments += decode_hold(record.value)
+        transaction.increments += decode_hold(record.value) if is_hold(key) else []
     return transaction.writes and (not store.records.commit(name, transaction).is_applied or len(keys) == _HOLDS_A_TURN)

@@ -7,6 +7,7 @@ import msgspec
 from pydantic import Field
 
 from banditd.engine.books import ids, people
+from banditd.engine.books.books import Books
 from banditd.records import events
 from banditd.records.config import LONGEST_WINDOW_SECONDS
 from banditd.records.errors import Invalid
@@ -44,9 +45,15 @@ def merge(store: Store, states: Sequence[BanditState], unit: Key, other: Key, se
     logged_in = [state for state in states if store.log.of_unit(state.name, other_digest, 1)]
     # Erasure must find the other even if its first decision is yet to come. A note in one bandit serves all.
     noting = {state.name for state in logged_in or states[:1]}
+
+    def merge_in(state: BanditState, books: Books) -> bool:
+        has_passed = people.merge(books, digest, other_digest)
+        if state.name in noting:
+            people.link(books, digest, other_digest, state.position, state.now + kept_ms)
+        return has_passed
+
     for state in states:
-        rule = partial(people.merge, digest=digest, other_digest=other_digest, logged_until=state.now + kept_ms)
-        merged += in_books(store, state, partial(rule, notes_stranger=state.name in noting))
+        merged += in_books(store, state, partial(merge_in, state))
     store.records.sync()
     return Merged(bandits=merged)
 
@@ -62,6 +69,7 @@ def forget(store: Store, states: Sequence[BanditState], digest: str) -> Forgotte
             while entries := store.log.of_unit(state.name, each, _PAGE):
                 store.log.rewrite(state.name, each, {entry.position: _anonymous(entry) for entry in entries})
                 count += len(entries)
+            in_books(store, state, partial(people.unlink, digest=each))
     store.records.sync()
     return Forgotten(entries=count, sticky_decisions=len(sticky_in))
 
@@ -71,7 +79,7 @@ def _with_merged(store: Store, states: Sequence[BanditState], digest: str) -> li
     found, known = [digest], {digest}
     for each in found:
         for state in states:
-            new = in_books(store, state, partial(people.merged_into, digest=each)) - known
+            new = {link.digest for link in in_books(store, state, partial(people.links_of, digest=each)).merged} - known
             found += sorted(new)
             known |= new
     return found

@@ -14,7 +14,7 @@ from banditd.engine.catalogue.budgets import Budgets, Spending
 from banditd.engine.deciding.slate import Plan, Slate
 from banditd.records import events
 from banditd.records.config import BanditConfig
-from banditd.records.transaction import ABSENT, TIMED, Amount, Append, Put, Record, Transaction
+from banditd.records.transaction import ABSENT, Amount, Append, Put, Record, Transaction
 
 encode_record = msgspec.msgpack.Encoder().encode
 decode_hold = msgspec.msgpack.Decoder(list[Amount]).decode
@@ -65,7 +65,7 @@ class Books:
     def spending(self) -> Spending:
         return Spending(self.budgets, self.clock, self._rows)
 
-    def _record(self, key: str) -> Record | None:
+    def record(self, key: str) -> Record | None:
         """The transaction then holds only while this record stays as it is."""
         try:
             record = self._records[key]
@@ -82,7 +82,7 @@ class Books:
     def showing(self, key: str) -> Showing | None:
         """It may have closed a moment ago."""
         if key not in self._decoded:
-            record = self._record(key)
+            record = self.record(key)
             showing = _placed(_decode_showing(record.value), record) if record else self._from_sheet(key)
             self._decoded[key] = showing if showing and self.now <= showing.deadline + GRACE_MS else None
         found: Showing | None = self._decoded[key]
@@ -104,7 +104,7 @@ class Books:
 
     def unit(self, digest: str) -> UnitRecord:
         if (unit := self._decoded.get(key := ids.unit_key(digest))) is None:
-            if record := self._record(key):
+            if record := self.record(key):
                 unit = _decode_unit(record.value)
                 for shown in unit.showings:
                     shown.turn = shown.turn or record.version
@@ -115,7 +115,7 @@ class Books:
 
     def marks(self, key: str, showing: Showing) -> Marks:
         if key not in self._decoded:
-            record = self._record(key)
+            record = self.record(key)
             self._decoded[key] = record and _decode_marks(record.value)
         marks: Marks | None = self._decoded[key]
         return marks if marks and marks.deadline == showing.deadline else Marks(showing.deadline, [])
@@ -148,7 +148,7 @@ class Books:
         if showing.charges and showing.doubts is not None:
             seen = showing.seen
             held = [each.refund for each in showing.charges if each.amount and not seen >> each.slot & 1]
-            hold_key = f"{TIMED}{showing.deadline:x}{key}"
+            hold_key = ids.hold_key(key, showing.deadline)
             self.changed[hold_key] = Put(hold_key, encode_record(held) if held else b"", showing.deadline)
 
     def log_decision(self, decision: events.Decision, unit: str) -> int:

@@ -18,7 +18,7 @@ from banditd.engine.deciding.offer import check_id_length
 from banditd.records.errors import Invalid
 from banditd.records.fields import BANDIT_NAME
 from banditd.records.limits import Limits
-from banditd.records.transaction import BRIEF, LASTING
+from banditd.records.transaction import BRIEF, LASTING, TIMED
 
 SHEET_ROWS, SECRET_DIGITS = 64, 20
 _ROW = slice(-SECRET_DIGITS - 2, -SECRET_DIGITS)
@@ -99,3 +99,15 @@ def digest_of(unit: str | int, limits: Limits) -> str:
 
 def unit_key(digest: str) -> str:
     return LASTING + digest
+
+
+def links_key(digest: str) -> str:
+    return f"{TIMED}@{digest}"
+
+
+def hold_key(key: str, deadline: int) -> str:
+    return f"{TIMED}{deadline:x}{key}"
+
+
+def is_hold(key: str) -> bool:
+    return key[1] != "@"

@@ -2,23 +2,64 @@
 
 import math
 
+import msgspec
+
 from banditd.engine.books import ids
-from banditd.engine.books.books import Books
-from banditd.engine.books.unit import MOST_MERGED, MOST_SHOWINGS, Assignment, Repeat, UnitRecord
-from banditd.records.transaction import ABSENT
+from banditd.engine.books.books import Books, encode_record
+from banditd.engine.books.unit import MOST_SHOWINGS, Assignment, Repeat, UnitRecord
+from banditd.records.transaction import ABSENT, Put
+
+_MOST_LINKS = 1000
+
+
+class Link(msgspec.Struct, array_like=True, frozen=True):
+    """Another unit's entries that became this one's. Several people may log in from one cookie in turn."""
+
+    digest: str
+    after: int
+    last: int
+    """Both are positions in the log."""
+
+
+class Links(msgspec.Struct, array_like=True):
+    """They are kept apart from the unit's record, since the log outlasts a reset and that record does not."""
+
+    merged: list[Link] = []
+    passed_on: int = 0
+    """The log's position when this unit was last merged into another."""
 
 
 def holding(books: Books, unit: UnitRecord) -> list[Assignment]:
     return [each for each in unit.assignments if books.now < each.made + books.sticky_ms]
 
 
-def merge(books: Books, digest: str, other_digest: str, logged_until: int, *, notes_stranger: bool = False) -> bool:
-    """Says whether the other had anything to pass on. The log may hold entries of the other until `logged_until`.
+def links_of(books: Books, digest: str) -> Links:
+    record = books.record(ids.links_key(digest))
+    return msgspec.msgpack.decode(record.value, type=Links) if record else Links()
 
-    Where the other has no record, the merge is noted only if it `notes_stranger`.
-    """
+
+def link(books: Books, digest: str, other_digest: str, position: int, until: int) -> None:
+    """Notes a merge at this position, for look-ups and erasure. The log may hold entries before it until `until`."""
+    books.need([ids.links_key(digest), ids.links_key(other_digest)])
+    own, other = links_of(books, digest), links_of(books, other_digest)
+    is_again = bool(own.merged) and own.merged[-1].digest == other_digest and own.merged[-1].last == other.passed_on
+    new = Link(other_digest, own.merged.pop().after if is_again else other.passed_on, position)
+    own.merged = [each for each in dict.fromkeys([*other.merged, *own.merged, new]) if each.digest != digest]
+    del own.merged[:-_MOST_LINKS]
+    other.passed_on = position
+    for key, links in (ids.links_key(digest), own), (ids.links_key(other_digest), other):
+        books.changed[key] = Put(key, encode_record(links), until)
+
+
+def unlink(books: Books, digest: str) -> None:
+    if books.record(key := ids.links_key(digest)):
+        books.changed[key] = Put(key, b"")
+
+
+def merge(books: Books, digest: str, other_digest: str) -> bool:
+    """Says whether the other had anything to pass on."""
     unit, other = books.unit(digest), books.unit(other_digest)
-    if not (other.expires or notes_stranger):
+    if not other.expires:
         return False
     _hand_over(books, other, digest)
     taken, own_sides = holding(books, other), [each.side for each in holding(books, unit)]
@@ -31,21 +72,13 @@ def merge(books: Books, digest: str, other_digest: str, logged_until: int, *, no
             other.unassign(assignment.side)
     unit.showings = sorted(other.showings + unit.showings, key=lambda shown: shown.turn or math.inf)
     unit.drop_oldest(len(unit.showings) - MOST_SHOWINGS)
-    reward_ids, unit.reward_ids = other.reward_ids | unit.reward_ids, {}
-    for reward_id, time in sorted(reward_ids.items(), key=lambda item: item[1]):
-        unit.remember(reward_id, time)
-    merged = unit.merged | other.merged | ({other_digest: logged_until} if logged_until else {})
-    unit.merged = {
-        each: merged[each] for each in sorted(merged.keys() - {digest}, key=merged.__getitem__)[-MOST_MERGED:]
-    }
+    reward_ids, unit.reward_ids = [*other.reward_ids.items(), *unit.reward_ids.items()], {}
+    for reward_id, known in sorted(reward_ids, key=lambda item: item[1].time):
+        unit.remember(reward_id, known.uses, known.time)
     books.keep(ids.unit_key(digest), unit)
     # It keeps its reward ids, in case a reward that was sent under its name is sent again.
-    books.keep(ids.unit_key(other_digest), UnitRecord(reward_ids=other.reward_ids, merged=other.merged))
+    books.keep(ids.unit_key(other_digest), UnitRecord(reward_ids=other.reward_ids))
     return has_passed
-
-
-def merged_into(books: Books, digest: str) -> set[str]:
-    return set(books.unit(digest).merged)
 
 
 def forget(books: Books, digest: str) -> bool:

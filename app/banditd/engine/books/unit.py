@@ -6,7 +6,7 @@ import msgspec
 
 from banditd.records.fields import ArmId
 
-MOST_SHOWINGS, MOST_REWARD_IDS, MOST_MERGED, MOST_BYTES = 1000, 200, 1000, 128 << 10
+MOST_SHOWINGS, MOST_REWARD_IDS, MOST_BYTES = 1000, 200, 128 << 10
 REWARD_ID_MS = 7 * 86_400_000
 USE_BYTES, _MOST_USES = 6, 8192
 
@@ -68,8 +68,6 @@ class UnitRecord(msgspec.Struct, array_like=True, omit_defaults=True):
     """Oldest first."""
     reward_ids: dict[bytes, RewardId] = {}
     """By digest, oldest first."""
-    merged: dict[str, int] = {}
-    """The digest of each unit that was merged into this one, and until when the log may hold its entries."""
 
     def assignment(self, side: Side) -> Assignment | None:
         for assignment in self.assignments:
@@ -123,8 +121,6 @@ class UnitRecord(msgspec.Struct, array_like=True, omit_defaults=True):
             self.showings = [shown for shown in self.showings if shown.deadline >= now]
         if self.reward_ids:
             self.reward_ids = {id: each for id, each in self.reward_ids.items() if now < each.time + REWARD_ID_MS}
-        if self.merged:
-            self.merged = {digest: until for digest, until in self.merged.items() if now < until}
 
     def _note_closed(self, closed: list[OpenShowing]) -> None:
         for shown in closed:
@@ -136,4 +132,4 @@ class UnitRecord(msgspec.Struct, array_like=True, omit_defaults=True):
         """0 if it holds nothing. The store adds the time for which assignments hold."""
         times = [each.made for each in self.assignments] + [shown.deadline for shown in self.showings]
         times += [each.time + REWARD_ID_MS for each in self.reward_ids.values()]
-        return max([0, *times, *self.merged.values()])
+        return max(times, default=0)

@@ -64,16 +64,22 @@ class UnitView(Record):
 def look_up_unit(store: Store, states: Sequence[BanditState], unit: str, digest: str) -> UnitView:
     view = UnitView(unit=unit, bandits={})
     for state in states:
-        record, assignments = in_books(
-            store, state, lambda books: (own := books.unit(digest), people.holding(books, own))
+        record, assignments, links = in_books(
+            store,
+            state,
+            lambda books: (
+                own := books.unit(digest),
+                people.holding(books, own),
+                people.links_of(books, digest).merged,
+            ),
         )
         as_time, sticky_ms = state.clock.as_datetime, config_of(state).sticky_ms
-        entries = [
-            entry
-            for each in (digest, *record.merged)
-            for entry in store.log.of_unit(state.name, each, _SHOWN_ENTRIES + 1)
-        ]
-        if not (assignments or record.showings or record.reward_ids or record.merged or entries):
+        entries = store.log.of_unit(state.name, digest, _SHOWN_ENTRIES + 1)
+        for link in reversed(links):
+            if len(entries) <= _SHOWN_ENTRIES:
+                theirs = store.log.of_unit(state.name, link.digest, _SHOWN_ENTRIES + 1)
+                entries = list({*entries, *(entry for entry in theirs if link.after < entry.position <= link.last)})
+        if not (assignments or record.showings or record.reward_ids or links or entries):
             continue
         view.bandits[state.name] = Held(
             assignments=[
@@ -96,7 +102,7 @@ def look_up_unit(store: Store, states: Sequence[BanditState], unit: str, digest:
                 for shown in reversed(record.showings)
             ],
             reward_ids=len(record.reward_ids),
-            merged=len(record.merged),
+            merged=len({link.digest for link in links}),
             entries=[_entry_view(entry, state) for entry in sorted(entries, reverse=True)[:_SHOWN_ENTRIES]],
             more_entries=len(entries) > _SHOWN_ENTRIES or sum(len(entry.body) for entry in entries) >= READ_BYTES,
         )
