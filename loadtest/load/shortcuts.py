@@ -15,7 +15,7 @@ from loadtest.load.rig import Server, since
 from loadtest.load.wrk import wrk
 from loadtest.script import Row, new_parser, print_table, run_script
 
-_PROTOCOLS = "httptools", "banditd.server.http_protocol:OneWriteProtocol"
+_PROTOCOLS = "httptools", "banditd.server.http_protocol:LaneProtocol"
 
 
 async def empty_app(scope, receive, send):

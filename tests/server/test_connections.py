@@ -11,7 +11,7 @@ import pytest
 import uvicorn
 
 from banditd.server.connections import MAX_HEAD_BYTES
-from banditd.server.http_protocol import OneWriteProtocol
+from banditd.server.http_protocol import LaneProtocol
 from support.servers import eventually
 
 H2C = b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAEAAEAA\r\n"
@@ -45,7 +45,7 @@ def serving(patience=75):
         return client, stack.enter_context(client.makefile("rb"))
 
     options = {"lifespan": "off", "log_config": None, "ws": "none", "timeout_graceful_shutdown": 1}
-    server = uvicorn.Server(uvicorn.Config(echo, http=OneWriteProtocol, timeout_keep_alive=patience, **options))
+    server = uvicorn.Server(uvicorn.Config(echo, http=LaneProtocol, timeout_keep_alive=patience, **options))
     with ExitStack() as stack:
         listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         address, thread = listener.getsockname(), threading.Thread(target=server.run, args=[[listener]])

@@ -130,7 +130,13 @@ class ServiceWorld:
         (first, second), on, calls = step["calls"], _decider_of(step), []
         self._inform(0)
         self._inform(1)
-        with self._wire(first, on).pausing(step["at"], lambda: calls.append(self._events(second, 1 - on))) as ran:
+
+        def overtake():
+            if calls:  # The first call ended before its moment came, so the two do not overlap.
+                self._deciders[1 - on].catch_up()
+            calls.append(self._events(second, 1 - on))
+
+        with self._wire(first, on).pausing(step["at"], overtake) as ran:
             calls.append(self._events(first, on))
         self._beliefs = [None, None]
         if ran:

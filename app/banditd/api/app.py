@@ -14,6 +14,7 @@ from banditd.api.bandits import bandit_routes
 from banditd.api.dashboard.routes import dashboard_routes
 from banditd.api.errors import INTERNAL_ERROR, error_body, error_headers, http_status
 from banditd.api.hosts import HostCheck
+from banditd.api.lane import Lane
 from banditd.api.metrics import Metrics
 from banditd.api.ofrep import OfrepRoutes
 from banditd.api.openapi import document
@@ -48,12 +49,12 @@ def create_app(settings: Settings) -> ASGIApp:
     app.openapi_schema = document(app)
     app.openapi = lambda: app.openapi_schema or {}  # type: ignore[method-assign]
     routes: ASGIApp = OfrepRoutes(PersonalizerRoutes(app, Calls(service, metrics)), service, metrics)
-    routes = TrafficRoutes(routes, service, metrics)
+    routes = traffic = TrafficRoutes(routes, service, metrics)
     if origins := settings.listed_origins:
         routes = CORSMiddleware(
             routes, origins, allow_methods=["*"], allow_headers=["*"], expose_headers=["retry-after"]
         )
-    return HostCheck(routes, settings)
+    return Lane(HostCheck(routes, settings), traffic, settings)
 
 
 def create_probe_app(settings: Settings, readiness: Readiness) -> ASGIApp:

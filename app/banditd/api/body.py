@@ -6,6 +6,8 @@ from starlette.types import Receive
 from banditd.records.errors import Malformed, TooLarge
 from banditd.service.settings import Settings
 
+BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+
 
 async def read_body(receive: Receive, limit: int, setting: str = "max_body_bytes") -> bytes:
     """The body, whatever its Content-Type: `curl -d` and `sendBeacon` label JSON as other things."""
@@ -19,7 +21,7 @@ async def read_body(receive: Receive, limit: int, setting: str = "max_body_bytes
         if size > limit:
             raise TooLarge(f"The body is larger than {setting}, {limit} bytes.")
         if not message.get("more_body"):
-            return b"".join(parts).removeprefix(b"\xef\xbb\xbf")
+            return b"".join(parts).removeprefix(BYTE_ORDER_MARK)
 
 
 def body_within(settings: Settings, setting: str) -> Any:

@@ -33,6 +33,9 @@ class HostCheck:
                     return await refusal(scope, receive, send)
         return await self._rest(scope, receive, send)
 
+    def has_admitted(self, host: bytes) -> bool:
+        return not self._checks or host == self._last_allowed
+
     def _judge(self, host: bytes) -> JSONResponse | None:
         name = _name_in(host.decode("latin-1"))
         if _is_address(name) or any(fnmatchcase(name, pattern) for pattern in self._patterns):

@@ -12,7 +12,7 @@ import pydantic_core
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from banditd.api.access import Access, Rank, missing_key
-from banditd.api.body import read_body
+from banditd.api.body import BYTE_ORDER_MARK, read_body
 from banditd.api.errors import INTERNAL_ERROR, error_body, error_headers, http_status
 from banditd.api.keys.key import Key
 from banditd.api.metrics import Metrics
@@ -20,18 +20,18 @@ from banditd.records.errors import BanditdError, Invalid, only
 from banditd.records.fields import Record, without_cut_characters
 from banditd.records.requests import (
     ActivateRequest,
-    DecideReply,
     DecideRequest,
-    FeedbackReply,
     FeedbackRequest,
     RewardRequest,
     VoidRequest,
 )
-from banditd.service.facade import Service
+from banditd.service.facade import Answer, Service, gathering
 
 log = logging.getLogger(__name__)
 
 _encode = msgspec.json.Encoder().encode
+Respond = Callable[[int, bytes], None]
+"""Takes a status and a JSON body."""
 R = TypeVar("R", bound=DecideRequest | RewardRequest)
 
 
@@ -65,45 +65,71 @@ class TrafficRoutes:
     def __init__(self, rest: ASGIApp, service: Service, metrics: Metrics) -> None:
         self._rest, self._service, self._metrics = rest, service, metrics
         self._settings, self._access = service.settings, Access(service.settings)
-        self._routes: dict[str, Callable[[Scope, Receive], Awaitable[Any]]] = {
+        self.singles: dict[str, Callable[[Scope, bytes, Answer], None]] = {
             "/decide": self._decide,
             "/reward": partial(self._feedback, RewardRequest),
             "/activate": partial(self._feedback, ActivateRequest),
             "/void": partial(self._feedback, VoidRequest),
+        }
+        self._batches = {
             "/decide/batch": partial(self._batch, service.read_request, service.decide),
             "/reward/batch": partial(self._batch, RewardRequest.from_json, service.take_feedback),
         }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        route = self._routes.get(scope["path"]) if scope["type"] == "http" else None
-        if route is None:
+        if scope["type"] != "http" or not ((path := scope["path"]) in self.singles or path in self._batches):
             return await self._rest(scope, receive, send)
         if scope["method"] != "POST":
-            refusal = error_body("method_not_allowed", f"{scope['path']} takes POST, with a JSON body.")
-            return await _respond(send, 405, refusal, {"allow": "POST"})
+            refusal = error_body("method_not_allowed", f"{path} takes POST, with a JSON body.")
+            return await _respond(send, 405, _encode(refusal), {"allow": "POST"})
         started = time.perf_counter()
         try:
-            status, reply = 200, await route(scope, receive)
-        except BanditdError as error:
-            status, reply = http_status(error), self._refusal(error)
-        except Exception:
-            log.exception("%s failed.", scope["path"])
-            status, reply = 500, INTERNAL_ERROR
-        await _respond(send, status, reply, error_headers(status))
-        return self._metrics.answered(scope["path"], time.perf_counter() - started)
+            result = await (self._single if path in self.singles else self._batches[path])(scope, receive)
+        except Exception as error:
+            result = error
+        status, body = self._response(path, started, result)
+        return await _respond(send, status, body, error_headers(status))
 
-    async def _decide(self, scope: Scope, receive: Receive) -> DecideReply:
-        key = self._access.require(scope, Rank.CALLER)
+    async def _single(self, scope: Scope, receive: Receive) -> Any:
+        if scope["path"] == "/decide":  # A stranger's body is not even read.
+            self._access.require(scope, Rank.CALLER)
         body = await read_body(receive, self._settings.max_body_bytes)
+        results, (answer,) = gathering(1)
+        self.singles[scope["path"]](scope, body, answer)
+        return only(await results)
+
+    def begin(self, scope: Scope, body: bytes, respond: Respond) -> None:
+        """Takes a whole POST to one of `singles`, with no task. The scope needs only its path and headers."""
+
+        def answer(result: Any) -> None:
+            respond(*self._response(path, started, result))
+
+        path, started = scope["path"], time.perf_counter()
+        try:
+            self.singles[path](scope, body.removeprefix(BYTE_ORDER_MARK), answer)
+        except Exception as error:
+            answer(error)
+
+    def _response(self, path: str, started: float, result: Any) -> tuple[int, bytes]:
+        status = 200
+        if isinstance(result, BanditdError):
+            status, result = http_status(result), self._refusal(result)
+        elif isinstance(result, Exception):
+            log.error("%s failed.", path, exc_info=result)
+            status, result = 500, INTERNAL_ERROR
+        self._metrics.answered(path, time.perf_counter() - started)
+        return status, _encode(result)
+
+    def _decide(self, scope: Scope, body: bytes, answer: Answer) -> None:
+        key = self._access.require(scope, Rank.CALLER)
         self._service.queues.decisions.check_room()  # Before the parsing, so that a refusal costs little.
         request = self._service.read_request(body)
         if key.pattern:
             key.check(request.bandit)
-        return only(await self._service.decide([request]))
+        self._service.begin_decision(request, answer)
 
-    async def _feedback(self, shape: type[FeedbackRequest], scope: Scope, receive: Receive) -> FeedbackReply:
-        request = shape.from_json(await read_body(receive, self._settings.max_body_bytes))
-        key = self._access.key_of(scope)
+    def _feedback(self, shape: type[FeedbackRequest], scope: Scope, body: bytes, answer: Answer) -> None:
+        request, key = shape.from_json(body), self._access.key_of(scope)
         if key and key.pattern:
             key.check(self._service.bandit_of(request))
         allowed = request if key else self._service.as_public(request)
@@ -112,7 +138,7 @@ class TrafficRoutes:
                 " A page must hold no key: it may post the bandit's public_reward, or activate, "
                 "with an id that the service made."
             )
-        return only(await self._service.take_feedback([allowed]))
+        self._service.begin_feedback(allowed, answer)
 
     async def _batch(
         self,
@@ -145,8 +171,7 @@ class TrafficRoutes:
         return error_body(error.code, str(error))
 
 
-async def _respond(send: Send, status: int, reply: object, extra_headers: dict[str, str]) -> None:
-    body = _encode(reply)
+async def _respond(send: Send, status: int, body: bytes, extra_headers: dict[str, str]) -> None:
     headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
     if extra_headers:
         headers += [(name.encode(), value.encode()) for name, value in extra_headers.items()]

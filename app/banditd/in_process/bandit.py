@@ -146,7 +146,7 @@ class Bandit:
         return orders
 
     def _setting(self) -> Setting:
-        return Setting(self._config, self._catalogue, self._model, _LIMITS, _now())
+        return Setting(self._config, self._catalogue, self._model, _LIMITS, _now(), offers={})
 
     def _answer(self, orders: dict[int, Order], made: dict[int, LocalDecision]) -> dict[int, Order]:
         """Returns those that were offered an arm that has since run out, planned again."""
@@ -158,9 +158,10 @@ class Bandit:
                     made[row] = self._decision(order)
                 except OverBudget:
                     left[row] = order
+        setting = self._setting()
         for order in left.values():
             order.unplan()
-            order.plan(self._setting(), self._rng)
+            order.plan(setting, self._rng)
         return left
 
     def _draw(self, orders: list[Order]) -> None:

@@ -86,9 +86,12 @@ class BoundedProtocol(HttpToolsProtocol):
         if not self._offers_upgrade:
             self._head_bytes, self._progress_at = 0, self.loop.time()
             _idle.pop(self, None)
-            super().on_headers_complete()
+            self.start_request()
         elif self.parser.get_method() == b"CONNECT":
             raise httptools.HttpParserError("CONNECT is an upgrade with no header to leave out.")
+
+    def start_request(self) -> None:
+        super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0

@@ -9,7 +9,7 @@ import uvicorn
 from banditd.api.app import create_probe_app
 from banditd.api.probes import draining
 from banditd.records.errors import Unavailable
-from banditd.server.http_protocol import OneWriteProtocol
+from banditd.server.http_protocol import LaneProtocol
 from banditd.service.settings import Settings
 
 
@@ -26,7 +26,7 @@ def answering_probes(settings: Settings, port: int, is_warm: threading.Event, st
         create_probe_app(settings, readiness),
         host=settings.host,
         port=port,
-        http=OneWriteProtocol,
+        http=LaneProtocol,
         ws="none",
         log_config=None,
         access_log=False,

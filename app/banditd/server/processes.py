@@ -79,7 +79,7 @@ def run_server(settings: Settings) -> None:
             host=settings.host,
             port=settings.port,
             workers=settings.workers,
-            http="banditd.server.http_protocol:OneWriteProtocol",
+            http="banditd.server.http_protocol:LaneProtocol",
             ws="none",
             log_config=None,
             access_log=False,

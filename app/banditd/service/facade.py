@@ -5,9 +5,9 @@ are called on a thread.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, closing
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -17,7 +17,6 @@ from banditd.records.arms import ArmCounts, ArmEdit
 from banditd.records.config import BanditConfig
 from banditd.records.errors import BanditdError, Invalid, Unavailable
 from banditd.records.report import Question, Report
-from banditd.records.requests import DecideReply, DecideRequest, FeedbackRequest, RewardRequest
 from banditd.service import units
 from banditd.service.admin import models
 from banditd.service.admin.arms import edit_arms
@@ -29,8 +28,11 @@ from banditd.service.insight.decisions import DecisionView, look_up_decision
 from banditd.service.insight.report import Reports
 from banditd.service.insight.units import UnitView, look_up_unit
 from banditd.service.insight.view import BanditList, BanditView, Progress, describe, progress_of
-from banditd.service.serving.decider import Decided, Decider
-from banditd.service.serving.feedback import FeedbackLogger, FeedbackResult, bandit_of, foreign_id
+from banditd.service.serving.batcher import Answer as Answer
+from banditd.service.serving.batcher import gathering as gathering
+from banditd.service.serving.counters import Counters
+from banditd.service.serving.decider import Decider
+from banditd.service.serving.feedback import FeedbackLogger, bandit_of, foreign_id
 from banditd.service.serving.follower import Follower
 from banditd.service.serving.queues import Queues
 from banditd.service.serving.slicing import LIGHT_WORK, Slicer, work_to_read
@@ -40,26 +42,20 @@ from banditd.store.base import BanditState
 Request = TypeVar("Request")
 
 
-class Counters(Protocol):
-    def decided(self, bandit: str, reply: DecideReply) -> None: ...
-
-    def fell_back(self, bandit: str) -> None: ...
-
-    def rewarded(self, bandit: str, status: str, value: float | None) -> None: ...
-
-
 class Service:
     bandit_of = staticmethod(bandit_of)
 
     def __init__(self, settings: Settings, counters: Counters) -> None:
-        self.settings, self._counters, self._store = settings, counters, settings.open_store()
+        self.settings, self._store = settings, settings.open_store()
         self._bandits = Bandits(self._store, settings)
         self._follower = Follower(self._store, self._bandits)
         self.queues, self.slicer = Queues(settings.max_queued_calls), Slicer()
-        self._decider = Decider(self._store, self._follower, settings, self.queues, self.slicer, counters.fell_back)
-        self._feedback = FeedbackLogger(self._store, self._follower, settings, self.queues)
+        self._decider = Decider(self._store, self._follower, settings, self.queues, self.slicer, counters)
+        self._feedback = FeedbackLogger(self._store, self._follower, settings, self.queues, counters)
         self._reports, self._exports = Reports(self._store), Exports(self._store)
         self.read_request = RequestReader(settings)
+        self.decide, self.take_feedback = self._decider.decide, self._feedback.log
+        self.begin_decision, self.begin_feedback = self._decider.begin, self._feedback.begin
         self.preview, self.as_public = self._decider.preview, self._feedback.as_public
 
     @asynccontextmanager
@@ -97,20 +93,6 @@ class Service:
             return list(map(attempt, texts))
         with self.queues.heavy:
             return [attempt(text) async for part in self.slicer.slices(texts, work_to_read) for text in part]
-
-    async def decide(self, requests: list[DecideRequest]) -> list[Decided]:
-        results = await self._decider.decide(requests)
-        for request, result in zip(requests, results, strict=True):
-            if not isinstance(result, BanditdError):
-                self._counters.decided(request.bandit, result)
-        return results
-
-    async def take_feedback(self, requests: Sequence[FeedbackRequest]) -> list[FeedbackResult]:
-        results = await self._feedback.log(requests)
-        for request, result in zip(requests, results, strict=True):
-            if isinstance(request, RewardRequest) and not isinstance(result, BanditdError):
-                self._counters.rewarded(bandit_of(request) or "", result["status"], request.reward)
-        return results
 
     def list_bandits(self, among: Callable[[str], bool]) -> BanditList:
         listing = BanditList(bandits=[], unreadable={})

@@ -11,6 +11,7 @@ from banditd.engine.books import ids
 from banditd.engine.books.showing import GRACE_MS, Marks, Sheet, Showing
 from banditd.engine.books.unit import MOST_BYTES, UnitRecord
 from banditd.engine.catalogue.budgets import Budgets, Spending
+from banditd.engine.deciding.descriptions import Description
 from banditd.engine.deciding.slate import Plan, Slate
 from banditd.records import events
 from banditd.records.config import BanditConfig
@@ -55,6 +56,8 @@ class Books:
         """With any new name that the batch has accepted."""
         self.transaction = Transaction(revision=0)
         self.changed: dict[str, Any] = {}
+        self.described: dict[int, list[Description]] = {}
+        """The arms of the offers that were logged. Many decisions share one offer."""
         self._records, self._rows = records, rows
         self._decoded: dict[str, Any] = {}
         self._own_ids = ids.new_ids(name, self.deadline)
@@ -174,6 +177,8 @@ class Books:
         transaction.puts = [put_of(key, value) for key, value in self.changed.items()]
         for start in range(0, len(self._filed), ids.SHEET_ROWS):
             transaction.puts.append(self._sheet(self._filed[start : start + ids.SHEET_ROWS]))
+        for descriptions in self.described.values():
+            transaction.features.update((digest, body) for _, digest, body in descriptions if digest)
         if "spending" in vars(self):
             transaction.ceilings = self.spending.ceilings
         return transaction

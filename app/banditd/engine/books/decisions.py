@@ -19,11 +19,12 @@ from banditd.engine.deciding.stages import plan, record
 from banditd.engine.joining.visibility import Doubt
 from banditd.records.errors import BanditdError, Conflict, Invalid, quoted
 from banditd.records.events import Slot
-from banditd.records.fields import ArmId
+from banditd.records.fields import ArmId, DescribedArm
 from banditd.records.limits import Limits
 from banditd.records.requests import DecideReply, DecideRequest
 
 _FINGERPRINT_LENGTH = 32
+_DEFAULTS = {name: field.default for name, field in DecideRequest.model_fields.items()}
 
 
 class OverBudget(Exception):
@@ -130,8 +131,16 @@ def _first_answer(order: Order, first: Showing) -> DecideReply:
 
 
 def _fingerprint(request: DecideRequest) -> bytes:
-    canonical = msgspec.json.encode(request.model_dump(exclude_defaults=True), order="sorted")
-    return hashlib.sha256(canonical).hexdigest()[:_FINGERPRINT_LENGTH].encode()
+    fields = vars(request)
+    given = {name: fields[name] for name in request.model_fields_set if fields[name] != _DEFAULTS[name]}
+    return hashlib.sha256(_encode_sorted(given)).hexdigest()[:_FINGERPRINT_LENGTH].encode()
+
+
+def _given_fields(arm: DescribedArm) -> dict[str, object]:
+    return {name: value for name in DescribedArm.model_fields if (value := getattr(arm, name)) is not None}
+
+
+_encode_sorted = msgspec.json.Encoder(order="sorted", enc_hook=_given_fields).encode
 
 
 def _side_of(planned: Plan) -> Side:
@@ -211,7 +220,7 @@ def _show(books: Books, order: Order, planned: Plan, slate: Slate, kept: Assignm
     arms = [offer.ids[slot.arm] for slot in slate.slots]
     showing = Showing(books.deadline, books.log_decision(decision, order.unit), arms, decision.rule.combines)
     if offer.descriptions:
-        books.transaction.features.update((digest, body) for _, digest, body in offer.descriptions if digest)
+        books.described[id(offer.descriptions)] = offer.descriptions
     if request.deferred:
         showing.doubts = dict.fromkeys(range(len(arms)), Doubt.UNKNOWN)
         showing.needs_activation = not decision.rule.reward_activates
@@ -220,8 +229,9 @@ def _show(books: Books, order: Order, planned: Plan, slate: Slate, kept: Assignm
     key = order.key or ids.showing_key(decision_id, books.name)
     if books.budgets:
         showing.charges = books.spending.charges(arms, is_first_sight=not (kept and kept.was_seen))
-        books.transaction.increments += [charge.spend for charge in showing.charges if charge.amount]
-        books.hold(key, showing)
+        if showing.charges:
+            books.transaction.increments += [charge.spend for charge in showing.charges if charge.amount]
+            books.hold(key, showing)
     if order.key:
         showing.receipt = _fingerprint(request) + msgspec.json.encode(reply)
     if unit is not None:

@@ -152,6 +152,8 @@ class Spending:
         if (places := self._places.get(arms)) is None:
             known = self._budgets.places
             places = self._places[arms] = {known[arm] for arm in arms if arm in known}
+        elif not self._ahead_of_pace:  # It was admitted before.
+            return True
         over = places & self._ahead_of_pace
         if any(is_paced or self._counts[at] >= self._budgets.limits[at] for at in over):
             return False

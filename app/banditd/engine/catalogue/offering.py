@@ -34,6 +34,8 @@ class Setting(NamedTuple):
     """No arm that has one is on offer."""
     ignores_pace: bool = False
     """Arms that are only resting are on offer too."""
+    offers: dict[object, Offer] | None = None
+    """Those made so far that owe nothing to a request, for the others of its batch."""
 
 
 def shortlist_size(config: BanditConfig, catalogue: Catalogue, slots: int | None) -> int:
@@ -64,6 +66,19 @@ def _offer(request: DecideRequest, context: Features, setting: Setting, rng: np.
     size = shortlist_size(setting.config, catalogue, request.slots)
     if not is_narrowed and size == len(catalogue):
         return catalogue.whole
+    if size < len(catalogue) or request.where or request.without or setting.offers is None:
+        return _listed_offer(request, context, setting, size, rng)
+    targeted = len(catalogue._conditions) > 1 and catalogue.allowed(context, setting.now).tobytes()
+    key = setting.withholds_budgets, setting.ignores_pace, targeted
+    if key not in setting.offers:
+        setting.offers[key] = _listed_offer(request, context, setting, size, rng)
+    return setting.offers[key]
+
+
+def _listed_offer(
+    request: DecideRequest, context: Features, setting: Setting, size: int, rng: np.random.Generator
+) -> Offer:
+    catalogue = setting.catalogue
     for name in request.where or ():
         if not catalogue.features.has_feature(name):
             raise Invalid(f'"where" names the feature {quoted(name)}, which no arm has. Check its spelling.', "no_arms")

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from banditd.features.counting import has_more_features
 from banditd.features.flatten import NO_FEATURES, Features, flatten
 from banditd.records.errors import Invalid
 from banditd.records.fields import Arm, DescribedArm
@@ -14,6 +15,7 @@ from banditd.records.limits import Limits
 from banditd.records.requests import DecideRequest
 
 _CACHED_ARMS, _LARGEST_CACHED_ARM = 16_384, 1024
+_LARGE_BODY = 32 << 10
 _split_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _split_list = msgspec.json.Decoder(list[msgspec.Raw] | None).decode
 
@@ -59,6 +61,8 @@ class RequestReader:
         self._limits, self._cached_arm = limits, lru_cache(_CACHED_ARMS)(self._read_arm)
 
     def __call__(self, body: bytes) -> DecideRequest:
+        if len(body) > _LARGE_BODY:
+            self._refuse_oversized_context(body)
         if b'"features"' in body:
             # A request that fails here is read again below, which words the error.
             with suppress(ValueError, RecursionError, Invalid):
@@ -71,6 +75,12 @@ class RequestReader:
                 fields = {name: msgspec.json.decode(text) for name, text in members.items()}
                 return DecideRequest.model_validate(fields | {"arms": arms})
         return DecideRequest.from_json(body)
+
+    def _refuse_oversized_context(self, body: bytes) -> None:
+        with suppress(ValueError, RecursionError):  # The parser that follows words the error.
+            context, most = bytes(_split_object(body).get("context", b"")), self._limits.max_features
+            if has_more_features(context, most):
+                raise Invalid(f"The context has more than {most} features; max_features is {most}.", "limit_exceeded")
 
     def _read_arm(self, text: bytes) -> Any:
         if type(fields := msgspec.json.decode(text)) is not dict:

@@ -5,11 +5,10 @@ those are the ones where doing so would lose less worth than in most recent cont
 and a share that holds in the traffic of each holds in all.
 """
 
+from bisect import bisect_left, bisect_right, insort
+from collections import deque
 from collections.abc import Callable, Mapping
-
-import numpy as np
-
-from banditd.engine.deciding.offer import Offer
+from operator import mul
 
 # With this much debt, a rule steps in everywhere. Debt and credit are both bounded at a few times this.
 _FULL_DEBT = 40.0
@@ -21,9 +20,12 @@ ShareRules = Mapping[str, tuple[float, float]]
 
 
 class _Account:
-    def __init__(self, first_share: float) -> None:
-        self._debt = first_share * _FULL_DEBT
-        self._losses, self._seen = np.empty(_RECENT_CONTEXTS), 0
+    def __init__(self, share: float, *, is_floor: bool) -> None:
+        self.share, self.sign = share, 1 if is_floor else -1
+        """An offer adds `sign * share` to the debt, and a showing takes `sign` off it."""
+        self._debt = (share if is_floor else 1 - share) * _FULL_DEBT
+        self._losses: deque[float] = deque()
+        self._in_order: list[float] = []
 
     def owe(self, decisions: float) -> float:
         """Returns how much of that the bounds let it take on."""
@@ -32,90 +34,95 @@ class _Account:
 
     def strength(self, loss: float) -> float:
         """How far to step in, from 0 to 1, where doing so loses this much worth."""
-        self._losses[self._seen % _RECENT_CONTEXTS] = loss
-        self._seen += 1
+        recent = self._in_order
+        if len(recent) == _RECENT_CONTEXTS:
+            del recent[bisect_left(recent, self._losses.popleft(), hi=len(recent) - 1)]
+        self._losses.append(loss)
+        insort(recent, loss)
         if self._debt <= 0:
             return 0.0
-        recent = self._losses[: self._seen]
-        cheaper, equal = np.count_nonzero(recent < loss) / len(recent), np.count_nonzero(recent == loss) / len(recent)
-        return float(min(max((self._debt / _FULL_DEBT * (1 + _FADE) - cheaper) / (equal + _FADE), 0.0), 1.0))
+        cheaper = bisect_left(recent, loss) / len(recent)
+        equal = bisect_right(recent, loss) / len(recent) - cheaper
+        return min(max((self._debt / _FULL_DEBT * (1 + _FADE) - cheaper) / (equal + _FADE), 0.0), 1.0)
+
+
+Accounts = list[tuple[int, _Account]]
+"""Each with its arm's index in an offer."""
 
 
 class Debts:
-    """What one decision has added to the rules' debts."""
+    """What one decision adds to the debts of the rules on its offer."""
 
-    def __init__(self) -> None:
-        self._added: dict[_Account, float] = {}
+    def __init__(self, accounts: Accounts) -> None:
+        self._accounts = accounts
+        self._added = [account.owe(account.sign * account.share) for _, account in accounts]
+        self._expected = [0.0] * len(accounts)
 
-    def add(self, account: _Account, decisions: float) -> None:
-        self._added[account] = self._added.get(account, 0.0) + account.owe(decisions)
+    def expect(self, probabilities: list[float]) -> None:
+        """Until its arm is drawn, its chances stand in for it, so that a whole batch can be drawn at once."""
+        for number, (at, account) in enumerate(self._accounts):
+            self._expected[number] = account.owe(-account.sign * probabilities[at])
+
+    def shown(self, arm: int) -> None:
+        """Counting the arm that was drawn, and not each arm's chance, makes up for runs of luck."""
+        for number, (at, account) in enumerate(self._accounts):
+            expected, self._expected[number] = self._expected[number], 0.0
+            self._added[number] += expected + account.owe(-account.sign * (at == arm) - expected)
 
     def take_back(self) -> None:
         """For a decision that no share counts: the baseline made it, or an earlier one was given in its place."""
-        while self._added:
-            account, decisions = self._added.popitem()
-            account.owe(-decisions)
+        for (_, account), added, expected in zip(self._accounts, self._added, self._expected, strict=False):
+            account.owe(-added - expected)
+        self._accounts = []
 
 
 class Shares:
     def __init__(self) -> None:
         self._accounts: dict[tuple[str, bool, float], _Account] = {}
+        self._latest: tuple[tuple[str, ...], ShareRules, Accounts] = (), {}, []
 
     def _account(self, arm: str, share: float, *, is_floor: bool) -> _Account:
         if (account := self._accounts.get(key := (arm, is_floor, share))) is None:
             if len(self._accounts) >= _MOST_RULES:
                 self._accounts.clear()
-            account = self._accounts[key] = _Account(share if is_floor else 1 - share)
+            account = self._accounts[key] = _Account(share, is_floor=is_floor)
         return account
 
-    def _of(self, offer: Offer, rules: ShareRules) -> tuple[dict[int, _Account], dict[int, _Account]]:
-        """The accounts of the floors and of the caps, by their arms' indices."""
-        own = [(at, id, *rules[id]) for at, id in enumerate(offer.ids) if id in rules]
-        floors = {at: self._account(id, least, is_floor=True) for at, id, least, _ in own if least}
-        return floors, {at: self._account(id, most, is_floor=False) for at, id, _, most in own if most < 1}
+    def of(self, arms: tuple[str, ...], rules: ShareRules) -> Accounts:
+        if arms != self._latest[0] or rules is not self._latest[1]:
+            own = [(at, id, *rules[id]) for at, id in enumerate(arms) if id in rules]
+            accounts = [(at, self._account(id, least, is_floor=True)) for at, id, least, _ in own if least]
+            accounts += [(at, self._account(id, most, is_floor=False)) for at, id, _, most in own if most < 1]
+            self._latest = arms, rules, accounts
+        return self._latest[2]
 
-    def offered(self, offer: Offer, rules: ShareRules) -> Debts:
-        """Once for a decision, however many slots it has."""
-        (floors, caps), debts = self._of(offer, rules), Debts()
-        for at, account in floors.items():
-            debts.add(account, rules[offer.ids[at]][0])
-        for at, account in caps.items():
-            debts.add(account, -rules[offer.ids[at]][1])
-        return debts
 
-    def shown(self, arm: str, rules: ShareRules, debts: Debts) -> None:
-        """Counting the arm that was drawn, and not each arm's chance, makes up for runs of luck."""
-        least, most = rules.get(arm, (0.0, 1.0))
-        if least:
-            debts.add(self._account(arm, least, is_floor=True), -1)
-        if most < 1:
-            debts.add(self._account(arm, most, is_floor=False), 1)
-
-    def constrain(
-        self,
-        offer: Offer,
-        rules: ShareRules,
-        is_last_slot: bool,
-        explore_among: Callable[[list[int]], np.ndarray],
-        probabilities: np.ndarray,
-        worth: np.ndarray,
-    ) -> np.ndarray:
-        """One slot's probabilities, [k]."""
-        (floors, caps), arms = self._of(offer, rules), len(worth)
-        if caps and arms > 1:
-            second, best = np.sort(worth)[-2:]
-            cuts = np.zeros(arms)
-            for at, account in caps.items():
+def constrained(
+    accounts: Accounts,
+    probabilities: list[float],
+    worth: list[float],
+    explore_among: Callable[[tuple[int, ...]], list[float]],
+    *,
+    is_last_slot: bool,
+) -> list[float]:
+    """One slot's probabilities. Plain lists are quicker than arrays here, where each decision depends on the last."""
+    if accounts and accounts[-1][1].sign < 0 and len(worth) > 1:
+        (second, best), cuts = sorted(worth)[-2:], [0.0] * len(worth)
+        for at, account in accounts:
+            if account.sign < 0:
                 cuts[at] = account.strength(worth[at] - (second if worth[at] == best else best))
-            if (freed := probabilities @ cuts) > 1e-9:
-                takers = np.flatnonzero(cuts == cuts.min()).tolist()
-                probabilities = probabilities * (1 - cuts)
-                probabilities[takers] += freed * explore_among(takers)
-        # An arm is lifted only into the last slot, where it displaces least.
-        if floors and is_last_slot:
-            lifts, expected = np.zeros(arms), probabilities @ worth
-            for at, account in floors.items():
-                lifts[at] = account.strength(expected - worth[at])
-            lifts /= max(lifts.sum(), 1.0)
-            probabilities = max(1 - lifts.sum(), 0.0) * probabilities + lifts
-        return probabilities
+        if (freed := sum(map(mul, probabilities, cuts))) > 1e-9:
+            least = min(cuts)
+            takers = tuple([at for at, cut in enumerate(cuts) if cut == least])
+            probabilities = [chance * (1 - cut) for chance, cut in zip(probabilities, cuts, strict=True)]
+            for at, chance in zip(takers, explore_among(takers), strict=True):
+                probabilities[at] += freed * chance
+    # An arm is lifted only into the last slot, where it displaces least.
+    if accounts and accounts[0][1].sign > 0 and is_last_slot:
+        expected = sum(map(mul, probabilities, worth))
+        lifts = {at: account.strength(expected - worth[at]) for at, account in accounts if account.sign > 0}
+        if total := sum(lifts.values()):
+            probabilities = [max(1 - total, 0.0) * chance for chance in probabilities]
+            for at, lift in lifts.items():
+                probabilities[at] += lift / max(total, 1.0)
+    return probabilities

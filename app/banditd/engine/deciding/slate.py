@@ -1,7 +1,7 @@
 """Fills a request's slots, one after another, from the policy or from the caller's baseline."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 from banditd.engine.deciding.draw import Choice
 from banditd.engine.deciding.layout import Layout
@@ -34,18 +34,36 @@ class Slate(NamedTuple):
 class Filling:
     def __init__(self, plan: Plan) -> None:
         self.context, self.offer, self._layout = _, offer, layout = plan
-        self._scores: list[float | None] = [None] * len(offer.ids)
-        self.slate = Slate([], [0.0] * len(offer.ids), self._scores)
-        self.left = candidates(len(offer.ids), [], layout.excluded)
+        self.slots: list[Slot] = []
+        self.debts: Debts | None = None
+        self.left = candidates(len(offer.ids), [], layout.excluded) if layout.excluded else list(range(len(offer.ids)))
         self._baseline_chance = 1 - layout.rollout
         """The chance that the baseline is the one choosing, given the slots so far. A propensity covers both."""
 
     @property
+    def slate(self) -> Slate:
+        """Once it is filled."""
+        return Slate(self.slots, self._probabilities, self._scores, self.debts)
+
+    @property
     def is_last_slot(self) -> bool:
-        return len(self.slate.slots) + 1 == self._layout.slots
+        return len(self.slots) + 1 == self._layout.slots
+
+    def expect(self, probabilities: list[float]) -> None:
+        """Those with which its next slot is about to be drawn."""
+        if self.debts and self._layout.by_baseline and self.is_last_slot:
+            self.debts.take_back()
+        elif self.debts:
+            self.debts.expect(self._of_all_arms(probabilities, 0.0))
+
+    def _of_all_arms(self, values: Sequence[Any], otherwise: float | None) -> list[Any]:
+        if len(values) == len(self.offer.ids):
+            return cast(list[Any], values)
+        by_arm = dict(zip(self.left, values, strict=True))
+        return [by_arm.get(arm, otherwise) for arm in range(len(self.offer.ids))]
 
     def place(self, choice: Choice) -> None:
-        layout, slots, chance = self._layout, self.slate.slots, self._baseline_chance
+        layout, slots, chance = self._layout, self.slots, self._baseline_chance
         chosen, probabilities, trace = choice.arm, choice.probabilities, choice.trace
         if chance:
             baseline = self.left.index(self._baseline_arm())
@@ -55,12 +73,16 @@ class Filling:
                 chosen, trace = baseline, []
             self._baseline_chance = chance / probabilities[chosen] if chosen == baseline else 0.0
         if not slots:
-            for arm, probability, score in zip(self.left, probabilities, choice.scores, strict=True):
-                self.slate.probabilities[arm], self._scores[arm] = probability, score
+            self._probabilities = self._of_all_arms(probabilities, 0.0)
+            self._scores = self._of_all_arms(choice.scores, None)
+        if self.debts:
+            self.debts.shown(self.left[chosen])
         slots.append(Slot(self.left[chosen], probabilities[chosen], trace))
         self.left = candidates(len(self.offer.ids), slots, layout.excluded) if len(slots) < layout.slots else []
+        if self.debts and layout.by_baseline and not self.left:
+            self.debts.take_back()
 
     def _baseline_arm(self) -> int:
         """Past the end of the caller's baseline, arms follow in the order offered."""
-        slot, baseline = len(self.slate.slots), self._layout.baseline
+        slot, baseline = len(self.slots), self._layout.baseline
         return baseline[slot] if slot < len(baseline) else self.left[0]

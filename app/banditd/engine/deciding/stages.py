@@ -12,22 +12,22 @@
 Replay calls `choose`, which is the stages of one slot.
 """
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
 
 from banditd.engine.catalogue.offering import Setting, offer_for
-from banditd.engine.deciding.draw import Choice, draw
+from banditd.engine.deciding.draw import Choice
 from banditd.engine.deciding.layout import ONE_SLOT, layout_of
 from banditd.engine.deciding.offer import Offer
-from banditd.engine.deciding.shares import Shares
+from banditd.engine.deciding.predicted import Predicted
+from banditd.engine.deciding.shares import Debts, ShareRules, Shares, constrained
 from banditd.engine.deciding.slate import Filling, Plan, Slate
 from banditd.engine.model.model import Model
 from banditd.features.flatten import Features, flatten
-from banditd.policies.base import Offers, Prediction
 from banditd.records.config import BanditConfig
 from banditd.records.errors import Invalid
 from banditd.records.events import Decision, Rule, Slot
@@ -35,8 +35,6 @@ from banditd.records.objective import PLAIN_OBJECTIVE
 from banditd.records.requests import DecideRequest
 
 _ARMS_A_BATCH, _MANY_ARMS = 8192, 32
-Predictor = Callable[[list[int]], tuple[Offers, Prediction]]
-"""Predicts for some arms of one plan's offer."""
 
 Result = TypeVar("Result")
 Steps = Generator[None, None, Result]
@@ -72,65 +70,70 @@ def plan(request: DecideRequest, setting: Setting, rng: np.random.Generator, off
 
 
 def fill(model: Model, plans: Sequence[Plan], floor: float, rng: np.random.Generator) -> list[Slate]:
-    return at_once(fill_in_steps(model, plans, floor, rng))
+    return at_once(_fill_together(model, plans, floor, rng, None))
 
 
 def fill_under_rules(
     setting: Setting, shares: Shares, plans: Sequence[Plan], rng: np.random.Generator
 ) -> Steps[list[Slate]]:
     model, floor, rules = setting.model, setting.config.min_exploration, setting.catalogue.shares
-    if not rules and all(each.layout.slots == 1 or len(each.offer.ids) < _MANY_ARMS for each in plans):
-        return (yield from fill_in_steps(model, plans, floor, rng))
-    slates = []
-    # One by one: each decision changes what the shares need of the next, and a slate's slots share one prediction.
-    for planned in plans:
-        filling, offer = Filling(planned), planned.offer
-        predicted_for = _predictor(model, planned, rng)
-        debts = shares.offered(offer, rules)
-        while left := filling.left:
-
-            def explore_among(
-                arms: list[int], left: list[int] = left, predict: Predictor = predicted_for
-            ) -> np.ndarray:
-                return np.ravel(model.policy.explore(*predict([left[arm] for arm in arms]), rng))
-
-            constrain = partial(shares.constrain, offer.among(left), rules, filling.is_last_slot, explore_among)
-            filling.place(_drawn(model, *predicted_for(left), floor, rng, constrain if rules else None)[0])
-            shares.shown(offer.ids[filling.slate.slots[-1].arm], rules, debts)
-            yield
-        if planned.layout.by_baseline:
-            debts.take_back()
-        slates.append(filling.slate._replace(debts=debts))
-    return slates
+    holding = _Holding(shares, rules) if rules else None
+    # A slate goes alone where its slots can share one dear prediction, or where each slot changes what shares need.
+    if any(each.layout.slots > 1 and (rules or len(each.offer.ids) >= _MANY_ARMS) for each in plans):
+        slates = []
+        for planned in plans:
+            slates.append((yield from _fill_alone(model, planned, floor, rng, holding)))
+        return slates
+    return (yield from _fill_together(model, plans, floor, rng, holding))
 
 
-def _predictor(model: Model, planned: Plan, rng: np.random.Generator) -> Predictor:
-    whole = model.encode([planned.context], [planned.offer])
-    of_all = model.policy.predict(whole, rng)
+class _Holding(NamedTuple):
+    shares: Shares
+    rules: ShareRules
 
-    def predicted_for(arms: list[int]) -> tuple[Offers, Prediction]:
-        if len(arms) == len(planned.offer.ids):
-            return whole, of_all
-        if prediction := model.policy.narrowed(of_all, arms):
-            prices = None if whole.prices is None else whole.prices[:, :, arms]
-            return Offers(whole.context, whole.arms[:, arms], None, prices=prices), prediction
-        batch = model.encode([planned.context], [planned.offer.among(arms)])
-        return batch, model.policy.predict(batch, rng)
+    def constrain(self, filling: Filling, predicted: Predicted, row: int) -> list[float]:
+        """The probabilities for a filling's next slot, which is this row of the prediction."""
+        offer, left = filling.offer, filling.left
+        if not filling.slots:
+            filling.debts = Debts(self.shares.of(offer.ids, self.rules))
+        accounts = self.shares.of(offer.ids if len(left) == len(offer.ids) else offer.among(left).ids, self.rules)
+        explored, worth = predicted.as_lists
+        probabilities = constrained(
+            accounts,
+            explored[row],
+            worth[row],
+            partial(predicted.explore_among, row),
+            is_last_slot=filling.is_last_slot,
+        )
+        filling.expect(probabilities)
+        return probabilities
 
-    return predicted_for
+
+def _fill_alone(
+    model: Model, planned: Plan, floor: float, rng: np.random.Generator, holding: _Holding | None
+) -> Steps[Slate]:
+    filling, whole = Filling(planned), Predicted(model, [planned.context], [planned.offer], rng)
+    while filling.left:
+        predicted = whole.among(filling.left)
+        filling.place(predicted.drawn(floor, holding and [holding.constrain(filling, predicted, 0)])[0])
+        yield
+    return filling.slate
 
 
-def fill_in_steps(model: Model, plans: Sequence[Plan], floor: float, rng: np.random.Generator) -> Steps[list[Slate]]:
+def _fill_together(
+    model: Model, plans: Sequence[Plan], floor: float, rng: np.random.Generator, holding: _Holding | None
+) -> Steps[list[Slate]]:
     """Chooses for the first slot of every plan, then for the second of those that have one, and so on."""
-    if all(each.layout is ONE_SLOT for each in plans):
+    if not holding and all(each.layout is ONE_SLOT for each in plans):
         choices = choose(model, [each.context for each in plans], [each.offer for each in plans], floor, rng)
         return [Slate([Slot(arm, chances[arm], trace)], chances, scores) for arm, chances, scores, trace in choices]
     fillings = list(map(Filling, plans))
     while unfilled := [filling for filling in fillings if filling.left]:
         offers = [filling.offer.among(filling.left) for filling in unfilled]
-        choices = choose(model, [filling.context for filling in unfilled], offers, floor, rng)
-        for filling, choice in zip(unfilled, choices, strict=True):
-            filling.place(choice)
+        for rows, predicted in _in_batches(model, [filling.context for filling in unfilled], offers, rng):
+            held = holding and [holding.constrain(unfilled[row], predicted, at) for at, row in enumerate(rows)]
+            for row, choice in zip(rows, predicted.drawn(floor, held), strict=True):
+                unfilled[row].place(choice)
         yield
     return [filling.slate for filling in fillings]
 
@@ -139,36 +142,21 @@ def choose(
     model: Model, contexts: Sequence[Features], offers: Sequence[Offer], floor: float, rng: np.random.Generator
 ) -> list[Choice]:
     """One arm from each offer. `floor` is the share of decisions that is spread evenly over the arms."""
-    # A policy takes requests with equally many arms together, in batches of bounded memory.
-    batches: dict[tuple[int, int], list[int]] = {}
-    for row, offer in enumerate(offers):
-        batches.setdefault((len(offer.ids), row * len(offer.ids) // _ARMS_A_BATCH), []).append(row)
     choices: dict[int, Choice] = {}
-    for rows in batches.values():
-        batch = model.encode([contexts[row] for row in rows], [offers[row] for row in rows])
-        choices.update(zip(rows, _drawn(model, batch, model.policy.predict(batch, rng), floor, rng), strict=True))
+    for rows, predicted in _in_batches(model, contexts, offers, rng):
+        choices.update(zip(rows, predicted.drawn(floor, None), strict=True))
     return [choices[row] for row in range(len(offers))]
 
 
-def _drawn(
-    model: Model,
-    batch: Offers,
-    prediction: Prediction,
-    floor: float,
-    rng: np.random.Generator,
-    constrain: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None,
-) -> list[Choice]:
-    """`constrain` takes an offer's probabilities and worths, and gives other probabilities."""
-    probabilities = explored = model.policy.explore(batch, prediction, rng)
-    if constrain:
-        worth = prediction.mean if batch.prices is None else batch.prices[0] * prediction.mean - batch.prices[1]
-        probabilities = np.array(list(map(constrain, explored, worth)))
-    mixed, chosen, by_floor = draw(probabilities, floor, rng)
-    traces = model.policy.trace(batch, prediction, chosen, rng)
-    # Where the floor or a rule had a hand, the policy's own account of the choice would be untrue.
-    for at in np.flatnonzero(by_floor | (probabilities != explored).any(axis=1) if constrain else by_floor):
-        traces[at] = []
-    return list(map(Choice, chosen.tolist(), mixed.tolist(), model.as_rewards(prediction.mean).tolist(), traces))
+def _in_batches(
+    model: Model, contexts: Sequence[Features], offers: Sequence[Offer], rng: np.random.Generator
+) -> Iterator[tuple[list[int], Predicted]]:
+    """A policy takes requests with equally many arms together, in batches of bounded memory."""
+    batches: dict[tuple[int, int], list[int]] = {}
+    for row, offer in enumerate(offers):
+        batches.setdefault((len(offer.ids), row * len(offer.ids) // _ARMS_A_BATCH), []).append(row)
+    for rows in batches.values():
+        yield rows, Predicted(model, [contexts[row] for row in rows], [offers[row] for row in rows], rng)
 
 
 def record(

@@ -12,6 +12,7 @@ from banditd.records.errors import BanditdError, Unavailable
 from banditd.records.requests import DecideReply
 from banditd.records.transaction import Record, Result, Snapshot, Transaction
 from banditd.service.serving.batcher import Answer
+from banditd.service.serving.queues import Queue
 from banditd.service.serving.served import Served
 from banditd.store.base import FEATURES_REFRESH_SECONDS
 from banditd.store.protocols import Store
@@ -26,6 +27,8 @@ class Ticket(Order):
     """An order, with its caller and how its earlier turns went."""
 
     answer: Answer | None = None
+    queue: Queue | None = None
+    """In which it holds a place of its own."""
     is_heavy: bool = False
     """It is planned and drawn in slices, apart from the loop."""
     reads: tuple[str, ...] = ()
@@ -41,6 +44,8 @@ class Ticket(Order):
     def finish(self, result: Any) -> None:
         answer, self.answer = self.answer, None
         if answer:
+            if self.queue:
+                self.queue.leave()
             answer(result)
 
     def needs(self, *keys: str) -> None:

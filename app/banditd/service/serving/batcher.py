@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -84,6 +84,36 @@ def gathering(count: int) -> tuple[asyncio.Future[list[Any]], list[Answer]]:
     if not count:
         future.set_result([])
     return future, [partial(answer, row) for row in range(count)]
+
+
+class Errands:
+    """Runs work that a loop must not wait for."""
+
+    def __init__(self) -> None:
+        self._running: set[asyncio.Task[Any]] = set()
+
+    def run(self, errand: Coroutine[Any, Any, Any], waiting: Iterable[Waiting]) -> None:
+        """If it raises, that is the result of those who wait for it."""
+
+        def ended(task: asyncio.Task[None]) -> None:
+            self._running.discard(task)
+            if not task.cancelled() and (error := task.exception()):
+                for item in waiting:
+                    item.finish(error)
+
+        self._running.add(task := asyncio.create_task(errand))
+        task.add_done_callback(ended)
+
+    def answer_from(self, call: Coroutine[Any, Any, list[Any]], answer: Answer) -> None:
+        """With the call's only result."""
+
+        def ended(task: asyncio.Task[list[Any]]) -> None:
+            self._running.discard(task)
+            if not task.cancelled():
+                answer(task.exception() or task.result()[0])
+
+        self._running.add(task := asyncio.create_task(call))
+        task.add_done_callback(ended)
 
 
 def grouped(items: Iterable[Grouped], key_of: Callable[[Grouped], Key]) -> dict[Key, list[Grouped]]:

@@ -6,9 +6,9 @@ Each turn takes all the requests in flight. A heavy call is planned and drawn ap
 import asyncio
 import copy
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from itertools import accumulate
-from typing import Any, cast
+from typing import cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -25,7 +25,8 @@ from banditd.records.report import Preview
 from banditd.records.requests import DecideReply, DecideRequest
 from banditd.service.admin.bandits import unknown_bandit
 from banditd.service.serving.batch import Batch, Ticket
-from banditd.service.serving.batcher import Batcher, gathering, grouped
+from banditd.service.serving.batcher import Answer, Batcher, Errands, gathering, grouped
+from banditd.service.serving.counters import Counters
 from banditd.service.serving.drawing import draw_each, plan_each
 from banditd.service.serving.follower import Follower
 from banditd.service.serving.outages import WriteOutages
@@ -53,19 +54,29 @@ class Decider:
         settings: Settings,
         queues: Queues,
         slicer: Slicer,
-        count_fallback: Callable[[str], None],
+        counters: Counters,
     ) -> None:
         self._store, self._follower, self._settings = store, follower, settings
-        self._queues, self._slicer, self._count_fallback = queues, slicer, count_fallback
+        self._queues, self._slicer, self._counters = queues, slicer, counters
         self._patience = settings.store_timeout_ms / 1000
         self._batcher = Batcher(self._turn, _PACE_SECONDS)
         self._writer, self._outages = Writer("decisions"), WriteOutages("decisions")
         self._rng = np.random.default_rng()
         self._seeded: WeakKeyDictionary[Model, np.random.Generator] = WeakKeyDictionary()
-        self._errands: set[asyncio.Task[None]] = set()
+        self._errands = Errands()
 
     def close(self) -> None:
         self._writer.close()
+
+    def begin(self, request: DecideRequest, answer: Answer) -> None:
+        """Like `decide` for one request, but with no task unless it is heavy or its bandit is not loaded."""
+        served = self._follower.served.get(request.bandit)
+        if served is None or work_to_decide(request, served) > LIGHT_WORK:
+            return self._errands.answer_from(self.decide([request]), answer)
+        ticket = self._ticket(request, answer)
+        ticket.queue = self._queues.decisions
+        ticket.queue.enter()
+        return self._batcher.add((ticket,))
 
     async def decide(self, requests: list[DecideRequest]) -> list[Decided]:
         is_heavy = any(total > LIGHT_WORK for total in accumulate(map(self._work_of, requests)))
@@ -74,22 +85,25 @@ class Decider:
             results, answers = gathering(len(requests))
             tickets = []
             for request, answer in zip(requests, answers, strict=True):
-                ticket = Ticket(request, answer=answer, is_heavy=is_heavy)
                 try:
                     if request.bandit in missing:
                         raise missing[request.bandit]
-                    ticket.identify(self._settings)
+                    tickets.append(self._ticket(request, answer))
+                    tickets[-1].is_heavy = is_heavy
                 except BanditdError as error:
-                    ticket.finish(error)
-                    continue
-                if ticket.unit:
-                    ticket.needs(ids.unit_key(ticket.unit), *filter(None, [ticket.key]))
-                tickets.append(ticket)
+                    answer(error)
             if is_heavy:
                 await self._draw_in_slices(tickets)
             else:
                 self._batcher.add(tickets)
             return await results
+
+    def _ticket(self, request: DecideRequest, answer: Answer) -> Ticket:
+        ticket = Ticket(request, answer=answer)
+        ticket.identify(self._settings)
+        if ticket.unit:
+            ticket.reads = (ids.unit_key(ticket.unit), ticket.key) if ticket.key else (ids.unit_key(ticket.unit),)
+        return ticket
 
     async def preview(self, request: DecideRequest) -> Preview:
         """What the policy would answer, whatever the rollout. Nothing is logged."""
@@ -135,7 +149,7 @@ class Decider:
                 if ticket.setting and ticket.setting.config is not served.config:
                     ticket.unplan()
             if unsliced := [ticket for ticket in own if ticket.is_heavy and not ticket.setting]:
-                self._run_errand(self._draw_in_slices(unsliced), unsliced)
+                self._errands.run(self._draw_in_slices(unsliced), unsliced)
                 own = [ticket for ticket in own if ticket.setting or not ticket.is_heavy]
             self._plan(served, [ticket for ticket in own if not ticket.setting], self._rng_for(served.model))
             batches.append(Batch(served, own, self._store.records.has_replicas))
@@ -143,10 +157,8 @@ class Decider:
 
     def _plan(self, served: Served, tickets: list[Ticket], rng: np.random.Generator) -> None:
         for withholds, own in grouped(tickets, lambda ticket: ticket.withholds_budgets).items():
-            now = self._follower.now()
-            plan_each(
-                served, Setting(served.config, served.catalogue, served.model, self._settings, now, withholds), own, rng
-            )
+            known = served.config, served.catalogue, served.model, self._settings, self._follower.now()
+            plan_each(served, Setting(*known, withholds, offers={}), own, rng)
         for ticket in tickets:
             if ticket.refusal and ticket.key:  # A retry gets its first answer, whatever has changed since.
                 ticket.needs(ticket.key)
@@ -178,7 +190,7 @@ class Decider:
             self._note_failure(batch.served, batch.failure)
             self._answer_unlogged(batch.served, batch.tickets)
         elif batch.snapshot and batch.snapshot.revision != batch.served.revision:
-            self._run_errand(self._follow(batch.served, batch.tickets), batch.tickets)
+            self._errands.run(self._follow(batch.served, batch.tickets), batch.tickets)
         else:
             try:
                 batch.decide(self._follower.now(), self._draw)
@@ -210,7 +222,7 @@ class Decider:
             return self._go_again(served, batch.over_budget, replans=True)
         served.notes.lead = result.time - self._follower.now()
         if result.revision != served.revision:
-            return self._run_errand(self._follow(served, batch.tickets), batch.tickets)
+            return self._errands.run(self._follow(served, batch.tickets), batch.tickets)
         changed = set(result.changed)
         for ticket in batch.tickets:
             ticket.is_contended = not changed.isdisjoint(ticket.reads)
@@ -262,20 +274,10 @@ class Decider:
 
     def _finish(self, ticket: Ticket, reply: Decided) -> None:
         if ticket.model_failed:
-            self._count_fallback(ticket.request.bandit)
+            self._counters.fell_back(ticket.request.bandit)
+        if isinstance(reply, dict):
+            self._counters.decided(ticket.request.bandit, reply)
         ticket.finish(_BUDGET_UNKNOWN if ticket.withholds_budgets and reply is ticket.refusal else reply)
-
-    def _run_errand(self, errand: Coroutine[Any, Any, None], tickets: list[Ticket]) -> None:
-        """For work that the loop must not wait for."""
-
-        def ended(task: asyncio.Task[None]) -> None:
-            self._errands.discard(task)
-            if not task.cancelled() and (error := task.exception()):
-                for ticket in tickets:
-                    ticket.finish(error)
-
-        self._errands.add(task := asyncio.create_task(errand))
-        task.add_done_callback(ended)
 
     def _work_of(self, request: DecideRequest) -> int:
         return work_to_decide(request, self._follower.served.get(request.bandit))

@@ -15,10 +15,11 @@ from banditd.records.requests import ActivateRequest, FeedbackReply, FeedbackReq
 from banditd.records.transaction import Snapshot
 from banditd.service.admin.bandits import Bandits, unknown_bandit
 from banditd.service.bookkeeping import BUSY, Records, judged
-from banditd.service.serving.batcher import Answer, Batcher, gathering, grouped
+from banditd.service.serving.batcher import Answer, Batcher, Errands, gathering, grouped
+from banditd.service.serving.counters import Counters
 from banditd.service.serving.follower import Follower
 from banditd.service.serving.outages import WriteOutages
-from banditd.service.serving.queues import Queues
+from banditd.service.serving.queues import Queue, Queues
 from banditd.service.serving.writer import Writer
 from banditd.service.settings import Settings
 from banditd.store.base import PATIENCE_SECONDS
@@ -42,10 +43,14 @@ class _Claim:
     unit: str
     """The digest, for a reward by unit."""
     answer: Answer | None
+    queue: Queue | None = None
+    """In which it holds a place of its own."""
 
     def finish(self, result: Any) -> None:
         answer, self.answer = self.answer, None
         if answer:
+            if self.queue:
+                self.queue.leave()
             answer(result)
 
     @property
@@ -68,14 +73,25 @@ class _Claim:
 
 
 class FeedbackLogger:
-    def __init__(self, store: Store, follower: Follower, settings: Settings, queues: Queues) -> None:
+    def __init__(
+        self, store: Store, follower: Follower, settings: Settings, queues: Queues, counters: Counters
+    ) -> None:
         self._store, self._follower, self._settings = store, follower, settings
-        self._bandits = Bandits(store, settings)
+        self._bandits, self._counters, self._errands = Bandits(store, settings), counters, Errands()
         self._batcher = Batcher(self._log_together, _PACE_SECONDS)
         self._queues, self._writer, self._outages = queues, Writer("feedback"), WriteOutages("feedback")
 
     def close(self) -> None:
         self._writer.close()
+
+    def begin(self, request: FeedbackRequest, answer: Answer) -> None:
+        """Like `log` for one request, but with no task unless its bandit is not loaded."""
+        if not self._follower.served.get((name := bandit_of(request)) or ""):
+            return self._errands.answer_from(self.log([request]), answer)
+        claim = self._checked(name, request, answer)
+        claim.queue = self._queues.feedback
+        claim.queue.enter()
+        return self._batcher.add((claim,))
 
     async def log(self, requests: Sequence[FeedbackRequest]) -> list[FeedbackResult]:
         with self._queues.feedback if len(requests) <= _LIGHT_ITEMS else self._queues.heavy:
@@ -132,6 +148,8 @@ class FeedbackLogger:
             else:
                 self._outages.succeeded(name)
             for claim, result in zip(own, results, strict=True):
+                if isinstance(claim.request, RewardRequest) and isinstance(result, dict):
+                    self._counters.rewarded(name, result["status"], claim.request.reward)
                 claim.finish(result)
 
     def _commit(self, name: str, claims: list[_Claim], deadline: float) -> list[FeedbackResult]:

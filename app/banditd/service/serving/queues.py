@@ -7,7 +7,7 @@ _HEAVY_CALL_PLACES = 8
 
 
 class Queue:
-    """A call holds a place for as long as it is inside `with queue`."""
+    """A call holds a place for as long as it is inside `with queue`, or from `enter` to `leave`."""
 
     def __init__(self, places: int, what: str) -> None:
         self._free = places
@@ -17,12 +17,14 @@ class Queue:
         if not self._free:
             raise Unavailable(self._refusal, "overloaded")
 
-    def __enter__(self) -> None:
+    def enter(self) -> None:
         self.check_room()
         self._free -= 1
 
-    def __exit__(self, *_: object) -> None:
+    def leave(self, *_: object) -> None:
         self._free += 1
+
+    __enter__, __exit__ = enter, leave
 
 
 class Queues:
