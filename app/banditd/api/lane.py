@@ -15,6 +15,8 @@ class Lane:
     def __init__(self, app: HostCheck, traffic: TrafficRoutes, settings: Settings) -> None:
         self.begin, self._app = traffic.begin, app
         self._paths = {path.encode(): path for path in traffic.singles}
+        self.headers = b"vary: Origin\r\n" if settings.listed_origins else b""
+        """What the app's middleware adds to every answer."""
         self._largest = min(_LARGEST_BODY, settings.max_body_bytes)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from banditd.api.app import create_app
-from banditd.engine.deciding import stages
+from banditd.engine.deciding import predicted
 from banditd.records.requests import RewardRequest
 from banditd.service.settings import Settings
 from support.calls import Bandit, ok, refusal
@@ -51,12 +51,12 @@ async def most_in_one_turn(call, done):
 
 @pytest.fixture
 def arms_scored(monkeypatch):
-    def counting(model, batch, *rest):
-        counts.append(batch.arms.size)
-        return drawn(model, batch, *rest)
+    def counting(probabilities, *rest):
+        counts.append(probabilities.size)
+        return draw(probabilities, *rest)
 
-    counts, drawn = [], stages._drawn
-    monkeypatch.setattr(stages, "_drawn", counting)
+    counts, draw = [], predicted.draw
+    monkeypatch.setattr(predicted, "draw", counting)
     return counts
 
 
