@@ -7,8 +7,10 @@ from banditd.engine.deciding.draw import Choice
 from banditd.engine.deciding.layout import Layout, layout_of
 from banditd.engine.deciding.offer import make_offer
 from banditd.engine.deciding.slate import Filling, Plan
-from banditd.engine.monitor.lifts import Lifts, _policy_propensity, contrasts_of
-from banditd.estimators.lift import RunningLift, side_contrast, weighted_contrast
+from banditd.engine.joining.columns import Columns
+from banditd.engine.joining.joined import Joined
+from banditd.engine.monitor.lifts import Lifts, _policy_propensity, comparisons_of
+from banditd.estimators.lift import NO_GROUP, Contrast, RunningLift, side_contrast, weighted_contrast
 from banditd.features.flatten import NO_FEATURES
 from banditd.records.config import BanditConfig
 from banditd.records.events import Decision, Slot
@@ -19,28 +21,42 @@ from banditd.service.insight.lift import lift_of
 RUNS = 60
 
 
+def watch(rewards, contrast, step):
+    lift, seen = RunningLift(), []
+    for start in range(0, len(rewards), step):
+        part = slice(start, start + step)
+        lift.add(rewards[part].astype(float), Contrast(*(column[part] for column in contrast)))
+        seen.append(lift.estimate())
+    return seen
+
+
+def add(lifts, joined):
+    batch = Columns.of(joined)
+    lifts.add(batch, comparisons_of(batch), batch.reward)
+
+
 def watch_split(seed, policy_rate, baseline_rate, shares, slots=1):
     """Every 50th interval. The slots of a decision all get one reward, which is the worst case."""
-    rng, lift, seen = np.random.default_rng(seed), RunningLift(), []
+    rng = np.random.default_rng(seed)
     sides = rng.random(len(shares)) < shares
     rewards = rng.random(len(shares)) < np.where(sides, policy_rate, baseline_rate)
-    for turn, (reward, share, side) in enumerate(zip(rewards.tolist(), shares.tolist(), sides.tolist(), strict=True)):
-        for _ in range(slots):
-            lift.add(float(reward), side_contrast(share, side, slots, None))
-        if turn % 50 == 49:
-            seen.append(lift.estimate())
-    return seen
+    rewards, shares, sides = (each.repeat(slots) for each in (rewards, shares, sides))
+    contrast = side_contrast(shares, sides, np.full(len(sides), slots), np.full(len(sides), NO_GROUP))
+    return watch(rewards, contrast, 50 * slots)
 
 
 def watch_weighted(seed, rates, probabilities, count):
-    rng, lift, seen = np.random.default_rng(seed), RunningLift(), []
-    arms, weights = rng.choice(len(rates), count, p=probabilities), [1 / (len(rates) * each) for each in probabilities]
+    rng = np.random.default_rng(seed)
+    arms, weights = rng.choice(len(rates), count, p=probabilities), 1 / (len(rates) * np.array(probabilities))
     rewards = rng.random(count) < np.array(rates)[arms]
-    for turn, (reward, arm) in enumerate(zip(rewards.tolist(), arms.tolist(), strict=True)):
-        lift.add(float(reward), weighted_contrast(weights[arm], max(weights), 1))
-        if turn % 50 == 49:
-            seen.append(lift.estimate())
-    return seen
+    return watch(rewards, weighted_contrast(weights[arms], weights.max(), np.ones(count, int)), 50)
+
+
+def test_the_estimate_does_not_depend_on_where_batches_end():
+    rng = np.random.default_rng(0)
+    contrast = side_contrast(np.full(600, 0.3), rng.random(600) < 0.3, np.full(600, 2), rng.integers(NO_GROUP, 4, 600))
+    rewards = rng.random(600)
+    assert watch(rewards, contrast, 1)[-1] == pytest.approx(watch(rewards, contrast, 256)[-1])
 
 
 def ever_missed(runs, truth):
@@ -69,7 +85,7 @@ def test_a_true_lift_is_found_and_covered(policy, baseline, count):
 
 def watch_users(seed, users, share, effect=0.0, *, keyed=True, anonymous=0.0):
     """Users differ in how often they come and click. Each keeps a side, whether or not the log says so."""
-    rng, lifts, seen = np.random.default_rng(seed), Lifts(), []
+    rng, lifts, seen, joined = np.random.default_rng(seed), Lifts(), [], []
     config, offer = BanditConfig(rollout=share), make_offer(["a"])
     requests = [DecideRequest(baseline="a", rollout_key=f"{seed}/{user}") for user in range(users)]
     layouts = [layout_of(request, offer, (), share, Limits(), rng) for request in requests]
@@ -80,11 +96,11 @@ def watch_users(seed, users, share, effect=0.0, *, keyed=True, anonymous=0.0):
         layout = layouts[user]
         decision = Decision("id", None, ["a"], [1.0], [Slot(0, 1.0)], 0, rollout=share, by_baseline=layout.by_baseline)
         decision.key_group = layout.key_group if keyed else None
-        lifts.add(
-            decision, contrasts_of(decision, 0), float(rng.random() < rates[user] + effect * (not layout.by_baseline))
-        )
-        if turn % 250 == 249 and (lift := lift_of(lifts, config).baseline).measurable:
-            seen.append(lift)
+        joined.append(Joined(0, decision, 0, float(rng.random() < rates[user] + effect * (not layout.by_baseline))))
+        if turn % 250 == 249:
+            add(lifts, joined[-250:])
+            if (lift := lift_of(lifts, config).baseline).measurable:
+                seen.append(lift)
     return seen
 
 
@@ -148,8 +164,7 @@ def test_the_policys_own_propensity_is_recovered_from_a_slate_under_a_rollout(ar
 def test_what_cannot_be_measured_says_why(rollout, baseline, uniform):
     lifts = Lifts()
     decision = Decision("id", None, ["a", "b"], [1.0, 0.0], [Slot(0, 1.0)], 0, rollout=rollout, by_baseline=not rollout)
-    for _ in range(100):
-        lifts.add(decision, contrasts_of(decision, 0), 1.0)
+    add(lifts, [Joined(0, decision, 0, 1.0)] * 100)
     view = lift_of(lifts, BanditConfig(rollout=rollout))
     assert (view.baseline.measurable, view.baseline.value, view.uniform.measurable) == (False, None, False)
     assert baseline in view.baseline.verdict and uniform in view.uniform.verdict

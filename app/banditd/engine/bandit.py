@@ -4,6 +4,9 @@ import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
+import numpy as np
+
+from banditd.engine.joining.columns import Columns
 from banditd.engine.joining.early import EarlyLooks
 from banditd.engine.joining.join import Join, Settled
 from banditd.engine.joining.joined import Archive, Ready, imported_outcomes, look_up, outcomes_of
@@ -135,28 +138,36 @@ class Engine(Stateful):
 
         `save_model` is called, with the reason, at an entry that asks for the present model to be kept.
         """
+        take, decided, may_be_full = self.join.take, self.monitor.decided, True
         for entry in entries:
-            if entry.kind == events.CONFIGURED and entry.link != self.generation:
+            position, time, kind, link, _ = entry
+            if kind == events.CONFIGURED and link != self.generation:
                 return
-            self._learn_full_batch()
-            while position := self.looks.next_due(entry.time):
-                self._look_early(position)
+            if may_be_full:
                 self._learn_full_batch()
-            while settled := self.join.close_next(entry.time):
-                self._settle(settled)
-                self._learn_full_batch()
-            if entry.kind in Join.KINDS:
-                for settled in self.join.take(entry):
+            if time != self.time:  # No entry makes anything fall due at its own time.
+                self._pass_time(time)
+            if kind == events.DECISION:
+                take(entry)
+                decided(entry, self.model.policy.reads_words)
+                if self._learns_early:
+                    self.looks.plan(position, time, link)
+            elif kind in Join.KINDS:
+                for settled in take(entry):
                     self._settle(settled)
-                if entry.kind == events.DECISION:
-                    self.monitor.decided(entry, self.model.policy.reads_words)
-                    if self._learns_early:
-                        self.looks.plan(entry.position, entry.time, entry.link)
-                elif entry.kind in (events.REWARD, events.ACTIVATION):
+                if kind != events.VOID:
                     self.monitor.heard(entry)
             else:
                 self._apply_control(entry, save_model)
-            self.position, self.time = entry.position, entry.time
+            self.position, self.time, may_be_full = position, time, kind != events.DECISION
+
+    def _pass_time(self, now: int) -> None:
+        while position := self.looks.next_due(now):
+            self._look_early(position)
+            self._learn_full_batch()
+        while settled := self.join.close_next(now):
+            self._settle(settled)
+            self._learn_full_batch()
 
     def _apply_control(self, entry: Entry, save_model: Callable[[Entry, str], None]) -> None:
         if entry.kind == events.TICK:
@@ -215,13 +226,14 @@ class Engine(Stateful):
         self.looks.taught.clear()
 
     def _settle(self, settled: Settled) -> None:
-        if settled.is_addition:
-            self.additions.append((settled.position, settled.slot, 0.0, self._kept(settled.metrics)))
+        position, slot, reward, _, metrics, is_addition = settled
+        if is_addition:
+            self.additions.append((position, slot, 0.0, self._kept(metrics)))
             return
         self.monitor.settled(settled)
-        if settled.reward is not None:
-            self.last_outcome = settled.key
-            self.ready.append((settled.position, settled.slot, settled.reward, self._kept(settled.metrics)))
+        if reward is not None:
+            self.last_outcome = position * events.MAX_SLOTS + slot
+            self.ready.append((position, slot, reward, metrics and self._kept(metrics)))
             return
         self.looks.taught.pop(settled.key, None)
         self.unseen += not settled.seen
@@ -260,10 +272,8 @@ class Engine(Stateful):
             outcomes = outcomes_of(joined, self._archive, self.retrained_version)
             del self.ready[:count]
             elapsed, self.learned_at = (self.time - self.learned_at) / 1000, self.time
-            self.clipped += sum(self.config.clips(each.reward) for each in joined if each.is_a_total)
-            self.monitor.joined(joined, self.config.reward_range, self.time)
-            self.monitor.played(outcomes, self.time)
-            self.tally.add(observations.observed(joined, outcomes, self.config.reward_range))
+            if joined:
+                self._count(Columns.of(joined), outcomes)
             changes = self._changes_noticed
             self._train(outcomes, count, elapsed)
             if self._changes_noticed > changes:
@@ -271,6 +281,12 @@ class Engine(Stateful):
         while self.additions:
             self._add_later_metrics()
         self.interrupted = False
+
+    def _count(self, batch: Columns, outcomes: list[Outcome]) -> None:
+        self.clipped += sum(map(self.config.clips, batch.totals.tolist()))
+        self.monitor.joined(batch, self.config.reward_range, self.time)
+        self.monitor.played(outcomes, self.time)
+        self.tally.add(observations.observed(batch, outcomes, self.config.reward_range))
 
     def _learn_early(self) -> None:
         joined, count = look_up(self.early, self._archive, self.model.objective)
@@ -283,13 +299,15 @@ class Engine(Stateful):
 
     def _add_later_metrics(self) -> None:
         joined, count = look_up(self.additions, self._archive)
-        amendments = observations.amendments(joined, outcomes_of(joined, self._archive))
+        outcomes = outcomes_of(joined, self._archive)
         later: dict[int, Metrics] = {}
         for position, slot, _, metrics in self.additions[:count]:
             later.setdefault(position * events.MAX_SLOTS + slot, {}).update(metrics or {})
         del self.additions[:count]
-        self.monitor.amended(joined)
-        self.tally.add(amendments, amends=True)
+        if joined:
+            batch = Columns.of(joined)
+            self.monitor.amended(batch)
+            self.tally.add(observations.amendments(batch, outcomes), amends=True)
         for model in (self.model, *([self.retraining.model] if self.retraining else [])):
             model.memory.amend(later)
 
@@ -302,7 +320,7 @@ class Engine(Stateful):
         self.skipped += wanted - len(outcomes)
         self.learned += len(outcomes)
         lowest, highest = self.config.reward_range
-        self.reward_sum += sum(min(max(outcome.reward, lowest), highest) for outcome in outcomes)
+        self.reward_sum += float(np.clip([outcome.reward for outcome in outcomes], lowest, highest).sum())
         if self.retraining:
             outcomes = [outcome.under(self.model.objective, self._silence) for outcome in outcomes]
         if taught := self.looks.taught:

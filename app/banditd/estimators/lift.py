@@ -13,30 +13,36 @@ import math
 from typing import NamedTuple
 
 import msgspec
+import numpy as np
 
 from banditd.estimators.moments import Estimate
 
 _ERROR_RATE = 0.05
 # The boundary is tightest where the summed variance is about ten times this, and loosens slowly after.
 _MIXTURE_VARIANCE = 25.0
+NO_GROUP = -1
 
 
 class Contrast(NamedTuple):
-    value: float
-    largest: float
-    """In size, of those that the outcome could have had."""
-    slots: int = 1
-    group: int | None = None
+    value: np.ndarray  # float64 [n]
+    largest: np.ndarray  # float64 [n]: in size, of those that the outcome could have had
+    slots: np.ndarray  # int64 [n]
+    group: np.ndarray  # int64 [n]: or NO_GROUP
 
 
-def side_contrast(share: float, by_policy: bool, slots: int, group: int | None) -> Contrast:
+def side_contrast(share: np.ndarray, by_policy: np.ndarray, slots: np.ndarray, group: np.ndarray) -> Contrast:
     """In an A/B split, where each request or user went to the policy with chance `share`."""
-    return Contrast(1 / share if by_policy else -1 / (1 - share), 1 / min(share, 1 - share), slots, group)
+    return Contrast(np.where(by_policy, 1 / share, -1 / (1 - share)), 1 / np.minimum(share, 1 - share), slots, group)
 
 
-def weighted_contrast(weight: float, largest_weight: float, slots: int) -> Contrast:
-    """Of an outcome of the policy. `weight` is the alternative's probability of its arm, over the policy's."""
-    return Contrast(1 - weight, max(largest_weight, weight) - 1, slots)
+def weighted_contrast(weight: np.ndarray, largest_weight: np.ndarray, slots: np.ndarray) -> Contrast:
+    """Of outcomes of the policy. `weight` is the alternative's probability of the arm, over the policy's."""
+    return Contrast(1 - weight, np.maximum(largest_weight, weight) - 1, slots, np.full(len(weight), NO_GROUP))
+
+
+def _running(start: float, terms: np.ndarray) -> np.ndarray:
+    """[n + 1]: the sum before each term, and then after the last."""
+    return np.concatenate(([start], terms)).cumsum()
 
 
 class _Group(msgspec.Struct, array_like=True):
@@ -58,34 +64,38 @@ class RunningLift(msgspec.Struct):
     variance_in_groups: float = 0.0
     """The part of `variance` from outcomes that have a group."""
 
-    def add(self, reward: float, how: Contrast) -> None:
-        contrast, largest_contrast, slots, group = how
-        centre = self.centre_sum / self.centre_weight if self.centre_weight else 0.0
-        term = (reward - centre) * contrast
-        deviation = term - self.total / (self.count + 1)
-        # The slots of a slate may move together, and the square of a sum of k is at most k times their squares.
-        self.variance += slots * deviation * deviation
-        if group is not None:
-            sums = self.groups.setdefault(group, _Group())
-            sums.count += 1
-            sums.total += term
-            self.variance_in_groups += slots * deviation * deviation
-        self.total += term
-        self.count += 1
-        self.centre_sum += contrast * contrast * reward
-        self.centre_weight += contrast * contrast
-        if largest_contrast > self.largest_contrast:
-            self.largest_contrast = largest_contrast
+    def add(self, rewards: np.ndarray, how: Contrast) -> None:
+        """Each term is centred by the outcomes before it, so the sums do not depend on where a batch ends."""
+        if not len(rewards):
+            return
+        squares = how.value * how.value
+        sums, weights = _running(self.centre_sum, squares * rewards), _running(self.centre_weight, squares)
+        centres = np.divide(sums, weights, out=np.zeros(len(sums)), where=weights > 0)
+        terms = (rewards - centres[:-1]) * how.value
+        totals = _running(self.total, terms)
+        self._spread(terms, terms - totals[:-1] / (self.count + 1 + np.arange(len(terms))), how, are_new=True)
+        self.count += len(terms)
+        self.total, self.centre_sum, self.centre_weight = float(totals[-1]), float(sums[-1]), float(weights[-1])
+        self.largest_contrast = max(self.largest_contrast, float(how.largest.max()))
 
-    def amend(self, reward: float, how: Contrast) -> None:
-        """Adds to the reward of an outcome that is already counted."""
-        term = reward * how.value
-        self.total += term
-        self.variance += how.slots * term * term
-        self.centre_sum += how.value * term
-        if how.group is not None:
-            self.groups.setdefault(how.group, _Group()).total += term
-            self.variance_in_groups += how.slots * term * term
+    def amend(self, rewards: np.ndarray, how: Contrast) -> None:
+        """Adds to the rewards of outcomes that are already counted."""
+        terms = rewards * how.value
+        self._spread(terms, terms, how, are_new=False)
+        self.total += float(terms.sum())
+        self.centre_sum += float((how.value * terms).sum())
+
+    def _spread(self, terms: np.ndarray, deviations: np.ndarray, how: Contrast, *, are_new: bool) -> None:
+        # The slots of a slate may move together, and the square of a sum of k is at most k times their squares.
+        squares = how.slots * deviations * deviations
+        self.variance += float(squares.sum())
+        if (grouped := how.group != NO_GROUP).any():
+            self.variance_in_groups += float(squares[grouped].sum())
+            counts, totals = np.bincount(how.group[grouped]), np.bincount(how.group[grouped], terms[grouped])
+            for group in np.flatnonzero(counts).tolist():
+                sums = self.groups.setdefault(group, _Group())
+                sums.count += int(counts[group]) * are_new
+                sums.total += float(totals[group])
 
     def mapped(self, offset: float, factor: float) -> "RunningLift":
         """The sums as if each reward had been `offset + factor * reward`."""

@@ -7,7 +7,8 @@ from itertools import islice
 
 from banditd.engine.report.answer import answer
 from banditd.engine.report.levels import Levels, name_of
-from banditd.engine.report.tally import Observation, Tally
+from banditd.engine.report.observations import Observation, Observations
+from banditd.engine.report.tally import Tally
 from banditd.features.flatten import Features, flatten
 from banditd.offline.logs.base import Log, id_of
 from banditd.records.logged import LoggedArm, LoggedOutcome
@@ -23,11 +24,11 @@ def report_on(log: Log, question: Question) -> Report:
     levels = Levels(fewest_to_name=1)
     contexts, metrics, earliest = _sampled(log, question)
     # A file may be sorted, so its segments are set from a sample of the whole. The feature asked for comes first.
+    of_asked = []
     for context in contexts:
         asked = [at for at, key in enumerate(context.keys) if name_of(key[:-1]) == question.by]
-        levels.of(Features([context.keys[at] for at in asked], [context.values[at] for at in asked]))
-    for context in contexts:
-        levels.of(context)
+        of_asked.append(Features([context.keys[at] for at in asked], [context.values[at] for at in asked]))
+    levels.of(of_asked + contexts)
     sampled_features = len(levels.features)
     tally = _tallied(log, question.since, levels, metrics)
     if len(levels.features) > sampled_features:  # The rows before a rare feature must count as missing it.
@@ -41,7 +42,7 @@ def _tallied(log: Log, since: int | None, levels: Levels, metrics: list[str]) ->
     tally.keep_metrics(metrics)
     observations = map(_observation, _outcomes(log, since))
     while batch := list(islice(observations, _BATCH)):
-        tally.add(batch)
+        tally.add(Observations.of(batch))
     return tally
 
 

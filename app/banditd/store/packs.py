@@ -4,7 +4,7 @@ Each entry still has a position of its own, and a pack is stored under its last.
 it can be found and erased.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 import msgspec
 
@@ -37,22 +37,26 @@ def _row_of(appends: Sequence[Append]) -> tuple[Append, int]:
     return row, len(appends)
 
 
-def unpacked(rows: Iterable[Entry], first: int) -> list[Entry]:
-    """Their entries, from position `first` on."""
-    entries = []
-    for last, time, row_kind, row_link, row_body in rows:
-        parts = _decode(row_body) if row_kind == PACK else [(RENAMED_KINDS.get(row_kind, row_kind), row_link, row_body)]
+def _parts_of(row: Entry) -> list[tuple[str, int, bytes]]:
+    return _decode(row.body) if row.kind == PACK else [(RENAMED_KINDS.get(row.kind, row.kind), row.link, row.body)]
+
+
+def unpacked(rows: Iterable[Entry], first: int, wanted: Container[int] | None = None) -> list[Entry]:
+    """Their entries from position `first` on, or only the `wanted` among those."""
+    entries, new = [], tuple.__new__  # `Entry(...)` is Python code, and takes twice as long.
+    for row in rows:
+        parts, time = _parts_of(row), row.time
         entries += [
-            Entry(position, time, kind, link if link >= 0 else position + link, body)
-            for position, (kind, link, body) in enumerate(parts, last + 1 - len(parts))
-            if position >= first
+            new(Entry, (position, time, kind, link if link >= 0 else position + link, body))
+            for position, (kind, link, body) in enumerate(parts, row.position + 1 - len(parts))
+            if position >= first and (wanted is None or position in wanted)
         ]
     return entries
 
 
 def picked(rows: Sequence[Entry], first: int, positions: Sequence[int]) -> list[Entry | None]:
     """`rows` hold these positions' entries, or those of the first of them if the rows reach `READ_BYTES`."""
-    entries = {entry.position: entry for entry in unpacked(rows, first)}
+    entries = {entry.position: entry for entry in unpacked(rows, first, set(positions))}
     found = list(map(entries.get, positions))
     if sum(len(row.body) for row in rows) >= READ_BYTES and None in found[1:]:
         del found[found.index(None, 1) :]

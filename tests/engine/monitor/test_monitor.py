@@ -4,6 +4,7 @@ import msgspec
 import numpy as np
 import pytest
 
+from banditd.engine.joining.columns import Columns
 from banditd.engine.joining.joined import Joined
 from banditd.engine.monitor.monitor import Monitor
 from banditd.engine.monitor.reward_watch import FallDetector
@@ -18,7 +19,7 @@ def feed(monitor, turns):
         context, time = {"id": f"u{turn}", f"name-{turn}": "x", "price": f"{turn}.5"}, 600_000 * turn
         decision = events.Decision("id", context, [f"arm-{turn}", "b"], [0.5, 0.5], [events.Slot(0, 0.5)], 0)
         monitor.decided(events.Entry(turn, time, events.DECISION, 0, events.encode_event(decision)))
-        monitor.joined([Joined(time, decision, 0, turn % 3)], [0, 1], time)
+        monitor.joined(Columns.of([Joined(time, decision, 0, turn % 3)]), [0, 1], time)
 
 
 def test_it_stays_small_and_goes_on_from_a_checkpoint_as_if_never_stopped():
@@ -34,8 +35,8 @@ def test_it_stays_small_and_goes_on_from_a_checkpoint_as_if_never_stopped():
 
 def test_the_timeline_loses_no_outcome_as_its_buckets_widen():
     timeline = Timeline()
-    for second in np.random.default_rng(0).permutation(5000).tolist():
-        timeline.add(1000 * second, float(second % 2), by_baseline=second % 2 == 0)
+    for seconds in np.random.default_rng(0).permutation(5000).reshape(-1, 50):
+        timeline.add(1000 * seconds, seconds % 2.0, by_baseline=seconds % 2 == 0)
     points = timeline.points()
     assert 30 <= len(points) <= 60 and sum(point.outcomes for point in points) == 5000
     assert {(point.policy, point.baseline, point.deviation) for point in points} == {(1.0, 0.0, 0.5)}
@@ -46,7 +47,7 @@ def test_a_fall_by_half_is_noticed_and_steady_rewards_are_not(rate, horizon):
     rng, detector = np.random.default_rng(0), FallDetector(horizon)
 
     def falls(rate, batches):
-        return any(detector.fell((rng.random(horizon // 8) < rate).astype(float).tolist()) for _ in range(batches))
+        return any(detector.fell((rng.random(horizon // 8) < rate).astype(float)) for _ in range(batches))
 
     assert not falls(rate, 400)
     assert falls(rate / 2, 40)

@@ -5,13 +5,19 @@ import tracemalloc
 import numpy as np
 import pytest
 
+from banditd.engine.report import tally as tallies
 from banditd.engine.report.answer import answer
-from banditd.engine.report.tally import Observation, Tally
+from banditd.engine.report.observations import Observation, Observations
 from banditd.features.flatten import NO_FEATURES, flatten
 from banditd.records.report import Question
 from banditd.records.state import pack, unpack
 
 CONTEXTS = [flatten({"device": f"d{own % 2}", "member": own % 4 > 1, "noise": own // 4}) for own in range(40)]
+
+
+class Tally(tallies.Tally):
+    def add(self, rows, **options):
+        super().add(Observations.of(rows), **options)
 
 
 def report_of(tally, **question):

@@ -106,9 +106,10 @@ class Join(Stateful):
         return []
 
     def open(self, position: int, deadline: int, rule: Rule, slots: int = 1, deferred: bool = False) -> None:
-        keys, rule = _keys(position)[: max(slots, 1)], _shared(rule)
-        self.further_slots += len(keys) - 1
-        for key in keys:
+        first, rule = position * MAX_SLOTS, _shared(rule)
+        slots = min(slots, MAX_SLOTS) if slots > 1 else 1
+        self.further_slots += slots - 1
+        for key in range(first, first + slots):
             self._rules[key] = rule
             heapq.heappush(self._deadlines, (deadline, key))
             if deferred:
@@ -151,10 +152,10 @@ class Join(Stateful):
 
     def _so_far(self, key: int, rule: Rule) -> Settled:
         position, slot = divmod(key, MAX_SLOTS)
-        if not is_seen(self._unconfirmed, key):
+        if key in self._unconfirmed and not is_seen(self._unconfirmed, key):
             return Settled(position, slot, None, seen=False)
         if key not in self._metrics and not rule.awaited:
-            return Settled(position, slot, self._rewards.get(key, rule.on_silence))
+            return tuple.__new__(Settled, (position, slot, self._rewards.get(key, rule.on_silence), True, None, False))
         metrics = self._metrics.get(key, {}) | ({PLAIN: self._rewards[key]} if key in self._rewards else {})
         if not metrics and rule.on_silence is None:
             return Settled(position, slot, None)

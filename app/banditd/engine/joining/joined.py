@@ -16,6 +16,8 @@ log = logging.getLogger(__name__)
 
 # A batch ends once its entries add up to this, so that large contexts cannot exhaust the learner's memory.
 _BATCH_BYTES = 8 << 20
+_new = tuple.__new__  # A named tuple's own constructor is Python code, and takes twice as long.
+_decode = msgspec.json.Decoder().decode
 
 
 Ready = tuple[int, int, float, Metrics | None]
@@ -43,17 +45,6 @@ class Joined(NamedTuple):
     """None where `reward` is the plain reward."""
     key: int = 0
 
-    @property
-    def is_a_total(self) -> bool:
-        """Of several rewards or metrics, so that the store could not tell whether it would be clipped."""
-        return self.decision.rule.combines or self.metrics is not None
-
-    @property
-    def digest(self) -> str:
-        """Of the played arm's features."""
-        digests = self.decision.arm_features
-        return digests[self.decision.slots[self.slot].arm] if digests else ""
-
 
 def _first_batch(positions: list[int], archive: Archive) -> dict[int, Entry | None]:
     batch, size = {}, 0
@@ -71,6 +62,7 @@ def look_up(ready: Sequence[Ready], archive: Archive, objective: Metrics = PLAIN
     """
     entries = _first_batch(list(dict.fromkeys(each[0] for each in ready)), archive)
     decisions: dict[int, Decision] = {}
+    is_plain = objective == PLAIN_OBJECTIVE
     joined: list[Joined] = []
     for taken, (position, slot, reward, metrics) in enumerate(ready):
         if position not in entries:
@@ -87,35 +79,43 @@ def look_up(ready: Sequence[Ready], archive: Archive, objective: Metrics = PLAIN
         except (ValueError, LookupError) as error:
             log.error("Passed over the unreadable decision at position %d (%s).", position, type(error).__name__)
         else:
-            if metrics is not None or objective != PLAIN_OBJECTIVE:
+            if metrics is not None or not is_plain:
                 metrics = {PLAIN: reward} if metrics is None else metrics
                 reward = value_of(metrics, objective, decision.rule.on_silence)
-            joined.append(Joined(entry.time, decision, slot, reward, metrics, position * MAX_SLOTS + slot))
+            joined.append(_new(Joined, (entry.time, decision, slot, reward, metrics, position * MAX_SLOTS + slot)))
     return joined, len(ready)
 
 
 def context_of(decision: Decision) -> Features:
-    return flatten(msgspec.json.decode(decision.context))
+    return flatten(_decode(decision.context))
 
 
 def outcomes_of(joined: Sequence[Joined], archive: Archive, first_version: int = 0) -> list[Outcome]:
     """The traces of models before `first_version` may be another policy's, and are left out."""
-    digests = list({each.digest for each in joined} - {""})
-    bodies = archive.arm_features(digests) if digests else {}
-    arm_features = {digest: flatten(msgspec.json.decode(body)) for digest, body in bodies.items()}
-    decisions = {id(each.decision): each.decision for each in joined}
-    shared = {key: (context_of(decision), tuple(map(str, decision.arms))) for key, decision in decisions.items()}
-    outcomes = []
-    for each in joined:
-        _, decision, slot, reward, metrics, key = each
-        filled, (context, offered) = decision.slots[slot], shared[id(decision)]
-        arm = filled.arm
+    digests = [
+        each.arm_features[each.slots[slot].arm] if each.arm_features else "" for _, each, slot, _, _, _ in joined
+    ]
+    wanted = list(set(digests) - {""})
+    bodies = archive.arm_features(wanted) if wanted else {}
+    arm_features = {digest: flatten(_decode(body)) for digest, body in bodies.items()}
+    contexts: dict[int, Features] = {}
+    outcomes: list[Outcome] = []
+    arms: list[str | int] = []
+    ids: tuple[str, ...] = ()
+    for (_, decision, slot, reward, metrics, key), digest in zip(joined, digests, strict=True):
+        if (context := contexts.get(id(decision))) is None:
+            context = contexts[id(decision)] = context_of(decision)
+        if decision.arms != arms:
+            arms, ids = decision.arms, tuple(map(str, decision.arms))
+        filled = decision.slots[slot]
+        offered, arm = ids, filled.arm
         if slot or decision.excluded:
             candidates = decision.candidates(slot)
-            offered, arm = tuple(offered[at] for at in candidates), candidates.index(arm)
-        features = arm_features.get(each.digest, NO_FEATURES)
+            offered, arm = tuple(ids[at] for at in candidates), candidates.index(arm)
+        features = arm_features.get(digest, NO_FEATURES)
         trace = filled.trace if decision.model_version >= first_version else []
-        outcomes.append(Outcome(context, offered, arm, features, filled.propensity, trace, reward, slot, metrics, key))
+        fields = context, offered, arm, features, filled.propensity, trace, reward, slot, metrics, key, None
+        outcomes.append(_new(Outcome, fields))
     return outcomes
 
 

@@ -1,5 +1,7 @@
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from banditd.features.flatten import Features
 from banditd.records.objective import PLAIN, Metrics, value_of
@@ -24,3 +26,9 @@ class Outcome(NamedTuple):
     def under(self, objective: Mapping[str, float], silence: float | None) -> "Outcome":
         metrics = {PLAIN: self.reward} if self.metrics is None else self.metrics
         return self._replace(reward=value_of(metrics, objective, silence), metrics=metrics)
+
+
+def metric_column(name: str, metrics: Sequence[Metrics | None], rewards: np.ndarray) -> np.ndarray:
+    """0 where it did not come. An outcome whose metrics are None has only the plain reward, which is in `rewards`."""
+    rows = zip(metrics, rewards.tolist() if name == PLAIN else [0.0] * len(metrics), strict=True)
+    return np.array([plain if each is None else each.get(name, 0.0) for each, plain in rows], np.float64)

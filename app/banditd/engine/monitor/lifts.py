@@ -1,14 +1,35 @@
 """Feeds outcomes to the two comparisons: with the caller's baseline, and with uniform choice."""
 
-import msgspec
+from collections import Counter
+from typing import NamedTuple
 
-from banditd.estimators.lift import Contrast, RunningLift, side_contrast, weighted_contrast
+import msgspec
+import numpy as np
+
+from banditd.engine.joining.columns import Columns
+from banditd.engine.model.outcome import metric_column
+from banditd.estimators.lift import NO_GROUP, Contrast, RunningLift, side_contrast, weighted_contrast
 from banditd.records.events import Decision
-from banditd.records.objective import PLAIN, Metrics
+from banditd.records.objective import PLAIN
 
 # An arm, or a side of a rollout, whose importance weight would be above this counts as never tried.
 _LARGEST_WEIGHT = 1e5
 _LARGEST_METRIC = 1e30
+
+
+class Comparison(NamedTuple):
+    rows: np.ndarray  # int64: the outcomes of a batch that bear on it
+    contrast: Contrast  # Of those.
+
+    def among(self, chosen: np.ndarray) -> "Comparison":
+        """`chosen` is bool [n], over the whole batch."""
+        kept = chosen[self.rows]
+        return Comparison(self.rows[kept], Contrast(*(column[kept] for column in self.contrast)))
+
+
+class Comparisons(NamedTuple):
+    baseline: Comparison
+    uniform: Comparison
 
 
 class Lifts(msgspec.Struct):
@@ -22,19 +43,20 @@ class Lifts(msgspec.Struct):
     key_groups: tuple[dict[int, int], dict[int, int]] = msgspec.field(default_factory=lambda: ({}, {}))
     """For the policy and the baseline, the count of outcomes from each group of rollout keys."""
 
-    def add(self, decision: Decision, contrasts: "Contrasts", reward: float) -> None:
-        side, weighted = contrasts
-        self.has_slates |= len(decision.slots) > 1
-        if side:
-            self.baseline.add(reward, side)
-            self.by_baseline += decision.by_baseline
-            if decision.key_group is not None:
-                counts = self.key_groups[decision.by_baseline]
-                counts[decision.key_group] = counts.get(decision.key_group, 0) + 1
-        if weighted:
-            self.uniform.add(reward, weighted)
-        else:
-            self.unexplored += not (decision.by_baseline or decision.repeat)
+    def add(self, batch: Columns, comparisons: Comparisons, rewards: np.ndarray, start: int = 0) -> None:
+        """Takes the outcomes from row `start` on."""
+        if start:
+            comparisons = Comparisons(*(each.among(np.arange(len(rewards)) >= start) for each in comparisons))
+        split, weighted = comparisons
+        self.has_slates |= bool(batch.slots[start:].max() > 1)
+        self.baseline.add(rewards[split.rows], split.contrast)
+        self.uniform.add(rewards[weighted.rows], weighted.contrast)
+        self.unexplored += int((~(batch.by_baseline | batch.repeat))[start:].sum()) - len(weighted.rows)
+        sides = batch.by_baseline[split.rows].tolist()
+        self.by_baseline += sum(sides)
+        for (side, group), count in Counter(zip(sides, split.contrast.group.tolist(), strict=True)).items():
+            if group != NO_GROUP:
+                self.key_groups[side][group] = self.key_groups[side].get(group, 0) + count
 
     def mapped(self, offset: float, factor: float) -> "Lifts":
         return msgspec.structs.replace(
@@ -52,10 +74,10 @@ class MetricLifts(msgspec.Struct):
     lowest: float = 0.0
     highest: float = 0.0
 
-    def admit(self, value: float) -> float:
-        value = max(-_LARGEST_METRIC, min(value, _LARGEST_METRIC))
-        self.lowest, self.highest = min(self.lowest, value), max(self.highest, value)
-        return value
+    def admit(self, values: np.ndarray) -> np.ndarray:
+        values = values.clip(-_LARGEST_METRIC, _LARGEST_METRIC)
+        self.lowest, self.highest = float(values.min(initial=self.lowest)), float(values.max(initial=self.highest))
+        return values
 
 
 class LiftsByMetric(msgspec.Struct):
@@ -71,36 +93,36 @@ class LiftsByMetric(msgspec.Struct):
             others = {name: self.metrics.get(name) or MetricLifts(first.lifts.mapped(0, 0)) for name in names}
             self.metrics = {PLAIN: first} | others
 
-    def add(self, decision: Decision, contrasts: "Contrasts", metrics: Metrics) -> None:
+    def add(self, batch: Columns, comparisons: Comparisons) -> None:
         for name, own in self.metrics.items():
-            own.lifts.add(decision, contrasts, own.admit(metrics.get(name, 0.0)))
+            own.lifts.add(batch, comparisons, own.admit(metric_column(name, batch.metrics, batch.reward)))
 
-    def amend(self, contrasts: "Contrasts", metrics: Metrics) -> None:
-        for name in metrics.keys() & self.metrics.keys():
-            own = self.metrics[name]
-            for sums, contrast in zip((own.lifts.baseline, own.lifts.uniform), contrasts, strict=True):
-                if contrast:
-                    sums.amend(own.admit(metrics[name]), contrast)
-
-
-Contrasts = tuple[Contrast | None, Contrast | None]
-"""Against the baseline and against uniform choice. None where an outcome says nothing of one."""
+    def amend(self, batch: Columns, comparisons: Comparisons) -> None:
+        for name, own in self.metrics.items():
+            values = metric_column(name, batch.metrics, batch.reward)
+            for sums, comparison in zip((own.lifts.baseline, own.lifts.uniform), comparisons, strict=True):
+                rows, contrast = comparison.among(values != 0)
+                sums.amend(own.admit(values[rows]), contrast)
 
 
-def contrasts_of(decision: Decision, slot: int) -> Contrasts:
-    share, slots, side = decision.policy_share, len(decision.slots), None
-    if min(share, 1 - share) * _LARGEST_WEIGHT >= 1:
-        side = side_contrast(share, not decision.by_baseline, slots, decision.key_group)
-    if decision.by_baseline or decision.repeat:
-        return side, None
-    first = decision.probabilities
-    if decision.excluded:
-        first = [first[arm] for arm in decision.candidates(0)]
-    least, propensity = len(first) * min(first, default=0.0), _policy_propensity(decision, slot)
-    if least * _LARGEST_WEIGHT <= share or propensity <= 0:
-        return side, None
-    arms = len(decision.candidates(slot)) if slot else len(first)
-    return side, weighted_contrast(1 / (arms * propensity), share / least, slots)
+def comparisons_of(batch: Columns) -> Comparisons:
+    share = batch.policy_share
+    rows = np.flatnonzero(np.minimum(share, 1 - share) * _LARGEST_WEIGHT >= 1)
+    sides = side_contrast(share[rows], ~batch.by_baseline[rows], batch.slots[rows], batch.key_group[rows])
+    return Comparisons(Comparison(rows, sides), _with_uniform(batch))
+
+
+def _with_uniform(batch: Columns) -> Comparison:
+    share, least = batch.policy_share, batch.first_arms * batch.least_probability
+    is_explored = ~(batch.by_baseline | batch.repeat) & (least * _LARGEST_WEIGHT > share)
+    propensity, arms = batch.propensity.copy(), batch.first_arms.copy()
+    for row in np.flatnonzero(is_explored & (share < 1)).tolist():
+        propensity[row] = _policy_propensity(batch.decisions[row], int(batch.slot[row]))
+    for row in np.flatnonzero(is_explored & (batch.slot > 0)).tolist():
+        arms[row] = len(batch.decisions[row].candidates(int(batch.slot[row])))
+    rows = np.flatnonzero(is_explored & (propensity > 0))
+    weights = 1 / (arms[rows] * propensity[rows])
+    return Comparison(rows, weighted_contrast(weights, share[rows] / least[rows], batch.slots[rows]))
 
 
 def _policy_propensity(decision: Decision, slot: int) -> float:

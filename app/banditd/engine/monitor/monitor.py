@@ -4,24 +4,26 @@ from collections import Counter
 from collections.abc import Sequence
 
 import msgspec
+import numpy as np
 
+from banditd.engine.joining.columns import Columns
 from banditd.engine.joining.join import Settled
-from banditd.engine.joining.joined import Joined, context_of
+from banditd.engine.joining.joined import context_of
 from banditd.engine.model.outcome import Outcome
 from banditd.engine.monitor.arm_watch import ArmShares, ArmWatch
 from banditd.engine.monitor.feature_watch import FeatureWatch
-from banditd.engine.monitor.lifts import Lifts, LiftsByMetric, MetricLifts, contrasts_of
+from banditd.engine.monitor.lifts import Lifts, LiftsByMetric, MetricLifts, comparisons_of
 from banditd.engine.monitor.reward_watch import FallDetector, SilenceWatch, SuccessRun
 from banditd.engine.monitor.timeline import Point, Timeline
 from banditd.records import events
 from banditd.records.config import BanditConfig
-from banditd.records.objective import PLAIN
 from banditd.records.state import State, Stateful
 
 # The monitor inspects only as many decisions as a token bucket allows. Inspecting one costs `_CREDIT_A_SAMPLE`, and
-# one more for each feature. Every decision adds 1 to the bucket, and every millisecond `_CREDIT_A_MS`. So all of
-# light traffic is inspected, and heavy traffic is sampled.
+# one more for each feature. Decisions and milliseconds fill the bucket. So all of light traffic is inspected, and
+# heavy traffic is sampled.
 _MOST_CREDIT = 20_000
+_CREDIT_A_DECISION = 0.25
 _CREDIT_A_MS = 2
 _CREDIT_A_SAMPLE = 16
 _FALL_HORIZONS = (64, 1024, 16_384)
@@ -68,7 +70,7 @@ class _Sums(msgspec.Struct):
     falls: list[FallDetector] = msgspec.field(default_factory=lambda: list(map(FallDetector, _FALL_HORIZONS)))
     plays: dict[str, float] = {}
     all_plays: float = 0.0
-    credit: int = _MOST_CREDIT
+    credit: float = _MOST_CREDIT
     credited_at: int = 0
     rewarded: int = 0
     samples_since_arm_features: int = _RECENT_SAMPLES
@@ -108,37 +110,37 @@ class Monitor(Stateful):
 
     def _has_credit(self, time: int) -> bool:
         sums = self._sums
-        sums.credit = min(sums.credit + 1 + _CREDIT_A_MS * max(time - sums.credited_at, 0), _MOST_CREDIT)
-        sums.credited_at = max(time, sums.credited_at)
+        credit = sums.credit + _CREDIT_A_DECISION
+        if time > sums.credited_at:
+            credit, sums.credited_at = credit + _CREDIT_A_MS * (time - sums.credited_at), time
+        sums.credit = credit if credit < _MOST_CREDIT else _MOST_CREDIT
         return sums.credit > 0
 
-    def joined(self, joined: Sequence[Joined], reward_range: Sequence[float], now: int) -> None:
-        sums, (lowest, highest), of_policy = self._sums, map(float, reward_range), []
-        for time, decision, slot, raw, metrics, _ in joined:
-            reward = min(max(raw, lowest), highest)
-            scaled = (reward - lowest) / (highest - lowest)
-            contrasts = contrasts_of(decision, slot)
-            sums.lifts.add(decision, contrasts, scaled)
-            if sums.by_metric.metrics:
-                sums.by_metric.add(decision, contrasts, {PLAIN: raw} if metrics is None else metrics)
-            if decision.values or sums.worth:
-                sums.worth = sums.worth or MetricLifts(Lifts())
-                sums.worth.lifts.add(decision, contrasts, sums.worth.admit(decision.worth(slot, reward)))
-            if not decision.forced:
-                sums.timeline.add(time, reward, decision.by_baseline)
-            sums.rewarded += raw != decision.rule.on_silence
-            sums.counted_since_activation += decision.deferred
-            if decision.rule.on_silence is None:
-                sums.run.add(reward, scaled > 0 and reward != 0)
-            if not decision.by_baseline:
-                of_policy.append(scaled)
-        sums.since_change += len(joined)
-        if of_policy and sum(detector.fell(of_policy) for detector in sums.falls):
+    def joined(self, batch: Columns, reward_range: Sequence[float], now: int) -> None:
+        sums, (lowest, highest), comparisons = self._sums, reward_range, comparisons_of(batch)
+        rewards = batch.reward.clip(lowest, highest)
+        scaled = (rewards - lowest) / (highest - lowest)
+        sums.lifts.add(batch, comparisons, scaled)
+        sums.by_metric.add(batch, comparisons)
+        if (worth := batch.worth(rewards)) is not None:
+            start = 0 if sums.worth else int(np.isnan(worth).argmin())
+            worth = np.where(np.isnan(worth), rewards * (np.arange(len(worth)) >= start), worth)
+            sums.worth = sums.worth or MetricLifts(Lifts())
+            sums.worth.lifts.add(batch, comparisons, sums.worth.admit(worth), start)
+        elif sums.worth:
+            sums.worth.lifts.add(batch, comparisons, sums.worth.admit(rewards))
+        on_a_side, ignores_silence = ~batch.forced, np.isnan(batch.silence)
+        sums.timeline.add(batch.time[on_a_side], rewards[on_a_side], batch.by_baseline[on_a_side])
+        sums.rewarded += int((batch.reward != batch.silence).sum())
+        sums.counted_since_activation += int(batch.deferred.sum())
+        sums.run.add(rewards[ignores_silence], ((scaled > 0) & (rewards != 0))[ignores_silence])
+        sums.since_change += len(rewards)
+        of_policy = scaled[~batch.by_baseline]
+        if len(of_policy) and sum(detector.fell(of_policy) for detector in sums.falls):
             self.world_changed(now)
 
-    def amended(self, additions: Sequence[Joined]) -> None:
-        for each in additions:
-            self._sums.by_metric.amend(contrasts_of(each.decision, each.slot), each.metrics or {})
+    def amended(self, additions: Columns) -> None:
+        self._sums.by_metric.amend(additions, comparisons_of(additions))
 
     def played(self, outcomes: Sequence[Outcome], now: int) -> None:
         sums = self._sums

@@ -1,6 +1,7 @@
 """Three patterns in the rewards: nothing but successes, none at all, and a sudden fall."""
 
 import msgspec
+import numpy as np
 
 _DEVIATIONS = 5.0
 _MATERIAL_FALL = 0.3
@@ -19,12 +20,13 @@ class SuccessRun(msgspec.Struct):
     latest: float = 0.0
     varied: bool = False
 
-    def add(self, reward: float, is_success: bool) -> None:
-        if is_success:
-            self.varied |= self.successes > 0 and reward != self.latest
-            self.successes, self.latest = self.successes + 1, reward
-        else:
+    def add(self, rewards: np.ndarray, is_success: np.ndarray) -> None:
+        if len(failures := np.flatnonzero(~is_success)):
             self.follows_failure, self.successes, self.expired, self.varied = True, 0, 0, False
+            rewards = rewards[failures[-1] + 1 :]
+        if len(rewards):
+            self.varied |= bool((rewards != (self.latest if self.successes else rewards[0])).any())
+            self.successes, self.latest = self.successes + len(rewards), float(rewards[-1])
 
     def hides_failures(self, waiting: int) -> bool:
         # An open decision may yet be rewarded. It counts as silent only where all rewards are equal, as clicks are.
@@ -64,8 +66,8 @@ class FallDetector(msgspec.Struct):
     usual: float = 0.0
     usual_square: float = 0.0
 
-    def fell(self, rewards: list[float]) -> bool:
-        count, mean = len(rewards), sum(rewards) / len(rewards)
+    def fell(self, rewards: np.ndarray) -> bool:
+        count, mean = len(rewards), float(rewards.sum()) / len(rewards)
         self.seen += count
         self.recent += self._share(count, self.horizon) * (mean - self.recent)
         fall, variance = self.usual - self.recent, self.usual_square - self.usual**2
@@ -75,7 +77,7 @@ class FallDetector(msgspec.Struct):
             return True
         share = self._share(count, _USUAL_HORIZONS * self.horizon)
         self.usual += share * (mean - self.usual)
-        self.usual_square += share * (sum(reward * reward for reward in rewards) / count - self.usual_square)
+        self.usual_square += share * (float((rewards * rewards).sum()) / count - self.usual_square)
         return False
 
     def _share(self, count: int, horizon: int) -> float:

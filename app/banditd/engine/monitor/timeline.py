@@ -1,6 +1,7 @@
 """Mean reward over time, in buckets that widen as the bandit ages."""
 
 import msgspec
+import numpy as np
 
 _BUCKETS = 60
 # About 4.5 hours. Past 11 days, the oldest buckets are dropped instead.
@@ -24,15 +25,14 @@ class Timeline(msgspec.Struct):
     """The policy's count and sum, then the baseline's."""
     squares: dict[int, float] = {}
 
-    def add(self, time: int, reward: float, by_baseline: bool) -> None:
-        known = self.buckets.get(time // self.width_ms)
-        sums = known or self.buckets.setdefault(time // self.width_ms, [0.0] * 4)
-        sums[2 * by_baseline] += 1
-        sums[2 * by_baseline + 1] += reward
-        self.squares[time // self.width_ms] = (
-            self.squares.get(time // self.width_ms, 0.0) + min(abs(reward), 1e100) ** 2
-        )
-        if not known:
+    def add(self, times: np.ndarray, rewards: np.ndarray, by_baseline: np.ndarray) -> None:
+        indices, places = np.unique(times // self.width_ms, return_inverse=True)
+        terms = ~by_baseline, rewards * ~by_baseline, by_baseline, rewards * by_baseline
+        columns = [np.bincount(places, each).tolist() for each in (*terms, np.minimum(abs(rewards), 1e100) ** 2)]
+        for start, *sums, squares in zip((indices * self.width_ms).tolist(), *columns, strict=True):
+            index = start // self.width_ms  # The buckets may have widened since the row before.
+            self.buckets[index] = list(map(sum, zip(self.buckets.get(index, [0.0] * 4), sums, strict=True)))
+            self.squares[index] = self.squares.get(index, 0.0) + squares
             self._shrink()
 
     def _shrink(self) -> None:

@@ -20,10 +20,11 @@ class Cells(NamedTuple):
     """A row for each key, with the columns of estimators/arm_values.py."""
 
     @classmethod
-    def summed(cls, keys: np.ndarray, sums: np.ndarray) -> "Cells":
+    def summed(cls, keys: np.ndarray, sums: np.ndarray, rows: np.ndarray | None = None) -> "Cells":
+        """`rows` gives each key's row of `sums`, where many share one."""
         order = np.argsort(keys, kind="stable")
         starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
-        return cls(keys[order[starts]], np.add.reduceat(sums[order], starts))
+        return cls(keys[order[starts]], np.add.reduceat(sums.take(order if rows is None else rows[order], 0), starts))
 
     @classmethod
     def merged(cls, parts: Sequence["Cells"]) -> "Cells":

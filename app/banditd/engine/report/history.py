@@ -37,8 +37,12 @@ class History(Stateful):
         self.periods: list[Period] = []
         self._most_bytes = most_bytes
 
-    def add(self, times: np.ndarray, keys: np.ndarray, sums: np.ndarray, *, amends: bool) -> None:
-        """A row that amends an outcome is passed over if that outcome's cell is gone."""
+    def add(self, times: np.ndarray, sums: np.ndarray, rows: np.ndarray, keys: np.ndarray, *, amends: bool) -> None:
+        """`times` and `sums` are by outcome, and outcome `rows[i]` goes to the cell `keys[i]`.
+
+        One that amends an outcome is passed over if that outcome's cell is gone.
+        """
+        times = times[rows]
         while len(times) and (self.periods or not amends):
             earliest = int(times.min())
             at = bisect_right([period.first for period in self.periods], earliest) - 1
@@ -48,8 +52,8 @@ class History(Stateful):
             inside = times < max(self._end_of(at) if at >= 0 else self.periods[0].first, earliest + 1)
             if at >= 0:
                 self.periods[at].last = max(self.periods[at].last, int(times[inside].max()))
-                self.periods[at].add(Cells.summed(keys[inside], sums[inside]), new_cells=not amends)
-            times, keys, sums = times[~inside], keys[~inside], sums[~inside]
+                self.periods[at].add(Cells.summed(keys[inside], sums, rows[inside]), new_cells=not amends)
+            times, keys, rows = times[~inside], keys[~inside], rows[~inside]
         self._shrink()
 
     def since(self, time: int | None) -> list[Period]:

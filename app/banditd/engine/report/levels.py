@@ -4,18 +4,21 @@ import zlib
 from bisect import bisect_right
 from collections.abc import Sequence
 from decimal import ROUND_FLOOR, Context
+from itertools import chain, repeat
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from banditd.features.flatten import Features, Key, nested
+from banditd.features.rows import ragged
 from banditd.records.state import State, Stateful
 
 MOST_FEATURES = 64
 LEVELS = 64
 """Of one feature. Level `feature * LEVELS + n` is its nth."""
 _MISSING, _OTHER, _FIRST_VALUE = range(3)
+_NEW, _LEFT_OUT = -1, -2
 _MOST_EDGES = 24
 _MOST_ELEMENTS = 16
 _QUANTILES, _FEW_NUMBERS = 4, 6
@@ -73,6 +76,12 @@ class _Feature(msgspec.Struct):
             self.is_rounded |= self.edges[at] != value
         return self.edge_levels[at]
 
+    def settled_levels(self, values: np.ndarray) -> np.ndarray:
+        """The level of each number, or `_NEW` where it may yet become an edge, or pass to a new one."""
+        edges = np.array(self.edges)
+        at = edges.searchsorted(values, "right") - 1
+        return np.where((len(edges) > _MOST_EDGES) | (edges[at] == values), np.array(self.edge_levels)[at], _NEW)
+
     def level_of_category(self, text: str, fewest_to_name: int, counts: bool, unit: str | int | None) -> int:
         checksum = zlib.crc32(text.encode())
         if (level := self.checksums.get(checksum)) is None:
@@ -124,39 +133,61 @@ class Levels(Stateful):
     def __init__(self, fewest_to_name: int = FEWEST_TO_NAME) -> None:
         self.features: list[_Feature] = []
         self._places: dict[Key, int] = {}
-        self._named: dict[Key, int] = {}
-        """A cache of the levels of named values."""
+        self._known: dict[Key, int] = {}
+        """A cache: the level of each named value, and for a number its feature's level `_MISSING`."""
         self._fewest_to_name = fewest_to_name
 
-    def of(self, context: Features, counts: bool = True, unit: str | int | None = None) -> list[int]:
-        """One for each feature, or one for each member of a set. `counts` is false if it has been seen before."""
-        features, places, levels, present = self.features, self._places, [], set()
-        for key, value in zip(*context, strict=True):
-            if (level := self._named.get(key)) is not None:
-                levels.append(level)
-                present.add(level // LEVELS)
-                continue
-            kind = key[-1]
-            if isinstance(kind, int):  # An element of an embedding tells a reader nothing.
-                continue
-            if (place := places.get(key[:-1])) is None and (place := self._admit(key)) is None:
-                continue
-            feature = features[place]
-            if feature.is_number != (kind is None):
-                level = _OTHER
-            elif kind is None:
-                level = feature.level_of_number(float(value))
-            else:
-                level = feature.level_of_category(kind, self._fewest_to_name, counts, unit)
-                if feature.names.get(level) == kind:
-                    self._named[key] = place * LEVELS + level
-            levels.append(place * LEVELS + level)
-            present.add(place)
-        if len(levels) > len(present):
-            levels = list(dict.fromkeys(levels))
-        if len(present) < len(features):
-            levels += [place * LEVELS + _MISSING for place in range(len(features)) if place not in present]
-        return levels
+    def of(
+        self, contexts: Sequence[Features], units: Sequence[str | int | None] = (), *, counts: bool = True
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Pairs of a context's row and a level, by row: one for each feature, or one for each member of a set.
+
+        `counts` is false if the contexts have been seen before.
+        """
+        keys = list(chain.from_iterable([context.keys for context in contexts]))
+        starts, values = ragged([context.values for context in contexts], np.float64)
+        rows = np.repeat(np.arange(len(contexts)), np.diff(starts))
+        levels = np.fromiter(map(self._known.get, keys, repeat(_NEW)), np.int64, len(keys))
+        for place, feature in enumerate(self.features):
+            if feature.edges and len(own := np.flatnonzero(levels == place * LEVELS + _MISSING)):
+                settled = feature.settled_levels(values[own])
+                levels[own] = np.where(settled == _NEW, _NEW, place * LEVELS + settled)
+
+        # The rest may change their features, so they are taken in order.
+        first_rows, new, found = [0] * len(self.features), np.flatnonzero(levels == _NEW), []
+        for at, row, value in zip(new.tolist(), rows[new].tolist(), values[new].tolist(), strict=True):
+            is_repeat = row > 0 and contexts[row] is contexts[row - 1]  # As in a slate.
+            found.append(self._level_of(keys[at], value, counts and not is_repeat, units[row] if units else None))
+            if len(self.features) > len(first_rows):
+                first_rows.append(row)
+        levels[new] = found
+
+        rows, levels = rows[levels != _LEFT_OUT], levels[levels != _LEFT_OUT]
+        is_missing = np.arange(len(contexts))[:, None] >= np.array(first_rows, np.int64)
+        expected = np.count_nonzero(is_missing)
+        is_missing[rows, levels // LEVELS] = False
+        if len(rows) == expected and not is_missing.any():  # Each context has each feature once.
+            return rows, levels
+        lacking, places = np.nonzero(is_missing)
+        size = MOST_FEATURES * LEVELS
+        pairs = np.union1d(rows * size + levels, lacking * size + places * LEVELS + _MISSING)
+        return pairs // size, pairs % size
+
+    def _level_of(self, key: Key, value: float, counts: bool, unit: str | int | None) -> int:
+        if isinstance(kind := key[-1], int):  # An element of an embedding tells a reader nothing.
+            return _LEFT_OUT
+        if (place := self._places.get(key[:-1])) is None and (place := self._admit(key)) is None:
+            return _LEFT_OUT
+        feature, first = self.features[place], place * LEVELS
+        if feature.is_number != (kind is None):
+            return first + _OTHER
+        if kind is None:
+            self._known[key] = first + _MISSING
+            return first + feature.level_of_number(value)
+        level = feature.level_of_category(kind, self._fewest_to_name, counts, unit)
+        if feature.names.get(level) == kind:
+            self._known[key] = first + level
+        return first + level
 
     def _admit(self, key: Key) -> int | None:
         if (place := self._places.get(nested(key[:-1]))) is not None:
@@ -195,7 +226,7 @@ class Levels(Stateful):
 
     def restore(self, state: State) -> None:
         self.features = msgspec.convert(state["features"], list[_Feature], str_keys=True)
-        self._named = {}
+        self._known = {}
         self._places = {
             path: place
             for place, feature in enumerate(self.features)

@@ -57,12 +57,17 @@ class Roster(Stateful):
         self._latest = ids, number
         return number
 
-    def steadying(self, offer: int, largest_weight: float | None) -> float:
-        """The factor for an outcome's weight. It depends on earlier decisions alone, so it favours no context."""
-        usual = self.weights[offer]
-        if largest_weight:
-            self.weights[offer] = _FADE * usual + (1 - _FADE) * largest_weight
-        return 1 / usual
+    def steadying(self, offers: np.ndarray, largest_weights: np.ndarray) -> np.ndarray:
+        """The factor for each outcome's weight. It depends on earlier decisions alone, so it favours no context.
+
+        A largest weight of 0 or NaN changes no later factor.
+        """
+        weights, usual = self.weights, []
+        for offer, largest in zip(offers.tolist(), largest_weights.tolist(), strict=True):
+            usual.append(weights[offer])
+            if largest > 0:
+                weights[offer] = _FADE * weights[offer] + (1 - _FADE) * largest
+        return 1 / np.array(usual)
 
     def keep_only(self, offers: np.ndarray, arms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Gives the old numbers of the offers and arms that stay, in order. Their places there are their new ones."""

@@ -1,17 +1,16 @@
 """The running sums behind a report. They outlive the log, and take a few megabytes at most."""
 
 from collections.abc import Callable, Mapping, Sequence
-from itertools import chain
-from typing import NamedTuple
 
 import numpy as np
 
+from banditd.engine.model.outcome import metric_column
 from banditd.engine.report.cells import Cells, keys_of
 from banditd.engine.report.history import History
 from banditd.engine.report.levels import FEWEST_TO_NAME, Levels
+from banditd.engine.report.observations import Observations
 from banditd.engine.report.roster import UNLISTED, Roster
 from banditd.estimators.arm_values import LINEAR_COLUMNS, METRIC_COLUMNS, R, terms
-from banditd.features.flatten import Features
 from banditd.records.objective import PLAIN, Metrics
 from banditd.records.state import Stateful
 
@@ -22,22 +21,6 @@ _LARGEST = 1e30
 _LARGEST_STEADIED_WEIGHT = 1e5
 _ROSTER_SLACK = 10_000
 _ROWS_AT_ONCE = 8192
-
-
-class Observation(NamedTuple):
-    time: int
-    context: Features
-    offered: tuple[str, ...]
-    arm: str
-    propensity: float | None
-    """None after the first slot too, since a later slot's arms are what the earlier ones left."""
-    least_probability: float | None
-    """Of any arm on offer."""
-    reward: float
-    metrics: Metrics
-    worth: float | None = None
-    is_shortlist: bool = False
-    unit: str | int | None = None
 
 
 class Tally(Stateful):
@@ -51,52 +34,48 @@ class Tally(Stateful):
         """Each metric's lowest and highest value, with 0 between them."""
         self.changes = self.pruned_size = 0
 
-    def add(self, observations: Sequence[Observation], *, amends: bool = False) -> None:
+    def add(self, batch: Observations, *, amends: bool = False) -> None:
         """With `amends`, they bring further metrics of outcomes that have been added."""
-        if not observations or (amends and not self.totals.periods):
+        if not len(batch.time) or (amends and not self.totals.periods):
             return
-        if WORTH_COLUMN not in self.metrics and any(each.worth is not None for each in observations):
+        if WORTH_COLUMN not in self.metrics and not np.isnan(batch.worth).all():
             self._set_metrics(dict(zip(self.metrics, self.metrics, strict=True)) | {WORTH_COLUMN: OBJECTIVE_COLUMN})
-        offers, weights, factors = map(
-            np.array, zip(*(self._weighed(each, amends) for each in observations), strict=True)
-        )
-        arms, times = np.array([(self.roster.arm(each.arm), each.time) for each in observations]).T
-        rewards = np.clip(np.array([self._rewards_of(each) for each in observations], float), -_LARGEST, _LARGEST)
+        offers, weights, factors = self._weighed(batch, amends)
+        numbers = {arm: self.roster.arm(arm) for arm in dict.fromkeys(batch.arm)}
+        keys = keys_of(0, offers, np.array(list(map(numbers.__getitem__, batch.arm))))
+        rewards = np.column_stack([_rewards_of(batch, name) for name in self.metrics]).clip(-_LARGEST, _LARGEST)
         self.bounds = np.column_stack(
             [np.minimum(self.bounds[:, 0], rewards.min(0)), np.maximum(self.bounds[:, 1], rewards.max(0))]
         )
         sums = terms(weights, weights * factors, rewards)
         if amends:
             sums[:, :R] = 0
-        self.totals.add(times, keys_of(0, offers, arms), sums, amends=amends)
-
-        levels: list[list[int]] = []
-        for at, each in enumerate(observations):
-            is_repeat = amends or (at > 0 and each.context is observations[at - 1].context)  # As in a slate.
-            # A large catalogue's arms are too many to count by segment.
-            levels.append([] if each.is_shortlist else self.levels.of(each.context, not is_repeat, each.unit))
-        rows = np.repeat(np.arange(len(levels)), list(map(len, levels)))
-        keys = keys_of(np.fromiter(chain.from_iterable(levels), np.int64), offers[rows], arms[rows])
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            part = slice(start, start + _ROWS_AT_ONCE)
-            self.segments.add(times[rows[part]], keys[part], sums[rows[part]], amends=amends)
+        self.totals.add(batch.time, sums, np.arange(len(keys)), keys, amends=amends)
+        self._add_segments(batch, keys, sums, amends)
         self.changes += 1
         if self.roster.size > self.pruned_size + _ROSTER_SLACK or (self.pruned_size and not self.changes % 1024):
             self._prune_roster()
 
-    def _weighed(self, each: Observation, amends: bool) -> tuple[int, float, float]:
-        """Its offer's number, its weight, and the factor that steadies that."""
-        if each.propensity is None:
-            return UNLISTED, 0.0, 0.0
+    def _weighed(self, batch: Observations, amends: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each outcome's offer, its weight, and the factor that steadies that."""
+        count, is_weighed = len(batch.time), ~np.isnan(batch.propensity)
+        offers, weights, factors = np.full(count, UNLISTED), np.zeros(count), np.zeros(count)
+        listed = np.flatnonzero(is_weighed & ~batch.is_shortlist)
         number_of = self.roster.known_offer if amends else self.roster.offer
-        offer = UNLISTED if each.is_shortlist else number_of(each.offered)
-        least = None if amends else each.least_probability
-        largest = None if least is None else 1 / max(least, 1 / _LARGEST_STEADIED_WEIGHT)
-        return offer, 1 / max(each.propensity, 1 / _LARGEST), self.roster.steadying(offer, largest)
+        offers[listed] = [number_of(batch.offered[row]) for row in listed.tolist()]
+        weights[is_weighed] = 1 / np.maximum(batch.propensity[is_weighed], 1 / _LARGEST)
+        largest = 1 / np.maximum(batch.least_probability[is_weighed], 1 / _LARGEST_STEADIED_WEIGHT)
+        factors[is_weighed] = self.roster.steadying(offers[is_weighed], np.zeros(len(largest)) if amends else largest)
+        return offers, weights, factors
 
-    def _rewards_of(self, each: Observation) -> list[float]:
-        own = {OBJECTIVE_COLUMN: each.reward, WORTH_COLUMN: each.reward if each.worth is None else each.worth}
-        return [own[name] if name in own else each.metrics.get(name, 0.0) for name in self.metrics]
+    def _add_segments(self, batch: Observations, keys: np.ndarray, sums: np.ndarray, amends: bool) -> None:
+        kept = np.flatnonzero(~batch.is_shortlist)  # A large catalogue's arms are too many to count by segment.
+        contexts, units = [batch.context[row] for row in kept.tolist()], [batch.unit[row] for row in kept.tolist()]
+        places, levels = self.levels.of(contexts, units, counts=not amends)
+        for start in range(0, len(places), _ROWS_AT_ONCE):
+            part = slice(start, start + _ROWS_AT_ONCE)
+            rows = kept[places[part]]
+            self.segments.add(batch.time, sums, rows, keys_of(levels[part], 0, 0) | keys[rows], amends=amends)
 
     def keep_metrics(self, names: Sequence[str]) -> None:
         """A new one counts as 0 so far. Until there is any, the plain reward has been the objective."""
@@ -152,3 +131,11 @@ class Tally(Stateful):
         self.totals.change(changed)
         self.segments.change(changed)
         self.changes += 1
+
+
+def _rewards_of(batch: Observations, name: str) -> np.ndarray:
+    if name == OBJECTIVE_COLUMN:
+        return batch.reward
+    if name == WORTH_COLUMN:
+        return np.where(np.isnan(batch.worth), batch.reward, batch.worth)
+    return metric_column(name, batch.metrics, batch.plain_reward)
