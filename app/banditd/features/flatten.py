@@ -29,7 +29,7 @@ def flatten(context: Any, limits: Limits | None = None, what: str = "context") -
     """Without `limits`, any size passes: a logged context was checked when it arrived."""
     if not context:
         return NO_FEATURES
-    features = Features([], [])
+    features = tuple.__new__(Features, ([], []))  # `Features(...)` is Python code, and takes twice as long.
     try:
         add = _add_object if type(context) is dict else _add_list
         zeros = add(features, (), context, limits.max_nesting if limits else math.inf)

@@ -22,7 +22,7 @@ from banditd.records.state import State, Stateful
 # The monitor inspects only as many decisions as a token bucket allows. Inspecting one costs `_CREDIT_A_SAMPLE`, and
 # one more for each feature. Decisions and milliseconds fill the bucket. So all of light traffic is inspected, and
 # heavy traffic is sampled.
-_MOST_CREDIT = 20_000
+_MOST_CREDIT = 20_000.0
 _CREDIT_A_DECISION = 0.25
 _CREDIT_A_MS = 2
 _CREDIT_A_SAMPLE = 16
