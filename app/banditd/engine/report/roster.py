@@ -67,7 +67,7 @@ class Roster(Stateful):
             usual.append(weights[offer])
             if largest > 0:
                 weights[offer] = _FADE * weights[offer] + (1 - _FADE) * largest
-        return 1 / np.array(usual)
+        return np.asarray(1 / np.array(usual))
 
     def keep_only(self, offers: np.ndarray, arms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Gives the old numbers of the offers and arms that stay, in order. Their places there are their new ones."""
