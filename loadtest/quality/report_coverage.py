@@ -13,7 +13,8 @@ from threadpoolctl import threadpool_limits
 
 from banditd import Bandit
 from banditd.engine.report.answer import answer
-from banditd.engine.report.tally import Observation, Tally
+from banditd.engine.report.observations import Observation, Observations
+from banditd.engine.report.tally import Tally
 from banditd.features.flatten import flatten
 from banditd.records.report import Question, Report
 from banditd.records.state import pack, unpack
@@ -64,19 +65,21 @@ def played(world: World, seed: int) -> tuple[Tally, dict[str, float]]:
         clicks = (rng.random(BATCH) < rates[np.arange(BATCH), [ARMS.index(each.arm) for each in made]]).tolist()
         bandit.reward_many(made, clicks)
         tally.add(
-            [
-                Observation(
-                    start,
-                    flatten(context),
-                    arms,
-                    each.arm,
-                    each.propensity,
-                    min(each.probabilities.values()),
-                    click,
-                    {},
-                )
-                for context, each, click in zip(contexts, made, clicks, strict=True)
-            ]
+            Observations.of(
+                [
+                    Observation(
+                        start,
+                        flatten(context),
+                        arms,
+                        each.arm,
+                        each.propensity,
+                        min(each.probabilities.values()),
+                        click,
+                        {},
+                    )
+                    for context, each, click in zip(contexts, made, clicks, strict=True)
+                ]
+            )
         )
         for at, arm in enumerate(arms):
             truths[arm].append(rates[:, at].mean())
@@ -136,7 +139,7 @@ def speed(options: argparse.Namespace) -> None:
                 arm, reward = offered[row[0] % arms], float(rng.random() < 0.05)
                 batch.append(Observation(10 * start, flatten(context), offered, arm, 1 / arms, 1 / arms, reward, {}))
             began = time.perf_counter()
-            tally.add(batch)
+            tally.add(Observations.of(batch))
             adding += time.perf_counter() - began
         data, restored = pack(tally.state(full=True)), Tally()
         began = time.perf_counter()

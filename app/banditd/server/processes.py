@@ -99,12 +99,16 @@ def worker_app() -> "ASGIApp":
     from banditd.api.app import create_app
 
     app = create_app(Settings())
-    # A full collection would walk every object of numba and the framework, stalling requests meanwhile.
-    gc.freeze()
-    gc.set_threshold(20_000)
+    _calm_collector()
     # A thread that loads a model holds up the event loop for this long at a time; the default is 5 ms.
     sys.setswitchinterval(0.0005)
     return app
+
+
+def _calm_collector() -> None:
+    """A full collection would walk every object of numba and the framework, and stall all work meanwhile."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def _drain_when_orphaned() -> None:
@@ -169,6 +173,7 @@ def _learn(parent: Connection | None) -> None:
             stack.enter_context(answering_probes(settings, settings.learner_port, is_warm, stop))
         learner = Learner(store, settings)
         learner.warm_up()
+        _calm_collector()
         is_warm.set()
         if parent and not stop.is_set():
             parent.send_bytes(b"warm")
