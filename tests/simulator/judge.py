@@ -89,6 +89,7 @@ def _apply(model, event, overlaps):
     is_cut_short = kind == "reward" and (event.is_in_doubt or (overlaps and outcome_of(answer) != "accepted"))
     names = model.metrics | request.get("metrics", {}).keys() - {"reward"} if is_cut_short else ()
     leaves_names = len(model.metrics) < len(names) <= MOST_METRICS and model.either()
+    model.store_failed = event.store_failed and not event.is_in_doubt
     outcome = _in_doubt(model, event) if event.is_in_doubt else getattr(model, kind)(request, answer)
     if leaves_names:
         model.metrics = names

@@ -58,6 +58,8 @@ class Model:
     """By id and deadline. Copies of the model share these, so one is replaced and never changed."""
     earlier_standings: dict | None = None
     """During a batch, or calls that overlap: the arms as they stood before, which a decider may still believe."""
+    store_failed: bool = field(default=False, compare=False)
+    """Earlier in this call, after which a decider withholds the arms that have a budget."""
     choices: list = field(default_factory=list, compare=False)
 
     @classmethod
@@ -125,6 +127,9 @@ class Model:
 
     def _believed_standings(self, request, answer):
         standings, earlier = self.catalogue.standings(), self.earlier_standings
+        if self.store_failed and self.either():
+            budgeted = [arm for arm in standings if self.catalogue.budget_of(arm) and standings[arm] == ON_OFFER]
+            return standings | dict.fromkeys(budgeted, RESTING)
         if earlier in (None, standings):
             return standings
         # Two first requests at once make one decision, even if that uses up its arm's budget. The repeat must be free.
