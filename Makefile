@@ -2,13 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 # On Linux, PyPI's torch is a CUDA build of several GB. Name an index of CPU builds to take torch from there.
 TORCH_INDEX ?=
-# Passed to `banditd serve`, to pytest or to the simulator.
+# Passed to `banditd serve`, to pytest, to the simulator or to the benchmark.
 ARGS ?=
 
 BIN := $(VENV)/bin
 TORCH := $(shell grep -o 'torch==[0-9.]*' pyproject.toml)
 
-.PHONY: run test quick simulate lint
+.PHONY: run test quick simulate bench lint
 
 run: $(VENV)/.installed
 	$(BIN)/banditd serve $(ARGS)
@@ -21,6 +21,9 @@ quick: $(VENV)/.installed-dev
 
 simulate: $(VENV)/.installed-dev
 	PYTHONPATH=app:tests OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m simulator $(ARGS)
+
+bench: $(VENV)/.installed-dev
+	$(BIN)/python -m loadtest.load.bench $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -1,1 +1,1 @@
-"""Benchmarks. Run one from the checkout's root, as in `python -m loadtest.load.serving_speed`."""
+"""Benchmarks. Run one from the checkout's root, as in `python -m loadtest.load.bench`."""

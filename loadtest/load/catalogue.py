@@ -1,6 +1,7 @@
 """What a large catalogue costs, and a request that brings 500 arms. Arms have ten features, and one is text."""
 
 import argparse
+import copy
 import time
 from contextlib import closing
 from statistics import median
@@ -30,11 +31,18 @@ class Stocked:
     """A bandit on a live server, and the simulated shop whose items are its arms."""
 
     def __init__(self, server: Banditd, items: int) -> None:
-        self._server, self._rng = server, np.random.default_rng(0)
+        self.server, self._rng = server, np.random.default_rng(0)
         self._shop = Shop(self._rng, items)
         self.arms = [{"id": arm.id, "features": arm.features | self._details()} for arm in self._shop.arms]
         self._shelves = {arm["id"]: shelf for shelf, arm in enumerate(self.arms)}
         call(server.http, "PUT", PATH, {})
+
+    def copy_on(self, server: Banditd) -> "Stocked":
+        """The same shop on another server, without making its items again."""
+        other = copy.copy(self)
+        other.server = server
+        call(server.http, "PUT", PATH, {})
+        return other
 
     def _details(self) -> dict[str, object]:
         """Six more features, none of which moves a click."""
@@ -52,12 +60,12 @@ class Stocked:
         """The seconds from the first edit to the first decision."""
         began = time.perf_counter()
         for start in range(0, len(self.arms), ARMS_AN_EDIT):
-            call(self._server.http, "PATCH", f"{PATH}/arms", {"upsert": self.arms[start : start + ARMS_AN_EDIT]})
-        call(self._server.http, "POST", "/decide", {"bandit": NAME})
+            call(self.server.http, "PATCH", f"{PATH}/arms", {"upsert": self.arms[start : start + ARMS_AN_EDIT]})
+        call(self.server.http, "POST", "/decide", {"bandit": NAME})
         return time.perf_counter() - began
 
     def train(self, rounds: int) -> None:
-        http = self._server.http
+        http, learned = self.server.http, 0
         for _ in range(rounds // BATCH):
             visitors = self._shop.visitors(BATCH)
             requests = [{"bandit": NAME, "context": context} for context in visitors.contexts()]
@@ -67,24 +75,30 @@ class Stocked:
             rewards = [
                 {"decision_id": decision["decision_id"], "reward": int(click)}
                 for decision, click in zip(decisions, clicks, strict=True)
+                if decision["logged"]
             ]
-            call(http, "POST", "/reward/batch", {"requests": rewards})
-        learned = rounds // BATCH * BATCH
+            if rewards:
+                learned += len(call(http, "POST", "/reward/batch", {"requests": rewards})["results"])
         seconds_until(lambda: call(http, "GET", PATH)["stats"]["learned"] >= learned, "the learner", pause=0.2)
         await_learner(http)
 
-    def latency(self, count: int, **fields: Any) -> Row:
-        contexts = self._shop.visitors(WARM_UP + count).contexts()
+    def timed(self, count: int, **fields: Any) -> tuple[np.ndarray, int]:
+        """Each request's milliseconds, and how many were unlogged or came from an untrained model."""
+        contexts = self._shop.visitors(count).contexts()
         bodies = [encode({"bandit": NAME, "context": context, **fields}) for context in contexts]
-        time_each(self._server.http, "/decide", bodies[:WARM_UP])
-        before = self._server.cpu_seconds()["decider"]
-        milliseconds, replies = time_each(self._server.http, "/decide", bodies[WARM_UP:])
-        if not all(reply["logged"] and reply["model_version"] for reply in replies):
+        milliseconds, replies = time_each(self.server.http, "/decide", bodies)
+        return milliseconds, sum(not (reply["logged"] and reply["model_version"]) for reply in replies)
+
+    def latency(self, count: int, **fields: Any) -> Row:
+        self.timed(WARM_UP, **fields)
+        before = self.server.cpu_seconds()["decider"]
+        milliseconds, errors = self.timed(count, **fields)
+        if errors:
             raise Failed("A decision was not logged, or came from an untrained model.")
         return {
             "p50, ms": float(np.percentile(milliseconds, 50)),
             "p99, ms": float(np.percentile(milliseconds, 99)),
-            "Decider's CPU, ms": 1000 * (self._server.cpu_seconds()["decider"] - before) / count,
+            "Decider's CPU, ms": 1000 * (self.server.cpu_seconds()["decider"] - before) / count,
         }
 
 

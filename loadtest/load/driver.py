@@ -110,8 +110,23 @@ class Driver:
             self.await_learning(lead=_LEAD)
         self.await_learning()
 
+    def model(self) -> bytes:
+        return self._model_call("GET").content
+
+    def load_model(self, model: bytes) -> None:
+        """Returns once the decider serves it."""
+        self._model_call("PUT", model)
+        version, (request,) = self.view()["model_version"], self.requests(self.reader.take(1))
+        seconds_until(lambda: call(self.http, "POST", "/decide", request)["model_version"] >= version, "the model")
+
     def await_learning(self, lead: int = 0) -> None:
         seconds_until(lambda: self.learned() >= self.acknowledged - lead, "the learner", pause=0.05)
+
+    def _model_call(self, method: str, content: bytes | None = None) -> httpx.Response:
+        reply = self.http.request(method, f"{self.path}/model", content=content)
+        if not reply.is_success:
+            raise Failed(f"{method} {self.path}/model gave {reply.status_code}: {reply.text[:300]}")
+        return reply
 
     def _batch(self, path: str, requests: list[dict[str, Any]]) -> list[Any]:
         results: list[Any] = call(self.http, "POST", path, {"requests": requests})["results"]

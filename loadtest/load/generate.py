@@ -5,7 +5,6 @@ It includes the generator's own lateness, which has a row of its own. An unlogge
 The exit status is 1 after any error, or if the rewards learned are not those acknowledged.
 """
 
-import argparse
 import sys
 from contextlib import ExitStack, suppress
 from time import perf_counter
@@ -16,15 +15,6 @@ from loadtest.load.driver import Driver, call
 from loadtest.load.open_loop import LONGEST_DELAY, Load, OpenLoop, percentiles
 from loadtest.load.rig import STORE_NAMES, STORES, deployment, seconds_until
 from loadtest.script import Failed, Row, bounded, new_parser, print_table, run_script
-
-
-def add_load_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--reward-delay", type=bounded(float, 0, 60), default=Load.reward_delay, help="mean seconds to a reward")
-    add("--unrewarded", type=bounded(float, 0, 1), default=Load.unrewarded, help="share of decisions with no reward")
-    add("--checkpoint-seconds", type=bounded(float, 0.1), default=5, help="of a server that the script starts")
-    add("--stream", choices=STREAMS, default="covertype", help="covertype-sample needs no download")
-    add("--train", type=bounded(int, 0, 10**7), default=50_000, help="rounds learned before the timing starts")
 
 
 def measure(driver: Driver, load: Load, title: str, seed: int = 0) -> bool:
@@ -66,7 +56,11 @@ def main() -> None:
     add("--connections", type=bounded(int, 1, 1000), default=Load.connections, help="most requests in flight")
     add("--policy", default="auto", help="of the bandit, which is made for the run and deleted after it")
     add("--seed", type=bounded(int, 0), default=0, help="of the stream and the delays")
-    add_load_options(parser)
+    add("--reward-delay", type=bounded(float, 0, 60), default=Load.reward_delay, help="mean seconds to a reward")
+    add("--unrewarded", type=bounded(float, 0, 1), default=Load.unrewarded, help="share of decisions with no reward")
+    add("--checkpoint-seconds", type=bounded(float, 0.1), default=5, help="of a server that the script starts")
+    add("--stream", choices=STREAMS, default="covertype", help="covertype-sample needs no download")
+    add("--train", type=bounded(int, 0, 10**7), default=50_000, help="rounds learned before the timing starts")
     options = parser.parse_args()
     load = Load(options.rate, options.seconds, options.reward_delay, options.unrewarded, options.connections)
     stream = load_stream(options.stream)

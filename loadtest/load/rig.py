@@ -2,6 +2,7 @@
 
 import os
 import re
+import secrets
 import shutil
 import signal
 import sqlite3
@@ -49,11 +50,14 @@ class Server:
         self.url = f"http://127.0.0.1:{self.port}"
         self.command: list[object] = []
         self.variables: dict[str, str] = {}
+        self.headers: dict[str, str] = {}
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="banditd-load-")))
-            self.http = stack.enter_context(httpx.Client(base_url=self.url, timeout=120, trust_env=False))
+            self.http = stack.enter_context(
+                httpx.Client(base_url=self.url, headers=self.headers, timeout=120, trust_env=False)
+            )
             self._spawn()
             stack.callback(self.kill)
             self._await_ready()
@@ -178,12 +182,16 @@ class Banditd(Server):
 
 
 @contextmanager
-def deployment(store: str, checkout: Path | None = None, **settings: object) -> Iterator[Banditd]:
-    """One decider and one learner on an empty store, from this checkout or another."""
+def deployment(store: str, checkout: Path | None = None, key: str = "", **settings: object) -> Iterator[Banditd]:
+    """One decider and one learner on an empty store, from this checkout or another. `key` is for deciding."""
     with ExitStack() as stack:
         shared = stack.enter_context(Redis()) if store == "redis" else None
         server = Banditd(shared, "all", **settings)
         server.variables = {"PYTHONPATH": str(checkout.resolve() / "app")} if checkout else {}
+        if key:
+            admin_key = secrets.token_hex(16)
+            server.variables |= {"BANDITD_API_KEY": key, "BANDITD_ADMIN_KEY": admin_key}
+            server.headers = {"Authorization": f"Bearer {admin_key}"}
         yield stack.enter_context(server)
 
 

@@ -13,10 +13,8 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from banditd.offline.streams.registry import load_stream
+from banditd.offline.streams.registry import STREAMS, load_stream
 from loadtest.load.driver import Driver, await_learner, encode, metric_totals
-from loadtest.load.generate import add_load_options, measure
-from loadtest.load.open_loop import Load
 from loadtest.load.rig import STORE_NAMES, STORES, Banditd, Server, deployment, program, since
 from loadtest.load.wrk import wrk
 from loadtest.script import Row, bounded, new_parser, note, print_table, run_script
@@ -32,6 +30,8 @@ class Turn(NamedTuple):
     errors: int
     cpu_us: float
     """For each decision, in all of the server's processes."""
+    serving_cpu_us: float
+    """The same, in the process that answers."""
     others_cpu: float
     """The share of a core that the resting servers took meanwhile."""
 
@@ -44,11 +44,13 @@ class Target:
     bodies: list[bytes]
     connections: int
     items: int = 1
+    key: str = ""
     turns: list[Turn] = field(default_factory=list)
 
     def take_turn(self, seconds: int, servers: list[Server]) -> Turn:
         failures, cpu = self._failures(), [server.cpu_seconds() for server in servers]
-        totals = wrk(self.server.url + self.path, self.bodies, seconds, self.connections)
+        totals = wrk(self.server.url + self.path, self.bodies, seconds, self.connections, self.key)
+        serving = since(cpu[servers.index(self.server)], self.server.cpu_seconds())
         spent = [sum(since(was, server.cpu_seconds()).values()) for was, server in zip(cpu, servers, strict=True)]
         own = spent.pop(servers.index(self.server))
         if isinstance(self.server, Banditd):
@@ -57,7 +59,9 @@ class Target:
         failed = max(self._failures() - failures, totals.bad_statuses) + totals.bad_statuses * (self.items - 1)
         served = max(totals.requests * self.items - failed, 0)
         errors, cpu_us = failed + totals.socket_errors, 1e6 * own / max(served, 1)
-        return Turn(served / totals.seconds, totals.p50_ms, totals.p99_ms, errors, cpu_us, sum(spent) / totals.seconds)
+        serving_us = 1e6 * serving["decider" if isinstance(self.server, Banditd) else "server"] / max(served, 1)
+        rate, others_cpu = served / totals.seconds, sum(spent) / totals.seconds
+        return Turn(rate, totals.p50_ms, totals.p99_ms, errors, cpu_us, serving_us, others_cpu)
 
     def median(self, measure: str) -> float:
         return float(median(getattr(turn, measure) for turn in self.turns))
@@ -103,10 +107,8 @@ def parse_options() -> argparse.Namespace:
     add("--seconds", type=bounded(int, 1, 120), default=5, help="of a turn")
     add("--connections", type=bounded(int, 1, 1000), default=32, help=f"of wrk; batches get {_BATCH_CONNECTIONS}")
     add("--against", type=Path, metavar="CHECKOUT", help="also time /decide of this checkout, such as a release")
-    add("--latency", action="store_true", help="then run the generator at a share of each store's /decide rate")
-    add("--latency-load", type=bounded(float, 0.01, 1), default=0.5, help="that share; rewards come on top of it")
-    add("--latency-seconds", type=bounded(float, 0.1, 600), default=20, help="how long it runs")
-    add_load_options(parser)
+    add("--stream", choices=STREAMS, default="covertype", help="covertype-sample needs no download")
+    add("--train", type=bounded(int, 0, 10**7), default=50_000, help="rounds learned before the timing starts")
     options = parser.parse_args()
     if "vw" in options.only and not options.stream.startswith("covertype"):
         parser.error("the Vowpal Wabbit route takes the covertype streams only")
@@ -160,16 +162,6 @@ def main() -> None:
         targets = compare(options, stack)
     title = f"{options.stream} after {options.train:,} rounds: medians of {options.rounds} turns of {options.seconds} s"
     print_table(title, [row_of(name, targets) for name in targets])
-    for store in STORES:
-        if options.latency and store in targets:
-            rate = max(options.latency_load * targets[store].median("rate"), 1)
-            # On a new server: the first one holds every decision of wrk's as an open one.
-            with deployment(store, checkpoint_seconds=options.checkpoint_seconds) as server:
-                driver = Driver(server.http, load_stream(options.stream))
-                driver.train(options.train)
-                load = Load(rate, options.latency_seconds, options.reward_delay, options.unrewarded)
-                pace = f"{options.latency_load:.0%} of capacity, a checkpoint every {options.checkpoint_seconds:g} s"
-                measure(driver, load, f"{STORE_NAMES[store]} at {pace}")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Runs wrk over a list of request bodies."""
 
+import secrets
 import subprocess
 import tempfile
 from pathlib import Path
@@ -8,6 +9,9 @@ import msgspec
 
 from loadtest.load.rig import program
 from loadtest.script import Failed
+
+FRESH_DIGITS = "#" * 32
+"""In a body, this becomes the digits of a new id in the clients' form, each time that it is sent."""
 
 
 class Totals(msgspec.Struct):
@@ -19,11 +23,12 @@ class Totals(msgspec.Struct):
     socket_errors: int
 
 
-def wrk(url: str, bodies: list[bytes], seconds: int, connections: int) -> Totals:
+def wrk(url: str, bodies: list[bytes], seconds: int, connections: int, key: str = "") -> Totals:
     with tempfile.NamedTemporaryFile(prefix="banditd-bodies-") as lines:
         lines.write(b"\n".join(bodies))
         lines.flush()
-        return msgspec.json.decode(run_wrk("cycle.lua", url, seconds, connections, lines.name), type=Totals)
+        arguments = [lines.name, secrets.randbits(48), *([key] if key else [])]
+        return msgspec.json.decode(run_wrk("cycle.lua", url, seconds, connections, *arguments), type=Totals)
 
 
 def run_wrk(script: str, url: str, seconds: int, connections: int, *arguments: object) -> str:

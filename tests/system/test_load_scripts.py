@@ -1,4 +1,9 @@
+import json
+import re
 import socket
+import subprocess
+import sys
+import time
 from collections import Counter
 from contextlib import closing
 
@@ -6,7 +11,7 @@ import httpx
 import pytest
 
 from banditd.offline.streams.covertype import covertype_sample
-from loadtest.load import connections, driver, generate, open_loop, rig
+from loadtest.load import bench, connections, driver, generate, open_loop, release, rig, wrk
 from support.canned_server import canned_server
 
 
@@ -65,3 +70,46 @@ def test_requests_that_a_silent_server_holds_are_reported_at_the_end():
             for tag in range(5):
                 pool.send(b"POST", lambda *answer: answers.append(answer), tag)
     assert sorted(answers) == [(tag, connections.NO_ANSWER, b"") for tag in range(5)]
+
+
+def test_wrk_gives_every_request_a_new_id_in_the_clients_form():
+    key, began = "k" * 32, time.time()
+    with rig.deployment("sqlite", key=key, store_timeout_ms=10_000) as server:
+        bandit = driver.Driver(server.http, covertype_sample(), feedback={"window_seconds": 1})
+        body = driver.encode({"bandit": bandit.name, "decision_id": f"{bandit.name}~{wrk.FRESH_DIGITS}"})
+        totals = wrk.wrk(f"{server.url}/decide", [body], 1, 1, key)
+        assert totals.bad_statuses == 0
+        assert bandit.view()["stats"]["decisions"] >= totals.requests > 0
+        rig.seconds_until(bandit.learned, "a window to end")
+        row = json.loads(server.http.get(f"{bandit.path}/outcomes").text.splitlines()[0])
+    milliseconds = re.fullmatch(rf"{bandit.name}~([0-9a-f]{{12}})[0-9a-f]{{20}}", row["decision_id"])[1]
+    assert began < int(milliseconds, 16) / 1000 < time.time()
+
+
+def test_a_ratio_is_the_median_of_the_turns_and_an_error_misses_the_target():
+    ours, theirs = list(map(bench.Sample, [8, 30, 20])), list(map(bench.Sample, [2, 5, 10]))
+    row = bench.compared("Work", ours, "another", theirs, least=4)
+    assert (row["Ours"], row["Theirs"], row["Ratio"], row["Met"]) == (20, 5, 4, "yes")
+    assert bench.compared("Work", ours, "another", theirs, most=3)["Met"] == "no"
+    row = bench.compared("Work", [bench.Sample(8, errors=1)], "another", theirs[:1], least=4)
+    assert (row["Met"], row["Our errors"]) == ("no", 1)
+
+
+def test_the_release_is_unpacked_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(release.platformdirs, "user_cache_path", lambda _: tmp_path)
+    package = release.unpacked_release() / "app" / "banditd" / "__init__.py"
+    written = package.stat().st_mtime_ns
+    assert package.is_relative_to(release.unpacked_release())
+    assert package.stat().st_mtime_ns == written
+
+
+def test_the_benchmark_prints_a_row_for_each_comparison():
+    command = [sys.executable, "-m", "loadtest.load.bench", "--only", "lone", "--turns", "1", "--train", "200"]
+    ended = subprocess.run(
+        [*command, "--against", "."], cwd=release.THIS_CHECKOUT, capture_output=True, text=True, timeout=600
+    )
+    assert "| Decider's CPU for a lone request, µs |" in ended.stdout, ended.stderr
+    row = dict(zip(*(line[2:-2].split(" | ") for line in ended.stdout.splitlines()[-3::2]), strict=True))
+    assert (float(row["Ratio"]) > 0, row["Target"]) == (True, "at most 0.5")
+    # A busy machine may leave a decision unlogged.
+    assert ended.returncode == ((row["Our errors"], row["Their errors"]) != ("0", "0"))
