@@ -29,8 +29,7 @@ class SmoothView(DenseView):
     def __call__(self, rows: Rows) -> np.ndarray:  # float32 [rows, width]
         dense, encoder = super().__call__(rows), self.encoder
         if self._bins:
-            edges = np.ascontiguousarray(encoder.scales.quantiles[:, :: INTERVALS // self._bins])
-            _add_bins(*rows, encoder.scale_of, edges, self.first_columns, dense)
+            _add_bins(*rows, encoder.scale_of, encoder.scales.quantiles, self._bins, self._first, dense)
         return dense
 
 
@@ -40,11 +39,13 @@ def _add_bins(
     indices: np.ndarray,
     raw: np.ndarray,
     scale_of: np.ndarray,
-    edges: np.ndarray,
+    quantiles: np.ndarray,
+    bins: int,
     first: np.ndarray,
     dense: np.ndarray,
 ) -> None:
     f = np.float32
+    edges = quantiles[:, :: INTERVALS // bins].copy()
     bins, width = edges.shape[1] - 1, dense.shape[1]
     # A bin between two equal quantiles holds no values, and its column stays 0.
     slope, mean = np.zeros((len(edges), bins), f), np.zeros((len(edges), bins), f)

@@ -17,7 +17,7 @@ import numpy as np
 
 from banditd.features.encoder import Encoder
 from banditd.features.flatten import Features, Key, nested
-from banditd.features.jit import kernel
+from banditd.features.jit import kernel, lean_kernel
 from banditd.features.rows import Rows
 from banditd.features.scales import INTERVALS
 from banditd.features.sealing import sealed_text
@@ -42,12 +42,23 @@ class Tokens(NamedTuple):
 
 
 def _hash(*parts: object) -> int:
-    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest(), signed=True)
+    return _hash_of_text(repr(parts))
+
+
+def _hash_of_text(text: str) -> int:
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), signed=True)
 
 
 @lru_cache(1 << 14)
-def _gram_hash(field: tuple[object, ...], size: int, gram: object) -> int:
-    return _hash(list(field), size, gram)
+def _gram_hash(field: str, size: int, gram: object) -> int:
+    """`_hash(field, size, gram)`, from the field's `repr`."""
+    return _hash_of_text(f"({field}, {size}, {gram!r})")
+
+
+@lru_cache(1 << 10)
+def _field_hashes(field: str) -> tuple[int, int, int]:
+    """From the field's `repr`: `_hash(field)`, and the same with the sizes 1 and 2."""
+    return _hash_of_text(f"({field},)"), _hash_of_text(f"({field}, 1)"), _hash_of_text(f"({field}, 2)")
 
 
 class _Packed(dict[Key, bytes]):
@@ -57,11 +68,13 @@ class _Packed(dict[Key, bytes]):
         *path, last = key
         field = [part for part in nested(path) if type(part) is not int]
         if type(last) is str:
-            words = words_of(last)
-            packed = _pack(_hash(field, sealed_text(last)), _hash(field), CATEGORY, 0)
-            for size, grams in ((1, set[object](words)), (2, set[object](pairwise(words)))):
-                hashes, text_field = sorted(_gram_hash(tuple(field), size, gram) for gram in grams), _hash(field, size)
-                packed += b"".join(_pack(each, text_field, WORD, len(hashes)) for each in hashes)
+            words, name = words_of(last), repr(field)
+            is_short = len(name) <= _LONGEST_CACHED_TEXT
+            fields = _field_hashes(name) if is_short else _field_hashes.__wrapped__(name)
+            packed = _pack(_hash(field, sealed_text(last)), fields[0], CATEGORY, 0)
+            for size, grams in ((1, set[object](words)), (2, set[object](pairwise(words)))) if words else ():
+                hashes = sorted([_gram_hash(name, size, gram) for gram in grams])
+                packed += b"".join([_pack(each, fields[size], WORD, len(hashes)) for each in hashes])
             if len(last) > _LONGEST_CACHED_TEXT:
                 return packed
         elif type(place := path[-1] if last is None else last) is int:
@@ -91,6 +104,18 @@ def tokens_of(batch: Sequence[Features] | bytearray, rows: Rows, encoder: Encode
     return Tokens(*_tokens(records, *rows, encoder.scale_of, scales.centre, scales.spread, scales.quantiles))
 
 
+@lru_cache(8)
+def no_tokens(rows: int) -> Tokens:
+    none, no_values = np.zeros(0, np.int64), np.zeros(0, np.float32)
+    return Tokens(np.zeros(rows + 1, np.int64), none, none, none, no_values, none, no_values)
+
+
+@lean_kernel
+def _copy(records: np.ndarray, record: int, out: np.ndarray, at: int) -> None:
+    for part in range(4):
+        out[part, np.uint64(at)] = records[np.uint64(record), part]
+
+
 @kernel
 def _tokens(
     records: np.ndarray,
@@ -102,14 +127,16 @@ def _tokens(
     spread: np.ndarray,
     quantiles: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    starts, out = np.zeros(len(row_starts), np.int64), np.empty((4, 2 * len(records)), np.int64)
-    values, raws = np.empty(2 * len(records), np.float32), np.zeros(2 * len(records), np.float32)
+    most = len(records) + len(indices)
+    starts, out = np.zeros(len(row_starts), np.int64), np.empty((4, most), np.int64)
+    values, raws = np.empty(most, np.float32), np.zeros(most, np.float32)
     count = record = 0
     for row in range(len(starts) - 1):
         for entry in range(row_starts[row], row_starts[row + 1]):
             kind, scale = records[record, 2], scale_of[indices[entry]] if indices[entry] >= 0 else -1
             if kind == CATEGORY or scale >= 0:
-                out[:, count], values[count], raws[count] = records[record], 1.0, raw[entry]
+                _copy(records, record, out, count)
+                values[count], raws[count] = 1.0, raw[entry]
                 count += 1
             if kind != CATEGORY and scale >= 0:
                 deviation = (raw[entry] - centre[scale]) / spread[scale]
@@ -118,13 +145,15 @@ def _tokens(
                 quarter = 0
                 for edge in range(1, 4):
                     quarter += raw[entry] > quantiles[scale, edge * INTERVALS // 4]
-                out[:, count], values[count] = records[record], 1.0
+                _copy(records, record, out, count)
+                values[count] = 1.0
                 out[0, count] += 1 + quarter
                 out[1, count] += 1
                 count += 1
             record += 1
             while record < len(records) and records[record, 2] == WORD:
-                out[:, count], values[count] = records[record], 1 / math.sqrt(records[record, 3])
+                _copy(records, record, out, count)
+                values[count] = 1 / math.sqrt(records[record, 3])
                 count, record = count + 1, record + 1
         first = starts[row]
         for at in range(starts[row] + 1, count + 1):

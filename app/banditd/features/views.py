@@ -18,22 +18,28 @@ class View:
         self._max_width = max_width
         self._columns_per_number = columns_per_number
         self._first = np.zeros(1, np.int64)
+        self._wrapped, self._width = self._first, 0
         self._laid_out_for: np.ndarray | None = None
 
     @property
     def first_columns(self) -> np.ndarray:  # [indices + 1]
+        self._follow_encoder()
+        return self._first
+
+    def _follow_encoder(self) -> None:
         kinds = self.encoder.kinds
         if kinds is not self._laid_out_for:  # The encoder replaces the array whenever it changes.
+            self._first = first = self._lay_out()
+            self._wrapped, self._width = first % self._max_width, min(int(first[-1]), self._max_width)
             self._laid_out_for = kinds
-            self._first = self._lay_out()
-        return self._first
 
     def _lay_out(self) -> np.ndarray:
         return starts_of(np.where(self.encoder.kinds == NUMBER, self._columns_per_number, 1))
 
     @property
     def width(self) -> int:
-        return min(int(self.first_columns[-1]), self._max_width)
+        self._follow_encoder()
+        return self._width
 
 
 class BinnedView(View):
@@ -66,7 +72,8 @@ class DenseView(View):
         super().__init__(encoder, max_width, 1)
 
     def __call__(self, rows: Rows) -> np.ndarray:  # float32 [rows, width]
-        return self._fill(rows, self.first_columns % self._max_width, self.width)
+        self._follow_encoder()
+        return self._fill(rows, self._wrapped, self._width)
 
     def _fill(self, rows: Rows, column_of: np.ndarray, width: int) -> np.ndarray:
         encoder, scales = self.encoder, self.encoder.scales

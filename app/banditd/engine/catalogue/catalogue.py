@@ -4,7 +4,8 @@ import copy
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from itertools import islice
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -21,13 +22,15 @@ from banditd.records.fields import ArmId, Condition
 
 LARGE = 1000
 """A catalogue with more arms than this is shortlisted, and GET does not list it."""
-_CACHED_DESCRIPTIONS = 8192
+_CACHED_DESCRIPTIONS, _DROPPED_DESCRIPTIONS = 8192, 32
 _ARMS_A_STEP, _SAMPLED_ARMS = 10_000, 100
 _VALUE, _COST, _STARTS, _ENDS, _CONDITION = range(5)
 _NO_RULES, _NEVER = (1, 0, -math.inf, math.inf, 0), (1, 0, math.inf, math.inf, 0)
 
 
-class Item(NamedTuple):
+class Item(msgspec.Struct, frozen=True, gc=False):
+    """The garbage collector does not track it, or each full collection would walk the whole catalogue."""
+
     sent: ArmId
     ordinal: int
     body: bytes
@@ -173,8 +176,9 @@ class Catalogue:
         if (description := self._described.get(id)) is None:
             if (row := self.rows.get(id)) is None:
                 return UNDESCRIBED
-            if len(self._described) >= _CACHED_DESCRIPTIONS:
-                self._described.clear()
+            if len(self._described) >= _CACHED_DESCRIPTIONS:  # A few at a time: freeing all would stall a request.
+                for oldest in list(islice(self._described, _DROPPED_DESCRIPTIONS)):
+                    self._described.pop(oldest, None)
             description = self._described[id] = description_of(self.items[row].fields.get("features"), None)
         return description
 

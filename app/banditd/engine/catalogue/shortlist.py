@@ -57,6 +57,12 @@ def prepare(catalogue: Catalogue) -> None:
     _highest(none, 1)
 
 
+def probe(catalogue: Catalogue, context: Features, model: Model) -> None:
+    """Does the part of a shortlist that the model keeps for later ones."""
+    levels, encoded = _probes_for(catalogue, model).levels, model.context_encoder.encode([context])
+    model.policy.rough_scores(levels._replace(context=encoded, raw_contexts=[context]), np.random.default_rng(0))
+
+
 def _rough_worth(
     catalogue: Catalogue, eligible: np.ndarray, context: Features, model: Model, rng: np.random.Generator
 ) -> np.ndarray:

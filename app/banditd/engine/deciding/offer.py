@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeGuard
+from typing import Any
 
 import numpy as np
 
@@ -44,19 +44,21 @@ def make_offer(
     """An arm with no features of its own has those that are `listed` for its id."""
     if limits and len(arms) > limits.max_arms:
         raise Invalid(f"There are {len(arms)} arms; max_arms is {limits.max_arms}.", "limit_exceeded")
-    sent = [arm if isinstance(arm, (str, int)) else arm.id for arm in arms]
+    whole = {} if set(map(type, arms)) <= {str, int} else _whole_arms(arms)
+    sent: list[Any] = list(arms)
+    for at, arm in whole.items():
+        sent[at] = arm.id
     ids = tuple(map(str, sent))
-    if len(set(ids)) < len(ids):
+    if len(distinct := set(ids)) < len(ids):
         repeated = quoted(Counter(ids).most_common(1)[0][0])
         raise Invalid(f'Arm {repeated} is offered twice. List it once; 7 and "7" are one arm.', "duplicate_arm")
-    if "" in ids:
+    if "" in distinct:
         raise Invalid("An arm id is empty. Give each arm a name or a number.")
     if limits and ids:
         check_id_length(max(ids, key=len), "An arm id", limits)
-    descriptions = [
-        describe(arm, limits) if _has_features(arm) else listed(name) for name, arm in zip(ids, arms, strict=True)
-    ]
-    return offer_of(sent, ids, descriptions)
+    if own := {at: describe(arm, limits) for at, arm in whole.items() if arm.features is not None}:
+        return offer_of(sent, ids, [own.get(at) or listed(id) for at, id in enumerate(ids)])
+    return offer_of(sent, ids, list(map(listed, ids)))
 
 
 def offer_of(sent: list[ArmId], ids: tuple[str, ...], descriptions: list[Description]) -> Offer:
@@ -64,8 +66,9 @@ def offer_of(sent: list[ArmId], ids: tuple[str, ...], descriptions: list[Descrip
     return Offer(sent, ids, descriptions if any(each.digest for each in descriptions) else None, features)
 
 
-def _has_features(arm: Arm) -> TypeGuard[DescribedArm]:
-    return not isinstance(arm, (str, int)) and arm.features is not None
+def _whole_arms(arms: Sequence[Arm]) -> dict[int, DescribedArm]:
+    """Those that are more than an id, by place."""
+    return {at: arm for at, arm in enumerate(arms) if not isinstance(arm, (str, int))}
 
 
 def check_id_length(text: str, what: str, limits: Limits) -> None:

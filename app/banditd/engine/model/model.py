@@ -1,5 +1,6 @@
 """A bandit's encoders, arms and policy: all that deciding reads and learning changes."""
 
+from collections import deque
 from collections.abc import Sequence
 from itertools import chain, groupby
 
@@ -21,6 +22,7 @@ from banditd.records.state import State, Stateful
 
 # Stands for each remembered arm that has since lost its row. No real arm has an empty id.
 _FORGOTTEN_ARM = ""
+_RECENT_REQUESTS = 8
 
 
 class Model(Stateful):
@@ -34,6 +36,8 @@ class Model(Stateful):
         self.rng = np.random.default_rng(seed)
         self.context_encoder, self.arm_encoder = Encoder(seals=True), Encoder()
         self._arm_cache = ArmCache(self.arm_encoder)
+        self.recent: deque[tuple[Features, Offer]] = deque(maxlen=_RECENT_REQUESTS)
+        """The latest contexts and offers with arm features, on which its successor can fill its caches."""
         self.arms = ArmTable(parameters.tracked_arms)
         encoders = Encoders(self.context_encoder, self.arm_encoder)
         self.policy = policy_type(config.policy.name)(parameters, encoders, self.rng)
@@ -60,7 +64,8 @@ class Model(Stateful):
         if self.policy.reads_arm_features and any(offer.descriptions for offer in offers):
             each = (offer.descriptions or [UNDESCRIBED] * len(offer.ids) for offer in offers)
             arm_features, described = self._arm_cache.encode(list(chain.from_iterable(each)))
-        arm_rows = np.array(self._arm_rows_of([offer.ids for offer in offers]), np.int32)
+            self.recent.append((contexts[0], offers[0]))
+        arm_rows = self.arms.of_offers([offer.ids for offer in offers])
         prices = self._prices(offers) if any(offer.prices is not None for offer in offers) else None
         return Offers(self.context_encoder.encode(contexts), arm_rows, arm_features, contexts, described, prices)
 
@@ -136,7 +141,7 @@ class Model(Stateful):
             context=self.context_encoder.learn(contexts, slots, is_again=is_again),
             arm=np.array(self.arms.find(played), np.int32),
             arm_features=self.arm_encoder.learn(arm_features, is_again=is_again) if is_described else None,
-            offered=ragged(self._arm_rows_of(offered), np.int32),
+            offered=ragged(self.arms.find_each(offered), np.int32),
             propensity=np.array(propensities, np.float64),
             reward=clipped,
             scaled_reward=(clipped - self._lowest) / (self._highest - self._lowest),
@@ -146,7 +151,3 @@ class Model(Stateful):
             raw_arm_features=arm_features,
             early_reward=np.clip(early, self._lowest, self._highest) if is_again else None,
         )
-
-    def _arm_rows_of(self, offered: Sequence[tuple[str, ...]]) -> list[list[int]]:
-        arm_rows = {ids: self.arms.find(ids) for ids in set(offered)}
-        return [arm_rows[ids] for ids in offered]

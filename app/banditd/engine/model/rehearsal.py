@@ -1,7 +1,9 @@
-"""Running a model on made-up requests, to check it and to compile its kernels."""
+"""Running a model on made-up requests, to check it, to compile its kernels and to fill its caches."""
 
 import numpy as np
 
+from banditd.engine.catalogue.catalogue import Catalogue
+from banditd.engine.catalogue.shortlist import probe
 from banditd.engine.deciding.offer import make_offer
 from banditd.engine.deciding.stages import choose
 from banditd.engine.model.model import Model
@@ -21,6 +23,16 @@ def rehearse(model: Model) -> list[Outcome]:
         Outcome(context, offer.ids, choice.arm, offer.features[0], 0.5, choice.trace, reward)
         for offer, choice, reward in zip(offers, choices, model.reward_range, strict=True)
     ]
+
+
+def take_over(model: Model, previous: Model, catalogue: Catalogue) -> None:
+    """Predicts for the latest requests of the model that it replaces, so that the next ones find its caches filled."""
+    rng = np.random.default_rng(0)
+    for context, offer in previous.recent.copy():
+        if offer.is_shortlist and catalogue:
+            probe(catalogue, context, model)
+        model.policy.predict(model.encode([context], [offer]), rng)
+    model.recent.clear()  # Or a bandit with no more requests would repeat these for every model.
 
 
 def is_sound(model: Model) -> bool:

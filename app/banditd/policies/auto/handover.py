@@ -1,5 +1,6 @@
+import math
+
 import numpy as np
-from scipy.special import expit
 
 from banditd.policies.auto.blend import LEAST_WEIGHT, Blend
 from banditd.policies.auto.recipe import Recipe
@@ -31,7 +32,7 @@ class Handover(Stateful):
     @property
     def weight(self) -> float:
         """Of the networks in a prediction."""
-        weight = float(max(expit(self.lead), self._is_clear) * self.blend.weights[1])
+        weight = (1.0 if self._is_clear else 1 / (1 + math.exp(-self.lead))) * float(self.blend.weights[1])
         if self.is_on_trial:  # They keep exploring, however they compare: an arm may need more tries to show its worth.
             weight = max(weight, LEAST_WEIGHT)
         return 0.0 if weight < LEAST_WEIGHT else 1.0 if weight > 1 - LEAST_WEIGHT else weight
@@ -39,7 +40,8 @@ class Handover(Stateful):
     @property
     def exploring_weight(self) -> float:
         """The share of the traffic that is explored in the networks' way."""
-        return 1.0 if self._is_clear and self.weight else self.weight
+        weight = self.weight
+        return 1.0 if self._is_clear and weight else weight
 
     @property
     def _is_clear(self) -> bool:

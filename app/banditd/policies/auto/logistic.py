@@ -9,6 +9,7 @@ from banditd.features.rows import grown
 from banditd.features.tokens import Tokens
 from banditd.policies.auto import logistic_kernels as kernels
 from banditd.policies.auto import terms as roles
+from banditd.policies.auto.blocks import Blocks
 from banditd.policies.auto.priors import Priors
 from banditd.policies.auto.recipe import LogisticModel, Recipe
 from banditd.policies.auto.term_table import TermTable
@@ -33,6 +34,15 @@ class Belief(NamedTuple):
     deviation: np.ndarray  # [n, k]: how far the log-odds are explored
 
 
+class _Deciding(NamedTuple):
+    """What every prediction needs, until the models next change."""
+
+    beliefs: kernels.Beliefs
+    weights: np.ndarray  # [deciding models]
+    pair_share: float
+    draw_share: float
+
+
 class LogisticModels(Stateful):
     """They have the same terms, and differ in how much context they expect to matter and how fast things drift."""
 
@@ -44,9 +54,11 @@ class LogisticModels(Stateful):
         self._settings = np.stack([_settings_of(model) for model in recipe.models], axis=-1)
         self._first_scores = np.array([model.first_score for model in recipe.models], np.float64)
         self.arm_keys = np.full(1, 2, np.int64)  # [arm rows]: random, so that a reused row starts with no terms
+        self._idle_blocks: list[Blocks] = []
         self.restart(0.5)
 
     def restart(self, mean_reward: float) -> None:
+        self._deciding: _Deciding | None = None
         self.table, self.priors = TermTable(len(self._first_scores), self._max_terms), Priors()
         self.scores = self._first_scores.copy()  # Each model's recent log-likelihood.
         self.levels = np.zeros(len(self.scores), np.float32)
@@ -87,15 +99,30 @@ class LogisticModels(Stateful):
     ) -> Belief:
         """`shift` is added to every log-odds, here and in `learn`."""
         slots = np.zeros(len(arms), np.int64) if slots is None else slots
-        terms = terms_of(context, arm_features, self.arm_keys[arms], slots)
-        weights = self.weights
-        deciding = np.flatnonzero(weights)
-        beliefs = self._beliefs(shift, deciding)
-        recipe, age = self._recipe, 1 + self.outcomes / self._recipe.share_outcomes
-        pair_share = min(recipe.pair_share * age**_PAIR_SHARE_GROWTH, 1.0)
-        predicted = kernels.predict(terms, self.table.find(terms), beliefs, arms.shape[1], pair_share)
-        mean, log_odds, deviation = kernels.combine(predicted, weights[deciding])
-        return Belief(mean, log_odds, deviation * min(recipe.draw_share * age**_DRAW_SHARE_GROWTH, 1.0))
+        deciding, count = self._deciding_under(shift), arms.shape[1]
+        # They are taken out meanwhile, so that neither another thread nor an error meets a block without its sums.
+        try:
+            blocks = self._idle_blocks.pop()
+        except IndexError:
+            blocks = Blocks(len(deciding.weights))
+        blocks.prepare(deciding, count if len(arm_features.hashes) else 0)
+        terms = terms_of(context, arm_features, self.arm_keys.take(arms), slots, blocks.names)
+        found = self.table.find(terms)
+        predicted = kernels.predict(terms, found, deciding.beliefs, count, deciding.pair_share, blocks.sums)
+        self._idle_blocks = [blocks]
+        return Belief(*kernels.combine(predicted, deciding.weights, deciding.draw_share))
+
+    def _deciding_under(self, shift: float) -> _Deciding:
+        if (deciding := self._deciding) is None or deciding.beliefs.offset != self.offset + shift:
+            recipe, age, weights = self._recipe, 1 + self.outcomes / self._recipe.share_outcomes, self.weights
+            models = np.sort(np.argsort(-weights, kind="stable")[:_DECIDING_MODELS])
+            deciding = self._deciding = _Deciding(
+                self._beliefs(shift, models),
+                weights[models],
+                min(recipe.pair_share * age**_PAIR_SHARE_GROWTH, 1.0),
+                min(recipe.draw_share * age**_DRAW_SHARE_GROWTH, 1.0),
+            )
+        return deciding
 
     def learn(
         self,
@@ -107,10 +134,11 @@ class LogisticModels(Stateful):
         shift: float = 0.0,
     ) -> np.ndarray:
         """Returns what it predicted for each outcome before it learned any of them."""
-        recipe, count = self._recipe, len(targets)
+        recipe, count, self._deciding = self._recipe, len(targets), None
         terms = terms_of(context, arm_features, self.arm_keys[arms, None], slots)
         found = self.table.admit(terms, self.outcomes)
-        predicted = kernels.predict(terms, found, self._beliefs(shift), 1, 0.0)[0, :, 0]  # [n, models]
+        beliefs, no_blocks = self._beliefs(shift), np.zeros((0, 3, len(self.scores)), np.float32)
+        predicted = kernels.predict(terms, found, beliefs, 1, 0.0, no_blocks)[0, :, 0]  # [n, models]
         mixture: np.ndarray = predicted @ self.weights
         self.errors *= (1 - 1 / _DISPERSION_OUTCOMES) ** count
         self.errors += np.square(targets - mixture).sum(), targets @ (1 - targets)
@@ -118,7 +146,7 @@ class LogisticModels(Stateful):
         lead = (self.scores - self._first_scores) * (1 - 1 / recipe.score_outcomes) ** count + log_likelihood
         # No model falls so far behind that it could not soon take over.
         self.scores = self._first_scores + np.maximum(lead - lead.max(), -recipe.largest_deficit)
-        kernels.update(terms, found, self._beliefs(shift), targets, self.dispersion)
+        kernels.update(terms, found, beliefs, targets, self.dispersion)
         self.outcomes += count
         if self.outcomes >= _FIRST_ARMS_OUTCOMES:
             self.arm_keys[NEW_ARM] = 3
@@ -148,6 +176,7 @@ class LogisticModels(Stateful):
 
     def restore(self, state: State) -> None:
         super().restore(state)
+        self._deciding = None
         if (evidence := self.table.evidence).shape[2] < len(self.scores):
             self.table.evidence = np.zeros((*evidence.shape[:2], len(self.scores)), np.float32)
             self.table.evidence[:, :, self._served_models] = evidence
@@ -161,7 +190,7 @@ class LogisticModels(Stateful):
         settings, deviations = self._settings.take(columns, axis=2), self.priors.deviations
         # The swing starts from a known 0, and is never believed to be further than it has had time to go.
         settings[roles.SWING, 1] = np.minimum(np.sqrt(settings[roles.SWING, 2] * self.outcomes), _LARGEST_SWING)
-        known = table.evidence, table.updated, deviations, settings, columns.astype(np.uint32), self.levels
+        known = table.evidence, table.updated, deviations, settings, tuple(columns.tolist()), self.levels
         return kernels.Beliefs(*known, self.offset + shift, self.outcomes)
 
 

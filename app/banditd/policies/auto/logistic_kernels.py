@@ -9,7 +9,6 @@ from banditd.features.jit import kernel, lean_kernel
 from banditd.policies.auto.term_table import ABSENT
 from banditd.policies.auto.terms import (
     BLOCK,
-    BLOCKS,
     FIRST_ARM,
     LATER_ARM,
     NO_PARENT,
@@ -30,7 +29,7 @@ class Beliefs(NamedTuple):
     updated: np.ndarray  # int64 [terms]
     deviations: np.ndarray  # float32 [groups]
     settings: np.ndarray  # float32 [roles, 4, models]: a factor on the deviation, its least, the drift, its most
-    models: np.ndarray  # uint32: the columns of `evidence` that `settings` and the results are for
+    models: tuple[int, ...]  # The columns of `evidence` that `settings` is for. A tuple, so that loops over it unroll.
     levels: np.ndarray  # float32 [all models]: the recent mean of the shared terms' sum, without the swing
     offset: float
     now: int
@@ -46,35 +45,52 @@ def _is_arm(group: int) -> np.float32:
 
 
 @lean_kernel
-def _posterior(beliefs: Beliefs, index: int, group: int, now: int, out: np.ndarray) -> None:
-    """Fills [4, models] with a weight's mean and variance, and its evidence as drift has left it by now."""
-    f, settings, deviation = np.float32, beliefs.settings[group % ROLES], beliefs.deviations[group]
-    known, is_arm = f(index != ABSENT), _is_arm(group)
-    evidence, idle = beliefs.evidence[max(index, 0)], f(now - beliefs.updated[max(index, 0)])
-    for model, column in enumerate(beliefs.models):
-        prior = min(max(deviation * settings[0, model], settings[1, model]), settings[3, model])
-        kept = known / (f(1) + settings[2, model] * idle * evidence[0, column])
-        precision, weighted_mean = kept * evidence[0, column], kept * evidence[1, column]
-        weighted_mean -= is_arm * precision * beliefs.levels[column]
-        variance = prior * prior / (f(1) + prior * prior * precision)
-        out[0, model], out[1, model] = variance * weighted_mean, variance
-        out[2, model], out[3, model] = precision, weighted_mean
+def _prior_variance(beliefs: Beliefs, group: int, model: int) -> np.float32:
+    settings, role = beliefs.settings, np.uint32(group) % np.uint32(ROLES)
+    deviation = beliefs.deviations[np.uint32(group)] * settings[role, 0, model]
+    prior: np.float32 = min(max(deviation, settings[role, 1, model]), settings[role, 3, model])
+    return prior * prior
 
 
-def predict(terms: Terms, found: np.ndarray, beliefs: Beliefs, arms: int, pair_share: float) -> np.ndarray:
-    """[3, n, k, models]: the mean reward, the log-odds, and the part of their variance that is worth exploring."""
-    models = beliefs.settings.shape[2]
+@lean_kernel
+def _posterior(
+    beliefs: Beliefs, index: int, group: int, now: int, model: int, column: int
+) -> tuple[np.float32, np.float32, np.float32, np.float32]:
+    """A weight's mean and variance, and its evidence as drift has left it by now."""
+    f, term, at, role = np.float32, np.uint32(index), np.uint32(column), np.uint32(group) % np.uint32(ROLES)
+    evidence, idle, prior = beliefs.evidence, f(now - beliefs.updated[term]), _prior_variance(beliefs, group, model)
+    kept = f(1) / (f(1) + beliefs.settings[role, 2, model] * idle * evidence[term, 0, at])
+    precision = kept * evidence[term, 0, at]
+    weighted_mean = kept * evidence[term, 1, at] - _is_arm(group) * precision * beliefs.levels[at]
+    variance = prior / (f(1) + prior * precision)
+    return variance * weighted_mean, variance, precision, weighted_mean
+
+
+@kernel
+def predict(
+    terms: Terms, found: np.ndarray, beliefs: Beliefs, arms: int, pair_share: float, blocks: np.ndarray
+) -> np.ndarray:
+    """[3, n, k, models]: the mean reward, the log-odds, and the part of their variance that is worth exploring.
+
+    `blocks` is float32 [places, 3, models]: the sums of the known blocks. It takes in those of the new ones.
+    """
+    models = len(beliefs.models)
     result = np.empty((3, (len(terms.starts) - 1) // (1 + arms), arms, models))
-    _predict(terms, found, beliefs, pair_share, result, np.empty((3 + BLOCKS, 4, models), np.float32))
+    _predict(terms, found, beliefs, pair_share, blocks, result, np.empty((2, 3, models), np.float32))
     return result
 
 
 @lean_kernel
 def _predict(
-    terms: Terms, found: np.ndarray, beliefs: Beliefs, pair_share: float, result: np.ndarray, scratch: np.ndarray
+    terms: Terms,
+    found: np.ndarray,
+    beliefs: Beliefs,
+    pair_share: float,
+    blocks: np.ndarray,
+    result: np.ndarray,
+    scratch: np.ndarray,
 ) -> None:
-    _, _, arms, models = result.shape
-    weight, shared, own, blocks = scratch[0], scratch[1], scratch[2], scratch[3:]
+    arms, models, shared, own = result.shape[2], len(beliefs.models), scratch[0], scratch[1]
     for row in range(len(terms.starts) - 1):
         request, arm = row // (1 + arms), row % (1 + arms) - 1
         sums = shared if arm < 0 else own
@@ -83,14 +99,15 @@ def _predict(
         at = terms.starts[row]
         while at < terms.starts[row + 1]:
             if terms.groups[at] != BLOCK:
-                _add_term(terms, found, beliefs, pair_share, at, weight, sums)
+                _add_term(terms, found, beliefs, pair_share, at, sums)
                 at += 1
                 continue
             block, value, size = blocks[terms.parents[at]], terms.values[at], terms.keys[at]
-            for model in range(models * (size > 0)):
-                block[0, model] = block[1, model] = block[2, model] = 0
-            for term in range(at + 1, at + 1 + size):
-                _add_term(terms, found, beliefs, pair_share, term, weight, block)
+            if size:
+                for model in range(models):
+                    block[0, model] = block[1, model] = block[2, model] = 0
+                for term in range(at + 1, at + 1 + size):
+                    _add_term(terms, found, beliefs, pair_share, term, block)
             for model in range(models):
                 sums[0, model] += value * block[0, model]
                 sums[1, model] += value * value * block[1, model]
@@ -104,22 +121,26 @@ def _predict(
 
 
 @lean_kernel
-def _add_term(
-    terms: Terms, found: np.ndarray, beliefs: Beliefs, pair_share: float, at: int, weight: np.ndarray, sums: np.ndarray
-) -> None:
+def _add_term(terms: Terms, found: np.ndarray, beliefs: Beliefs, pair_share: float, at: int, sums: np.ndarray) -> None:
     """To the sums of the log-odds, their variance and the part of it that is explored."""
-    f, parent, value = np.float32, terms.parents[at], terms.values[at]
-    explored = f(pair_share if terms.groups[at] % ROLES in (PAIR, WORD_PAIR) else 1)
+    f, parent, value, group, index = np.float32, terms.parents[at], terms.values[at], terms.groups[at], found[at]
+    explored = f(pair_share if np.uint32(group) % np.uint32(ROLES) in (PAIR, WORD_PAIR) else 1)
     if parent != NO_PARENT:
         if found[parent] == ABSENT:
             return
         precision = beliefs.evidence[found[parent], 0, 0]
         explored *= precision / (precision + f(_FAMILIAR_PRECISION))
-    _posterior(beliefs, found[at], terms.groups[at], beliefs.now, weight)
-    for model in range(sums.shape[1]):
-        sums[0, model] += value * weight[0, model]
-        sums[1, model] += value * value * weight[1, model]
-        sums[2, model] += explored * value * value * weight[1, model]
+    if index == ABSENT:
+        for model in range(len(beliefs.models)):
+            variance = value * value * _prior_variance(beliefs, group, model)
+            sums[1, model] += variance
+            sums[2, model] += explored * variance
+        return
+    for model, column in enumerate(beliefs.models):
+        mean, variance, _, _ = _posterior(beliefs, index, group, beliefs.now, model, column)
+        sums[0, model] += value * mean
+        sums[1, model] += value * value * variance
+        sums[2, model] += explored * value * value * variance
 
 
 @lean_kernel
@@ -153,7 +174,10 @@ def _update(
             if found[at] != ABSENT:
                 weight, value = weights[at - first], terms.values[at]
                 in_level = f(at < terms.starts[2 * outcome + 1] and terms.groups[at] % ROLES != SWING)
-                _posterior(beliefs, found[at], terms.groups[at], now, weight)
+                index, group = found[at], terms.groups[at]
+                for model in range(models):
+                    posterior = _posterior(beliefs, index, group, now, model, model)
+                    weight[0, model], weight[1, model], weight[2, model], weight[3, model] = posterior
                 for model in range(models):
                     sums[0, model] += value * weight[0, model]
                     sums[1, model] += value * value * weight[1, model]
@@ -187,8 +211,8 @@ def _update(
 
 
 @kernel
-def combine(predicted: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """From `predict`'s result to the mixture's mean reward, log-odds and deviation, each [n, k].
+def combine(predicted: np.ndarray, weights: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """From `predict`'s result to the mixture's mean reward, log-odds and `share` of its deviation, each [n, k].
 
     Where the models disagree on how the arms differ, that adds to the deviation.
     """
@@ -206,4 +230,4 @@ def combine(predicted: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.
             for arm in range(arms):
                 apart = predicted[1, request, arm, model] - log_odds[request, arm] - common
                 variance[request, arm] += weights[model] * (predicted[2, request, arm, model] + apart * apart)
-    return mean, log_odds, np.sqrt(variance)
+    return mean, log_odds, share * np.sqrt(variance)

@@ -94,7 +94,7 @@ class Network(Stateful):
     def _layers(self, weights: Weights, inputs: np.ndarray) -> list[np.ndarray]:
         layers = [inputs]
         for layer in range(self._depth):
-            layers.append(layers[-1] @ weights[f"layer{layer}"])
+            layers.append(layers[-1].dot(weights[f"layer{layer}"]))
             kernels.activate(layers[-1], weights[f"bias{layer}"])
         return layers
 
@@ -118,9 +118,21 @@ class Network(Stateful):
         self, inputs: np.ndarray, arms: np.ndarray, features: np.ndarray | None, slots: np.ndarray | None = None
     ) -> np.ndarray:
         """Inputs [n, d], arms [n, k], their features [n, k, e] and slots [n] to rewards [n, k] within 0 and 1."""
-        top = self._layers(self.average, inputs)[-1]
-        predicted: np.ndarray = expit(self._log_odds(self.average, top, arms, features, slots), dtype=np.float64)
+        predicted = np.zeros(arms.shape)
+        self.add_prediction(predicted, 1.0, inputs, arms, features, slots)
         return predicted
+
+    def add_prediction(
+        self,
+        total: np.ndarray,
+        weight: float,
+        inputs: np.ndarray,
+        arms: np.ndarray,
+        features: np.ndarray | None,
+        slots: np.ndarray | None,
+    ) -> None:
+        top = self._layers(self.average, inputs)[-1]
+        kernels.add_rewards(total, self._log_odds(self.average, top, arms, features, slots), weight)
 
     def gradients(
         self,

@@ -45,7 +45,7 @@ class Networks(Stateful):
         scaled, bonus, weights = np.zeros(inputs.arms.shape), np.zeros(inputs.arms.shape), self.blend.weights.tolist()
         for weight, network in zip(weights, self.networks, strict=False):
             if weight:
-                scaled += weight * network.predict(inputs.context, inputs.arms, inputs.arm_features, inputs.slots)
+                network.add_prediction(scaled, weight, inputs.context, inputs.arms, inputs.arm_features, inputs.slots)
         if not self.ridge.retired and weights[-1]:
             rewards, novelty = self.ridge.predict(inputs.for_ridge(), inputs.arms, scale.lowest, scale.highest)
             scaled += weights[-1] * rewards

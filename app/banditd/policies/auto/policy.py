@@ -7,7 +7,7 @@ from scipy.special import expit, logit
 
 from banditd.policies.auto.change import ChangeDetector
 from banditd.policies.auto.delay import Delay
-from banditd.policies.auto.exploration import chance_of_being_best, inverse_gap
+from banditd.policies.auto.exploration import chance_of_being_best, inverse_gap, moved
 from banditd.policies.auto.handover import Handover
 from banditd.policies.auto.logistic import Belief, LogisticModels
 from banditd.policies.auto.networks import Networks
@@ -87,17 +87,17 @@ class Auto(Policy[AutoParameters]):
         if not self.scale.span:
             return Prediction(np.full(offers.arms.shape, self.scale.lowest))
         weight, belief, bonus, has_features = self.handover.weight, None, None, False
-        scaled = np.zeros(offers.arms.shape)
         if weight < 1:
             tokens = self.reader.tokens(offers, offers.arms.size)
             belief = self.logistic.predict(*tokens, offers.arms, shift=self.delay.shifts[1])
-            scaled += (1 - weight) * belief.mean
+            scaled = belief.mean
         if weight:
             inputs = self.reader.inputs(offers.context, offers.arms, offers.arm_features)
             of_networks, bonus = self.networks.predict(inputs, self.scale)
-            scaled, has_features = scaled + weight * of_networks, inputs.arm_features is not None
+            scaled = _mixed(belief and belief.mean, of_networks, weight)
+            has_features = inputs.arm_features is not None
         details = _Details(scaled, belief, bonus, has_features)
-        return Prediction(self.scale.lowest + scaled * self.scale.span, details=details)
+        return Prediction(self.scale.unscaled(scaled), details=details)
 
     def explore(self, offers: Offers, prediction: Prediction, rng: np.random.Generator) -> np.ndarray:
         """Each part explores around the blended prediction in its own way, and for its share of the traffic."""
@@ -109,26 +109,27 @@ class Auto(Policy[AutoParameters]):
         prices = None if offers.prices is None else self._scaled_prices(offers.prices)
         scaled, belief, bonus, has_features = prediction.details
         weight, recipe, record = self.handover.exploring_weight, self.recipe, self.networks.record
-        probabilities = np.zeros(scaled.shape)
+        probabilities = None
         if belief and weight < 1:
             log_odds = belief.log_odds
             if weight:
-                log_odds = log_odds + logit(scaled.clip(1e-9, 1 - 1e-9)) - logit(belief.mean)
+                log_odds = moved(log_odds, belief.mean, scaled)
             centre, deviation = log_odds, belief.deviation
             if prices:
                 # Worth is taken as normal, with the upper tail that the log-odds give it, since that is what wins.
                 centre = prices[0] * expit(log_odds) - prices[1]
                 deviation = prices[0] * (expit(log_odds + 2 * deviation) - expit(log_odds)) / 2
-            probabilities += (1 - weight) * chance_of_being_best(centre, deviation)
+            probabilities = chance_of_being_best(centre, deviation)
         if bonus is not None:
             # A model of the first release explores as it did, until it next learns.
             greed = recipe.greed if self.logistic.outcomes else _FIRST_RELEASE_GREED
             if not has_features and self.logistic.outcomes:
-                bonus = bonus + recipe.untried_bonus / (recipe.untried_bonus + 1 + record.tries[offers.arms])
+                bonus = bonus + record.untried(offers.arms, recipe.untried_bonus)
             sharpness = greed * record.certainty(offers.arms, pooled=has_features)
             if prices:
                 scaled, bonus = prices[0] * scaled - prices[1], prices[0] * bonus
-            probabilities += weight * inverse_gap(scaled, sharpness, bonus)
+            probabilities = _mixed(probabilities, inverse_gap(scaled, sharpness, bonus), weight)
+        assert probabilities is not None
         return probabilities
 
     def narrowed(self, prediction: Prediction, arms: list[int]) -> Prediction:
@@ -160,6 +161,8 @@ class Auto(Policy[AutoParameters]):
 
     def load_kernels(self) -> None:
         inverse_gap(np.zeros((1, 2)), 1.0, np.zeros((1, 2)))
+        moved(*np.full((3, 1, 2), 0.5))
+        self.networks.record.untried(np.zeros((1, 2), np.int32), 1.0)
 
     def committee(self) -> dict[str, float]:
         weight = self.handover.weight
@@ -250,6 +253,10 @@ class Auto(Policy[AutoParameters]):
             networks.age = since_change
             networks.ridge.restart()
             networks.restart(float(logit(_mean(self.scale.scaled(self.memory.target.items[-since_change:])))))
+
+
+def _mixed(of_logistic: np.ndarray | None, of_networks: np.ndarray, weight: float) -> np.ndarray:
+    return of_networks if of_logistic is None else (1 - weight) * of_logistic + weight * of_networks
 
 
 def _slots(outcomes: Outcomes) -> np.ndarray:

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from banditd.features.rows import Rows, empty_rows
+from banditd.features.rows import Rows
 from banditd.features.smooth_view import SmoothView
-from banditd.features.tokens import Tokens, tokens_of
+from banditd.features.tokens import Tokens, no_tokens, tokens_of
 from banditd.policies.base import Encoders, Offers, Outcomes
 from banditd.policies.memory import Minibatch
 from banditd.records.state import State, Stateful
@@ -35,7 +35,9 @@ class Reader(Stateful):
     def tokens(self, batch: Offers | Outcomes, arms: int) -> tuple[Tokens, Tokens]:
         """Of the contexts, and of the features of the batch's `arms` arms."""
         context = tokens_of(batch.raw_contexts, batch.context, self._encoders.context)
-        return context, tokens_of(batch.raw_arm_features, batch.arm_features or empty_rows(arms), self._encoders.arm)
+        if batch.arm_features is None:
+            return context, no_tokens(arms)
+        return context, tokens_of(batch.raw_arm_features, batch.arm_features, self._encoders.arm)
 
     def remembered_tokens(self, batch: Minibatch) -> tuple[Tokens, Tokens]:
         """The memory keeps indices, so a text or an id that never got one is missing here."""

@@ -39,6 +39,9 @@ class RewardScale(Stateful):
         scaled: np.ndarray = ((rewards.astype(np.float64) - self.lowest) / self.span).clip(0, 1)
         return scaled
 
+    def unscaled(self, scaled: np.ndarray) -> np.ndarray:
+        return scaled if (self.lowest, self.highest) == (0, 1) else self.lowest + scaled * self.span
+
 
 def _bound(largest: np.ndarray, other_end: float) -> float:
     distances = largest[largest > other_end] - other_end

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from banditd.features.jit import lean_kernel
+from banditd.features.jit import kernel, lean_kernel
 from banditd.features.tokens import CATEGORY, ELEMENT, WORD, Tokens
 
 INTERCEPT, SHARED, FIRST_ARM, LATER_ARM, ARM_FEATURE, PAIR, SWING, SLOT, WORD_PAIR = range(9)
@@ -20,13 +20,13 @@ GROUPS = ROLES * 1021
 """A group's number modulo `ROLES` is its role."""
 NO_PARENT = -1
 BLOCK = -1
-"""In place of a group, it marks the head of a block: the pairs of the context with one token of an arm, at the value 1.
+"""In place of a group, it marks the head of a block: an arm's own terms, or its pairs with one token of the context.
 
-Many arms share a token, so a request's block is spelled out once. The head's value is the token's, its parent is the
-block's number, and its key is how many terms follow: 0 where the block has come before.
+Arms and tokens recur, so a block is spelled out once, at the value 1, and its sums are kept. The head's value is the
+token's, its parent is the block's place among those kept, and its key is how many terms follow: 0 for a known block.
 """
-BLOCKS = 1024
-_FEWEST_ARMS_FOR_BLOCKS = 8
+NO_BLOCKS = np.zeros(0, np.int64)
+_PLACES_A_NAME = 4
 _MOST_PAIRS = 512
 _SHORTEST_EMBEDDING = 8
 
@@ -41,14 +41,25 @@ class Terms(NamedTuple):
     parents: np.ndarray  # int32: where a term comes from a category of the context, that category's shared term
 
 
-def terms_of(context: Tokens, arm_features: Tokens, arm_keys: np.ndarray, slots: np.ndarray) -> Terms:
-    """`arm_keys` is int64 [n, k], and odd for an arm that came later. `arm_features` has n * k rows."""
-    most = _most_terms(context.starts, arm_features.starts, arm_keys.shape[1])
-    starts = np.zeros(arm_keys.size + len(arm_keys) + 1, np.int64)
-    terms = Terms(starts, *(np.empty(most, kind) for kind in (np.int64, np.int32, np.float32, np.int32)))
-    blocks = np.zeros(BLOCKS if arm_keys.shape[1] >= _FEWEST_ARMS_FOR_BLOCKS else 0, np.int64)
-    count = _fill(terms, context, arm_features, arm_keys, slots, blocks)
-    return Terms(starts, *(column[:count] for column in terms[1:]))
+def terms_of(
+    context: Tokens, arm_features: Tokens, arm_keys: np.ndarray, slots: np.ndarray, blocks: np.ndarray = NO_BLOCKS
+) -> Terms:
+    """`arm_keys` is int64 [n, k], and odd for an arm that came later. `arm_features` has n * k rows.
+
+    `blocks` has the name of the block at each place, or 0, and takes in the new ones. Its length is a power of two.
+    """
+    return Terms(*_terms(context, arm_features, arm_keys, slots, blocks))
+
+
+@kernel
+def _terms(
+    context: Tokens, arm: Tokens, arm_keys: np.ndarray, slots: np.ndarray, blocks: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    most = _most_terms(context.starts, arm.starts, arm_keys.shape[1])
+    starts, keys = np.zeros(arm_keys.size + len(arm_keys) + 1, np.int64), np.empty(most, np.int64)
+    groups, values, parents = np.empty(most, np.int32), np.empty(most, np.float32), np.empty(most, np.int32)
+    count = _fill(Terms(starts, keys, groups, values, parents), context, arm, arm_keys, slots, blocks)
+    return starts, keys[:count], groups[:count], values[:count], parents[:count]
 
 
 @lean_kernel
@@ -57,7 +68,7 @@ def _most_terms(context_starts: np.ndarray, arm_starts: np.ndarray, arms: int) -
     for offered in range(len(arm_starts) - 1):
         own = context_starts[offered // arms + 1] - context_starts[offered // arms]
         features = arm_starts[offered + 1] - arm_starts[offered]
-        most += 5 + 3 * own + 3 * features + min(own * features, _MOST_PAIRS)
+        most += 6 + 4 * own + 3 * features + min(own * features, _MOST_PAIRS)
     return most
 
 
@@ -106,32 +117,75 @@ def _add_meeting(terms: Terms, at: int, context: Tokens, user: range, arm: Token
 
 
 @lean_kernel
-def _add_crosses(
-    terms: Terms, at: int, context: Tokens, user: range, arm: Tokens, item: range, shared: int, blocks: np.ndarray
-) -> int:
-    """Pairs of a token of the context and one of the arm. Where they are too many, words and vectors are left out."""
-    crowded, room, pairs = len(user) * len(item) > _MOST_PAIRS, _MOST_PAIRS, 0
-    for i in user:
-        pairs += not (crowded and context.kinds[i] in (WORD, ELEMENT))
+def _name_of(key: int, arm: Tokens, item: range) -> int:
+    """A hash of all that an arm's blocks take from it."""
+    name = key
     for j in item:
-        if crowded and arm.kinds[j] in (WORD, ELEMENT):
-            continue
-        value = arm.values[j]
-        if len(blocks) and 1 < pairs <= room:
-            name = _mixed(arm.hashes[j], 2 * user.start + crowded)
-            block = name & (BLOCKS - 1)
-            is_new, blocks[block] = blocks[block] != name, name
-            terms.keys[at], terms.groups[at] = pairs * is_new, BLOCK
-            terms.values[at], terms.parents[at] = value, block
-            at, value = at + 1, np.float32(1)
-            if not is_new:
-                room -= pairs
+        name = name * 0x2545F4914F6CDD1D + _mixed(arm.hashes[j], int(arm.values[j] * 2.0**40))
+    return name
+
+
+@lean_kernel
+def _add_head(terms: Terms, at: int, blocks: np.ndarray, name: int, value: float) -> bool:
+    """Says whether the block is new. If all the places for its name are taken, it takes over any one of them."""
+    first, name = (name >> 8) & (len(blocks) - _PLACES_A_NAME), name | 1
+    place = first + (at + (name >> 1)) % _PLACES_A_NAME
+    for other in range(first, first + _PLACES_A_NAME):
+        if blocks[other] == name or blocks[other] == 0:
+            place = other
+            break
+    is_new, blocks[place] = blocks[place] != name, name
+    terms.keys[at], terms.groups[at], terms.values[at], terms.parents[at] = 0, BLOCK, value, place
+    return is_new  # type: ignore[no-any-return]
+
+
+@lean_kernel
+def _is_crossed(kind: int, crowded: bool) -> bool:
+    return not (crowded and (kind == WORD or kind == ELEMENT))  # noqa: PLR1714, SIM109
+
+
+@lean_kernel
+def _add_arm(
+    terms: Terms, at: int, context: Tokens, user: range, key: int, arm: Tokens, item: range, shared: int, blocks: np.ndarray
+) -> int:
+    """Its id and its tokens, and then their pairs with each token of the context.
+
+    Where pairs of tokens are too many, those of words and vectors are left out, and then those of the arm's last tokens.
+    """
+    in_blocks, name = len(blocks) > 0 and len(item) > 0, _name_of(key, arm, item)
+    head, at = at, at + in_blocks
+    if not in_blocks or _add_head(terms, head, blocks, _mixed(name, 0), 1.0):
+        at = _add(terms, at, key, 1, LATER_ARM if key % 2 else FIRST_ARM, 1.0, NO_PARENT)
+        for j in item:
+            at = _add(terms, at, ~arm.hashes[j], arm.fields[j], ARM_FEATURE, arm.values[j], NO_PARENT)
+        if in_blocks:
+            terms.keys[head] = at - head - 1
+    crowded, crossed, rank = len(user) * len(item) > _MOST_PAIRS, 0, 0
+    for i in user:
+        crossed += _is_crossed(context.kinds[i], crowded)
+    each, spare = divmod(_MOST_PAIRS, max(crossed, 1))
+    for i in user:
+        room, value, parent = 0, context.values[i], terms.parents[shared + i]
+        if _is_crossed(context.kinds[i], crowded):
+            room, rank = min(each + (rank < spare), len(item)), rank + 1
+        head, at = at, at + in_blocks
+        if in_blocks:
+            if not _add_head(terms, head, blocks, _mixed(name + 2 * room + crowded, context.hashes[i]), value):
                 continue
-        for i in user:
-            if room and not (crowded and context.kinds[i] in (WORD, ELEMENT)):
-                key, field = _mixed(context.hashes[i], arm.hashes[j]), _mixed(context.fields[i], arm.fields[j])
-                at = _add(terms, at, key, field, PAIR, context.values[i] * value, terms.parents[shared + i])
-                room -= 1
+            value = np.float32(1)
+        role = WORD_PAIR if context.kinds[i] == WORD else PAIR
+        at = _add(terms, at, _mixed(context.hashes[i], key), context.fields[i], role, value, parent)
+        for j in item:
+            if room and _is_crossed(arm.kinds[j], crowded):
+                pair, field = _mixed(context.hashes[i], arm.hashes[j]), _mixed(context.fields[i], arm.fields[j])
+                at, room = _add(terms, at, pair, field, PAIR, value * arm.values[j], parent), room - 1
+        if in_blocks:
+            terms.keys[head] = at - head - 1
+    return _add_meetings(terms, at, context, user, arm, item, crowded) if len(item) >= _SHORTEST_EMBEDDING else at
+
+
+@lean_kernel
+def _add_meetings(terms: Terms, at: int, context: Tokens, user: range, arm: Tokens, item: range, crowded: bool) -> int:
     i, limit = user.start, at + len(user) + len(item)
     while i < user.stop:
         own, j = range(i, _end_of_field(context, i, user.stop)), item.start
@@ -164,13 +218,6 @@ def _fill(
         for offered in range(arms):
             key = arm_keys[row, offered]
             item = range(arm.starts[row * arms + offered], arm.starts[row * arms + offered + 1])
-            at = _add(terms, at, key, 1, LATER_ARM if key % 2 else FIRST_ARM, 1.0, NO_PARENT)
-            for i in user:
-                pair, parent = _mixed(context.hashes[i], key), terms.parents[shared + i]
-                role = WORD_PAIR if context.kinds[i] == WORD else PAIR
-                at = _add(terms, at, pair, context.fields[i], role, context.values[i], parent)
-            for j in item:
-                at = _add(terms, at, ~arm.hashes[j], arm.fields[j], ARM_FEATURE, arm.values[j], NO_PARENT)
-            at = _add_crosses(terms, at, context, user, arm, item, shared, blocks)
+            at = _add_arm(terms, at, context, user, key, arm, item, shared, blocks)
             starts[row * (1 + arms) + offered + 2] = at
     return at

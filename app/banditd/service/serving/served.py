@@ -11,7 +11,7 @@ from banditd.engine.catalogue.catalogue import Catalogue
 from banditd.engine.catalogue.offering import warm_up_shortlists
 from banditd.engine.deciding.shares import Shares
 from banditd.engine.model.model import Model
-from banditd.engine.model.rehearsal import rehearse, warm_up
+from banditd.engine.model.rehearsal import rehearse, take_over, warm_up
 from banditd.records.config import BanditConfig
 from banditd.records.errors import Unavailable
 from banditd.records.state import unpack
@@ -138,6 +138,7 @@ class ServedBandits:
                 return served
             model = Model.restored(saved["model"], served.config, state.generation)
             rehearse(model)
+            take_over(model, served.model, served.catalogue)
         except Exception as error:
             self._report(state, error)
             return served._replace(model_time=model_time)
