@@ -1,4 +1,4 @@
-"""The sums that the logistic models keep for arms with features. `terms.BLOCK` says what a block is."""
+"""The sums that the logistic models keep for each arm. `terms.BLOCK` says what a block is."""
 
 import numpy as np
 

@@ -18,6 +18,7 @@ from banditd.policies.base import NEW_ARM
 from banditd.records.state import State, Stateful
 
 _DECIDING_MODELS = 4
+_FEW_ARMS = 64  # Without features, so few have too little to sum for blocks to pay.
 _DRAW_SHARE_GROWTH, _PAIR_SHARE_GROWTH = 0.12, 0.6
 _LARGEST_SWING = 2.0
 _LARGEST_DEVIATION_WITHOUT_PAIRS = 0.7
@@ -105,7 +106,7 @@ class LogisticModels(Stateful):
             blocks = self._idle_blocks.pop()
         except IndexError:
             blocks = Blocks(len(deciding.weights))
-        blocks.prepare(deciding, count if len(arm_features.hashes) else 0)
+        blocks.prepare(deciding, count if len(arm_features.hashes) or count > _FEW_ARMS else 0)
         terms = terms_of(context, arm_features, self.arm_keys.take(arms), slots, blocks.names)
         found = self.table.find(terms)
         predicted = kernels.predict(terms, found, deciding.beliefs, count, deciding.pair_share, blocks.sums)

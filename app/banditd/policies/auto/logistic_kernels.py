@@ -59,11 +59,11 @@ def _posterior(
     """A weight's mean and variance, and its evidence as drift has left it by now."""
     f, term, at, role = np.float32, np.uint32(index), np.uint32(column), np.uint32(group) % np.uint32(ROLES)
     evidence, idle, prior = beliefs.evidence, f(now - beliefs.updated[term]), _prior_variance(beliefs, group, model)
-    kept = f(1) / (f(1) + beliefs.settings[role, 2, model] * idle * evidence[term, 0, at])
-    precision = kept * evidence[term, 0, at]
-    weighted_mean = kept * evidence[term, 1, at] - _is_arm(group) * precision * beliefs.levels[at]
-    variance = prior / (f(1) + prior * precision)
-    return variance * weighted_mean, variance, precision, weighted_mean
+    precision = evidence[term, 0, at]
+    weighted_mean = evidence[term, 1, at] - _is_arm(group) * precision * beliefs.levels[at]
+    faded = f(1) + beliefs.settings[role, 2, model] * idle * precision
+    gain = prior / (faded + prior * precision)
+    return gain * weighted_mean, gain * faded, precision / faded, weighted_mean / faded
 
 
 @kernel

@@ -26,7 +26,7 @@ Arms and tokens recur, so a block is spelled out once, at the value 1, and its s
 token's, its parent is the block's place among those kept, and its key is how many terms follow: 0 for a known block.
 """
 NO_BLOCKS = np.zeros(0, np.int64)
-_PLACES_A_NAME = 4
+_PLACES_A_SPOT = 4
 _MOST_PAIRS = 512
 _SHORTEST_EMBEDDING = 8
 
@@ -126,11 +126,11 @@ def _name_of(key: int, arm: Tokens, item: range) -> int:
 
 
 @lean_kernel
-def _add_head(terms: Terms, at: int, blocks: np.ndarray, name: int, value: float) -> bool:
-    """Says whether the block is new. If all the places for its name are taken, it takes over any one of them."""
-    first, name = (name >> 8) & (len(blocks) - _PLACES_A_NAME), name | 1
-    place = first + (at + (name >> 1)) % _PLACES_A_NAME
-    for other in range(first, first + _PLACES_A_NAME):
+def _add_head(terms: Terms, at: int, blocks: np.ndarray, name: int, spot: int, value: float) -> bool:
+    """Says whether the block is new. If all the places of its `spot` are taken, it takes over any one of them."""
+    first, name = spot * _PLACES_A_SPOT & (len(blocks) - 1), name | 1
+    place = first + (at + (name >> 1)) % _PLACES_A_SPOT
+    for other in range(first, first + _PLACES_A_SPOT):
         if blocks[other] == name or blocks[other] == 0:
             place = other
             break
@@ -141,20 +141,31 @@ def _add_head(terms: Terms, at: int, blocks: np.ndarray, name: int, value: float
 
 @lean_kernel
 def _is_crossed(kind: int, crowded: bool) -> bool:
-    return not (crowded and (kind == WORD or kind == ELEMENT))  # noqa: PLR1714, SIM109
+    return not (crowded and (kind == WORD or kind == ELEMENT))  # noqa: SIM109
 
 
 @lean_kernel
 def _add_arm(
-    terms: Terms, at: int, context: Tokens, user: range, key: int, arm: Tokens, item: range, shared: int, blocks: np.ndarray
+    terms: Terms,
+    at: int,
+    context: Tokens,
+    user: range,
+    key: int,
+    arm: Tokens,
+    item: range,
+    shared: int,
+    blocks: np.ndarray,
+    offered: int,
 ) -> int:
     """Its id and its tokens, and then their pairs with each token of the context.
 
-    Where pairs of tokens are too many, those of words and vectors are left out, and then those of the arm's last tokens.
+    Where pairs of tokens are too many, words and vectors are left out, and then the arm's last tokens.
     """
-    in_blocks, name = len(blocks) > 0 and len(item) > 0, _name_of(key, arm, item)
+    in_blocks, name = len(blocks) > 0, _name_of(key, arm, item)
+    # A bare id's blocks lie in the order of the offer. They are faster to read so, and cheap to redo in another order.
+    spot = name >> 8 if len(item) else offered
     head, at = at, at + in_blocks
-    if not in_blocks or _add_head(terms, head, blocks, _mixed(name, 0), 1.0):
+    if not in_blocks or _add_head(terms, head, blocks, _mixed(name, 0), spot, 1.0):
         at = _add(terms, at, key, 1, LATER_ARM if key % 2 else FIRST_ARM, 1.0, NO_PARENT)
         for j in item:
             at = _add(terms, at, ~arm.hashes[j], arm.fields[j], ARM_FEATURE, arm.values[j], NO_PARENT)
@@ -170,7 +181,8 @@ def _add_arm(
             room, rank = min(each + (rank < spare), len(item)), rank + 1
         head, at = at, at + in_blocks
         if in_blocks:
-            if not _add_head(terms, head, blocks, _mixed(name + 2 * room + crowded, context.hashes[i]), value):
+            token = _mixed(2 * room + crowded, context.hashes[i])
+            if not _add_head(terms, head, blocks, _mixed(name, token), spot + token, value):
                 continue
             value = np.float32(1)
         role = WORD_PAIR if context.kinds[i] == WORD else PAIR
@@ -218,6 +230,6 @@ def _fill(
         for offered in range(arms):
             key = arm_keys[row, offered]
             item = range(arm.starts[row * arms + offered], arm.starts[row * arms + offered + 1])
-            at = _add_arm(terms, at, context, user, key, arm, item, shared, blocks)
+            at = _add_arm(terms, at, context, user, key, arm, item, shared, blocks, offered)
             starts[row * (1 + arms) + offered + 2] = at
     return at
