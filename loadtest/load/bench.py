@@ -22,7 +22,7 @@ import numpy as np
 
 from banditd.offline.streams.registry import load_stream
 from loadtest.load import catalogue, rounds
-from loadtest.load.driver import Driver, await_learner, call, encode
+from loadtest.load.driver import Driver, await_learner, await_model, call, encode
 from loadtest.load.intake import Intake
 from loadtest.load.open_loop import Load, OpenLoop, percentiles
 from loadtest.load.release import THIS_CHECKOUT, unpacked_release
@@ -107,6 +107,7 @@ class Bench:
         else:
             driver.train(self.options.train)
             self._models[released] = driver.model()
+            await_model(server.http, driver.name)
         return driver
 
     def delete_later(self, server: Banditd, path: str) -> None:
@@ -212,10 +213,11 @@ def rules(bench: Bench) -> Iterator[Row]:
         for start in range(0, len(repeats), 100):
             batch = b'{"requests":[%s]}' % b",".join(repeats[start : start + 100])
             server.http.post("/decide/batch", content=batch)
+    first_decisions = sticky.view()["stats"]["decisions"]
     budget, plain, share, repeats = bench.turns(
         *(bench.under_wrk(_decide(server, bodies), "serving_cpu_us") for bodies in (budget, plain, share, repeats))
     )
-    if sticky.view()["stats"]["decisions"] > 1000:
+    if sticky.view()["stats"]["decisions"] > first_decisions:
         raise Failed("The sticky units got new decisions, and not repeats.")
     yield compared("Decider's CPU with a budget, µs", budget, "a plain decision", plain, most=1.3)
     yield compared("Decider's CPU with a min_share, µs", share, "a plain decision", plain, most=1.5)
@@ -244,6 +246,7 @@ def _shop_turns(
         bench.delete_later(server, catalogue.PATH)
         shop.load()
         shop.train(bench.options.shop_train)
+        await_model(server.http, catalogue.NAME)
         return shop
 
     def side(shop: catalogue.Stocked, kept: list[np.ndarray]) -> Sample:

@@ -46,6 +46,12 @@ def await_learner(http: httpx.Client) -> float:
     return seconds_until(lambda: metric_totals(http)["banditd_learner_lag_events"] == 0, "the learner", 300, 0.2)
 
 
+def await_model(http: httpx.Client, bandit: str) -> None:
+    """Until the decider serves the latest published one. It makes a few decisions to find out."""
+    version = call(http, "GET", f"/bandits/{bandit}")["model_version"]
+    seconds_until(lambda: call(http, "POST", "/decide", {"bandit": bandit})["model_version"] >= version, "the model")
+
+
 def time_each(http: httpx.Client, path: str, bodies: Sequence[bytes]) -> tuple[np.ndarray, list[Any]]:
     """Send one request after another. Gives the milliseconds that each took, and the replies."""
     head, milliseconds, answers = encoded_head(http, path), [], []
@@ -116,8 +122,7 @@ class Driver:
     def load_model(self, model: bytes) -> None:
         """Returns once the decider serves it."""
         self._model_call("PUT", model)
-        version, (request,) = self.view()["model_version"], self.requests(self.reader.take(1))
-        seconds_until(lambda: call(self.http, "POST", "/decide", request)["model_version"] >= version, "the model")
+        await_model(self.http, self.name)
 
     def await_learning(self, lead: int = 0) -> None:
         seconds_until(lambda: self.learned() >= self.acknowledged - lead, "the learner", pause=0.05)
