@@ -55,7 +55,7 @@ def chance_of_being_best(mean: np.ndarray, deviation: np.ndarray) -> np.ndarray:
 @kernel
 def moved(log_odds: np.ndarray, mean: np.ndarray, target: np.ndarray) -> np.ndarray:
     """By as much as would take the rewards `mean` to `target`. All are [n, k]."""
-    result = np.empty(log_odds.shape)
+    result = np.empty_like(log_odds)
     for row in range(len(result)):
         for arm in range(result.shape[1]):
             old, new = mean[row, arm], min(max(target[row, arm], 1e-9), 1 - 1e-9)
