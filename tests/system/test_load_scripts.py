@@ -75,7 +75,7 @@ def test_requests_that_a_silent_server_holds_are_reported_at_the_end():
 def test_wrk_gives_every_request_a_new_id_in_the_clients_form():
     key, began = "k" * 32, time.time()
     with rig.deployment("sqlite", key=key, store_timeout_ms=10_000) as server:
-        bandit = driver.Driver(server.http, covertype_sample(), feedback={"window_seconds": 1})
+        bandit = driver.Driver(server.http, covertype_sample(), feedback={"window_seconds": 1, "on_silence": 0})
         body = driver.encode({"bandit": bandit.name, "decision_id": f"{bandit.name}~{wrk.FRESH_DIGITS}"})
         totals = wrk.wrk(f"{server.url}/decide", [body], 1, 1, key)
         assert totals.bad_statuses == 0
