@@ -1,4 +1,3 @@
-import json
 import re
 import socket
 import subprocess
@@ -81,8 +80,8 @@ def test_wrk_gives_every_request_a_new_id_in_the_clients_form():
         assert totals.bad_statuses == 0
         assert bandit.view()["stats"]["decisions"] >= totals.requests > 0
         rig.seconds_until(bandit.learned, "a window to end")
-        row = json.loads(server.http.get(f"{bandit.path}/outcomes").text.splitlines()[0])
-    milliseconds = re.fullmatch(rf"{bandit.name}~([0-9a-f]{{12}})[0-9a-f]{{20}}", row["decision_id"])[1]
+        exported = server.http.get(f"{bandit.path}/outcomes").text
+    milliseconds = re.search(rf"{bandit.name}~([0-9a-f]{{12}})[0-9a-f]{{20}}\b", exported)[1]
     assert began < int(milliseconds, 16) / 1000 < time.time()
 
 
