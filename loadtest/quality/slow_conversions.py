@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from statistics import fmean
 from unittest.mock import patch
 
+import msgspec
 import numpy as np
 
 from banditd.engine.bandit import Engine
@@ -56,7 +57,16 @@ def week(seed: int, requests_a_step: int = 100, rates: dict[str, float] = RATES)
         setting = Setting(CONFIG, Catalogue(), engine.model, limits)
         plans = [stages.plan(request, setting, rng, offer) for request in requests]
         for request, plan, slate in zip(requests, plans, stages.fill(engine.model, plans, 0.002, rng), strict=True):
-            decision = stages.record("", request, plan, slate, engine.model.version, CONFIG, CONFIG.rule)
+            decision = stages.record(
+                "",
+                request,
+                msgspec.json.encode(request.context),
+                plan,
+                slate,
+                engine.model.version,
+                CONFIG,
+                CONFIG.rule,
+            )
             position = log.add(now, events.DECISION, now + CONFIG.feedback.window_ms, events.encode_event(decision))
             arm, delay = offer.ids[slate.slots[0].arm], int(HOUR_MS * rng.lognormal(0, 1.5))
             regret += max(rates.values()) - rates[arm]

@@ -1,5 +1,5 @@
 from collections.abc import Sequence
-from itertools import chain
+from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,7 +31,7 @@ def starts_of(lengths: Sequence[int] | np.ndarray) -> np.ndarray:
 
 
 def ragged(lists: Sequence[Sequence[Any]], dtype: type) -> Ragged:
-    starts = starts_of(list(map(len, lists)))
+    starts = np.fromiter(accumulate(map(len, lists), initial=0), np.int64, len(lists) + 1)
     return Ragged(starts, np.fromiter(chain.from_iterable(lists), dtype, starts[-1]))
 
 

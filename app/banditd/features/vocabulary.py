@@ -54,7 +54,7 @@ class Vocabulary(Stateful):
 
     def find(self, keys: list[Key]) -> np.ndarray:
         indices = np.fromiter(map(self._indices.get, keys, repeat(UNKNOWN)), np.int32, len(keys))
-        for at in np.flatnonzero(indices == UNKNOWN).tolist():
+        for at in (indices == UNKNOWN).nonzero()[0].tolist():
             index = self._own_index(key := keys[at])
             if index == UNKNOWN and self.overflow != UNKNOWN and type(key[-1]) is str:
                 index = self.overflow + _fingerprint(key) % _SHARED_INDICES

@@ -40,6 +40,8 @@ class Order:
     """One request, on its way from its body to its answer."""
 
     request: DecideRequest
+    context: bytes = b"null"
+    """As the log keeps it."""
     key: str = ""
     """Of the showing under its own id."""
     unit: str = ""
@@ -215,7 +217,9 @@ def _show(books: Books, order: Order, planned: Plan, slate: Slate, kept: Assignm
     decision_id = request.decision_id or books.new_id(is_filed=not order.unit)
     drawn = kept or assignment_of(planned, slate, order.model_version, books.now)
     reply = _reply(decision_id, order, drawn, is_repeat=kept is not None)
-    decision = record(decision_id, request, planned, slate, drawn.model_version, books.config, books.rule)
+    decision = record(
+        decision_id, request, order.context, planned, slate, drawn.model_version, books.config, books.rule
+    )
     decision.repeat = kept is not None
     arms = [offer.ids[slot.arm] for slot in slate.slots]
     showing = Showing(books.deadline, books.log_decision(decision, order.unit), arms, decision.rule.combines)

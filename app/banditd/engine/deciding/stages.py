@@ -160,12 +160,28 @@ def _in_batches(
 
 
 def record(
-    id: str, request: DecideRequest, planned: Plan, slate: Slate, model_version: int, config: BanditConfig, rule: Rule
+    id: str,
+    request: DecideRequest,
+    context: bytes,
+    planned: Plan,
+    slate: Slate,
+    model_version: int,
+    config: BanditConfig,
+    rule: Rule,
 ) -> Decision:
     _, offer, layout = planned
     digests = [description.digest for description in offer.descriptions] if offer.descriptions else None
-    (slots, chances, *_), context = slate, msgspec.Raw(msgspec.json.encode(request.context))
-    event = Decision(id, context, offer.sent, chances, slots, model_version, digests, rule, request.deferred)
+    event = Decision(
+        id,
+        msgspec.Raw(context),
+        offer.sent,
+        slate.probabilities,
+        slate.slots,
+        model_version,
+        digests,
+        rule,
+        request.deferred,
+    )
     event.unit, event.is_shortlist = request.unit, offer.is_shortlist
     if config.objective != PLAIN_OBJECTIVE:
         event.objective = config.objective

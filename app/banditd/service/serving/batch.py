@@ -9,6 +9,7 @@ from banditd.engine.books import ids
 from banditd.engine.books.books import Books, Unread
 from banditd.engine.books.decisions import Order, OverBudget, Undrawn, answer, needs_draw
 from banditd.records.errors import BanditdError, Unavailable
+from banditd.records.limits import Limits
 from banditd.records.requests import DecideReply
 from banditd.records.transaction import Record, Result, Snapshot, Transaction
 from banditd.service.serving.batcher import Answer
@@ -47,6 +48,11 @@ class Ticket(Order):
             if self.queue:
                 self.queue.leave()
             answer(result)
+
+    def identify(self, limits: Limits) -> None:
+        Order.identify(self, limits)
+        if self.unit:
+            self.reads = (ids.unit_key(self.unit), self.key) if self.key else (ids.unit_key(self.unit),)
 
     def needs(self, *keys: str) -> None:
         self.reads = tuple({*self.reads, *keys})

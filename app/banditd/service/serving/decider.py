@@ -11,6 +11,7 @@ from itertools import accumulate
 from typing import cast
 from weakref import WeakKeyDictionary
 
+import msgspec
 import numpy as np
 
 from banditd.engine.books import ids
@@ -43,6 +44,7 @@ _SECONDS_A_ROW = 0.0001
 _FEWEST_TRIES = 12
 _TIMED_OUT = Unavailable("It did not answer within store_timeout_ms.")
 _BUDGET_UNKNOWN = Unavailable("Budgets are running out faster than they can be followed. Retry soon.")
+_encode = msgspec.json.Encoder().encode
 Decided = DecideReply | BanditdError
 
 
@@ -70,40 +72,39 @@ class Decider:
 
     def begin(self, request: DecideRequest, answer: Answer) -> None:
         """Like `decide` for one request, but with no task unless it is heavy or its bandit is not loaded."""
-        served = self._follower.served.get(request.bandit)
-        if served is None or work_to_decide(request, served) > LIGHT_WORK:
+        ticket, served = (
+            Ticket(request, _encode(request.context), answer=answer),
+            self._follower.served.get(request.bandit),
+        )
+        if served is None or work_to_decide(ticket, served) > LIGHT_WORK:
             return self._errands.answer_from(self.decide([request]), answer)
-        ticket = self._ticket(request, answer)
+        ticket.identify(self._settings)
         ticket.queue = self._queues.decisions
         ticket.queue.enter()
         return self._batcher.add((ticket,))
 
     async def decide(self, requests: list[DecideRequest]) -> list[Decided]:
-        is_heavy = any(total > LIGHT_WORK for total in accumulate(map(self._work_of, requests)))
+        results, answers = gathering(len(requests))
+        tickets = [
+            Ticket(each, _encode(each.context), answer=answer) for each, answer in zip(requests, answers, strict=True)
+        ]
+        is_heavy = any(total > LIGHT_WORK for total in accumulate(map(self._work_of, tickets)))
         with self._queues.heavy if is_heavy else self._queues.decisions:
             missing = await self._follower.missing([request.bandit for request in requests])
-            results, answers = gathering(len(requests))
-            tickets = []
-            for request, answer in zip(requests, answers, strict=True):
+            for ticket in tickets:
                 try:
-                    if request.bandit in missing:
-                        raise missing[request.bandit]
-                    tickets.append(self._ticket(request, answer))
-                    tickets[-1].is_heavy = is_heavy
+                    if ticket.request.bandit in missing:
+                        raise missing[ticket.request.bandit]
+                    ticket.identify(self._settings)
+                    ticket.is_heavy = is_heavy
                 except BanditdError as error:
-                    answer(error)
+                    ticket.finish(error)
+            tickets = [ticket for ticket in tickets if ticket.answer]
             if is_heavy:
                 await self._draw_in_slices(tickets)
             else:
                 self._batcher.add(tickets)
             return await results
-
-    def _ticket(self, request: DecideRequest, answer: Answer) -> Ticket:
-        ticket = Ticket(request, answer=answer)
-        ticket.identify(self._settings)
-        if ticket.unit:
-            ticket.reads = (ids.unit_key(ticket.unit), ticket.key) if ticket.key else (ids.unit_key(ticket.unit),)
-        return ticket
 
     async def preview(self, request: DecideRequest) -> Preview:
         """What the policy would answer, whatever the rollout. Nothing is logged."""
@@ -112,7 +113,7 @@ class Decider:
             if (served := self._follower.served.get(request.bandit)) is None:
                 raise missing.get(request.bandit) or unknown_bandit(request.bandit)
             config = served.config.model_copy(update={"rollout": 1.0})
-            ticket = Ticket(request)
+            ticket = Ticket(request, _encode(request.context))
             await self._slicer.pause()
             await self._draw_slice(
                 served._replace(config=config, shares=copy.deepcopy(served.shares)), [ticket], self._rng
@@ -279,19 +280,19 @@ class Decider:
             self._counters.decided(ticket.request.bandit, reply)
         ticket.finish(_BUDGET_UNKNOWN if ticket.withholds_budgets and reply is ticket.refusal else reply)
 
-    def _work_of(self, request: DecideRequest) -> int:
-        return work_to_decide(request, self._follower.served.get(request.bandit))
+    def _work_of(self, ticket: Ticket) -> int:
+        return work_to_decide(ticket, self._follower.served.get(ticket.request.bandit))
 
     async def _draw_in_slices(self, tickets: list[Ticket]) -> None:
         for name, own in grouped(tickets, lambda ticket: ticket.request.bandit).items():
-            async for part in self._slicer.slices(own, lambda ticket: self._work_of(ticket.request)):
+            async for part in self._slicer.slices(own, self._work_of):
                 if served := self._follower.served.get(name):
                     await self._draw_slice(served, part, self._rng_for(served.model))
                 # It is not waited for here, or a stalled store would cost the call one timeout for each slice.
                 self._batcher.add(part)
 
     async def _draw_slice(self, served: Served, tickets: list[Ticket], rng: np.random.Generator) -> None:
-        if len(tickets) > 1 or self._work_of(tickets[0].request) <= SLICE_WORK:
+        if len(tickets) > 1 or self._work_of(tickets[0]) <= SLICE_WORK:
             self._plan(served, tickets, rng)
             at_once(draw_each(served, tickets, rng))
         else:  # One request is more than a slice. It is planned on a thread, and each slot is a slice.

@@ -10,10 +10,10 @@ from typing import TypeVar
 
 import msgspec
 
+from banditd.engine.books.decisions import Order
 from banditd.engine.catalogue.offering import shortlist_size
 from banditd.engine.deciding.descriptions import size_of
 from banditd.records.events import MAX_SLOTS
-from banditd.records.requests import DecideRequest
 from banditd.service.serving.served import Served
 
 Item = TypeVar("Item")
@@ -31,8 +31,9 @@ def work_to_read(text: bytes | msgspec.Raw) -> int:
     return _TEXT_WORK + len(text) // _BYTES_A_UNIT
 
 
-def work_to_decide(request: DecideRequest, served: Served | None) -> int:
-    size, arms, searching = len(msgspec.json.encode(request.context)), len(request.arms or ()), 0
+def work_to_decide(order: Order, served: Served | None) -> int:
+    request = order.request
+    size, arms, searching = len(order.context), len(request.arms or ()), 0
     if request.arms is not None:
         size += sum(map(size_of, request.arms))
     if served and (listed := len(served.catalogue)):
@@ -40,8 +41,9 @@ def work_to_decide(request: DecideRequest, served: Served | None) -> int:
             arms = shortlist_size(served.config, served.catalogue, request.slots)
             searching = LIGHT_WORK + listed // _SEARCHED_ARMS_A_UNIT if arms < listed else 0
         size += min(arms, listed) * served.catalogue.mean_size
-    slots, named = min(request.slots or 1, MAX_SLOTS), sum(map(len, request.exclude or ())) + len(request.without or ())
-    named += sum(map(len, request.where.values())) if request.where else 0
+    slots, named = min(request.slots, MAX_SLOTS) if request.slots else 1, 0
+    if request.exclude or request.without or request.where:
+        named = sum(map(len, (*(request.exclude or ()), request.without or (), *(request.where or {}).values())))
     return _REQUEST_WORK + searching + slots * (_ARM_WORK * arms + size // _BYTES_A_UNIT) + named
 
 

@@ -27,21 +27,23 @@ from banditd.records.transaction import (
 from banditd.store.base import STATS
 from banditd.store.sqlite.database import Database, as_json, insert
 from banditd.store.sqlite.tables import (
+    ADVANCED,
     DELETION_STEP,
     POSITION_BITS,
     YIELD_SECONDS,
     Head,
-    append,
     head_of,
+    insert_entries,
     now,
     stored_head,
 )
 
 _SHELF_BITS, _EXPIRY_SECONDS = 2, 1.0
 _AMONG = "key IN (SELECT value FROM json_each(?))"
-_ADD_STATS = (
-    f"UPDATE logs SET commits = commits + 1, {', '.join(f'{name} = {name} + ?' for name in STATS)},"
-    " last_late = max(last_late, ?) WHERE log = ?"
+_ADDED = ", ".join(f"{name} = {name} + ?{at}" for at, name in enumerate(STATS, 4))
+_ADVANCE = (
+    f"UPDATE logs SET {ADVANCED}, commits = commits + 1, {_ADDED},"
+    f" last_late = max(last_late, ?{4 + len(STATS)}) WHERE log = ?3"
 )
 
 
@@ -94,9 +96,10 @@ class SqliteRecords:
             insert(db, "counters", [(head.log, *count) for count in moved])
             insert(db, "features", [(head.log, key, head.time, body) for key, body in transaction.features.items()])
             put_records(db, head, transaction.puts)
-            append(db, head, transaction.appends)
+            insert_entries(db, head, transaction.appends)
             stats = transaction.stats
-            db.execute(_ADD_STATS, [*(stats.get(name, 0) for name in STATS), head.time * ("late" in stats), head.log])
+            added = [stats.get(name, 0) for name in STATS]
+            db.execute(_ADVANCE, [len(transaction.appends), head.time, head.log, *added, head.time * ("late" in stats)])
             return Result(True, head.revision, head.time, [], moved)
 
     def sync(self) -> None:

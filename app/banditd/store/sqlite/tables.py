@@ -41,6 +41,7 @@ POSITION_BITS = 42
 DELETION_STEP = 500
 YIELD_SECONDS = 0.001
 ENTRY = f"entries.key & {(1 << POSITION_BITS) - 1}, time, kind, link, body"
+ADVANCED = "position = position + ?1, time = ?2, touched = ?2 - lead"
 ORIGIN = f"(SELECT log << {POSITION_BITS} FROM logs WHERE name = ?1)"
 
 
@@ -100,14 +101,16 @@ def head_of(db: sqlite3.Connection, name: str) -> Head:
 
 
 def append(db: sqlite3.Connection, head: Head, appends: Sequence[Append]) -> None:
+    insert_entries(db, head, appends)
+    db.execute(f"UPDATE logs SET {ADVANCED} WHERE log = ?3", [len(appends), head.time, head.log])
+
+
+def insert_entries(db: sqlite3.Connection, head: Head, appends: Sequence[Append]) -> None:
+    """The log's row must then be `ADVANCED`."""
     key, rows = head.key(head.position), []
     for (kind, link, body, unit), count in packed(appends):
         rows.append((key := key + count, head.time, kind, link, body, unit or None))
     insert(db, "entries", rows)
-    db.execute(
-        "UPDATE logs SET position = position + ?1, time = ?2, touched = ?2 - lead WHERE log = ?3",
-        [len(appends), head.time, head.log],
-    )
 
 
 @contextmanager
