@@ -97,8 +97,11 @@ def worker_app() -> "ASGIApp":
     if multiprocessing.parent_process():
         threading.Thread(target=_drain_when_orphaned, daemon=True).start()
     from banditd.api.app import create_app
+    from banditd.engine.model.rehearsal import warm_up
+    from banditd.records.config import BanditConfig
 
     app = create_app(Settings())
+    warm_up(BanditConfig(), learning=False)  # numba loads most of itself only now.
     _calm_collector()
     # A thread that loads a model holds up the event loop for this long at a time; the default is 5 ms.
     sys.setswitchinterval(0.0005)
