@@ -6,6 +6,7 @@ import pytest
 
 from banditd.engine.books.unit import UnitRecord
 from banditd.engine.catalogue.budgets import Charge
+from banditd.records.transaction import Amount
 from simulator.episode import failure_of, run, shrunk, written
 from simulator.in_process_world import InProcessWorld
 from simulator.model.verdicts import Disagreement
@@ -37,7 +38,7 @@ def test_a_unit_that_forgets_its_reward_ids_is_found_and_shrunk_to_a_few_steps(m
 
 
 def test_a_refund_that_never_reaches_the_store_is_found_and_shrunk(monkeypatch, tmp_path):
-    monkeypatch.setattr(Charge, "refund", property(lambda charge: charge.spend._replace(amount=0.0)))
+    monkeypatch.setattr(Charge, "refund", property(lambda charge: Amount(charge.counter, charge.period, 0.0)))
     with closing(ServiceWorld({"data_dir": tmp_path})) as world:
         setup = written(0, world)[0] | {
             "arms": [{"id": "a", "budget": {"limit": 9, "per": "total", "of": "impressions"}}]

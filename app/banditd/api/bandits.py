@@ -11,12 +11,12 @@ from banditd.api.body import body_within
 from banditd.api.keys.key import Key
 from banditd.api.openapi import body_of, error_responses
 from banditd.api.query import refuse_unknown_parameters
-from banditd.records.arms import ArmCounts, ArmEdit
+from banditd.records.arms import ArmCounts, ArmEdit, CampaignCounts, CampaignEdit
 from banditd.records.config import BanditConfig
 from banditd.records.fields import DEFAULT_BANDIT, Record
 from banditd.records.report import MOST_ARMS, Question, Report
 from banditd.service.facade import Service
-from banditd.service.insight.arms import ArmPage
+from banditd.service.insight.arms import ArmPage, CampaignList
 from banditd.service.insight.view import BanditList, BanditView
 
 Name = Annotated[str, Path(openapi_examples={"home": {"value": "home"}, DEFAULT_BANDIT: {"value": DEFAULT_BANDIT}})]
@@ -24,6 +24,7 @@ Reset = Annotated[bool, Query(description="Discard what the bandit has learned, 
 Retrain = Annotated[
     bool, Query(description="Allow a new objective, policy or reward_range, and keep what was learned.")
 ]
+DryRun = Annotated[bool, Query(description="Check and count the edit, and change nothing.")]
 
 
 class Deleted(Record):
@@ -111,8 +112,21 @@ def bandit_routes(service: Service) -> APIRouter:
     def edit_arms(
         name: Name,
         edit: Annotated[bytes, body_within(service.settings, "max_batch_bytes")],
-        dry_run: Annotated[bool, Query(description="Check and count the edit, and change nothing.")] = False,
+        dry_run: DryRun = False,
     ) -> ArmCounts:
         return service.edit_arms(name, ArmEdit.from_json(edit), dry_run=dry_run)
+
+    @router.get("/{name}/campaigns", summary="List a bandit's campaigns", responses=error_responses(404, 422))
+    def list_campaigns(name: Name) -> CampaignList:
+        return service.list_campaigns(name)
+
+    @router.patch(
+        "/{name}/campaigns",
+        summary="Add, change and remove campaigns",
+        responses=write_errors,
+        openapi_extra=body_of(CampaignEdit),
+    )
+    def edit_campaigns(name: Name, edit: Annotated[bytes, body], dry_run: DryRun = False) -> CampaignCounts:
+        return service.edit_campaigns(name, CampaignEdit.from_json(edit), dry_run=dry_run)
 
     return router

@@ -9,7 +9,7 @@ from fastapi.openapi.utils import get_openapi
 from pydantic import ConfigDict, TypeAdapter
 
 from banditd.api.errors import ErrorReply
-from banditd.records.arms import ArmEdit
+from banditd.records.arms import ArmEdit, CampaignEdit
 from banditd.records.config import BanditConfig
 from banditd.records.fields import Record
 from banditd.records.requests import (
@@ -110,7 +110,7 @@ def _move_defaults_to_descriptions(schema: dict[str, Any]) -> None:
 
 def document(app: FastAPI) -> dict[str, Any]:
     described = get_openapi(title=app.title, version=app.version, description=app.description, routes=app.routes)
-    shapes: list[Any] = [ErrorReply, BanditConfig, ArmEdit, Rollback, Merge]
+    shapes: list[Any] = [ErrorReply, BanditConfig, ArmEdit, CampaignEdit, Rollback, Merge]
     paths = {}
     for path, (summary, request, reply, errors) in _TRAFFIC.items():
         shapes += [request, reply]

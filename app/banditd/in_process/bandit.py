@@ -11,9 +11,9 @@ from typing import Any, Self
 import numpy as np
 
 from banditd.engine.books import feedback, ids, people
-from banditd.engine.books.decisions import Order, OverBudget, Undrawn, answer, needs_draw
+from banditd.engine.books.decisions import Order, OverBudget, Undrawn, answer, needs_draw, note_caps
 from banditd.engine.catalogue.catalogue import Catalogue
-from banditd.engine.catalogue.edits import apply_edit, check_rules
+from banditd.engine.catalogue.edits import apply_edit, check_rules, edit_campaigns
 from banditd.engine.catalogue.offering import Setting, offer_for
 from banditd.engine.deciding.offer import Offer, make_offer
 from banditd.engine.deciding.shares import Shares
@@ -28,7 +28,7 @@ from banditd.in_process.decision import LocalDecision
 from banditd.in_process.inputs import as_json, as_value_errors, checked_metrics, refuse_others, slot_of
 from banditd.in_process.outcomes import Outcomes
 from banditd.policies.registry import spelled_out
-from banditd.records.arms import ArmEdit
+from banditd.records.arms import ArmEdit, CampaignEdit
 from banditd.records.config import BanditConfig
 from banditd.records.errors import BanditdError, Invalid
 from banditd.records.events import MAX_SLOTS
@@ -48,8 +48,11 @@ _MODEL_FIELDS = (
     "metrics",
     "sticky_seconds",
     "shortlist",
+    "timezone",
+    "caps",
+    "campaigns",
 )
-_REQUEST_FIELDS = ("context", "arms", "slots", "exclude", "unit", "where", "without")
+_REQUEST_FIELDS = ("context", "arms", "slots", "exclude", "unit", "where", "without", "max_per")
 # Keeps the decisions' draws apart from those of the model, which gets the same seed.
 _DECISION_DRAWS = 2
 
@@ -78,7 +81,9 @@ class Bandit:
             self._config = config.model_copy(update=filled_in | {"arms": []})
 
     def _take_arms(self, catalogue: Catalogue, config: BanditConfig) -> None:
+        catalogue = catalogue.under(config.campaigns, config.timezone)
         check_rules(catalogue, config.policy.name)
+        catalogue.budgets.take_over(self._catalogue.budgets)
         catalogue.budgets.update(self._books.counts.values())
         self._catalogue = catalogue
 
@@ -88,6 +93,21 @@ class Bandit:
             edit = ArmEdit.from_fields(as_json({"upsert": upsert, "remove": remove}))
             edited = apply_edit(self._catalogue, edit, self._config.policy.name, _LIMITS)
             self._take_arms(edited.catalogue, self._config)
+        self._correct_spend(edited.spent, is_campaign=False)
+
+    def edit_campaigns(self, upsert: Sequence[Any] = (), remove: Sequence[ArmId] = ()) -> None:
+        """As PATCH /bandits/{name}/campaigns does."""
+        with as_value_errors():
+            edit = CampaignEdit.from_fields(as_json({"upsert": upsert, "remove": remove}))
+            campaigns, _, spent = edit_campaigns(self._config.campaigns, edit, _LIMITS)
+        self._configure(self._config, {"campaigns": [each.model_dump() for each in campaigns]})
+        self._correct_spend(spent, is_campaign=True)
+
+    def _correct_spend(self, spent: dict[str, float], *, is_campaign: bool) -> None:
+        with self._books.opened(self._config, self._catalogue, now := _now()):
+            self._books.transaction.increments += self._catalogue.budgets.corrections(
+                spent, now, is_campaign=is_campaign
+            )
 
     def retrain(self, **changes: Any) -> None:
         """Changes fields such as `objective` or `policy`, and trains a new model on the remembered outcomes."""
@@ -100,7 +120,7 @@ class Bandit:
         self._model = retraining.model
 
     def decide(self, context: Any = None, arms: Sequence[Any] | None = None, **fields: Any) -> LocalDecision:
-        """`context`, `arms`, `slots`, `exclude`, `unit`, `where` and `without` are as in /decide."""
+        """`context`, `arms`, `slots`, `exclude`, `unit`, `where`, `without` and `max_per` are as in /decide."""
         return self.decide_many([{"context": context, "arms": arms, **fields}])[0]
 
     def decide_many(self, requests: Iterable[Mapping[str, Any]]) -> list[LocalDecision]:
@@ -109,16 +129,17 @@ class Bandit:
         with as_value_errors():
             waiting = dict(enumerate(self._orders(requests)))
             made: dict[int, LocalDecision] = {}
-            may_run_out = len(waiting) > 1 and self._catalogue.budgets
+            may_run_out = len(waiting) > 1 and (self._catalogue.budgets or self._config.caps)
+            earlier = self._books.position
             units = self._books.copies({order.unit for order in waiting.values()} if may_run_out else ())
             try:
                 while waiting:
                     waiting = self._answer(waiting, made)
-            except BanditdError:  # The budgets ran out midway, and the caller gets none of the decisions.
-                with self._books.opened(self._config, self._catalogue.budgets, _now()):
+            except BanditdError:  # The arms ran out midway, and the caller gets none of the decisions.
+                with self._books.opened(self._config, self._catalogue, _now()):
                     self._books.restore(units)
                     for decision in made.values():
-                        if not decision.repeat:
+                        if decision._showing.position > earlier:
                             feedback.void(self._books, decision._key, decision._showing)
                 raise
         return [made[row] for row in range(len(made))]
@@ -133,13 +154,19 @@ class Bandit:
                 raise Invalid("`arms` must be a list.")
             if not len(self._catalogue if arms is None else arms):
                 raise Invalid("There are no arms to choose from. Give `arms` to Bandit, or with the request.")
-            if arms is not None and not (self._catalogue.restricts or fields.keys() & {"where", "without"}):
+            is_narrowed = (
+                self._catalogue.restricts or self._config.caps or fields.keys() & {"where", "without", "max_per"}
+            )
+            if arms is not None and not is_narrowed:
                 if id(arms) not in offers:
                     own = DecideRequest.from_fields({"arms": as_json(arms)})
                     offers[id(arms)] = arms, offer_for(own, NO_FEATURES, setting, self._rng)
                 arms, offer = None, offers[id(arms)][1]
             request = DecideRequest.from_fields(as_json({**fields, "arms": arms}))
             orders.append(order := Order(request, unit="" if request.unit is None else _digest(request.unit)))
+            if self._config.caps:
+                with self._books.opened(self._config, self._catalogue, setting.now):
+                    note_caps(self._books, order)
             order.plan(setting, self._rng, offer)
             if order.refusal and not order.unpaced:
                 raise order.refusal
@@ -151,7 +178,8 @@ class Bandit:
     def _answer(self, orders: dict[int, Order], made: dict[int, LocalDecision]) -> dict[int, Order]:
         """Returns those that were offered an arm that has since run out, planned again."""
         books, left = self._books, {}
-        with books.opened(self._config, self._catalogue.budgets, _now(), len(orders)):
+        slots = sum(min(order.request.slots or 1, MAX_SLOTS) for order in orders.values())
+        with books.opened(self._config, self._catalogue, _now(), slots):
             self._draw([order for order in orders.values() if needs_draw(books, order)])
             for row, order in orders.items():
                 try:
@@ -174,7 +202,9 @@ class Bandit:
         try:
             reply = answer(self._books, order)
         except Undrawn:
-            self._draw([order])
+            if not order.setting:
+                order.plan(self._setting(), self._rng)
+            self._draw([order] if needs_draw(self._books, order) else [])
             reply = answer(self._books, order)
         if order.is_shown:
             self._outcomes.decided(self._books.latest._showing.position)
@@ -240,7 +270,7 @@ class Bandit:
     def _credit(self, rewards: list[tuple[LocalDecision | str, feedback.Earned]]) -> str:
         """Each is for a decision, or for a unit's digest. Returns the status of the last."""
         books, accepted, status = self._books, [], ""
-        with as_value_errors(), books.opened(self._config, self._catalogue.budgets, _now()):
+        with as_value_errors(), books.opened(self._config, self._catalogue, _now()):
             for target, earned in rewards:
                 if isinstance(target, str):
                     status = feedback.reward_unit(books, target, earned)["status"]
@@ -264,13 +294,15 @@ class Bandit:
         """As POST /units/{unit}/merge does."""
         if str(unit) == str(from_unit):
             raise ValueError("A unit cannot be merged with itself. `from_unit` is the id that it had before.")
-        with self._books.opened(self._config, self._catalogue.budgets, _now()):
+        with self._books.opened(self._config, self._catalogue, _now()):
             people.merge(self._books, _digest(unit), _digest(from_unit))
 
-    def spent(self) -> dict[ArmId, float]:
-        """Of each arm that has a budget: today's, for a daily one."""
+    def spent(self, *, campaigns: bool = False) -> dict[ArmId, float]:
+        """Of each arm that has a budget, or of each campaign: in the present day or month, unless it is a total."""
         catalogue = self._catalogue
-        spent = catalogue.budgets.spent_by_arm(_now())
+        spent = catalogue.budgets.spent_by_owner(_now(), campaigns=campaigns)
+        if campaigns:
+            return {catalogue.campaigns[id].id: amount for id, amount in spent.items()}
         return {catalogue.items[catalogue.rows[arm]].sent: amount for arm, amount in spent.items()}
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -285,7 +317,7 @@ class Bandit:
         data = Path(path).read_bytes()
         with as_value_errors():
             fields, counts = config_in(data), counts_in(data)
-            for arm in fields.get("arms", ()):
+            for arm in (*fields.get("arms", ()), *fields.get("campaigns", ())):
                 if isinstance(arm, dict) and counts is None:
                     arm.pop("budget", None)  # A server's file does not say what has been spent of them.
             bandit = cls(seed=seed, **fields)

@@ -11,7 +11,7 @@ from banditd.engine.books import ids
 from banditd.engine.books.books import Books, encode_record
 from banditd.engine.books.showing import Marks, Showing
 from banditd.engine.books.unit import UnitRecord
-from banditd.engine.catalogue.budgets import Budgets
+from banditd.engine.catalogue.catalogue import Catalogue
 from banditd.engine.deciding.slate import Plan, Slate
 from banditd.in_process.decision import LocalDecision
 from banditd.records import events
@@ -31,21 +31,22 @@ class MemoryBooks(Books):
         self.rewards: list[tuple[Showing, events.Reward]] = []
         """Those accepted during this call."""
         self._units: OrderedDict[str, UnitRecord] = OrderedDict()
-        self._positions, self._turns = count(first_position), count(1)
+        self.position, self._turns = first_position - 1, count(1)
+        """Of the latest decision."""
 
     @contextmanager
-    def opened(self, config: BanditConfig, budgets: Budgets, now: int, rows: int = 0) -> Iterator[None]:
+    def opened(self, config: BanditConfig, catalogue: Catalogue, now: int, rows: int = 0) -> Iterator[None]:
         vars(self).pop("spending", None)
-        super().__init__("", config, budgets, {}, now, now, rows)
+        super().__init__("", config, catalogue, {}, now, now, rows)
         self.deadline, self.rewards = END_OF_TIME, []
         try:
             yield
         finally:
-            for counter, period, amount in self.transaction.increments:
+            for counter, period, amount in self.increments:
                 _, latest, spent, _ = self.counts.get(counter) or (counter, period, 0.0, 0)
                 if period >= latest:
                     self.counts[counter] = Count(counter, period, amount + spent * (period == latest), 0)
-                    budgets.update([self.counts[counter]])
+                    self.budgets.update([self.counts[counter]])
 
     def copies(self, digests: Iterable[str]) -> dict[str, bytes]:
         """Of these units' records, for `restore`."""
@@ -82,11 +83,11 @@ class MemoryBooks(Books):
                 self._units.popitem(last=False)
 
     def new_id(self, *, is_filed: bool) -> str:
-        self._position = next(self._positions)
-        return str(self._position)
+        self.position += 1
+        return str(self.position)
 
     def log_decision(self, decision: events.Decision, unit: str) -> int:
-        return self._position
+        return self.position
 
     def log_feedback(self, showing: Showing, kind: str, event: events.Reward | events.Activation | None) -> None:
         if isinstance(event, events.Reward):

@@ -37,6 +37,7 @@ class LocalDecision:
 def outcome_of(decision: LocalDecision, slot: int) -> Outcome:
     """It is still to be given its reward."""
     (context, offer, layout), slots = decision._plan, decision._slate.slots
+    layout = decision._slate.layout or layout
     filled, offered, arm = slots[slot], offer.ids, slots[slot].arm
     if slot or layout.excluded:
         left = candidates(len(offered), slots[:slot], layout.excluded)

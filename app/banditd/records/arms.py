@@ -9,7 +9,8 @@ from banditd.records.errors import ID_BRANCH, OBJECT_BRANCH
 from banditd.records.fields import ArmId, Condition, DescribedArm, Record, arm_form, unwritten
 from banditd.records.objective import MetricName
 
-IMPRESSIONS = "impressions"
+IMPRESSIONS, SHOWINGS = "impressions", "showings"
+BY_ARM, BY_CAMPAIGN = "arm", "campaign"
 
 
 def _checked_time(time: object) -> str:
@@ -29,12 +30,19 @@ def unix_ms(time: str) -> float:
     return 1000 * datetime.fromisoformat(time).timestamp()
 
 
+def is_spelling_of(name: str, count: str) -> bool:
+    """Taken for a metric, such a name would never be counted."""
+    return name.lower().rstrip("s") == count.rstrip("s")
+
+
 class Budget(Record):
     limit: float = Field(ge=0)
-    per: Literal["day", "total"] = "total"
-    """A day's budget is paced over the day, in UTC."""
+    per: Literal["day", "month", "total"] = "total"
+    """Days and months are those of the bandit's `timezone`."""
     of: MetricName = IMPRESSIONS
-    """Impressions, or a metric that rewards report."""
+    """`impressions`; `showings`, which counts sticky repeats too; or a metric that rewards report."""
+    pace: bool | None = unwritten()
+    """Spread it evenly up to its end. A daily one is always paced."""
 
     @model_validator(mode="before")
     @classmethod
@@ -42,14 +50,56 @@ class Budget(Record):
         if not isinstance(fields, (dict, Budget)):
             raise ValueError('Expected an object, such as {"limit": 10000, "per": "day"}')
         of = str(fields.get("of", IMPRESSIONS)) if isinstance(fields, dict) else IMPRESSIONS
-        if of != IMPRESSIONS and of.lower().rstrip("s") == "impression":  # As a metric, it would never be spent.
-            raise ValueError(f'Write "{IMPRESSIONS}"')
+        for count in IMPRESSIONS, SHOWINGS:
+            if of != count and is_spelling_of(of, count):
+                raise ValueError(f'Write "{count}"')
         if isinstance(fields, dict):  # A null clears a part, which then has its default.
             return {name: part for name, part in fields.items() if part is not None or name not in ("per", "of")}
         return fields
 
 
+def _check_flight(budget: Budget | None, starts: str | None, ends: str | None) -> None:
+    if starts and ends and unix_ms(starts) >= unix_ms(ends):
+        raise ValueError("It ends before it starts")
+    if budget and budget.pace and budget.per == "total" and not ends:
+        raise ValueError('A total budget is paced up to its end, so give it "ends"')
+
+
+class Campaign(Record):
+    """Rules that its arms share."""
+
+    id: ArmId
+    budget: Budget | None = unwritten()
+    starts: Time | None = unwritten()
+    ends: Time | None = unwritten()
+    enabled: bool | None = unwritten()
+
+    @model_validator(mode="after")
+    def _can_be_met(self) -> Self:
+        _check_flight(self.budget, self.starts, self.ends)
+        return self
+
+
+class Cap(Record):
+    """Takes arms off the offer for one unit."""
+
+    limit: int = Field(ge=1, le=1000)
+    seconds: float | None = unwritten(gt=0, le=3650 * 86400)
+    """Within any span of this length. Without it, the cap holds for as long as the unit's record does."""
+    by: str = Field(BY_ARM, min_length=1)
+    """`arm`, `campaign` or a feature of the arms. An arm that lacks it is not capped."""
+    of: MetricName = SHOWINGS
+    """`showings`, or a metric, which counts each time that it comes above 0."""
+
+    @model_validator(mode="after")
+    def _as_meant(self) -> Self:
+        if self.of != SHOWINGS and (is_spelling_of(self.of, SHOWINGS) or is_spelling_of(self.of, IMPRESSIONS)):
+            raise ValueError(f'Write "{SHOWINGS}", or leave "of" out')
+        return self
+
+
 class ListedArm(DescribedArm):
+    campaign: ArmId | None = unwritten()
     min_share: float | None = unwritten(ge=0, le=1)
     max_share: float | None = unwritten(gt=0, le=1)
     """Both are shares of the decisions in which it is on offer."""
@@ -66,8 +116,9 @@ class ListedArm(DescribedArm):
             raise ValueError("Its min_share is above its max_share")
         if not all((self.when or {}).values()):
             raise ValueError('A list in "when" is empty, so it would never be shown. To pause it, set "enabled"')
-        if self.starts and self.ends and unix_ms(self.starts) >= unix_ms(self.ends):
-            raise ValueError("It ends before it starts")
+        if self.campaign == "":
+            raise ValueError("Its campaign is empty. Use null for none")
+        _check_flight(self.budget, self.starts, self.ends)
         return self
 
 
@@ -78,8 +129,26 @@ class ArmEdit(Record):
     model_config = ConfigDict(json_schema_extra={"examples": [{"upsert": [{"id": "sale", "value": 4}]}]})
 
     upsert: list[Any] = []
-    """Arms as in a bandit's `arms`. One that exists changes only in the fields given, and null clears a field."""
+    """Arms as in a bandit's `arms`. One that exists changes only in the fields given, and null clears a field.
+    `set_spent` corrects what its budget has spent."""
     remove: list[ArmId] = []
+
+
+class CampaignEdit(Record):
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"upsert": [{"id": "spring", "budget": {"limit": 300}}]}]}
+    )
+
+    upsert: list[Any] = []
+    """Each has an `id`, and any of `budget`, `starts`, `ends`, `enabled` and `set_spent`. They merge as arms do."""
+    remove: list[ArmId] = []
+
+
+class CampaignCounts(Record):
+    added: int
+    changed: int
+    removed: int
+    campaign_count: int
 
 
 class ArmCounts(Record):

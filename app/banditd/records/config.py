@@ -2,10 +2,11 @@
 
 import math
 from typing import Annotated, Any, Literal
+from zoneinfo import ZoneInfo
 
 from pydantic import ConfigDict, Field, field_validator
 
-from banditd.records.arms import Listed
+from banditd.records.arms import Campaign, Cap, Listed
 from banditd.records.events import Rule
 from banditd.records.fields import Record, one_error
 from banditd.records.objective import PLAIN_OBJECTIVE, MetricName
@@ -15,6 +16,7 @@ MODEL_SETTINGS = ("policy", "reward_range", "objective")
 """What a model has learned holds only under the values of these that it learned under."""
 LONGEST_WINDOW_SECONDS = 90 * 86400
 _LONGEST_STICKY_SECONDS = 3650 * 86400
+_UNIT_SECONDS = 365 * 86400
 # Squares and sums of rewards must stay finite in float32 models.
 _LARGEST_REWARD = 1e12
 
@@ -69,6 +71,28 @@ class BanditConfig(Record):
     """The metrics that it keeps besides `reward`. A name joins the list when it is first reported."""
     shortlist: int | None = Field(None, ge=2)
     """How many of its own arms a decision chooses among. By default all, or 40 once it has more than 1,000."""
+    timezone: str = "UTC"
+    """Such as `Europe/Paris`. Budgets and reports go by its days and months."""
+    caps: list[Cap] = Field([], max_length=16)
+    """How often one `unit` may be shown an arm, a campaign, or arms that share a feature."""
+    campaigns: list[Campaign] = Field([], max_length=5000)
+    """A PUT without this field keeps them. PATCH /bandits/{name}/campaigns changes them one by one."""
+
+    @field_validator("timezone")
+    @classmethod
+    def _is_known(cls, name: str) -> str:
+        try:
+            ZoneInfo(name)
+        except (KeyError, ValueError, OSError):
+            raise ValueError('Expected the name of a time zone, such as "Europe/Paris"') from None
+        return name
+
+    @field_validator("campaigns")
+    @classmethod
+    def _each_once(cls, campaigns: list[Campaign]) -> list[Campaign]:
+        if len({str(each.id) for each in campaigns} - {""}) < len(campaigns):
+            raise ValueError("Each needs an id of its own")
+        return campaigns
 
     @field_validator("policy", mode="before")
     @classmethod
@@ -94,7 +118,7 @@ class BanditConfig(Record):
     @property
     def keep_ms(self) -> int:
         """How long a unit's record outlasts the last thing in it."""
-        return self.sticky_ms
+        return max([self.sticky_ms, *(math.ceil(1000 * (cap.seconds or _UNIT_SECONDS)) for cap in self.caps)])
 
     @property
     def sticky_ms(self) -> int:

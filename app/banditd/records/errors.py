@@ -10,14 +10,15 @@ _SHOWN_PROBLEMS = 5
 ID_BRANCH, OBJECT_BRANCH = "<id>", "<object>"
 _UNSHOWN = ("", ID_BRANCH, OBJECT_BRANCH)
 # Fields that users often put in the wrong place, and where each belongs.
-_RULES = ("min_share", "max_share", "budget", "starts", "ends", "enabled", "when")
+_RULES = ("campaign", "min_share", "max_share", "budget", "starts", "ends", "enabled", "when")
 _RIGHT_PLACES = {
     **dict.fromkeys(("on_silence", "window_seconds", "aggregate"), 'a bandit\'s "feedback"'),
     **dict.fromkeys(
-        ("baseline", "slots", "deferred", "rollout_key", "unit", "where", "without"), "a request to /decide"
+        ("baseline", "slots", "deferred", "rollout_key", "unit", "where", "without", "max_per"), "a request to /decide"
     ),
     **dict.fromkeys(
-        ("rollout", "policy", "feedback", "reward_range", "objective", "sticky_seconds"), "PATCH /bandits/{name}"
+        ("rollout", "policy", "feedback", "reward_range", "objective", "sticky_seconds", "caps"),
+        "PATCH /bandits/{name}",
     ),
 }
 

@@ -62,6 +62,8 @@ class Slot(msgspec.Struct, omit_defaults=True, gc=False):
     """Given the slots before it."""
     trace: list[float] = []
     """What the policy must know at learning time about how it chose. Empty where the floor or a baseline chose."""
+    campaign: str = ""
+    """Its arm's, at the time."""
 
 
 class Decision(msgspec.Struct, omit_defaults=True, gc=False):

@@ -3,7 +3,16 @@
 import re
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Discriminator, Field, GetPydanticSchema, Tag, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Discriminator,
+    Field,
+    GetPydanticSchema,
+    Tag,
+    ValidationError,
+    model_validator,
+)
 from pydantic_core import core_schema
 
 from banditd.records.errors import ID_BRANCH, OBJECT_BRANCH, explain
@@ -59,15 +68,39 @@ Key = Annotated[str | int, one_error("Expected a string or an integer")]
 Context = Annotated[dict[str, Any] | list[Any], one_error("Expected an object or a list of numbers")]
 
 
-Condition = dict[
-    str, Annotated[list[str | bool | int | float], one_error('Expected a list of values, such as ["FR", "BE"]')]
-]
+Values = list[str | bool | int | float]
+Condition = dict[str, Annotated[Values, one_error('Expected a list of values, such as ["FR", "BE"]')]]
 _LARGEST_PRICE = 1e12
 
 
 def unwritten(**bounds: Any) -> Any:
     """A field that is None by default, and is then left out of answers."""
     return Field(None, exclude_if=lambda value: value is None, **bounds)
+
+
+class FeatureTest(Record):
+    min: float | None = None
+    max: float | None = None
+    """Both are included."""
+    all: Values | None = Field(None, min_length=1)
+    """It must have every one of these."""
+
+    @model_validator(mode="after")
+    def _tests_something(self) -> Self:
+        if not (self.all or self.is_range):
+            raise ValueError("It is empty")
+        return self
+
+    @property
+    def is_range(self) -> bool:
+        return self.min is not None or self.max is not None
+
+    def __len__(self) -> int:
+        return 1 + len(self.all or ())
+
+
+_FILTER_FORMS = 'Expected a list of values, such as ["FR", "BE"], or {"min": 10, "max": 50}, or {"all": ["a", "b"]}'
+Filter = dict[str, Annotated[Values | FeatureTest, one_error(_FILTER_FORMS)]]
 
 
 class DescribedArm(Record):

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, NotRequired, Self
 from pydantic import ConfigDict, Field, model_validator
 from typing_extensions import TypedDict
 
-from banditd.records.fields import DEFAULT_BANDIT, Arm, ArmId, Condition, Context, Key, Record, one_error
+from banditd.records.fields import DEFAULT_BANDIT, Arm, ArmId, Context, Filter, Key, Record, one_error
 from banditd.records.objective import PLAIN, MetricName, Metrics
 
 
@@ -37,10 +37,12 @@ class DecideRequest(Record):
     """Such as a user's id. Requests with the same key fall on the same side of a rollout."""
     unit: Key | None = None
     """Whom the decision is for, such as a user's id. Rewards may name it, and it stands in for `rollout_key`."""
-    where: Condition | None = None
-    """Only arms in which each of these features has one of its values are on offer."""
+    where: Filter | None = None
+    """Only arms in which each of these features has one of its values, is within its range, or has `all`."""
     without: list[ArmId] | None = None
     """Arms that are not on offer this time."""
+    max_per: dict[str, Annotated[int, Field(ge=1)]] | None = Field(None, max_length=16)
+    """The most slots that may share a `campaign`, or a value of a feature."""
 
     @property
     def baseline_ids(self) -> list[str]:

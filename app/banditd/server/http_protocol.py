@@ -31,7 +31,7 @@ class LaneProtocol(BoundedProtocol):
         super().on_message_complete()
         if type(exchange := cast(Any, self.cycle)) is _Exchange and not (exchange.more_body or exchange.has_begun):
             exchange.has_begun, self._exchange = True, exchange
-            cast(Lane, self._lane).begin(self.scope, exchange.body, self._respond)
+            cast(Lane, self._lane).begin(cast(Any, self.scope), exchange.body, self._respond)
 
     def _respond(self, status: int, body: bytes) -> None:
         exchange, head = self._exchange, STATUS_LINE[status] + cast(Lane, self._lane).headers

@@ -17,7 +17,7 @@ Judged = TypeVar("Judged")
 Records = dict[str, Record | None]
 BUSY = Unavailable("Other calls keep changing the same records. Send this again.")
 _HOLDS_A_TURN = 500
-_NO_BUDGETS = Catalogue().budgets
+_NO_ARMS = Catalogue()
 
 
 def judged(
@@ -43,7 +43,7 @@ def in_books(store: Store, state: BanditState, judge: Callable[[Books], Judged])
     """For rules that touch no budget. What they change goes through even in a full store."""
 
     def open_books(records: Records, snapshot: Snapshot) -> Books:
-        return Books(state.name, config, _NO_BUDGETS, records, snapshot.time, snapshot.time)
+        return Books(state.name, config, _NO_ARMS, records, snapshot.time, snapshot.time)
 
     config, give_up = config_of(state), time.monotonic() + PATIENCE_SECONDS
     while time.monotonic() < give_up:

@@ -12,6 +12,7 @@ import msgspec
 from banditd.engine.catalogue.budgets import Budgets
 from banditd.engine.catalogue.catalogue import Catalogue
 from banditd.records import events
+from banditd.records.arms import Campaign
 from banditd.records.config import BanditConfig
 from banditd.store.base import BanditState
 from banditd.store.protocols import Store
@@ -35,6 +36,15 @@ class _Head(msgspec.Struct, array_like=True):
 _head_of = msgspec.json.Decoder(_Head).decode
 
 
+class _Schedule(msgspec.Struct):
+    """What a configuration says of its arms, and the catalogue that this was last applied to."""
+
+    revision: int
+    campaigns: list[Campaign]
+    timezone: str
+    catalogue: Catalogue | None = None
+
+
 def _version_of(state: BanditState) -> int:
     return state.edited or state.revision
 
@@ -43,10 +53,12 @@ class Catalogues:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._held: dict[str, Catalogue] = {}
+        self._schedules: dict[str, _Schedule] = {}
         self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
     def forget(self, name: str) -> None:
         self._held.pop(name, None)
+        self._schedules.pop(name, None)
         self._locks.pop(name, None)
 
     def of(self, state: BanditState) -> Catalogue:
@@ -58,9 +70,25 @@ class Catalogues:
             if held is None or held.version != _version_of(state):
                 held = self._loaded(state, held)
                 held.version, self._held[state.name] = _version_of(state), held
+            held = self._held[state.name] = self._configured(state, held)
             if held.budgets:
                 self._read_counts(state, held.budgets)
             return held
+
+    def _configured(self, state: BanditState, held: Catalogue) -> Catalogue:
+        known = self._schedules.get(state.name)
+        earlier = known.catalogue if known else None
+        if known and known.revision > state.revision:  # The state may be old, or the store rewound.
+            state = self._store.bandits.states([state.name]).get(state.name, state)
+        if known is None or known.revision != state.revision:
+            config = BanditConfig.from_json(state.config)
+            known = self._schedules[state.name] = _Schedule(state.revision, config.campaigns, config.timezone)
+        elif held is known.catalogue:
+            return held
+        known.catalogue = held.under(known.campaigns, known.timezone)
+        if earlier is not None:
+            known.catalogue.budgets.take_over(earlier.budgets)
+        return known.catalogue
 
     def _read_counts(self, state: BanditState, budgets: Budgets) -> None:
         if state.commits < budgets.newest:  # The state may be old, or the store rewound.

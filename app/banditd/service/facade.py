@@ -13,17 +13,17 @@ import msgspec
 
 from banditd.engine.books.ids import bandit_named_in, digest_of
 from banditd.engine.deciding.descriptions import RequestReader
-from banditd.records.arms import ArmCounts, ArmEdit
+from banditd.records.arms import ArmCounts, ArmEdit, CampaignCounts, CampaignEdit
 from banditd.records.config import BanditConfig
 from banditd.records.errors import BanditdError, Invalid, Unavailable
 from banditd.records.report import Question, Report
 from banditd.service import units
 from banditd.service.admin import models
-from banditd.service.admin.arms import edit_arms
+from banditd.service.admin.arms import change_campaigns, edit_arms
 from banditd.service.admin.bandits import Bandits, config_of, unknown_bandit
 from banditd.service.admin.exports import Exports, Extent
 from banditd.service.admin.imports import import_outcomes
-from banditd.service.insight.arms import ArmPage, arm_page, shares_of
+from banditd.service.insight.arms import ArmPage, CampaignList, arm_page, campaign_list, shares_of
 from banditd.service.insight.decisions import DecisionView, look_up_decision
 from banditd.service.insight.report import Reports
 from banditd.service.insight.units import UnitView, look_up_unit
@@ -123,6 +123,14 @@ class Service:
 
     def edit_arms(self, name: str, edit: ArmEdit, *, dry_run: bool) -> ArmCounts:
         counts = edit_arms(self._store, self._bandits, name, edit, self.settings, dry_run=dry_run)
+        self._follower.served.refresh([name])
+        return counts
+
+    def list_campaigns(self, name: str) -> CampaignList:
+        return campaign_list(self._bandits.catalogues.of(self._bandits.state(name)), self._follower.now())
+
+    def edit_campaigns(self, name: str, edit: CampaignEdit, *, dry_run: bool) -> CampaignCounts:
+        counts = change_campaigns(self._store, self._bandits, name, edit, self.settings, dry_run=dry_run)
         self._follower.served.refresh([name])
         return counts
 

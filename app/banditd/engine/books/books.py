@@ -9,8 +9,9 @@ import msgspec
 
 from banditd.engine.books import ids
 from banditd.engine.books.showing import GRACE_MS, Marks, Sheet, Showing
-from banditd.engine.books.unit import MOST_BYTES, UnitRecord
-from banditd.engine.catalogue.budgets import Budgets, Spending
+from banditd.engine.books.unit import MOST_BYTES, MOST_COUNTS, UnitRecord
+from banditd.engine.catalogue.catalogue import Catalogue
+from banditd.engine.catalogue.spending import Spending
 from banditd.engine.deciding.descriptions import Description
 from banditd.engine.deciding.slate import Plan, Slate
 from banditd.records import events
@@ -41,15 +42,16 @@ class Books:
         self,
         name: str,
         config: BanditConfig,
-        budgets: Budgets,
+        catalogue: Catalogue,
         records: Mapping[str, Record | None],
         now: int,
         clock: int,
         rows: int = 0,
     ) -> None:
         """`records` has None for a key that was read and not found. `now` is the log's time, and `clock` the machine's,
-        by which budgets go. `rows` bounds the number of decisions."""
-        self.name, self.config, self.budgets, self.now, self.clock = name, config, budgets, now, clock
+        by which budgets go. `rows` bounds the number of slots."""
+        self.name, self.config, self.now, self.clock = name, config, now, clock
+        self.catalogue, self.budgets = catalogue, catalogue.budgets
         self.deadline, self.sticky_ms = now + config.feedback.window_ms, config.sticky_ms
         self.rule = config.rule
         self.metrics = config.metrics
@@ -181,7 +183,17 @@ class Books:
             transaction.features.update((digest, body) for _, digest, body in descriptions if digest)
         if "spending" in vars(self):
             transaction.ceilings = self.spending.ceilings
+        transaction.increments = self.increments
         return transaction
+
+    @property
+    def increments(self) -> list[Amount]:
+        """One for each counter and period."""
+        sums: dict[tuple[str, int], float] = {}
+        spent = self.spending.increments if "spending" in vars(self) else []
+        for counter, period, amount in (*self.transaction.increments, *spent):
+            sums[counter, period] = sums.get((counter, period), 0.0) + amount
+        return [Amount(*key, amount) for key, amount in sums.items()]
 
     def _sheet(self, filed: list[tuple[str, Showing]]) -> Put:
         place = ids.sheet_of(filed[0][0])
@@ -203,4 +215,8 @@ def put_of(key: str, value: Showing | UnitRecord | Marks | Put) -> Put:
         return Put(key, encode_record(value), value.deadline + GRACE_MS)
     while len(data := encode_record(value)) > MOST_BYTES and value.showings:
         value.drop_oldest(1 + len(value.showings) // 16)
+    most = MOST_COUNTS
+    while len(data) > MOST_BYTES and (most := most // 2):
+        value.drop_counts(dict.fromkeys(value.counts, 0), most)
+        data = encode_record(value)
     return Put(key, data, expires) if (expires := value.expires) else Put(key, b"")

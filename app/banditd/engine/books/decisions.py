@@ -1,25 +1,28 @@
 """What a request is answered with: its own id's first answer, its unit's assignment, or else a new draw."""
 
 import hashlib
+from collections import Counter
 from dataclasses import dataclass
 
 import msgspec
 import numpy as np
 
-from banditd.engine.books import ids
+from banditd.engine.books import caps, ids
 from banditd.engine.books.books import Books
 from banditd.engine.books.feedback import activate_all
 from banditd.engine.books.showing import Showing
 from banditd.engine.books.unit import Assignment, OpenShowing, Repeat, Side
-from banditd.engine.catalogue.offering import Setting
+from banditd.engine.catalogue.offering import Group, Setting
+from banditd.engine.catalogue.variety import slate_limits
 from banditd.engine.deciding.descriptions import UNDESCRIBED
 from banditd.engine.deciding.offer import Offer, check_id_length, offer_of
 from banditd.engine.deciding.slate import Plan, Slate
 from banditd.engine.deciding.stages import plan, record
 from banditd.engine.joining.visibility import Doubt
+from banditd.records.arms import SHOWINGS
 from banditd.records.errors import BanditdError, Conflict, Invalid, quoted
 from banditd.records.events import Slot
-from banditd.records.fields import ArmId, DescribedArm
+from banditd.records.fields import ArmId, DescribedArm, FeatureTest
 from banditd.records.limits import Limits
 from banditd.records.requests import DecideReply, DecideRequest
 
@@ -32,7 +35,7 @@ class OverBudget(Exception):
 
 
 class Undrawn(Exception):
-    """The order has no earlier answer after all. Nothing was changed, and it needs its draw."""
+    """The order needs its draw after all, and first a new plan if it has no `setting`. Nothing was changed."""
 
 
 @dataclass(slots=True)
@@ -46,6 +49,8 @@ class Order:
     """Of the showing under its own id."""
     unit: str = ""
     """The digest."""
+    room: dict[Group, int] | None = None
+    """What its unit's caps still allow. None where there are none, or its record has not been read."""
     setting: Setting | None = None
     """What it was planned under."""
     planned: Plan | None = None
@@ -73,13 +78,13 @@ class Order:
     def plan(self, setting: Setting, rng: np.random.Generator, offer: Offer | None = None) -> None:
         self.setting = setting
         try:
-            self.planned = plan(self.request, setting, rng, offer)
+            self.planned = plan(self.request, setting, rng, offer, self.room)
         except BanditdError as error:
             self.refusal = error
         may_stick = self.unit and setting.config.sticky_seconds and setting.catalogue.budgets
         if may_stick and (self.planned is None or self.planned.layout.forced):
             try:
-                self.unpaced = plan(self.request, setting._replace(ignores_pace=True), rng)
+                self.unpaced = plan(self.request, setting._replace(ignores_pace=True), rng, room=self.room)
             except BanditdError:
                 self.unpaced = None
 
@@ -93,6 +98,15 @@ class Order:
             self.slate = None
 
 
+def note_caps(books: Books, order: Order) -> None:
+    """If they leave it another room than it was planned with, it must be planned again."""
+    is_capped = order.unit and books.config.caps
+    room = caps.room_of(books, books.unit(order.unit), order.request.slots or 1) if is_capped else None
+    if room != order.room:
+        order.room = room
+        order.unplan()
+
+
 def needs_draw(books: Books, order: Order) -> bool:
     """As the books stand. Orders before it in the batch may yet change that."""
     if order.slate or not order.planned:
@@ -104,13 +118,18 @@ def answer(books: Books, order: Order) -> DecideReply:
     order.is_shown = False
     if order.key and (first := _open_showing(books, order.key)):
         return _first_answer(order, first)
+    if order.room is not None:
+        note_caps(books, order)
+        if not order.setting:
+            raise Undrawn
     if order.unit and (kept := _kept(books, order)):
         return _repeat(books, order, *kept)
     if order.refusal:
         raise order.refusal
     if not (order.slate and order.planned):
         raise Undrawn
-    if books.budgets and not books.spending.admits(order.planned.offer.ids):
+    layout = order.planned.layout
+    if books.budgets and not books.spending.admits(order.planned.offer.ids, layout.slots, layout.rooms):
         raise OverBudget
     order.is_shown = True
     return _show(books, order, order.planned, order.slate, None)
@@ -138,8 +157,9 @@ def _fingerprint(request: DecideRequest) -> bytes:
     return hashlib.sha256(_encode_sorted(given)).hexdigest()[:_FINGERPRINT_LENGTH].encode()
 
 
-def _given_fields(arm: DescribedArm) -> dict[str, object]:
-    return {name: value for name in DescribedArm.model_fields if (value := getattr(arm, name)) is not None}
+def _given_fields(part: DescribedArm | FeatureTest) -> dict[str, object]:
+    names = (FeatureTest if isinstance(part, FeatureTest) else DescribedArm).model_fields
+    return {name: value for name in names if (value := getattr(part, name)) is not None}
 
 
 _encode_sorted = msgspec.json.Encoder(order="sorted", enc_hook=_given_fields).encode
@@ -154,9 +174,24 @@ def _kept(books: Books, order: Order) -> tuple[Assignment, Plan] | None:
         for planned in (order.unpaced, order.planned):
             assignment = planned and unit.assignment(_side_of(planned))
             is_recent = assignment and books.now < assignment.made + books.sticky_ms
-            if planned and assignment and is_recent and _fits(assignment.arms, planned, order.request):
+            if (
+                planned
+                and assignment
+                and is_recent
+                and _fits(assignment.arms, planned, order.request)
+                and _has_room(books, assignment, planned, order)
+            ):
                 return assignment, planned
     return None
+
+
+def _has_room(books: Books, assignment: Assignment, planned: Plan, order: Order) -> bool:
+    """A kept arm may be off the shortlist, so the plan's own limits say nothing of it."""
+    if len(assignment.arms) == 1 or not (order.request.max_per or order.room is not None or books.catalogue.campaigns):
+        return True
+    offer, setting = _narrowed_to(assignment, planned, order).offer, order.setting
+    assert setting
+    return not slate_limits(order.request, offer, setting, order.room, len(offer.ids))[0]
 
 
 def _fits(arms: list[ArmId], planned: Plan, request: DecideRequest) -> bool:
@@ -166,18 +201,19 @@ def _fits(arms: list[ArmId], planned: Plan, request: DecideRequest) -> bool:
     excluded = [set(map(str, each)) for each in request.exclude or ()]
     if any(arm in barred for arm, barred in zip(shown, excluded, strict=False)):
         return False
+    barred_next = set(shown).union(*excluded[len(shown) :][:1])
+    for members, most in planned.layout.limits:
+        group = {offer.ids[at] for at in members}
+        barred_next |= group if len(group.intersection(shown)) >= most else set()
     # A short slate stands only while no arm could fill its next slot.
-    return len(shown) >= planned.layout.slots or not set(offer.ids).difference(shown, *excluded[len(shown) :][:1])
+    return len(shown) >= planned.layout.slots or barred_next.issuperset(offer.ids)
 
 
 def _repeat(books: Books, order: Order, assignment: Assignment, planned: Plan) -> DecideReply:
     unit, request = books.unit(order.unit), order.request
-    if (shown := unit.showing_of(assignment.side)) is None:
-        arms = tuple(map(str, assignment.arms))
-        if books.budgets and not assignment.was_seen and not books.spending.admits(arms, is_paced=False):
-            raise OverBudget
-        slots = [Slot(at, propensity) for at, propensity in enumerate(assignment.propensities)]
-        return _show(books, order, _narrowed_to(assignment, planned, order), Slate(slots, [], []), assignment)
+    shown = unit.showing_of(assignment.side)
+    if shown is None or _is_counted(books, assignment, planned, order):
+        return _show_again(books, order, assignment, planned, shown)
     repeat = Repeat.SEPARATE if request.deferred or shown.seen else Repeat.NONE
     if not request.deferred and shown.seen != (1 << len(shown.arms)) - 1:
         activate_all(books, shown.key)
@@ -193,6 +229,34 @@ def _repeat(books: Books, order: Order, assignment: Assignment, planned: Plan) -
         receipt = _fingerprint(request) + msgspec.json.encode(reply)
         books.keep(order.key, Showing(shown.deadline, 0, [], receipt=receipt, alias_of=shown.key))
     return reply
+
+
+def _is_counted(books: Books, assignment: Assignment, planned: Plan, order: Order) -> bool:
+    """Whether a budget or a cap counts its showings. Each repeat is then one of its own, to be billed or given back."""
+    budgets = books.budgets
+    if not (budgets or books.config.caps):
+        return False
+    offer = _narrowed_to(assignment, planned, order).offer
+    return any(budgets.flights[at].budget.of == SHOWINGS for arm in offer.ids for at in budgets.places_of(arm)) or any(
+        caps.groups_counted(books, SHOWINGS, *arm) for arm in zip(offer.ids, offer.features, strict=True)
+    )
+
+
+def _show_again(
+    books: Books, order: Order, assignment: Assignment, planned: Plan, earlier: OpenShowing | None
+) -> DecideReply:
+    """In a window of its own. `earlier` is its showing that is still open."""
+    narrowed, was_seen = _narrowed_to(assignment, planned, order), assignment.was_seen or bool(earlier and earlier.seen)
+    arms = narrowed.offer.ids
+    if books.budgets and (not was_seen or _is_counted(books, assignment, planned, order)):
+        rooms = Counter(map(books.catalogue.campaign_of, arms))
+        if not books.spending.admits(arms, len(arms), rooms, is_paced=False):
+            raise OverBudget
+    assignment.was_seen = was_seen
+    if earlier:
+        earlier.side = Side.NONE
+    slots = [Slot(at, propensity) for at, propensity in enumerate(assignment.propensities)]
+    return _show(books, order, narrowed, Slate(slots, [], []), assignment)
 
 
 def _narrowed_to(assignment: Assignment, planned: Plan, order: Order) -> Plan:
@@ -222,6 +286,9 @@ def _show(books: Books, order: Order, planned: Plan, slate: Slate, kept: Assignm
     )
     decision.repeat = kept is not None
     arms = [offer.ids[slot.arm] for slot in slate.slots]
+    if books.catalogue.has_campaigns:
+        for slot, arm in zip(slate.slots, arms, strict=True):
+            slot.campaign = books.catalogue.campaign_of(arm)
     showing = Showing(books.deadline, books.log_decision(decision, order.unit), arms, decision.rule.combines)
     if offer.descriptions:
         books.described[id(offer.descriptions)] = offer.descriptions
@@ -233,9 +300,7 @@ def _show(books: Books, order: Order, planned: Plan, slate: Slate, kept: Assignm
     key = order.key or ids.showing_key(decision_id, books.name)
     if books.budgets:
         showing.charges = books.spending.charges(arms, is_first_sight=not (kept and kept.was_seen))
-        if showing.charges:
-            books.transaction.increments += [charge.spend for charge in showing.charges if charge.amount]
-            books.hold(key, showing)
+        books.hold(key, showing)
     if order.key:
         showing.receipt = _fingerprint(request) + msgspec.json.encode(reply)
     if unit is not None:
@@ -246,6 +311,13 @@ def _show(books: Books, order: Order, planned: Plan, slate: Slate, kept: Assignm
             unit.assignments += [drawn] if side else []
         showing.unit = order.unit
         unit.add(OpenShowing(key, books.deadline, arms, showing.seen, side, books.next_turn()))
+        if books.config.caps:
+            unit.showings[-1].counted = counted = [
+                (number, *keys, books.now)
+                for number, (arm, slot) in enumerate(zip(arms, slate.slots, strict=True))
+                for keys in caps.groups_counted(books, SHOWINGS, arm, offer.features[slot.arm])
+            ]
+            caps.count(books, unit, [each[1:3] for each in counted])
         books.keep(ids.unit_key(order.unit), unit)
     books.open(key, showing, planned, slate, is_filed=not (order.key or order.unit))
     return reply

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import msgspec
 
-from banditd.engine.books import ids
+from banditd.engine.books import caps, ids
 from banditd.engine.books.books import Books
 from banditd.engine.books.showing import Showing
 from banditd.engine.books.unit import USE_BYTES, OpenShowing, Repeat, UnitRecord
 from banditd.engine.joining.visibility import confirm_by_activation, confirm_by_reward
 from banditd.records import events
+from banditd.records.arms import SHOWINGS
 from banditd.records.errors import Invalid, NotFound, WindowClosed, quoted
 from banditd.records.fields import ArmId
 from banditd.records.objective import PLAIN, PLAIN_OBJECTIVE, Metrics, with_names
@@ -67,7 +68,35 @@ def _check_not_voided(showing: Showing) -> None:
 
 def reward(books: Books, key: str, showing: Showing, earned: Earned) -> FeedbackReply:
     _check_not_voided(showing)
+    if _is_for_whole_slate(books, showing, earned):
+        return _credit_evenly(books, key, showing, earned)
     return _credit(books, key, showing, _rewarded_slot(earned, showing), earned)
+
+
+def _is_for_whole_slate(books: Books, showing: Showing, earned: Earned) -> bool:
+    """A metric that is earned, paid for or capped must name its slot, since it would be credited to the wrong arms."""
+    if len(showing.arms) == 1 or earned[2:] != (None, None, None) or PLAIN in earned.values:
+        return False
+    config = books.config
+    owed = {charge.of for charge in showing.charges} | {cap.of for cap in config.caps}
+    return not any(config.objective.get(name, 0) > 0 or name in owed for name in earned.values)
+
+
+def _credit_evenly(books: Books, key: str, showing: Showing, earned: Earned) -> FeedbackReply:
+    """To the slots that were seen, so that it counts once in all and no arm is blamed for it alone."""
+    slots = [slot for slot in range(len(showing.arms)) if (showing.seen or -1) >> slot & 1]
+    if showing.combines and earned.reward_id is not None:
+        used = {name for _, name in books.marks(ids.marks_key(key, earned.reward_id), showing).used}
+    else:
+        used = set() if showing.combines else set(showing.rewarded or ())
+    shares = {name: value / len(slots) for name, value in earned.values.items() if name not in used}
+    if not shares:
+        return {"status": "duplicate"}
+    for slot in slots:
+        _credit(books, key, showing, slot, earned._replace(values=shares))
+    for stat in "rewards", "named":
+        books.transaction.stats[stat] -= len(slots) - 1
+    return {"status": "accepted"}
 
 
 def reward_unit(books: Books, digest: str, earned: Earned) -> FeedbackReply:
@@ -82,6 +111,8 @@ def reward_unit(books: Books, digest: str, earned: Earned) -> FeedbackReply:
         books.count("unmatched")
         return {"status": "unmatched"}
     shown, slots, showing = found
+    if _is_for_whole_slate(books, showing, earned):
+        return _credit_evenly(books, shown.key, showing, earned)
     is_named = earned.slot is not None or earned.arm is not None or earned.after is None
     slot = _rewarded_slot(earned, showing) if is_named else (slots & -slots).bit_length() - 1
     return _credit(books, shown.key, showing, slot, earned)
@@ -143,6 +174,10 @@ def _credit(books: Books, key: str, showing: Showing, slot: int, earned: Earned)
             books.transaction.increments += books.budgets.spends(
                 showing.arms[slot], earlier, name, values[name], books.clock
             )
+        if unit is not None and books.config.caps and values[name] > 0 and name != SHOWINGS:
+            arm = showing.arms[slot]
+            caps.count(books, unit, caps.groups_counted(books, name, arm, books.catalogue.describe(arm).features))
+            books.keep(ids.unit_key(showing.unit), unit)
     showing.rewarded = rewarded
     if showing.doubts and not showing.needs_activation:
         confirm_by_reward(showing.doubts, slot, range(len(showing.arms)))
@@ -202,6 +237,7 @@ def void(books: Books, key: str, showing: Showing) -> FeedbackReply:
     if shown:
         if (assignment := unit.assignment(shown.side)) and not assignment.was_seen:
             unit.unassign(shown.side)
+        unit.uncount(shown, sum(1 << slot for slot in range(len(shown.arms)) if not showing.is_rewarded(slot)))
         unit.showings.remove(shown)
     books.log_feedback(showing, events.VOID, None)
     # A slot that has been rewarded was evidently shown, and stays charged.

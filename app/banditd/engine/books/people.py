@@ -75,6 +75,10 @@ def merge(books: Books, digest: str, other_digest: str) -> bool:
     reward_ids, unit.reward_ids = [*other.reward_ids.items(), *unit.reward_ids.items()], {}
     for reward_id, known in sorted(reward_ids, key=lambda item: item[1].time):
         unit.remember(reward_id, known.uses, known.time)
+    for measure, groups in other.counts.items():
+        for group, times in groups.items():
+            own = unit.counts.setdefault(measure, {})
+            own[group] = sorted(own.get(group, []) + times)
     books.keep(ids.unit_key(digest), unit)
     # It keeps its reward ids, in case a reward that was sent under its name is sent again.
     books.keep(ids.unit_key(other_digest), UnitRecord(reward_ids=other.reward_ids))

@@ -1,5 +1,6 @@
 """All that a bandit knows of one unit. It is stored as a showing is, and its size is bounded."""
 
+from collections.abc import Mapping
 from enum import IntEnum
 
 import msgspec
@@ -8,7 +9,7 @@ from banditd.records.fields import ArmId
 
 MOST_SHOWINGS, MOST_REWARD_IDS, MOST_BYTES = 1000, 200, 128 << 10
 REWARD_ID_MS = 7 * 86_400_000
-USE_BYTES, _MOST_USES = 6, 8192
+USE_BYTES, _MOST_USES, MOST_COUNTS = 6, 8192, 4000
 
 
 class Side(IntEnum):
@@ -54,6 +55,8 @@ class OpenShowing(msgspec.Struct, array_like=True, omit_defaults=True, gc=False)
     repeat: Repeat = Repeat.NONE
     above_zero: dict[str, int] | None = None
     """The slots in which each metric has come above 0."""
+    counted: list[tuple[int, str, str, int]] | None = None
+    """What it added to the unit's `counts`: a slot, the two keys, and the time."""
 
 
 class RewardId(msgspec.Struct, array_like=True, gc=False):
@@ -68,6 +71,8 @@ class UnitRecord(msgspec.Struct, array_like=True, omit_defaults=True):
     """Oldest first."""
     reward_ids: dict[bytes, RewardId] = {}
     """By digest, oldest first."""
+    counts: dict[str, dict[str, list[int]]] = {}
+    """For caps: the times of what was counted, by measure and then by group."""
 
     def assignment(self, side: Side) -> Assignment | None:
         for assignment in self.assignments:
@@ -118,9 +123,30 @@ class UnitRecord(msgspec.Struct, array_like=True, omit_defaults=True):
         """Drops what has ended. An assignment stays, since how long it holds is a setting."""
         if closed := [shown for shown in self.showings if shown.deadline < now]:
             self._note_closed(closed)
+            for shown in closed:
+                self.uncount(shown, ~shown.seen)
             self.showings = [shown for shown in self.showings if shown.deadline >= now]
         if self.reward_ids:
             self.reward_ids = {id: each for id, each in self.reward_ids.items() if now < each.time + REWARD_ID_MS}
+
+    def uncount(self, shown: OpenShowing, slots: int) -> None:
+        for slot, measure, group, time in shown.counted or ():
+            if slots >> slot & 1 and time in (times := self.counts.get(measure, {}).get(group, [])):
+                times.remove(time)
+
+    def drop_counts(self, before: Mapping[str, float], most: int = MOST_COUNTS) -> None:
+        """Keeps the latest `most`. `before` has a time for each measure that is kept."""
+        times = sorted(time for groups in self.counts.values() for own in groups.values() for time in own)
+        oldest = times[-most - 1] + 1 if len(times) > most else 0
+        self.counts = {
+            measure: {
+                group: kept
+                for group, own in groups.items()
+                if (kept := [t for t in own if t >= max(oldest, before[measure])])
+            }
+            for measure, groups in self.counts.items()
+            if measure in before
+        }
 
     def _note_closed(self, closed: list[OpenShowing]) -> None:
         for shown in closed:
@@ -132,4 +158,5 @@ class UnitRecord(msgspec.Struct, array_like=True, omit_defaults=True):
         """0 if it holds nothing. The store adds the time for which assignments hold."""
         times = [each.made for each in self.assignments] + [shown.deadline for shown in self.showings]
         times += [each.time + REWARD_ID_MS for each in self.reward_ids.values()]
+        times += [own[-1] for groups in self.counts.values() for own in groups.values() if own]
         return max(times, default=0)

@@ -1,36 +1,41 @@
-"""What a decider knows of its arms' budgets. The store has the true counts, and ceilings hold a decider to them."""
+"""What a decider knows of arms' and campaigns' budgets. The store has the true counts, and ceilings hold it to them."""
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
-from banditd.records.arms import IMPRESSIONS, Budget
+from banditd.engine.catalogue.calendar import day_and_month
+from banditd.engine.catalogue.in_flight import InFlight
+from banditd.records.arms import IMPRESSIONS, SHOWINGS, Budget
 from banditd.records.transaction import Amount, Count
 
-DAY_MS = 86_400_000
-# A paced arm is on offer while it is less than this share of its budget ahead of an even pace. A commit may take it
-# as far again, so that the store seldom has to refuse a decider whose counts are a moment old.
-_HEAD_START = 0.005
+NO_BUDGET = -1
+# A paced budget is open while it is less than this share of a day ahead of an even pace. A commit may take it as far
+# again, so that the store seldom has to refuse a decider whose counts are a moment old.
+HEAD_START = 0.005
 _LARGEST_AMOUNT = 1e30
 _SHORTEST_HOLD_MS, _LONGEST_HOLD_MS = 250, 30_000
+_ESTIMATES_A_MS = 20
+# Besides what it has spent, a paced budget counts today's part of that, and one in money what `InFlight` needs.
+_SPENT, _TODAY, _SHOWN, _COST, _DELAYS, _SQUARED_DELAYS = range(6)
+_SUFFIXES = "", "+today", "+shown", "+cost", "+delays", "+squares"
 
 
 class Charge(msgspec.Struct, array_like=True, gc=False):
-    """One slot's part in one budget. A showing keeps these, so its spend is counted whatever becomes of its arm."""
+    """One slot's part in one counter. A showing keeps these, so its spend is counted whatever becomes of its arm."""
 
     slot: int
     counter: str
+    per: str
     period: int
-    """0 for a total, or else the day."""
+    """0 for a total, or else the number of its first day."""
     amount: float
     """What was charged when it was shown."""
     of: str
-
-    @property
-    def spend(self) -> Amount:
-        return Amount(self.counter, self.period, self.amount)
+    time: int
 
     @property
     def refund(self) -> Amount:
@@ -58,119 +63,187 @@ class Uncounted:
         self.until = self.doubted_until = self._failing_since = 0
 
 
-def counter_of(arm: str, budget: Budget) -> str:
-    return hashlib.blake2b(repr((arm, budget.per, budget.of)).encode(), digest_size=10).hexdigest()
+class Flight(NamedTuple):
+    """A budget, and whose it is."""
+
+    owner: str
+    is_campaign: bool
+    budget: Budget
+    starts: float
+    ends: float
+
+    @property
+    def counter(self) -> str:
+        parts = (self.owner, self.budget.per, self.budget.of, *["campaign"] * self.is_campaign)
+        return hashlib.blake2b(repr(parts).encode(), digest_size=10).hexdigest()
+
+    @property
+    def is_money(self) -> bool:
+        return self.budget.of not in (IMPRESSIONS, SHOWINGS)
+
+    @property
+    def counts_today(self) -> bool:
+        return bool(self.budget.pace) and self.budget.per != "day"
 
 
 class Budgets:
-    def __init__(self, budgets: Mapping[str, Budget], rows: list[int], dates: np.ndarray) -> None:
-        """`rows` are these arms' in the catalogue, and `dates` is [2, arms]: when each starts and ends."""
-        self.rows, self._dates = np.array(rows, np.int64), dates
-        self.places = {arm: at for at, arm in enumerate(budgets)}
-        self.measures = [budget.of for budget in budgets.values()]
-        self.counters = [counter_of(arm, budget) for arm, budget in budgets.items()]
-        self.limits = np.array([budget.limit for budget in budgets.values()])
-        self.costs = np.array([of == IMPRESSIONS for of in self.measures], np.float64)
-        """Of one showing."""
-        self._places_of_counters = {counter: at for at, counter in enumerate(self.counters)}
-        self._is_daily = np.array([budget.per == "day" for budget in budgets.values()], np.bool_)
-        self._periods, self._amounts = np.zeros(len(rows), np.int64), np.zeros(len(rows))
-        self._versions = [0] * len(rows)
-        self.read_up_to = self.newest = 0
-        """The transaction up to which every count has been read, and the latest that any count is from."""
+    """A budget's place is its index in `flights`, and in the arrays that these methods return."""
+
+    def __init__(self, flights: Sequence[Flight], rows: Mapping[str, int], of_rows: np.ndarray, zone: str) -> None:
+        """`rows` is the catalogue's. `of_rows` is [2, rows]: the places of each arm's budget and its campaign's."""
+        self.flights, self._rows, self._of_rows, self._zone = flights, rows, of_rows, zone
+        self.counters = [flight.counter for flight in flights]
+        self.limits = np.array([flight.budget.limit for flight in flights])
+        self._dates = np.array([[flight.starts for flight in flights], [flight.ends for flight in flights]])
+        self._per = np.array([("total", "day", "month").index(flight.budget.per) for flight in flights], np.intp)
+        self._is_paced = np.array([each.counts_today or each.budget.per == "day" for each in flights], np.bool_)
+        self._cells = {
+            counter + _SUFFIXES[kind]: (kind, at)
+            for at, (counter, flight) in enumerate(zip(self.counters, flights, strict=True))
+            for kind in (_SPENT, *[_TODAY] * flight.counts_today, *range(_SHOWN, len(_SUFFIXES) * flight.is_money))
+        }
+        self.in_flight = {self.counters[at]: InFlight() for at, flight in enumerate(flights) if flight.is_money}
         self.uncounted = Uncounted()
+        self._closed_rows: dict[bytes, np.ndarray] = {}
+        self.forget_counts()
 
     def __len__(self) -> int:
         return len(self.counters)
 
-    def update(self, counts: Iterable[Count]) -> None:
-        for counter, period, amount, version in counts:
-            if (at := self._places_of_counters.get(counter)) is not None and version >= self._versions[at]:
-                self._amounts[at], self._periods[at], self._versions[at] = amount, period, version
-                self.newest = max(self.newest, version)
+    def take_over(self, old: "Budgets") -> None:
+        self.uncounted = old.uncounted
+        self.in_flight |= {counter: old.in_flight[counter] for counter in self.in_flight.keys() & old.in_flight.keys()}
 
     def forget_counts(self) -> None:
-        """The store has lost its latest transactions."""
-        self._versions, self.read_up_to, self.newest = [0] * len(self), 0, 0
-        self._amounts[:] = self._periods[:] = 0
+        shape = len(_SUFFIXES), len(self)
+        self._periods, self._versions = np.zeros(shape, np.int64), np.zeros(shape, np.int64)
+        self._amounts = np.zeros(shape)
+        self.read_up_to = self.newest = 0
+        """The transaction up to which every count has been read, and the latest that any count is from."""
+        self._costs = np.array([not flight.is_money for flight in self.flights], np.float64)
+        self._reserves, self._estimated_at = np.zeros(len(self)), 0
+        self._moved = {self._cells[counter][1] for counter in self.in_flight}
 
-    def periods(self, now: int) -> np.ndarray:
-        """Another decider's clock may already have begun a later one."""
-        periods: np.ndarray = np.maximum(self._periods, self._is_daily * (now // DAY_MS))
+    def update(self, counts: Iterable[Count]) -> None:
+        for counter, period, amount, version in counts:
+            if (cell := self._cells.get(counter)) is not None and version >= self._versions[cell]:
+                self._amounts[cell], self._periods[cell], self._versions[cell] = amount, period, version
+                self.newest = max(self.newest, version)
+                if cell[0] >= _SHOWN:
+                    self._moved.add(cell[1])
+
+    def places_of(self, arm: str) -> list[int]:
+        if (row := self._rows.get(arm)) is None or not self.counters:
+            return []
+        return [at for at in self._of_rows[:, row].tolist() if at != NO_BUDGET]
+
+    def places_among(self, arms: Iterable[str]) -> set[int]:
+        rows = [self._rows[arm] for arm in arms if arm in self._rows]
+        return set(self._of_rows[:, rows].ravel().tolist()) - {NO_BUDGET}
+
+    def open_rows(self, is_closed: np.ndarray) -> np.ndarray:  # bool [budgets] to bool [rows]
+        """The arms that have none of these budgets. The result is shared."""
+        if (rows := self._closed_rows.get(key := is_closed.tobytes())) is None:
+            if len(self._closed_rows) > 8:
+                self._closed_rows.clear()
+            own, of_campaign = np.append(is_closed, False)[self._of_rows]
+            rows = self._closed_rows[key] = ~(own | of_campaign)
+        return rows
+
+    def period_of(self, per: str, now: int) -> int:
+        return 0 if per == "total" else day_and_month(now, self._zone)[per == "month"].number
+
+    def periods(self, now: int) -> np.ndarray:  # int64 [2, budgets]
+        """Of what is spent, and of today's part. Another decider's clock may already have begun later ones."""
+        day, month = day_and_month(now, self._zone)
+        own = np.array([[0, day.number, month.number], [day.number] * 3]).take(self._per, axis=1)
+        periods: np.ndarray = np.maximum(self._periods[:_SHOWN], own)
         return periods
 
-    def spent(self, now: int) -> np.ndarray:
-        return np.where(self._periods < self.periods(now), 0.0, self._amounts)
+    def sums(self, now: int) -> np.ndarray:  # [2, budgets]: what is spent, and today's part
+        return np.where(self._periods[:_SHOWN] < self.periods(now), 0.0, self._amounts[:_SHOWN])
 
-    def spent_by_arm(self, now: int) -> dict[str, float]:
-        return dict(zip(self.places, self.spent(now).tolist(), strict=True))
+    def spent_by_owner(self, now: int, *, campaigns: bool = False) -> dict[str, float]:
+        pairs = zip(self.flights, self.sums(now)[_SPENT].tolist(), strict=True)
+        return {flight.owner: spent for flight, spent in pairs if flight.is_campaign == campaigns}
 
     def used_up(self, now: int) -> np.ndarray:  # bool [budgets]
-        return self.spent(now) >= self.limits
+        return np.asarray(self.sums(now)[_SPENT] >= self.limits)
 
     def withheld(self, now: int) -> np.ndarray:  # bool [budgets]
-        return (self.spent(now) >= self.allowances(now, _HEAD_START)) | (now < self.uncounted.until)
+        sums, (_, reserves) = self.sums(now), self.expected(now)
+        is_ahead = sums[_SPENT] + reserves >= self.allowances(sums, now, HEAD_START)
+        return np.asarray(is_ahead | (now < self.uncounted.until))
 
-    def allowances(self, now: int, lead: float) -> np.ndarray:
-        midnight = now - now % DAY_MS
-        first, last = np.clip(self._dates, midnight, midnight + DAY_MS)
-        elapsed = np.clip((now - first) / np.maximum(last - first, 1) + lead, 0, 1)
-        allowances: np.ndarray = self.limits * np.where(self._is_daily, elapsed, 1.0)
-        return allowances
+    def expected(self, now: int) -> tuple[np.ndarray, np.ndarray]:
+        """What one more showing is taken to cost, and what is kept back for those in flight."""
+        moved, self._moved = self._moved, set()
+        if self.in_flight and now >= self._estimated_at + len(self.in_flight) // _ESTIMATES_A_MS:
+            moved, self._estimated_at = {*moved.copy(), *self._reserves.nonzero()[0].tolist()}, now
+        for at in list(moved):
+            shown, *sums = self._amounts[_SHOWN:, at].tolist()
+            (flying := self.in_flight[self.counters[at]]).note(now, shown)
+            self._costs[at], self._reserves[at] = flying.estimate(now, *sums)
+        return self._costs, self._reserves
+
+    def allowances(self, sums: np.ndarray, now: int, lead: float) -> np.ndarray:
+        """Each midnight, what is left of a paced budget is spread anew over the time that is left."""
+        day, month = day_and_month(now, self._zone)
+        first = self._dates[0].clip(day.start, day.end)
+        last = np.minimum(self._dates[1], np.array([np.inf, day.end, month.end])[self._per])
+        ahead = lead * (np.minimum(last, day.end) - first)
+        elapsed = ((now - first + ahead) / np.maximum(last - first, 1)).clip(0, 1)
+        before = np.where(self._per == 1, 0.0, sums[_SPENT] - sums[_TODAY])
+        paced = np.minimum(before + (self.limits - before) * elapsed, self.limits)
+        return np.where(self._is_paced, paced, self.limits)
+
+    def campaign_rooms(self, arms: Iterable[str], slots: int, now: int) -> dict[str, int]:
+        """How many slots each of these arms' campaigns can still pay for, where that is fewer than `slots`."""
+        places = [at for at in self.places_among(arms) if self.flights[at].is_campaign] if self.counters else []
+        if not places:
+            return {}
+        costs, reserves = self.expected(now)
+        left = (self.limits - self.sums(now)[_SPENT] - reserves)[places] / np.maximum(costs[places], 1e-300)
+        rooms = np.ceil(left.clip(1, slots)).astype(int).tolist()
+        return {self.flights[at].owner: room for at, room in zip(places, rooms, strict=True) if room < slots}
+
+    def charges(self, at: int, slot: int, amount: float, periods: Sequence[int], now: int) -> list[Charge]:
+        flight, counter = self.flights[at], self.counters[at]
+        charges = [Charge(slot, counter, flight.budget.per, periods[_SPENT], amount, flight.budget.of, now)]
+        if flight.counts_today:
+            charges.append(
+                Charge(slot, counter + _SUFFIXES[_TODAY], "day", periods[_TODAY], amount, flight.budget.of, 0)
+            )
+        return charges
+
+    def shown(self, at: int) -> Amount:
+        """For each showing of a budget in money."""
+        return Amount(self.counters[at] + _SUFFIXES[_SHOWN], 0, 1)
 
     def spends(self, arm: str, charges: Iterable[Charge], metric: str, value: float, now: int) -> list[Amount]:
-        """A metric is spent from the budget that the arm had when it was shown, and from the one that it has now."""
-        if metric == IMPRESSIONS:
+        """A metric is spent from the budgets that the arm had when it was shown, and from those that it has now."""
+        if metric in (IMPRESSIONS, SHOWINGS):
             return []
-        periods = {
-            each.counter: each.period and max(each.period, now // DAY_MS) for each in charges if each.of == metric
-        }
-        if (at := self.places.get(arm)) is not None and self.measures[at] == metric:
-            periods[self.counters[at]] = int(self.periods(now)[at])
-        amount = max(-_LARGEST_AMOUNT, min(value, _LARGEST_AMOUNT))
-        return [Amount(counter, period, amount) for counter, period in periods.items()]
+        amount, earlier = max(-_LARGEST_AMOUNT, min(value, _LARGEST_AMOUNT)), [c for c in charges if c.of == metric]
+        periods = {each.counter: max(each.period, self.period_of(each.per, now)) for each in earlier}
+        for at in self.places_of(arm):
+            if self.flights[at].budget.of == metric:
+                present = self.charges(at, 0, 0, self.periods(now)[:, at].tolist(), now)
+                periods |= {each.counter: each.period for each in present}
+        amounts = [Amount(counter, period, amount) for counter, period in periods.items()]
+        for each in earlier:
+            if each.time and amount > 0:
+                delay = max(now - each.time, 0)
+                amounts += [
+                    Amount(each.counter + _SUFFIXES[_COST + power], 0, amount * delay**power) for power in range(3)
+                ]
+        return amounts
 
-
-class Spending:
-    """One transaction's use of the budgets.
-
-    It assumes that others have spent as much as still leaves room for all its rows, and the store refuses it if they
-    have spent more. That goes by the arms offered. A refusal that went by the arms drawn would bend the propensities.
-    """
-
-    def __init__(self, budgets: Budgets, now: int, rows: int) -> None:
-        self._budgets, allowances = budgets, budgets.allowances(now, 2 * _HEAD_START)
-        leaving_room = np.nextafter(allowances, -np.inf) - rows * budgets.costs
-        assumed = np.maximum(budgets.spent(now), leaving_room)
-        self._assumed, self._allowances, self._periods = assumed.tolist(), allowances, budgets.periods(now).tolist()
-        self._counts = assumed
-        self._ahead_of_pace = set(np.flatnonzero(assumed >= allowances).tolist())
-        self._places: dict[tuple[str, ...], set[int]] = {}
-        self._offered: set[int] = set()
-
-    def admits(self, arms: tuple[str, ...], *, is_paced: bool = True) -> bool:
-        if (places := self._places.get(arms)) is None:
-            known = self._budgets.places
-            places = self._places[arms] = {known[arm] for arm in arms if arm in known}
-        elif not self._ahead_of_pace:  # It was admitted before.
-            return True
-        over = places & self._ahead_of_pace
-        if any(is_paced or self._counts[at] >= self._budgets.limits[at] for at in over):
-            return False
-        self._offered |= places
-        return True
-
-    def charges(self, arms: Sequence[str], *, is_first_sight: bool) -> tuple[Charge, ...]:
-        budgets, charges = self._budgets, []
-        for slot, arm in enumerate(arms):
-            if (at := budgets.places.get(arm)) is not None:
-                amount = float(budgets.costs[at]) if is_first_sight else 0.0
-                charges.append(Charge(slot, budgets.counters[at], self._periods[at], amount, budgets.measures[at]))
-                self._counts[at] += amount
-                if self._counts[at] >= self._allowances[at]:
-                    self._ahead_of_pace.add(at)
-        return tuple(charges)
-
-    @property
-    def ceilings(self) -> list[Amount]:
-        return [Amount(self._budgets.counters[at], self._periods[at], self._assumed[at]) for at in self._offered]
+    def corrections(self, wanted: Mapping[str, float], now: int, *, is_campaign: bool) -> list[Amount]:
+        """What brings these owners' spend to these amounts. Whatever is spent meanwhile is added on top."""
+        periods, spent = self.periods(now)[_SPENT].tolist(), self.sums(now)[_SPENT].tolist()
+        return [
+            Amount(self.counters[at], periods[at], wanted[flight.owner] - spent[at])
+            for at, flight in enumerate(self.flights)
+            if flight.is_campaign == is_campaign and flight.owner in wanted
+        ]

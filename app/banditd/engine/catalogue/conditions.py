@@ -1,17 +1,24 @@
 """`when` and `where`. A nested feature is named with dots, and values compare as text, so 7 is "7"."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
 from banditd.features.flatten import Features, Key
-from banditd.records.fields import Condition
+from banditd.records.fields import Condition, FeatureTest, Filter
 
 
 def name_of(key: Key) -> str:
     """Without any place in a list, so that a condition holds if it does for one item."""
-    return ".".join(part for part in key[:-1] if isinstance(part, str))
+    return _joined(key[:-1])
+
+
+@lru_cache(4096)
+def _joined(path: Key) -> str:
+    return ".".join(part for part in path if isinstance(part, str))
 
 
 def text_of(value: str | bool | float) -> str:
@@ -25,14 +32,32 @@ def facts_of(features: Features) -> set[tuple[str, str]]:
     return {(name_of(key), key[-1] if isinstance(key[-1], str) else text_of(value)) for key, value in pairs}
 
 
-def as_texts(condition: Condition) -> dict[str, set[str]]:
-    return {name: set(map(text_of, values)) for name, values in condition.items()}
+def values_of(features: Features, name: str) -> set[str]:
+    pairs = zip(*features, strict=True)
+    return {
+        key[-1] if isinstance(key[-1], str) else text_of(value) for key, value in pairs if _joined(key[:-1]) == name
+    }
 
 
-def holds(condition: dict[str, set[str]], features: Features) -> bool:
-    """It takes time by the features, however long the condition is."""
-    met = {name for name, text in facts_of(features) if text in condition.get(name, ())}
-    return len(met) == len(condition)
+def bounds_of(test: FeatureTest) -> tuple[float, float]:
+    return -math.inf if test.min is None else test.min, math.inf if test.max is None else test.max
+
+
+class ArmFilter:
+    """A request's `where`, for arms that it brings. A test takes time by the arm's features, however long a list is."""
+
+    def __init__(self, where: Filter) -> None:
+        tests = {name: test for name, test in where.items() if isinstance(test, FeatureTest)}
+        self._any = {name: set(map(text_of, values)) for name, values in where.items() if isinstance(values, list)}
+        self._all = {(name, text_of(value)) for name, test in tests.items() for value in test.all or ()}
+        self._ranges = {name: bounds_of(test) for name, test in tests.items() if test.is_range}
+
+    def passes(self, features: Features) -> bool:
+        facts = facts_of(features)
+        met = {name for name, text in facts if text in self._any.get(name, ())}
+        numbers = [(name_of(key), value) for key, value in zip(*features, strict=True) if key[-1] is None]
+        within = {name for name, value in numbers if (span := self._ranges.get(name)) and span[0] <= value <= span[1]}
+        return len(met) == len(self._any) and len(within) == len(self._ranges) and self._all <= facts
 
 
 class Conditions:

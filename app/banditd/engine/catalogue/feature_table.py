@@ -1,6 +1,7 @@
 """The features of all of a catalogue's arms, in arrays that no model's vocabulary bears on."""
 
 import copy
+from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
@@ -9,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from banditd.engine.catalogue.conditions import name_of, text_of
+from banditd.engine.catalogue.conditions import bounds_of, name_of, text_of
 from banditd.features.flatten import Features, Key
-from banditd.records.fields import Condition
+from banditd.records.fields import FeatureTest, Filter, Values
 
 _COMMON_CATEGORIES, _COMMON_NUMBERS, _BINS, _LEVELS_AN_ARM = 256, 16, 12, 32
 _CACHED_FILTERS = 64
@@ -39,6 +40,7 @@ class FeatureTable:
         self._values = np.zeros(0)  # float64, or `where` would confuse ids of eight digits.
         self._size = 0
         self._filters: dict[str, np.ndarray] = {}
+        self._by_value: dict[str, dict[str, np.ndarray]] = {}
 
     @property
     def unused_keys(self) -> int:
@@ -55,6 +57,7 @@ class FeatureTable:
         values = np.fromiter(chain.from_iterable(own.values for own in each), np.float64, len(rows))
         new._rows, new._columns = np.append(self._rows[kept], rows), np.append(self._columns[kept], columns)
         new._values, new._size, new._filters = np.append(self._values[kept], values), size, {}
+        new._by_value = {}
         vars(new).pop("levels", None)
         return new
 
@@ -70,15 +73,45 @@ class FeatureTable:
     def has_feature(self, name: str) -> bool:
         return name in self._paths
 
-    def matching(self, where: Condition) -> np.ndarray:  # bool [arms]
+    def matching(self, where: Filter) -> np.ndarray:  # bool [arms]
         matches = np.ones(self._size, np.bool_)
         for name, values in where.items():
             if (mask := self._filters.get(key := repr((name, values)))) is None:
                 if len(self._filters) >= _CACHED_FILTERS:
                     self._filters.clear()
-                mask = self._filters[key] = self._having(name, list(map(text_of, values)))
+                mask = self._filters[key] = self._passing(name, values)
             matches &= mask
         return matches
+
+    def _passing(self, name: str, test: Values | FeatureTest) -> np.ndarray:
+        if isinstance(test, list):
+            return self._having(name, list(map(text_of, test)))
+        mask = np.full(self._size, not test.is_range)
+        if test.is_range:
+            (lowest, highest), entries = bounds_of(test), self._entries_of(name, numbers_only=True)
+            values = self._values[entries]
+            mask[self._rows[entries[(lowest <= values) & (values <= highest)]]] = True
+        for text in set(map(text_of, test.all or ())):
+            if mask.any():
+                mask &= self._having(name, [text])
+        return mask
+
+    def _entries_of(self, name: str, *, numbers_only: bool = False) -> np.ndarray:
+        paths = set(self._paths.get(name, ()))
+        if numbers_only:
+            wanted = [self._indices[key] for path in paths if (key := (*path, None)) in self._indices]
+        else:
+            wanted = [index for index, key in enumerate(self._keys.copy()) if key[:-1] in paths] if paths else []
+        return np.flatnonzero(np.isin(self._columns, wanted))
+
+    def rows_by_value(self, name: str) -> dict[str, np.ndarray]:
+        if name not in self._by_value:
+            entries, rows = self._entries_of(name), defaultdict(list)
+            parts = (column[entries].tolist() for column in (self._rows, self._columns, self._values))
+            for row, index, value in zip(*parts, strict=True):
+                rows[last if isinstance(last := self._keys[index][-1], str) else text_of(value)].append(row)
+            self._by_value[name] = {text: np.array(own, np.intp) for text, own in rows.items()}
+        return self._by_value[name]
 
     def _having(self, name: str, texts: list[str]) -> np.ndarray:
         numbers, mask = [], np.zeros(self._size, np.bool_)

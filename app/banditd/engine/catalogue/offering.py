@@ -1,13 +1,13 @@
 """The arms on offer for a request: its own or the bandit's, less those that a rule removes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from banditd.engine.catalogue.catalogue import LARGE, Catalogue
-from banditd.engine.catalogue.conditions import as_texts, holds
+from banditd.engine.catalogue.conditions import ArmFilter
 from banditd.engine.catalogue.shortlist import DEFAULT_SIZE, prepare, shortlist
 from banditd.engine.deciding.offer import Offer, make_offer
 from banditd.engine.model.model import Model
@@ -19,6 +19,9 @@ from banditd.records.events import MAX_SLOTS
 from banditd.records.fields import ArmId
 from banditd.records.limits import Limits
 from banditd.records.requests import DecideRequest
+
+Group = tuple[str, str]
+"""Arms that a rule counts together: what they are grouped by, such as the campaign, and its value."""
 
 
 class Setting(NamedTuple):
@@ -48,35 +51,45 @@ def warm_up_shortlists(config: BanditConfig, catalogue: Catalogue) -> None:
     """Does the work that the first shortlist of this catalogue would, so that no request waits for it."""
     if shortlist_size(config, catalogue, 1) < len(catalogue):
         prepare(catalogue)
+    for cap in config.caps:
+        catalogue.rows_in(cap.by, "")
 
 
-def offer_for(request: DecideRequest, context: Features, setting: Setting, rng: np.random.Generator) -> Offer:
+def offer_for(
+    request: DecideRequest, context: Features, setting: Setting, rng: np.random.Generator, capped: Sequence[Group] = ()
+) -> Offer:
+    """`capped` is what the request's unit may not be shown."""
     is_doubted = setting.now < setting.catalogue.budgets.uncounted.doubted_until
-    if is_doubted and (offer := _offer(request, context, setting._replace(withholds_budgets=True), rng)).ids:
+    if is_doubted and (offer := _offer(request, context, setting._replace(withholds_budgets=True), rng, capped)).ids:
         return offer
-    return _offer(request, context, setting, rng)
+    return _offer(request, context, setting, rng, capped)
 
 
-def _offer(request: DecideRequest, context: Features, setting: Setting, rng: np.random.Generator) -> Offer:
-    catalogue = setting.catalogue
-    is_narrowed = catalogue.restricts or request.where or request.without
+def _offer(
+    request: DecideRequest, context: Features, setting: Setting, rng: np.random.Generator, capped: Sequence[Group]
+) -> Offer:
+    catalogue, is_personal = setting.catalogue, request.where or request.without or capped
     if request.arms is not None:
         offer = _own_offer(request, setting)
-        return _narrowed(offer, request, context, setting) if is_narrowed else offer
+        return _narrowed(offer, request, context, setting, capped) if catalogue.restricts or is_personal else offer
     size = shortlist_size(setting.config, catalogue, request.slots)
-    if not is_narrowed and size == len(catalogue):
+    if size < len(catalogue) or is_personal or (catalogue.restricts and setting.offers is None):
+        return _listed_offer(request, context, setting, size, rng, capped)
+    if not catalogue.restricts or setting.offers is None:
         return catalogue.whole
-    if size < len(catalogue) or request.where or request.without or setting.offers is None:
-        return _listed_offer(request, context, setting, size, rng)
-    targeted = len(catalogue._conditions) > 1 and catalogue.allowed(context, setting.now).tobytes()
-    key = setting.withholds_budgets, setting.ignores_pace, targeted
-    if key not in setting.offers:
-        setting.offers[key] = _listed_offer(request, context, setting, size, rng)
+    targeted = catalogue.is_targeted and catalogue.allowed(context, setting.now).tobytes()
+    if (key := (setting.withholds_budgets, setting.ignores_pace, targeted)) not in setting.offers:
+        setting.offers[key] = _listed_offer(request, context, setting, size, rng, capped)
     return setting.offers[key]
 
 
 def _listed_offer(
-    request: DecideRequest, context: Features, setting: Setting, size: int, rng: np.random.Generator
+    request: DecideRequest,
+    context: Features,
+    setting: Setting,
+    size: int,
+    rng: np.random.Generator,
+    capped: Sequence[Group],
 ) -> Offer:
     catalogue = setting.catalogue
     for name in request.where or ():
@@ -86,6 +99,8 @@ def _listed_offer(
     if request.where:
         allowed &= catalogue.features.matching(request.where)
     allowed[_rows_of(catalogue, request.without or ())] = False
+    for group in capped:
+        allowed[catalogue.rows_in(*group)] = False
     eligible &= allowed
     if is_shortlist := len(rows := np.flatnonzero(eligible)) > size:
         offer = catalogue.offer(_shortlist_for(request, context, setting, eligible, size, rng))
@@ -104,12 +119,12 @@ def _by_rules(setting: Setting, context: Features) -> tuple[np.ndarray, np.ndarr
     """Both are bool [rows]: the arms that may be shown, and those of them that pacing does not hold back."""
     catalogue, now = setting.catalogue, setting.now
     allowed, budgets = catalogue.allowed(context, now), catalogue.budgets
-    eligible = allowed.copy()
-    if budgets:
-        used_up = budgets.used_up(now)
-        withheld = used_up if setting.ignores_pace else budgets.withheld(now) | setting.withholds_budgets
-        allowed[budgets.rows[used_up]] = eligible[budgets.rows[withheld]] = False
-    return allowed, eligible
+    if not budgets:
+        return allowed, allowed.copy()
+    allowed &= budgets.open_rows(budgets.used_up(now))
+    if setting.ignores_pace:
+        return allowed, allowed.copy()
+    return allowed, allowed & budgets.open_rows(budgets.withheld(now) | setting.withholds_budgets)
 
 
 def _shortlist_for(
@@ -160,17 +175,22 @@ def _own_offer(request: DecideRequest, setting: Setting) -> Offer:
     return offer
 
 
-def _narrowed(offer: Offer, request: DecideRequest, context: Features, setting: Setting) -> Offer:
+def _narrowed(
+    offer: Offer, request: DecideRequest, context: Features, setting: Setting, capped: Sequence[Group]
+) -> Offer:
     """An arm that the bandit does not list has no rules."""
     rows, without = setting.catalogue.rows, set(map(str, request.without or ()))
     allowed, eligible = _by_rules(setting, context)
-    where = as_texts(request.where or {})
+    where, barred, kinds = request.where and ArmFilter(request.where), set(capped), {by for by, _ in capped}
     kept = {
         id: at
         for at, id in enumerate(offer.ids)
         if id not in without
         and (id not in rows or allowed[rows[id]])
-        and (not where or holds(where, offer.features[at]))
+        and (not where or where.passes(offer.features[at]))
+        and not any(
+            (by, each) in barred for by in kinds for each in setting.catalogue.groups_of(id, offer.features[at], by)
+        )
     }
     left = offer.among([at for id, at in kept.items() if id not in rows or eligible[rows[id]]])
     return replace(left, may_keep=kept.__contains__)

@@ -14,6 +14,12 @@ from banditd.records.limits import Limits
 from banditd.records.requests import DecideRequest
 
 
+class Limit(NamedTuple):
+    arms: frozenset[int]
+    most: int
+    """Of the slots."""
+
+
 class Layout(NamedTuple):
     """Arms are indices into the offer."""
 
@@ -26,6 +32,9 @@ class Layout(NamedTuple):
     key_group: int | None = None
     forced: bool = False
     """A rule has taken the baseline off the offer."""
+    limits: list[Limit] = []
+    rooms: dict[str, int] = {}
+    """The campaigns whose budgets were taken to pay for fewer than all of the slots, and for how many."""
 
 
 ONE_SLOT = Layout()

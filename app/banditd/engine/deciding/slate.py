@@ -1,6 +1,7 @@
 """Fills a request's slots, one after another, from the policy or from the caller's baseline."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple, cast
 
 from banditd.engine.deciding.draw import Choice
@@ -24,6 +25,8 @@ class Slate(NamedTuple):
     scores: Sequence[float | None]
     """Likewise; None for an excluded arm."""
     debts: Debts | None = None
+    layout: Layout | None = None
+    """The plan's, with what its limits came to exclude from each slot."""
 
     def discard(self) -> None:
         """It will not be shown as a new decision."""
@@ -43,7 +46,7 @@ class Filling:
     @property
     def slate(self) -> Slate:
         """Once it is filled."""
-        return Slate(self.slots, self._probabilities, self._scores, self.debts)
+        return Slate(self.slots, self._probabilities, self._scores, self.debts, self._layout)
 
     @property
     def is_last_slot(self) -> bool:
@@ -78,9 +81,23 @@ class Filling:
         if self.debts:
             self.debts.shown(self.left[chosen])
         slots.append(Slot(self.left[chosen], probabilities[chosen], trace))
-        self.left = candidates(len(self.offer.ids), slots, layout.excluded) if len(slots) < layout.slots else []
+        if layout.limits and len(slots) < layout.slots:
+            self._exclude_full_groups()
+        self.left = candidates(len(self.offer.ids), slots, self._layout.excluded) if len(slots) < layout.slots else []
         if self.debts and layout.by_baseline and not self.left:
             self.debts.take_back()
+
+    def _exclude_full_groups(self) -> None:
+        """From the next slot. The log then has what each slot chose among, as with the caller's own exclusions."""
+        layout, slot, shown = self._layout, len(self.slots), {each.arm for each in self.slots}
+        if barred := {arm for arms, most in layout.limits if len(arms & shown) >= most for arm in arms}:
+            excluded = layout.excluded + [[]] * (slot + 1 - len(layout.excluded))
+            excluded[slot] = sorted(barred.union(excluded[slot]) - shown)
+            # Where a baseline's arm is barred, those after it move up.
+            rest = [arm for arm in layout.baseline[slot:] if arm not in barred]
+            later = zip(rest, [*excluded[slot:], *[[]] * len(rest)], strict=False)
+            rest = [arm for arm, _ in takewhile(lambda pair: pair[0] not in pair[1], later)]
+            self._layout = layout._replace(excluded=excluded, baseline=layout.baseline[:slot] + rest)
 
     def _baseline_arm(self) -> int:
         """Past the end of the caller's baseline, arms follow in the order offered."""

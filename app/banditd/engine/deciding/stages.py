@@ -12,14 +12,15 @@
 Replay calls `choose`, which is the stages of one slot.
 """
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
 
-from banditd.engine.catalogue.offering import Setting, offer_for
+from banditd.engine.catalogue.offering import Group, Setting, offer_for
+from banditd.engine.catalogue.variety import slate_limits
 from banditd.engine.deciding.draw import Choice
 from banditd.engine.deciding.layout import ONE_SLOT, layout_of
 from banditd.engine.deciding.offer import Offer
@@ -50,14 +51,25 @@ def at_once(steps: Steps[Result]) -> Result:
         return result
 
 
-def plan(request: DecideRequest, setting: Setting, rng: np.random.Generator, offer: Offer | None = None) -> Plan:
-    """This is the only stage that refuses a request. A caller who already has its `offer` may give it."""
-    context = flatten(request.context, setting.limits)
-    if not (offer := offer or offer_for(request, context, setting, rng)).ids:
+def plan(
+    request: DecideRequest,
+    setting: Setting,
+    rng: np.random.Generator,
+    offer: Offer | None = None,
+    room: Mapping[Group, int] | None = None,
+) -> Plan:
+    """This is the only stage that refuses a request. A caller who already has its `offer` may give it.
+
+    `room` is how many more showings its unit's caps allow, for the groups of which it could get too many.
+    """
+    context, catalogue = flatten(request.context, setting.limits), setting.catalogue
+    capped = [group for group, left in room.items() if left <= 0] if room else ()
+    if not (offer := offer or offer_for(request, context, setting, rng, capped)).ids:
         if request.arms or (request.arms is None and setting.catalogue):
             raise Invalid(
-                'No arm is left on offer: each is ruled out by its budget, dates, "enabled" or "when", or by the '
-                'request\'s "where" or "without". Show your own default, or list an arm that has no rules.',
+                'No arm is left on offer: each is ruled out by its budget, dates, "enabled" or "when", by its campaign '
+                'or a cap, or by the request\'s "where" or "without". Show your own default, or list an arm that has '
+                "no rules.",
                 "no_arms",
             )
         raise Invalid(
@@ -66,6 +78,9 @@ def plan(request: DecideRequest, setting: Setting, rng: np.random.Generator, off
             "no_arms",
         )
     layout = layout_of(request, offer, setting.catalogue.rows, setting.config.rollout, setting.limits, rng)
+    if layout.slots > 1 and (request.max_per or room is not None or catalogue.campaigns):
+        limits, rooms = slate_limits(request, offer, setting, room, layout.slots)
+        layout = layout._replace(limits=limits, rooms=rooms)
     return Plan(context, offer, layout)
 
 
@@ -189,5 +204,7 @@ def record(
         event.values, event.costs = offer.prices.tolist()
     if layout is not ONE_SLOT:
         event.slot_names, event.rollout = request.slot_names or [], config.rollout
-        _, event.excluded, event.baseline, _, event.by_baseline, event.key_group, event.forced = layout
+        _, event.excluded, event.baseline, _, event.by_baseline, event.key_group, event.forced, *_ = (
+            slate.layout or layout
+        )
     return event

@@ -15,7 +15,8 @@ _NOT_A_MODEL = "This is not a whole banditd model file. Send the bytes as they w
 def write_model(model: Model, config: BanditConfig, counts: list[Count] | None = None) -> bytes:
     """`counts` are of the budgets of a `Bandit`, which has no store to keep them in."""
     # A server keeps its own values of these, and `Bandit.load` has no other source for them.
-    defaults = config.model_dump(include={"arms", "min_exploration", "metrics", "shortlist", "sticky_seconds"})
+    rules = {"arms", "campaigns", "caps", "timezone", "sticky_seconds"}
+    defaults = config.model_dump(include={"min_exploration", "metrics", "shortlist", *rules})
     return pack(
         {"made_under": model.made_under, "defaults": defaults, "counts": counts, "model": model.state(full=True)}
     )

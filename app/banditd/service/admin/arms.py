@@ -1,15 +1,21 @@
-"""Editing a bandit's arms one by one."""
+"""Editing a bandit's arms and campaigns one by one."""
+
+from typing import Any
 
 import msgspec
 
-from banditd.engine.catalogue.edits import apply_edit
+from banditd.engine.catalogue.edits import apply_edit, edit_campaigns
 from banditd.records import events
-from banditd.records.arms import ArmCounts, ArmEdit
+from banditd.records.arms import ArmCounts, ArmEdit, CampaignCounts, CampaignEdit
+from banditd.records.config import BanditConfig
 from banditd.records.errors import Invalid
 from banditd.records.limits import Limits
+from banditd.records.transaction import ABSENT, BRIEF, Put, Transaction
 from banditd.service.admin.bandits import Bandits, config_of
 from banditd.store.base import Stale
 from banditd.store.protocols import Store
+
+_CORRECTIONS, _CORRECTIONS_MS = f"{BRIEF}*corrections", 60_000
 
 
 def edit_arms(store: Store, bandits: Bandits, name: str, edit: ArmEdit, limits: Limits, *, dry_run: bool) -> ArmCounts:
@@ -22,12 +28,14 @@ def edit_arms(store: Store, bandits: Bandits, name: str, edit: ArmEdit, limits: 
         before = bandits.catalogues.of(state)
         if before.version != (state.edited or state.revision):
             continue
-        after, bodies, counts = apply_edit(before, edit, config_of(state).policy.name, limits)
+        after, bodies, counts, spent = apply_edit(before, edit, config_of(state).policy.name, limits)
         if counts.added and len(after) > limits.max_catalogue_arms:
             message = f"This would make {len(after):,} arms; max_catalogue_arms is {limits.max_catalogue_arms:,}."
             raise Invalid(message, "limit_exceeded")
-        if dry_run or not bodies:
+        if dry_run:
             return counts
+        if not bodies:
+            break
         if not state.edited:
             bodies = {str(item.sent): item.body for item in after}
         upserted = [msgspec.Raw(body) for body in bodies.values() if body]
@@ -36,4 +44,35 @@ def edit_arms(store: Store, bandits: Bandits, name: str, edit: ArmEdit, limits: 
             store.arms.edit(state, events.encode_event(event), bodies)
         except Stale:
             continue
-        return counts
+        break
+    _correct_spend(store, bandits, name, spent, is_campaign=False)
+    return counts
+
+
+def change_campaigns(
+    store: Store, bandits: Bandits, name: str, edit: CampaignEdit, limits: Limits, *, dry_run: bool
+) -> CampaignCounts:
+    _, counts, spent = edit_campaigns(config_of(bandits.state(name)).campaigns, edit, limits)
+
+    def changes_for(config: BanditConfig) -> dict[str, Any]:
+        nonlocal counts, spent
+        campaigns, counts, spent = edit_campaigns(config.campaigns, edit, limits)
+        return {"campaigns": campaigns}
+
+    if not dry_run:
+        bandits.change(name, changes_for)
+        _correct_spend(store, bandits, name, spent, is_campaign=True)
+    return counts
+
+
+def _correct_spend(store: Store, bandits: Bandits, name: str, spent: dict[str, float], *, is_campaign: bool) -> None:
+    """Each correction is worked out from a count, so two at once must not both be added."""
+    while spent:
+        earlier = store.records.read(name, [_CORRECTIONS]).records.get(_CORRECTIONS)
+        budgets, now = bandits.catalogues.of(state := bandits.state(name)).budgets, state.now - state.clock.lead
+        transaction = Transaction(state.revision, versions={_CORRECTIONS: earlier.version if earlier else ABSENT})
+        transaction.puts = [Put(_CORRECTIONS, b"1", state.now + _CORRECTIONS_MS)]
+        transaction.increments = budgets.corrections(spent, now, is_campaign=is_campaign)
+        if store.records.commit(name, transaction).is_applied:
+            return store.records.sync()
+    return None

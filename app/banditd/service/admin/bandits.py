@@ -58,20 +58,21 @@ class Bandits:
     def put(self, name: str, config: BanditConfig, *, reset: bool, retrain: bool = False) -> None:
         def replaced(present: BanditConfig | None) -> BanditConfig:
             # Rewards add to the list of metrics, so a PUT that does not mention it must not empty it.
-            keeps_metrics = present and "metrics" not in config.model_fields_set and not reset
-            return config.model_copy(update={"metrics": present.metrics}) if present and keeps_metrics else config
+            # Campaigns are edited one by one too, and dropping one would lift its budget.
+            kept = {"campaigns", *["metrics"] * (not reset)} - config.model_fields_set
+            return config.model_copy(update={field: getattr(present, field) for field in kept}) if present else config
 
         self._change(name, replaced, reset, retrain, "arms" in config.model_fields_set)
 
     def patch(self, name: str, changes: dict[str, Any], *, reset: bool, retrain: bool = False) -> None:
         self._change(name, lambda present: _existing(name, present).patched(changes), reset, retrain, "arms" in changes)
 
-    def add_metrics(self, name: str, metrics: Iterable[str]) -> None:
-        def extended(present: BanditConfig | None) -> BanditConfig:
-            config = _existing(name, present)
-            return config.model_copy(update={"metrics": with_names(config.metrics, metrics)})
+    def change(self, name: str, changes_for: Callable[[BanditConfig], dict[str, Any]]) -> None:
+        """`changes_for` is called again if another process changes the bandit first."""
+        self._change(name, lambda present: (own := _existing(name, present)).patched(changes_for(own)), False, False)
 
-        self._change(name, extended, reset=False, retrain=False)
+    def add_metrics(self, name: str, metrics: Iterable[str]) -> None:
+        self.change(name, lambda config: {"metrics": with_names(config.metrics, metrics)})
 
     def delete(self, name: str) -> None:
         if not (is_bandit_name(name) and self._store.bandits.delete(name)):
@@ -96,7 +97,9 @@ class Bandits:
                 except Invalid as unreadable:
                     log.warning("%s", unreadable)
                     continue
-                compared = BanditConfig.model_fields.keys() - ({"metrics", "arms"} if state.edited else {"metrics"})
+                compared = (
+                    BanditConfig.model_fields.keys() - {"metrics", *["arms"] * bool(state.edited)} - {"campaigns"}
+                )
                 if fields := differences(present, config, compared):
                     log.warning(
                         "Bandit %s exists and differs from the config file in: %s. It was left as it is; "
@@ -117,7 +120,7 @@ class Bandits:
             raise Invalid(message, "limit_exceeded")
         make_offer(config.arms, self._limits)
         filled_in = {"policy": spelled_out(config.policy), "metrics": with_names(config.metrics, config.objective)}
-        check_rules(Catalogue.of(config.arms), config.policy.name)
+        check_rules(Catalogue.of(config.arms).under(config.campaigns, config.timezone), config.policy.name)
         return config.model_copy(update=filled_in)
 
     def _find(self, name: str) -> BanditState | None:

@@ -9,7 +9,7 @@ import msgspec
 from banditd.engine.catalogue.catalogue import Catalogue
 from banditd.engine.catalogue.edits import named
 from banditd.engine.monitor.arm_watch import ArmShares
-from banditd.records.arms import ListedArm
+from banditd.records.arms import Campaign, ListedArm
 from banditd.records.fields import Record
 from banditd.store.base import ARM_SHARES
 from banditd.store.protocols import Store
@@ -20,7 +20,7 @@ _TOLERATED_MISS, _DEVIATIONS = 0.02, 4
 
 class ArmView(ListedArm):
     spent: float | None
-    """Of its budget: today's, for a daily one."""
+    """Of its budget: in the present day or month, unless it is a total."""
     share: float | None
     """Of the policy's recent decisions that offered it. Null if there are next to none."""
 
@@ -32,6 +32,25 @@ class ArmPage(Record):
     arm_count: int
 
 
+class CampaignView(Campaign):
+    spent: float | None
+    """Of its budget: in the present day or month, unless it is a total."""
+    arm_count: int
+
+
+class CampaignList(Record):
+    campaigns: list[CampaignView]
+
+
+def campaign_list(catalogue: Catalogue, now: int) -> CampaignList:
+    spent, rows = catalogue.budgets.spent_by_owner(now, campaigns=True), catalogue.rows_by_campaign
+    views = [
+        CampaignView(**dict(each), spent=spent.get(id), arm_count=len(rows.get(id, ())))
+        for id, each in sorted(catalogue.campaigns.items())
+    ]
+    return CampaignList(campaigns=views)
+
+
 def shares_of(store: Store, name: str) -> ArmShares:
     try:
         return msgspec.json.decode(store.blobs.get(name, ARM_SHARES) or b"{}", type=ArmShares)
@@ -40,7 +59,7 @@ def shares_of(store: Store, name: str) -> ArmShares:
 
 
 def arm_views(catalogue: Catalogue, ids: list[str], shares: ArmShares, now: int) -> list[ArmView]:
-    spent, views = catalogue.budgets.spent_by_arm(now), []
+    spent, views = catalogue.budgets.spent_by_owner(now), []
     for id in ids:
         offers, shows = shares.get(id, (0, 0))
         measured = {"spent": spent.get(id), "share": round(shows / offers, 4) if offers else None}
@@ -58,18 +77,28 @@ def arm_page(catalogue: Catalogue, shares: ArmShares, now: int, after: str, limi
 def findings_of_rules(store: Store, name: str, catalogue: Catalogue, now: int) -> Iterator[tuple[str, str]]:
     starts, ends = catalogue.dates
     is_current = (starts <= now) & (now < ends)
-    spent_rows = catalogue.budgets.rows[catalogue.budgets.used_up(now)]
-    if spent := [str(catalogue.items[row].sent) for row in spent_rows[is_current[spent_rows]]]:
-        is_daily = any(catalogue.budget_of[id].per == "day" for id in spent)
+    budgets = catalogue.budgets
+    flights = [each for each, is_spent in zip(budgets.flights, budgets.used_up(now), strict=True) if is_spent]
+    if flights := [each for each in flights if each.starts <= now < each.ends]:
+        is_periodic = any(each.budget.per != "total" for each in flights)
         yield (
             "budget_spent",
-            f"The budget of {named(spent)} has run out, so it is no longer on offer. Raise the limit, or remove or "
-            "disable the arm." + " A daily budget starts again at midnight UTC." * is_daily,
+            f"The budget of {named([each.owner for each in flights])} has run out, so it is no longer on offer. Raise "
+            "the limit, or remove or disable it."
+            + f" A daily or monthly budget starts again at midnight, {catalogue.timezone}."
+            * is_periodic,
         )
+    if catalogue.campaigns and (unknown := sorted(catalogue.rows_by_campaign.keys() - catalogue.campaigns.keys())):
+        yield (
+            "unknown_campaign",
+            f"Arms belong to {named(unknown)}, which is not among the campaigns, so no campaign's budget or dates hold "
+            "for them. Check the spelling, or add it with PATCH /bandits/{name}/campaigns.",
+        )
+    is_current &= budgets.open_rows(budgets.used_up(now))
     shares, unmet = shares_of(store, name) if catalogue.shares else {}, []
     for id, (least, most) in catalogue.shares.items():
         offers, shows = shares.get(id, (0, 0))
-        if offers >= _FEWEST_OFFERS and is_current[catalogue.rows[id]] and id not in spent:
+        if offers >= _FEWEST_OFFERS and is_current[catalogue.rows[id]]:
             allowed = min(max(shows / offers, least), most)
             margin = _TOLERATED_MISS + _DEVIATIONS * math.sqrt(allowed * (1 - allowed) / offers)
             unmet += [id] * (abs(shows / offers - allowed) > margin)

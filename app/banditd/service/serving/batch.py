@@ -7,8 +7,9 @@ from typing import Any
 
 from banditd.engine.books import ids
 from banditd.engine.books.books import Books, Unread
-from banditd.engine.books.decisions import Order, OverBudget, Undrawn, answer, needs_draw
+from banditd.engine.books.decisions import Order, OverBudget, Undrawn, answer, needs_draw, note_caps
 from banditd.records.errors import BanditdError, Unavailable
+from banditd.records.events import MAX_SLOTS
 from banditd.records.limits import Limits
 from banditd.records.requests import DecideReply
 from banditd.records.transaction import Record, Result, Snapshot, Transaction
@@ -34,6 +35,8 @@ class Ticket(Order):
     """It is planned and drawn in slices, apart from the loop."""
     reads: tuple[str, ...] = ()
     """The keys of the records that it needs. Its own id is taken to be new until a commit shows otherwise."""
+    snapshot: Snapshot | None = None
+    """What was read before it was planned, which serves its next turn."""
     is_contended: bool = False
     """Another process has changed one of them, so it commits apart from those that it would hold up."""
     withholds_budgets: bool = False
@@ -58,6 +61,9 @@ class Ticket(Order):
         self.reads = tuple({*self.reads, *keys})
 
 
+Step = Callable[[Served, list[Ticket]], None]
+
+
 @dataclass(slots=True)
 class Batch:
     served: Served
@@ -68,33 +74,58 @@ class Batch:
     answers: list[tuple[Ticket, DecideReply | BanditdError]] = field(default_factory=list)
     """They stand if the transaction is applied."""
     over_budget: list[Ticket] = field(default_factory=list)
+    unplanned: list[Ticket] = field(default_factory=list)
+    """Heavy ones, whose caps are now known."""
     transaction: Transaction | None = None
     result: Result | None = None
 
     @property
     def keys(self) -> list[str]:
-        return list({key for ticket in self.tickets for key in ticket.reads})
+        return list({key for ticket in self.tickets if not ticket.snapshot for key in ticket.reads})
 
     def read(self, store: Store) -> None:
         if keys := self.keys:
             self.snapshot = store.records.read(self.served.name, keys)
 
-    def decide(self, clock: int, draw: Callable[[Served, list[Ticket]], None]) -> None:
-        """Raises `Unread` if a ticket has turned out to need more records, which it then lists."""
+    def _books(self, clock: int) -> Books:
         served, tickets, snapshot = self.served, self.tickets, self.snapshot
         records: dict[str, Record | None] = {ticket.key: None for ticket in tickets if ticket.key}
-        if snapshot:
-            records |= dict.fromkeys(self.keys) | snapshot.records
-        now = snapshot.time if snapshot else clock + served.notes.lead
-        books = Books(served.name, served.config, served.catalogue.budgets, records, now, clock, len(tickets))
-        draw(served, [ticket for ticket in tickets if needs_draw(books, ticket)])
-        is_read = True
+        fresh = dict.fromkeys(self.keys) | snapshot.records if snapshot else {}
         for ticket in tickets:
+            if ticket.snapshot:
+                records |= {key: ticket.snapshot.records.get(key) for key in ticket.reads}
+                ticket.snapshot = None
+        now = snapshot.time if snapshot else clock + served.notes.lead
+        slots = sum([min(ticket.request.slots or 1, MAX_SLOTS) for ticket in tickets])
+        return Books(served.name, served.config, served.catalogue, records | fresh, now, clock, slots)
+
+    def decide(self, clock: int, plan: Step, draw: Step) -> None:
+        """Raises `Unread` if a ticket has turned out to need more records, which it then lists."""
+
+        def prepare(tickets: list[Ticket]) -> None:
+            if unplanned := [ticket for ticket in tickets if not ticket.setting]:
+                plan(served, unplanned)
+            draw(served, [ticket for ticket in tickets if needs_draw(books, ticket)])
+
+        served, read_keys = self.served, set(self.keys)
+        books, is_read = self._books(clock), True
+        if served.config.caps:
+            for ticket in self.tickets:
+                note_caps(books, ticket)
+            self.unplanned = [ticket for ticket in self.tickets if ticket.is_heavy and not ticket.setting]
+            self.tickets = [ticket for ticket in self.tickets if ticket.setting or not ticket.is_heavy]
+            for ticket in self.unplanned:
+                ticket.snapshot = self.snapshot if read_keys.issuperset(ticket.reads) else None
+        prepare(self.tickets)
+        now = books.now
+        for ticket in self.tickets:
             try:
                 try:
                     self.answers.append((ticket, answer(books, ticket)))
                 except Undrawn:
-                    draw(served, [ticket])
+                    if ticket.is_heavy and not ticket.setting:
+                        raise OverBudget from None
+                    prepare([ticket])
                     self.answers.append((ticket, answer(books, ticket)))
             except BanditdError as error:
                 self.answers.append((ticket, error))

@@ -25,6 +25,7 @@ from banditd.records.errors import BanditdError, Unavailable
 from banditd.records.report import Preview
 from banditd.records.requests import DecideReply, DecideRequest
 from banditd.service.admin.bandits import unknown_bandit
+from banditd.service.bookkeeping import BUSY
 from banditd.service.serving.batch import Batch, Ticket
 from banditd.service.serving.batcher import Answer, Batcher, Errands, gathering, grouped
 from banditd.service.serving.counters import Counters
@@ -46,6 +47,11 @@ _TIMED_OUT = Unavailable("It did not answer within store_timeout_ms.")
 _BUDGET_UNKNOWN = Unavailable("Budgets are running out faster than they can be followed. Retry soon.")
 _encode = msgspec.json.Encoder().encode
 Decided = DecideReply | BanditdError
+
+
+def _awaits_caps(served: Served, ticket: Ticket) -> bool:
+    """Its offer depends on its unit's record, so it is planned only once that has been read."""
+    return bool(served.config.caps and ticket.unit and ticket.room is None)
 
 
 class Decider:
@@ -149,14 +155,19 @@ class Decider:
             for ticket in own:
                 if ticket.setting and ticket.setting.config is not served.config:
                     ticket.unplan()
-            if unsliced := [ticket for ticket in own if ticket.is_heavy and not ticket.setting]:
+                if not served.config.caps:
+                    ticket.room = None
+            unplanned = [ticket for ticket in own if not (ticket.setting or _awaits_caps(served, ticket))]
+            if unsliced := [ticket for ticket in unplanned if ticket.is_heavy]:
                 self._errands.run(self._draw_in_slices(unsliced), unsliced)
-                own = [ticket for ticket in own if ticket.setting or not ticket.is_heavy]
-            self._plan(served, [ticket for ticket in own if not ticket.setting], self._rng_for(served.model))
+                gone = set(map(id, unsliced))
+                own, unplanned = ([ticket for ticket in each if id(ticket) not in gone] for each in (own, unplanned))
+            self._plan(served, unplanned)
             batches.append(Batch(served, own, self._store.records.has_replicas))
         return batches
 
-    def _plan(self, served: Served, tickets: list[Ticket], rng: np.random.Generator) -> None:
+    def _plan(self, served: Served, tickets: list[Ticket], rng: np.random.Generator | None = None) -> None:
+        rng = rng or self._rng_for(served.model)
         for withholds, own in grouped(tickets, lambda ticket: ticket.withholds_budgets).items():
             known = served.config, served.catalogue, served.model, self._settings, self._follower.now()
             plan_each(served, Setting(*known, withholds, offers={}), own, rng)
@@ -194,11 +205,14 @@ class Decider:
             self._errands.run(self._follow(batch.served, batch.tickets), batch.tickets)
         else:
             try:
-                batch.decide(self._follower.now(), self._draw)
+                batch.decide(self._follower.now(), self._plan, self._draw)
             except Unread:
                 self._batcher.add_again(batch.tickets)
             else:
                 return True
+            finally:
+                if batch.unplanned:
+                    self._errands.run(self._draw_in_slices(batch.unplanned), batch.unplanned)
         return False
 
     def _settle(self, batch: Batch) -> None:
@@ -244,7 +258,11 @@ class Decider:
                 ticket.withholds_budgets, ticket.gives_up_at = True, 0.0
                 ticket.unplan()
             elif now > ticket.gives_up_at and ticket.refusals > _FEWEST_TRIES:
-                given_up.append(ticket)
+                # An answer that went uncounted could pass a cap, and the store is there to count it.
+                if ticket.room is None:
+                    given_up.append(ticket)
+                else:
+                    ticket.finish(BUSY)
                 continue
             elif replans:
                 ticket.unplan()
@@ -268,6 +286,7 @@ class Decider:
         """A page needs an arm more than the log needs one decision."""
         if not tickets:
             return
+        self._plan(served, [ticket for ticket in tickets if not ticket.setting])
         self._draw(served, [ticket for ticket in tickets if ticket.planned and not ticket.slate])
         deadline = self._follower.now() + served.notes.lead + served.config.feedback.window_ms
         for ticket, new_id in zip(tickets, ids.new_ids(served.name, deadline), strict=False):
@@ -286,8 +305,9 @@ class Decider:
     async def _draw_in_slices(self, tickets: list[Ticket]) -> None:
         for name, own in grouped(tickets, lambda ticket: ticket.request.bandit).items():
             async for part in self._slicer.slices(own, self._work_of):
-                if served := self._follower.served.get(name):
-                    await self._draw_slice(served, part, self._rng_for(served.model))
+                served = self._follower.served.get(name)
+                if served and (known := [ticket for ticket in part if not _awaits_caps(served, ticket)]):
+                    await self._draw_slice(served, known, self._rng_for(served.model))
                 # It is not waited for here, or a stalled store would cost the call one timeout for each slice.
                 self._batcher.add(part)
 

@@ -193,7 +193,7 @@ class FeedbackLogger:
             served = self._follower.served.get(name)
         if served is None:
             raise unknown_bandit(name)
-        return Books(name, served.config, served.catalogue.budgets, records, snapshot.time, self._follower.now())
+        return Books(name, served.config, served.catalogue, records, snapshot.time, self._follower.now())
 
 
 def _judge(claims: list[_Claim], books: Books) -> list[FeedbackResult]:

@@ -33,7 +33,7 @@ _ANY_LENGTH = Limits(max_id_length=1 << 30)
 _FEEDBACK_KINDS = events.REWARD, events.ACTIVATION, events.VOID
 _FINGERPRINT_LENGTH = 32
 # The old counters hold all that was spent, so feedback must spend nothing when it is replayed.
-_NO_BUDGETS = Catalogue().budgets
+_NO_ARMS = Catalogue()
 _UNREADABLE = ValueError, LookupError, BanditdError
 
 
@@ -142,7 +142,7 @@ class Conversion:
 
     def _replay(self, key: str, showing: Showing, entries: list[Entry]) -> list[Put]:
         """Puts its feedback through today's rules, which change it and its unit. Returns their other records."""
-        books, unit_key = Books(self._name, self._config, _NO_BUDGETS, _NoRecords(), 0, 0), ids.unit_key(showing.unit)
+        books, unit_key = Books(self._name, self._config, _NO_ARMS, _NoRecords(), 0, 0), ids.unit_key(showing.unit)
         if showing.unit:
             books.keep(unit_key, self._units[showing.unit])
         for entry in entries:
