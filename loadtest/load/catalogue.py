@@ -3,7 +3,9 @@
 import argparse
 import copy
 import time
+from collections.abc import Sequence
 from contextlib import closing
+from itertools import cycle
 from statistics import median
 from typing import Any
 
@@ -23,7 +25,8 @@ ARMS_AN_EDIT = 1000
 REQUEST_ARMS = 500
 BATCH = 100
 WARM_UP = 50
-EDITS = 5
+EDITS = TURNS = 5
+CAMPAIGNS = 1000
 WORDS, TITLE_WORDS = 5000, 8
 
 
@@ -82,17 +85,18 @@ class Stocked:
         seconds_until(lambda: call(http, "GET", PATH)["stats"]["learned"] >= learned, "the learner", pause=0.2)
         await_learner(http)
 
-    def timed(self, count: int, **fields: Any) -> tuple[np.ndarray, int]:
+    def timed(self, count: int, units: Sequence[str | None] = (None,), **fields: Any) -> tuple[np.ndarray, int]:
         """Each request's milliseconds, and how many were unlogged or came from an untrained model."""
         contexts = self._shop.visitors(count).contexts()
-        bodies = [encode({"bandit": NAME, "context": context, **fields}) for context in contexts]
+        visits = zip(contexts, cycle(units))
+        bodies = [encode({"bandit": NAME, "context": context, "unit": unit, **fields}) for context, unit in visits]
         milliseconds, replies = time_each(self.server.http, "/decide", bodies)
         return milliseconds, sum(not (reply["logged"] and reply["model_version"]) for reply in replies)
 
-    def latency(self, count: int, **fields: Any) -> Row:
-        self.timed(WARM_UP, **fields)
+    def latency(self, count: int, units: Sequence[str | None] = (None,), **fields: Any) -> Row:
+        self.timed(WARM_UP, units, **fields)
         before = self.server.cpu_seconds()["decider"]
-        milliseconds, errors = self.timed(count, **fields)
+        milliseconds, errors = self.timed(count, units, **fields)
         if errors:
             raise Failed("A decision was not logged, or came from an untrained model.")
         return {
@@ -169,7 +173,32 @@ def brought(options: argparse.Namespace) -> None:
     )
 
 
-PARTS = {"large": large, "brought": brought}
+def campaigns(options: argparse.Namespace) -> None:
+    """One bandit, with its rules on and off in turn. Each unit comes ten times in a turn."""
+    booked = [{"id": at, "budget": {"limit": 10**6, "per": "month", "pace": True}} for at in range(CAMPAIGNS)]
+    caps = [{"limit": 3, "seconds": 86_400, "by": "campaign"}, {"limit": 1, "of": "purchase"}]
+    rows: list[Row] = []
+    for store in options.stores:
+        with deployment(store, store_timeout_ms=5000) as server:
+            shop, turns = Stocked(server, max(options.arms)), []
+            shop.arms = [arm | {"campaign": at % CAMPAIGNS} for at, arm in enumerate(shop.arms)]
+            shop.load()
+            shop.train(options.training)
+            for turn in range(TURNS):
+                call(server.http, "PATCH", PATH, {"campaigns": [], "caps": []})
+                plain = shop.latency(options.requests, slots=SLOTS)["Decider's CPU, ms"]
+                call(server.http, "PATCH", PATH, {"campaigns": booked, "caps": caps})
+                units = [f"{turn}-{at}" for at in range(options.requests // 10)]
+                turns.append((plain, shop.latency(options.requests, units, slots=SLOTS)["Decider's CPU, ms"]))
+            plain, ruled = map(median, zip(*turns, strict=True))
+            ratio = median(ruled / plain for plain, ruled in turns)
+            rows.append({"Store": STORE_NAMES[store], "No rules, ms": plain, "With them, ms": ruled, "Ratio": ratio})
+    print_table(
+        f"Decider's CPU for {SLOTS} slots of {max(options.arms):,} arms, {CAMPAIGNS:,} campaigns, two caps", rows
+    )
+
+
+PARTS = {"large": large, "brought": brought, "campaigns": campaigns}
 
 
 def main() -> None:
