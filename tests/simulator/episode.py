@@ -4,7 +4,9 @@ import random
 import time
 from collections import Counter
 from pprint import pformat
+from unittest import mock
 
+from banditd.engine.catalogue.in_flight import InFlight
 from simulator.judge import Judge
 from simulator.model.verdicts import Disagreement
 from simulator.steps import WEIGHTS, Author
@@ -60,6 +62,8 @@ def written(seed, world):
     return author.setup(), [author.step(kind) for kind in dice.random.choices(world.kinds, weights, k=STEPS_AN_EPISODE)]
 
 
+# What a budget in a metric keeps back goes by the real clock, so no model could foresee it.
+@mock.patch.object(InFlight, "estimate", lambda *_: (0.0, 0.0))
 def play(world, setup, steps):
     """Returns how many steps were played, and a count of their outcomes."""
     episode, played = Episode(world, setup), 0

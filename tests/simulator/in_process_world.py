@@ -19,13 +19,13 @@ class InProcessWorld:
         pass
 
     def begin(self, setup):
-        fields = {name: setup["settings"][name] for name in ("sticky_seconds", "objective")}
+        fields = {name: setup["settings"][name] for name in ("sticky_seconds", "objective", "caps")} | {"campaigns": setup["campaigns"]}
         fields |= {"policy": {"name": "uniform"}, "reward_range": [-1000, 1000], "metrics": setup["metrics"]}
         self._bandit, self._decisions, self._seconds = Bandit(setup["arms"], seed=0, **fields), {}, 0
 
     def play(self, step, _models):
         if step["do"] == "audit":
-            step = {"do": "spend", "body": {}}
+            return [[[self._event({"do": kind, "body": {}})]] for kind in ("spend", "campaign_spend")]
         calls = [call for call in step.get("calls", [step]) if "of" not in call or call["of"] in self._decisions]
         if not calls:
             return []
@@ -70,6 +70,10 @@ class InProcessWorld:
                 return {"status": self._bandit.reward(self._decisions.get(step.get("of")), **body)}
             case "spend":
                 return self._bandit.spent()
+            case "campaign_spend":
+                return self._bandit.spent(campaigns=True)
+            case "edit_campaigns":
+                self._bandit.edit_campaigns(**body)
             case "merge":
                 self._bandit.merge(body["unit"], body["from"])
             case "edit":

@@ -38,10 +38,10 @@ class Judge:
         self._disagreements, self._overlaps, survivors = [], len(calls) > 1, []
         for model in self.models:
             model.step += 1
-            standings = model.catalogue.standings() if len(calls) > 1 or len(calls[0]) > 1 else None
-            model.earlier_standings = standings
-            for after, outcomes in self._orders(model, calls, standings):
-                after.earlier_standings = None
+            view = model.catalogue.view() if len(calls) > 1 or len(calls[0]) > 1 else None
+            model.earlier_view = view
+            for after, outcomes in self._orders(model, calls, view):
+                after.earlier_view = None
                 if after not in survivors:
                     survivors.append(after)
                     last_outcomes = outcomes
@@ -50,9 +50,9 @@ class Judge:
         self.models = survivors
         return last_outcomes
 
-    def _orders(self, model, calls, standings):
+    def _orders(self, model, calls, view):
         # Once a budget has run out under a batch, its remaining decisions may be made again in another order.
-        may_reorder = standings is not None and standings != model.catalogue.standings()
+        may_reorder = view is not None and view != model.catalogue.view()
         turns = [
             (caller, row)
             for caller, events in enumerate(calls)
@@ -66,7 +66,7 @@ class Judge:
             rest = [events[:row] + events[row + 1 :] if at == caller else events for at, events in enumerate(calls)]
             event = calls[caller][row]
             for after, outcome in self._results(model if turn is turns[-1] else model.copy(), event, []):
-                for last, outcomes in self._orders(after, rest, standings):
+                for last, outcomes in self._orders(after, rest, view):
                     yield last, [(event.kind, outcome), *outcomes]
 
     def _results(self, model, event, choices):

@@ -11,7 +11,7 @@ from unittest import mock
 import msgspec
 from pydantic import BaseModel
 
-from banditd.records.arms import ArmEdit
+from banditd.records.arms import ArmEdit, CampaignEdit
 from banditd.records.config import BanditConfig
 from banditd.records.errors import BanditdError, Unavailable
 from banditd.records.report import Question
@@ -172,6 +172,10 @@ class DeciderProcess:
                 return service.patch(NAME, body, reset=False, retrain="objective" in body)
             case "edit":
                 return service.edit_arms(NAME, ArmEdit.from_json(json.dumps(body).encode()), dry_run=False)
+            case "edit_campaigns":
+                return service.edit_campaigns(NAME, CampaignEdit.from_json(json.dumps(body).encode()), dry_run=False)
+            case "campaign_spend":
+                return {each.id: each.spent for each in service.list_campaigns(NAME).campaigns if each.spent is not None}
             case "merge":
                 return service.merge_unit(body["unit"], units.Merge.from_fields({"from": body["from"]}), NAME.__eq__)
             case "erase":

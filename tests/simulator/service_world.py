@@ -17,7 +17,7 @@ _FEEDBACK_SETTINGS = ("window_seconds", "aggregate", "on_silence")
 _DAY_SECONDS, _SECONDS_CLEAR_OF_MIDNIGHT = 86_400, 1200
 # A belief that only a decision would act on. None is one that feedback would act on too, as after an edit.
 _OUTDATED = []
-_SAFE_TO_SEND_AGAIN = ("merge", "erase", "edit", "configure")
+_SAFE_TO_SEND_AGAIN = ("merge", "erase", "edit", "edit_campaigns", "configure")
 
 
 class ServiceWorld:
@@ -46,6 +46,7 @@ class ServiceWorld:
         self._ids, self._polled, self._beliefs = {}, [], [None, None]
         self._always_had_metrics = bool(setup["metrics"])
         config = _config(setup["settings"]) | {"arms": self._dated(setup["arms"]), "metrics": setup["metrics"]}
+        config["campaigns"] = self._dated(setup["campaigns"])
         created = self._deciders[0].ask(
             "create", config | {"policy": {"name": "uniform"}, "reward_range": [-1000, 1000]}
         )
@@ -53,11 +54,11 @@ class ServiceWorld:
         self._learner.restart()
 
     def _dated(self, arms):
-        """Pacing counts from an arm's start, so with this it is the same at any time of day."""
+        """Pacing counts from an arm's or a campaign's start, so with this it is the same at any time of day."""
         return [arm | {"starts": self._start} if (arm.get("budget") or {}).get("per") == "day" else arm for arm in arms]
 
     def play(self, step, models):
-        self._truth = [(each.catalogue.standings(), each.settings["rollout"] < 1) for each in models]
+        self._truth = [(each.catalogue.view(), each.settings["rollout"] < 1) for each in models]
         # A decider may have seen an arm run out, though it has come back since.
         self._beliefs = [_OUTDATED if belief not in (None, self._truth) else belief for belief in self._beliefs]
         if step["do"] in ("together", "overtaken", "fault", "audit", "poll", "restart"):
@@ -104,7 +105,7 @@ class ServiceWorld:
 
     def _body(self, step):
         body = step["body"]
-        if step["do"] == "edit":
+        if step["do"] in ("edit", "edit_campaigns"):
             self._beliefs = [None, None]
             return body | {"upsert": self._dated(body.get("upsert", []))}
         return _config(body) if step["do"] == "configure" else body
@@ -195,6 +196,7 @@ class ServiceWorld:
         yield [self._events({"do": "learn"}, 0)]
         yield [[Event("export", {}, self._rows(0))]]
         yield [[Event("spend", {}, ask("spend", {}))]]
+        yield [[Event("campaign_spend", {}, ask("campaign_spend", {}))]]
         yield [[Event("counts", {}, ask("counts", {}))]]
         yield [[Event("report", {"metric": "objective"}, found := ask("report", {}))]]
         if "sale" in found["metrics"]:

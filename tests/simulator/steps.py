@@ -6,6 +6,8 @@ A decision has a `label`, by which later steps name it in `of`. `on` is the deci
 ARMS, UNITS = ["a", "b", "c", "d"], ["u1", "u2", "u3"]
 OWN_IDS, REWARD_IDS = ["k1", "k2", "k3", "k4"], ["r1", "r2"]
 METRICS = ["click", "sale"]
+CAMPAIGNS, GENRES = ["x", "y"], ["jazz", "folk", ["jazz", "folk"], ["folk", "punk"]]
+MEASURES = [(of, by) for of in ("showings", "showings", "showings", "sale", "reward") for by in ("arm", "campaign", "genre")]
 MISSPELT_METRICS = ["clik", "slae", "sael", "Click"]
 # Time passes by the hundred seconds and every edge is at an odd fifty, so the real time of an episode decides nothing.
 WAITS = [100, 100, 200, 500, 1000, 3000]
@@ -16,7 +18,7 @@ SETTINGS = {
     "aggregate": ["first", "first", "sum", "max"],
     "on_silence": ["ignore", "ignore", 0, -1],
     "reward_activates": [True, True, True, False],
-    "objective": [{"reward": 1}, {"reward": 1}, {"reward": -1}, {"sale": 1}, {"click": 1, "sale": 2}],
+    "objective": [{"reward": 1}, {"reward": 1}, {"reward": -1}, {"sale": 1}, {"click": 1, "sale": 2}, {"sale": 1, "click": -1}],
 }
 # How often each kind of step comes. Each is a method of `Author`.
 WEIGHTS = {
@@ -30,7 +32,10 @@ WEIGHTS = {
     "merge": 3,
     "erase": 2,
     "edit": 6,
+    "edit_campaigns": 4,
     "configure": 5,
+    "set_caps": 2,
+    "campaign_spend": 2,
     "wait": 10,
     "learn": 1,
     "spend": 2,
@@ -50,12 +55,15 @@ IN_PROCESS_KINDS = (
     "batch",
     "merge",
     "edit",
+    "edit_campaigns",
     "configure",
+    "set_caps",
+    "campaign_spend",
     "wait",
     "spend",
 )
 _TRAFFIC = ["decide", "decide", "retry", "reward_by_id", "reward_by_unit", "reward_by_unit", "activate", "void"]
-_ANY_CALL = [*_TRAFFIC, *_TRAFFIC, "batch", "batch", "merge", "erase", "edit", "configure", "learn"]
+_ANY_CALL = [*_TRAFFIC, *_TRAFFIC, "batch", "batch", "merge", "erase", "edit", "edit_campaigns", "configure", "set_caps", "learn"]
 
 
 class Author:
@@ -70,15 +78,25 @@ class Author:
         self._deferred_share = dice.pick([0, 0.3, 0.7]) * self._is_served
         self._slate_share = dice.pick([0, 0.2, 0.9])
         self._budget_share = dice.pick([0, 0.4, 0.8])
+        self._campaign_share = dice.pick([0, 0.5, 0.9])
+        self._cap_share = dice.pick([0, 0.6, 0.9])
+        self._variety_share = dice.pick([0, 0.3, 0.9])
+        # Whether a unit still has counts that no cap needed for a while is left open. So the spans of a measure never
+        # change, and one that has lost its caps gets no more.
+        self._spans, self._capped = {}, []
 
     def setup(self):
         settings = {name: options[0] for name, options in SETTINGS.items()}
         settings |= {name: self._dice.pick(SETTINGS[name]) for name in self._changeable}
         if not self._is_served:
             settings["window_seconds"] = 10**9
-        arms = [{"id": arm} | self._maybe(self._budget_share, budget=self._budget) for arm in ARMS]
+        arms = [{"id": arm} | self._maybe(self._budget_share, budget=self._budget) | self._groups(1) for arm in ARMS]
+        listed = [id for id in CAMPAIGNS if self._dice.chance(self._campaign_share)]
+        campaigns = [{"id": id} | self._maybe(0.8, budget=self._budget) for id in listed]
+        self._caps()
+        settings["caps"] = self._caps()
         metrics = [f"m{number}" for number in range(self._dice.pick([0, 0, 1, 13]))]
-        return {"settings": settings, "arms": arms, "metrics": metrics}
+        return {"settings": settings, "arms": arms, "campaigns": campaigns, "metrics": metrics}
 
     def step(self, kind):
         return getattr(self, kind)()
@@ -100,10 +118,29 @@ class Author:
         return {}, {"of": max(len(self._decisions) - back, 0)}
 
     def _budget(self):
-        of = self._dice.pick(["impressions", "impressions", "impressions", "sale", "reward"])
+        of = self._dice.pick(["impressions", "impressions", "impressions", "showings", "showings", "sale", "reward"])
         if self._is_served and self._dice.chance(0.2):
             return {"limit": 20, "per": "day", "of": of}
-        return {"limit": self._dice.pick([1, 2, 4, 8, 30]), "per": "total", "of": of}
+        per = "month" if self._is_served and self._dice.chance(0.2) else "total"
+        return {"limit": self._dice.pick([1, 2, 4, 8, 30]), "per": per, "of": of}
+
+    def _groups(self, share):
+        features = self._maybe(0.8 * share, features=[{"genre": genre} for genre in GENRES])
+        return self._maybe(self._campaign_share * share, campaign=CAMPAIGNS) | features
+
+    def _caps(self):
+        pick = self._dice.pick
+        if self._capped and self._dice.chance(0.3):
+            self._capped.remove(pick(self._capped))
+        if self._dice.chance(self._cap_share) and (measure := pick(MEASURES)) not in self._spans:
+            self._spans[measure] = pick([[None], [250], [1550], [250, 1550], [250, None]])
+            self._capped.append(measure)
+        return [
+            {"limit": pick([1, 2, 3, 5] if seconds else [1, 3, 8, 20]), "of": of, "by": by}
+            | ({"seconds": seconds} if seconds else {})
+            for of, by in self._capped
+            for seconds in self._spans[of, by]
+        ]
 
     def decide(self):
         label = len(self._decisions)
@@ -111,6 +148,8 @@ class Author:
         body |= self._maybe(self._slate_share, slots=[2, 2, 2, 3, 1]) | self._maybe(
             self._deferred_share, deferred=[True]
         )
+        most = [{"campaign": 1}, {"genre": 1}, {"campaign": 2}, {"campaign": 1, "genre": 2}]
+        body |= self._maybe(self._variety_share if "slots" in body else 0.02, max_per=most)
         body |= self._maybe(0.08, without=[[arm] for arm in ARMS])
         if self._is_served:
             body |= self._maybe(0.25, decision_id=OWN_IDS)
@@ -172,11 +211,24 @@ class Author:
         return self._call("erase", {"unit": self._dice.pick(UNITS)})
 
     def edit(self):
-        arm = self._dice.pick(ARMS)
+        moves = self._groups(0.5) or self._maybe(0.1, campaign=[None])
+        return self._edit("edit", self._dice.pick(ARMS), self._budget_share, moves)
+
+    def edit_campaigns(self):
+        return self._edit("edit_campaigns", self._dice.pick(CAMPAIGNS), 0.6, {})
+
+    def _edit(self, kind, id, budget_share, fields):
         if self._dice.chance(0.12):
-            return self._call("edit", {"remove": [arm]})
-        fields = self._maybe(self._budget_share, budget=self._budget) or self._maybe(0.3, budget=[None])
-        return self._call("edit", {"upsert": [{"id": arm, "enabled": not self._dice.chance(0.2), **fields}]})
+            return self._call(kind, {"remove": [id]})
+        fields |= self._maybe(budget_share, budget=self._budget) or self._maybe(0.3, budget=[None])
+        fields |= self._maybe(0.3 if fields.get("budget") else 0.1, set_spent=[0, 0, 1, 3, 7])
+        return self._call(kind, {"upsert": [{"id": id, "enabled": not self._dice.chance(0.2), **fields}]})
+
+    def set_caps(self):
+        return self._call("configure", {"caps": self._caps()})
+
+    def campaign_spend(self):
+        return self._call("campaign_spend", {})
 
     def configure(self):
         name = self._dice.pick(["sticky_seconds", *self._changeable])
@@ -210,7 +262,11 @@ class Author:
         """Another process does all of the second call, after the first has used the store `at` times."""
         first = self._dice.pick(_ANY_CALL)
         second = self._dice.pick([kind for kind in (*_ANY_CALL, "wait", "wait") if kind != first or kind != "learn"])
-        return {"do": "overtaken", "calls": [self.step(first), self.step(second)], "at": self._moment(first)}
+        calls = [self.step(first), self.step(second)]
+        # What is spent during a correction is added on top of it, which matches neither order of the two calls.
+        for fields in calls[0].get("body", {}).get("upsert", ()):
+            fields.pop("set_spent", None)
+        return {"do": "overtaken", "calls": calls, "at": self._moment(first)}
 
     def fault(self):
         """After the call has used the store `at` times, the store fails: that once, or for the rest of the call."""

@@ -40,9 +40,8 @@ def test_a_unit_that_forgets_its_reward_ids_is_found_and_shrunk_to_a_few_steps(m
 def test_a_refund_that_never_reaches_the_store_is_found_and_shrunk(monkeypatch, tmp_path):
     monkeypatch.setattr(Charge, "refund", property(lambda charge: Amount(charge.counter, charge.period, 0.0)))
     with closing(ServiceWorld({"data_dir": tmp_path})) as world:
-        setup = written(0, world)[0] | {
-            "arms": [{"id": "a", "budget": {"limit": 9, "per": "total", "of": "impressions"}}]
-        }
+        arms = [{"id": "a", "budget": {"limit": 9, "per": "total", "of": "impressions"}}]
+        setup = written(0, world)[0] | {"arms": arms}
         needed = [{"do": "decide", "body": {"baseline": ["a"]}, "label": 0}, {"do": "void", "body": {}, "of": 0}]
         steps = [{"do": "erase", "body": {"unit": "u1"}}, *needed, {"do": "wait", "body": {"seconds": 100}}]
         fewest, failure = shrunk(world, setup, steps, failure_of(world, setup, steps))

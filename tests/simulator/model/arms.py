@@ -1,57 +1,116 @@
-"""A bandit's arms and budgets, what they leave on offer, and the chances of a uniform draw from that."""
+"""A bandit's arms, campaigns and budgets, what they leave on offer, and the chances of a uniform draw from that."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from simulator.model.verdicts import expect, expect_among
 
-IMPRESSIONS = "impressions"
+IMPRESSIONS, SHOWINGS = "impressions", "showings"
 ON_OFFER, RESTING, BARRED = "on offer", "resting", "barred"
+MOST_SLOTS = 3
+
+
+class Budget(NamedTuple):
+    kind: str
+    """Of its owner: an arm or a campaign."""
+    owner: str
+    per: str
+    of: str
+
+
+class View(NamedTuple):
+    """What the rules allow everyone."""
+
+    standings: dict
+    rooms: dict
+    """How many slots of a slate each campaign can pay for."""
 
 
 @dataclass
 class Catalogue:
     arms: dict = field(default_factory=dict)
+    campaigns: dict = field(default_factory=dict)
     spent: Counter = field(default_factory=Counter)
-    """By budget, which is an arm, a period and a measure."""
+    """By budget."""
 
-    def edit(self, upsert=(), remove=()):
+    def owners(self, kind):
+        return self.arms if kind == "arm" else self.campaigns
+
+    def can_edit(self, kind, upsert=(), remove=()):
+        merged = [self.owners(kind).get(fields["id"], {}) | fields for fields in upsert]
+        return all(fields.get("budget") for fields in merged if "set_spent" in fields)
+
+    def edit(self, kind, upsert=(), remove=()):
+        owners = self.owners(kind)
         for fields in upsert:
-            self.arms[fields["id"]] = self.arms.get(fields["id"], {}) | fields
-        for arm in remove:
-            self.arms.pop(arm, None)
+            id = fields["id"]
+            owners[id] = owners.get(id, {}) | fields
+            if "set_spent" in fields:
+                self.spent[self.budget_of(kind, id)] = owners[id].pop("set_spent")
+        for id in remove:
+            owners.pop(id, None)
 
-    def budget_of(self, arm):
-        budget = self.arms.get(arm, {}).get("budget")
-        return budget and (arm, budget["per"], budget["of"])
+    def budget_of(self, kind, owner):
+        budget = self.owners(kind).get(owner, {}).get("budget")
+        return budget and Budget(kind, owner, budget["per"], budget["of"])
 
-    def charge(self, slot):
-        if slot.budget and slot.budget[2] == IMPRESSIONS:
-            self.spent[slot.budget] += 1
-            slot.is_charged = True
+    def _rulers(self, arm):
+        return ("arm", arm), ("campaign", self.arms.get(arm, {}).get("campaign"))
+
+    def budgets_of(self, arm):
+        return [budget for ruler in self._rulers(arm) if (budget := self.budget_of(*ruler))]
+
+    def groups_of(self, arm, by):
+        fields = self.arms.get(arm, {})
+        value = {"arm": arm, "campaign": fields.get("campaign"), **(fields.get("features") or {})}.get(by)
+        return value if isinstance(value, list) else [value] * (value is not None)
+
+    def has_feature(self, name):
+        return any(name in (fields.get("features") or {}) for fields in self.arms.values())
+
+    def charge(self, slot, *, is_impression):
+        slot.charged = [each for each in slot.budgets if each.of == SHOWINGS or (each.of == IMPRESSIONS and is_impression)]
+        self.spent.update(slot.charged)
 
     def spend(self, slot, metrics):
-        for budget in {slot.budget, self.budget_of(slot.arm)} - {None}:
-            self.spent[budget] += metrics.get(budget[2], 0)
+        for budget in {*slot.budgets, *self.budgets_of(slot.arm)}:
+            self.spent[budget] += metrics.get(budget.of, 0)
 
-    def standings(self):
+    def view(self):
         """A rule that takes an arm off the offer for everyone belongs here."""
-        return {arm: self._standing(arm, fields) for arm, fields in self.arms.items()}
+        standings = {}
+        for arm in self.arms:
+            own = [self._standing(*ruler) for ruler in self._rulers(arm)]
+            standings[arm] = next(each for each in (BARRED, RESTING, ON_OFFER) if each in own)
+        return View(standings, {campaign: self._room(campaign) for campaign in self.campaigns})
 
-    def _standing(self, arm, fields):
-        budget, spent = fields.get("budget"), self.spent[self.budget_of(arm)]
-        if not fields.get("enabled", True) or (budget and spent >= budget["limit"]):
+    def _left(self, budget):
+        return self.owners(budget.kind)[budget.owner]["budget"]["limit"] - self.spent[budget]
+
+    def _room(self, campaign):
+        budget = self.budget_of("campaign", campaign)
+        is_counted = budget and budget.of in (IMPRESSIONS, SHOWINGS)
+        return min(math.ceil(self._left(budget)), MOST_SLOTS) if is_counted else MOST_SLOTS
+
+    def _standing(self, kind, owner):
+        budget = self.budget_of(kind, owner)
+        if not self.owners(kind).get(owner, {}).get("enabled", True) or (budget and self._left(budget) <= 0):
             return BARRED
         # A simulated daily budget is small and has only just started, so any spend is ahead of an even pace.
-        return RESTING if budget and budget["per"] == "day" and spent else ON_OFFER
+        return RESTING if budget and budget.per == "day" and self.spent[budget] > 0 else ON_OFFER
 
 
 class Offer:
     """What one request may be shown. A rule that depends on the request or its unit belongs here."""
 
-    def __init__(self, request, standings, rollout):
+    def __init__(self, request, view, rollout, catalogue, allowance):
+        standings, self._rooms = view
+        self._catalogue, self._allowance, self._max_per = catalogue, allowance, request.get("max_per", {})
         listed, sent_baseline = request.get("arms", standings), request.get("baseline", [])[: request.get("slots", 1)]
         standing = {arm: standings.get(arm, ON_OFFER) for arm in listed if arm not in request.get("without", ())}
+        standing |= {arm: BARRED for arm in standing if not allowance.admits([arm])}
         self.arms = [arm for arm in standing if standing[arm] == ON_OFFER]
         self._keepable = {arm for arm in standing if standing[arm] != BARRED}
         self._not_first = request.get("exclude", [[]])[0]
@@ -66,19 +125,37 @@ class Offer:
             self.refusals.add("invalid_request")
         if rollout < 1 and not sent_baseline:
             self.refusals.add("baseline_required")
+        if not all(by in ("arm", "campaign") or catalogue.has_feature(by) for by in self._max_per):
+            self.refusals.add("invalid_request")
+
+    def _go_together(self, arms):
+        def counts(by):
+            return Counter(group for arm in arms for group in self._catalogue.groups_of(arm, by))
+
+        return len(arms) == 1 or (
+            self._allowance.admits(arms)
+            and all(count <= most for by, most in self._max_per.items() for count in counts(by).values())
+            and all(count <= max(self._rooms.get(id, count), 1) for id, count in counts("campaign").items())
+        )
+
+    def _next_after(self, arms):
+        if len(arms) == self._slots:
+            return []
+        return [arm for arm in self.arms if arm not in (arms or self._not_first) and self._go_together([*arms, arm])]
 
     def allows_again(self, arms):
-        fits = min(self._slots, len(self.arms)) <= len(arms) <= self._slots
-        return fits and arms[0] not in self._not_first and self._keepable.issuperset(arms)
+        if len(arms) > self._slots or arms[0] in self._not_first or not self._keepable.issuperset(arms):
+            return False
+        return self._go_together(arms) and (len(arms) >= len(self.arms) or not self._next_after(arms))
 
     def chances(self, arms, source):
         """Checks that these could have been drawn, and yields each one's propensity and the arms that it beat."""
-        expect("the number of slots", len(arms), min(self._slots, len(self.arms)))
+        expect("the arms that could fill one more slot", self._next_after(arms), [])
         baseline_chance = 1 - self.policy_share
         for number, arm in enumerate(arms):
-            left = [each for each in self.arms if each not in (arms[:number] or self._not_first)]
+            left = self._next_after(arms[:number])
             expect_among("the arm", arm, left)
-            baseline = self._baseline[number] if number < len(self._baseline) else left[0]
+            baseline = next((each for each in self._baseline if each in left), left[0])
             if source == "baseline":
                 expect("the baseline's arm", arm, baseline)
             by_baseline = baseline_chance * (arm == baseline)

@@ -9,9 +9,17 @@ _STATS = ("decisions", "rewards", "unmatched", "learned", "pending", "expired", 
 
 
 def spend(model, _request, spent):
-    catalogue = model.catalogue
-    budgets = {arm: budget for arm in catalogue.arms if (budget := catalogue.budget_of(arm))}
-    expect("the spend", spent, {arm: catalogue.spent[budget] for arm, budget in budgets.items()})
+    return _spend_of("arm", model.catalogue, spent)
+
+
+def campaign_spend(model, _request, spent):
+    return _spend_of("campaign", model.catalogue, spent)
+
+
+def _spend_of(kind, catalogue, spent):
+    budgets = {id: budget for id in catalogue.owners(kind) if (budget := catalogue.budget_of(kind, id))}
+    expected = {id: round(catalogue.spent[budget], 6) for id, budget in budgets.items()}
+    expect("the spend", {id: round(amount, 6) for id, amount in spent.items()}, expected)
     return "agreed"
 
 

@@ -8,7 +8,8 @@ import pickle
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 
-from simulator.model.arms import ON_OFFER, RESTING, Catalogue, Offer
+from simulator.model.arms import ON_OFFER, RESTING, SHOWINGS, Catalogue, Offer, View
+from simulator.model.caps import Allowance, counted_by, counts_of
 from simulator.model.showings import PENDING, SEEN, VOIDED, Showing, Slot
 from simulator.model.verdicts import Disagreement, Undecided, answered, expect, expect_among
 
@@ -22,7 +23,8 @@ class Assignment:
     slate: list
     """Each slot's arm and propensity."""
     model_version: int
-    open_showing: str | None = None
+    open_showings: list = field(default_factory=list)
+    """Their ids, the newest last."""
     was_seen: bool = False
     """In a showing that is over."""
     may_be_gone: bool = False
@@ -36,6 +38,8 @@ class Unit:
     """The ids of the open ones, the newest last."""
     reward_ids: set = field(default_factory=set)
     merged: set = field(default_factory=set)
+    counts: list = field(default_factory=list)
+    """For caps."""
 
 
 @dataclass
@@ -56,7 +60,7 @@ class Model:
     open: dict = field(default_factory=dict)
     closed: dict = field(default_factory=dict)
     """By id and deadline. Copies of the model share these, so one is replaced and never changed."""
-    earlier_standings: dict | None = None
+    earlier_view: View | None = None
     """During a batch, or calls that overlap: the arms as they stood before, which a decider may still believe."""
     store_failed: bool = field(default=False, compare=False)
     """Earlier in this call, after which a decider withholds the arms that have a budget."""
@@ -65,7 +69,8 @@ class Model:
     @classmethod
     def of(cls, setup):
         model = cls(setup["settings"], metrics={*setup["metrics"], *setup["settings"]["objective"]} - {"reward"})
-        model.catalogue.edit(setup["arms"])
+        model.catalogue.edit("arm", setup["arms"])
+        model.catalogue.edit("campaign", setup["campaigns"])
         return model
 
     def copy(self):
@@ -85,12 +90,12 @@ class Model:
         if request == first_request:
             expect("the answer to a retry", _rounded(answer), first_answer)
             return "retry"
-        standings = self._believed_standings(request, answer)
-        offer = Offer(request, standings, self.settings["rollout"])
+        view = self._believed_view(request, answer)
+        offer = self._offer(request, view)
         if first_request:
             return answered(answer, "decision_id_in_use", *offer.refusals)
-        if RESTING in standings.values() and (offer.refusals or offer.is_forced):
-            offer = self._unpaced(request, answer, standings) or offer
+        if RESTING in view.standings.values() and (offer.refusals or offer.is_forced):
+            offer = self._unpaced(request, answer, view) or offer
         if offer.refusals:
             return answered(answer, *offer.refusals)
         answered(answer, "answered")
@@ -99,9 +104,12 @@ class Model:
         self._check_side(unit, source, offer)
         if not kept or not offer.allows_again([arm for arm, _ in kept.slate]):
             outcome, kept = "forced draw" if offer.is_forced else "draw", self._draw(request, answer, offer)
-        elif kept.open_showing:
+        elif self._is_counted(kept):
+            outcome = "repeat that is counted"
+            self._log(kept, request, answer, offer, None)
+        elif kept.open_showings:
             outcome = "repeat"
-            self._show_again(self.open[kept.open_showing], request)
+            self._show_again(self.open[kept.open_showings[-1]], request)
         else:
             outcome = "repeat in a new window"
             self._log(kept, request, answer, offer, None)
@@ -110,12 +118,33 @@ class Model:
         expect(f"the answer to a {outcome}", _rounded(answer), expected)
         if own_id:
             self.first_answers[own_id] = request, expected
-        return outcome
+        return outcome + ", short" * (len(kept.slate) < min(request.get("slots", 1), len(offer.arms)))
 
-    def _unpaced(self, request, answer, standings):
+    def _offer(self, request, view):
+        caps, unit = self.settings["caps"] if "unit" in request else [], self.units.get(request.get("unit"), Unit())
+        allowance = Allowance(caps, self.catalogue, unit.counts, self.now)
+        return Offer(request, view, self.settings["rollout"], self.catalogue, allowance)
+
+    def _is_counted(self, assignment):
+        return any(
+            any(budget.of == SHOWINGS for budget in self.catalogue.budgets_of(arm)) or self._counts_of(SHOWINGS, arm)
+            for arm, _ in assignment.slate
+        )
+
+    def _counts_of(self, of, arm, slot=None):
+        return counts_of(self.settings["caps"], self.catalogue, of, arm, self.now, slot)
+
+    def _uncount(self, showing, number):
+        for unit in self.units.values():
+            unit.counts = [count for count in unit.counts if count.slot != (showing.id, showing.deadline, number)]
+
+    def _has_been_seen(self, assignment):
+        return assignment.was_seen or any(self.open[id].is_seen for id in assignment.open_showings)
+
+    def _unpaced(self, request, answer, view):
         """The offer under which a unit keeps a resting arm, where pacing leaves no arm or no baseline for a draw."""
-        standings = {arm: ON_OFFER if standing == RESTING else standing for arm, standing in standings.items()}
-        unit, offer = request.get("unit"), Offer(request, standings, self.settings["rollout"])
+        standings = {arm: ON_OFFER if standing == RESTING else standing for arm, standing in view.standings.items()}
+        unit, offer = request.get("unit"), self._offer(request, view._replace(standings=standings))
         if offer.refusals or not self.units.get(unit, Unit()).assignments:
             return None
         kept = self._live_assignment(unit, side := SIDES[self.either()])
@@ -125,19 +154,21 @@ class Model:
         expect("the source of a repeat", answer.get("source"), side)
         return offer
 
-    def _believed_standings(self, request, answer):
-        standings, earlier = self.catalogue.standings(), self.earlier_standings
+    def _believed_view(self, request, answer):
+        view, earlier = self.catalogue.view(), self.earlier_view
+        standings, rooms = view
         if self.store_failed and self.either():
-            budgeted = [arm for arm in standings if self.catalogue.budget_of(arm) and standings[arm] == ON_OFFER]
-            return standings | dict.fromkeys(budgeted, RESTING)
-        if earlier in (None, standings):
-            return standings
+            budgeted = [arm for arm in standings if self.catalogue.budgets_of(arm) and standings[arm] == ON_OFFER]
+            return View(standings | dict.fromkeys(budgeted, RESTING), rooms)
+        if earlier in (None, view):
+            return view
         # Two first requests at once make one decision, even if that uses up its arm's budget. The repeat must be free.
         kept = answer.get("repeat") and self.units.get(request["unit"], Unit()).assignments.get(answer["source"])
-        if kept and (kept.open_showing or kept.was_seen) and self.either():
+        if kept and (kept.open_showings or kept.was_seen) and not self._is_counted(kept) and self.either():
             return earlier
-        returned = {arm: earlier[arm] for arm in standings.keys() & earlier.keys() if earlier[arm] != ON_OFFER}
-        return standings | returned if standings | returned != standings and self.either() else standings
+        returned = {arm: was for arm, was in earlier.standings.items() if arm in standings and was != ON_OFFER}
+        narrower = View(standings | returned, {id: min(now, earlier.rooms.get(id, now)) for id, now in rooms.items()})
+        return narrower if narrower != view and self.either() else view
 
     def _is_live(self, assignment):
         return self.now < assignment.drawn_at + self.settings["sticky_seconds"]
@@ -180,10 +211,11 @@ class Model:
         sight, shown = PENDING if request.get("deferred") else SEEN, [arm for arm, _ in assignment.slate]
         offers = offered or [sorted(shown[number:]) for number in range(len(shown))]
         slots = [
-            Slot(arm, propensity, offers[number], sight, self.catalogue.budget_of(arm))
+            Slot(arm, propensity, offers[number], sight, self.catalogue.budgets_of(arm))
             for number, (arm, propensity) in enumerate(assignment.slate)
         ]
-        self.open[id] = Showing(
+        is_impression = not self._has_been_seen(assignment)
+        self.open[id] = showing = Showing(
             id=id,
             deadline=self.now + self.settings["window_seconds"],
             slots=slots,
@@ -195,11 +227,13 @@ class Model:
             is_repeat=not offered,
             newest_since=self.step,
         )
-        assignment.open_showing = id
+        assignment.open_showings.append(id)
         self.counts["decisions"] += 1
-        for slot in () if assignment.was_seen else slots:
-            self.catalogue.charge(slot)
+        for slot in slots:
+            self.catalogue.charge(slot, is_impression=is_impression)
         if unit:
+            for number, arm in enumerate(shown):
+                self.units[unit].counts += self._counts_of(SHOWINGS, arm, (id, showing.deadline, number))
             self.units[unit].showings.append(id)
 
     def _show_again(self, showing, request):
@@ -217,12 +251,23 @@ class Model:
         if id in self.first_answers:
             id = self.first_answers[id][1]["decision_id"]
         if showing := self.open.get(id):
-            return showing, _slot_refusals(showing, request) | ({"decision_voided"} if showing.is_voided else set())
+            return showing, self._slot_refusals(showing, request) | ({"decision_voided"} if showing.is_voided else set())
         earlier = [showing for showing in self.closed.values() if showing.id == id]
         refusals = {"window_closed"} | {"decision_voided" for showing in earlier if showing.is_voided}
-        refusals = refusals.union(*(_slot_refusals(showing, request) for showing in earlier))
+        refusals = refusals.union(*(self._slot_refusals(showing, request) for showing in earlier))
         # The service's own ids hold their deadline, so only others may be forgotten.
         return None, refusals if earlier and "." in id else refusals | {"unknown_decision"}
+
+    def _slot_refusals(self, showing, request):
+        if not request.keys() & {"reward", "metrics"}:
+            return {"unknown_slot"} if max(request.get("slots", [0])) >= len(showing.slots) else set()
+        if not (slots := _slots_meant(showing, request)):
+            return {"unknown_slot"}
+        if len(slots) == 1 or "after" in request:
+            return set()
+        owed = {"reward", *(name for name, weight in self.settings["objective"].items() if weight > 0)}
+        owed |= {budget.of for slot in slots for budget in slot.budgets} | {cap["of"] for cap in self.settings["caps"]}
+        return set() if owed.isdisjoint(request.get("metrics", ["reward"])) else {"slot_required"}
 
     def activate(self, request, answer):
         (showing, refusals), numbers = self._named(request), request.get("slots")
@@ -246,14 +291,15 @@ class Model:
             showing.repeat_to_void = "duplicate"
             return f"{answered(answer, status)}, of a repeat"
         showing.is_voided = True
-        for slot in showing.slots:
+        for number, slot in enumerate(showing.slots):
             if not slot.metrics:
-                self.catalogue.spent[slot.budget] -= slot.is_charged
-                slot.sight, slot.fate, slot.is_charged = VOIDED, "unseen", False
+                self.catalogue.spent.subtract(slot.charged)
+                self._uncount(showing, number)
+                slot.sight, slot.fate, slot.charged = VOIDED, "unseen", []
         for unit, side, assignment in self._assignments():
-            if assignment.open_showing == showing.id:
-                assignment.open_showing = None
-                if not assignment.was_seen:
+            if showing.id in assignment.open_showings:
+                assignment.open_showings.remove(showing.id)
+                if not (assignment.was_seen or assignment.open_showings):
                     del unit.assignments[side]
         return answered(answer, "accepted")
 
@@ -271,7 +317,7 @@ class Model:
             if not (showing := self._credited(holder, request)):
                 self.counts["unmatched"] += 1
                 return answered(answer, "unmatched")
-            refusals = _slot_refusals(showing, request)
+            refusals = self._slot_refusals(showing, request | {"metrics": metrics})
         elif "after" in request:
             return answered(answer, "invalid_request")
         else:
@@ -281,8 +327,8 @@ class Model:
             holder = next((unit for unit in self.units.values() if showing.id in unit.showings), Unit())
         if refusals:
             return answered(answer, *refusals)
-        slot = _slots_meant(showing, request)[0]
-        fresh = showing.fresh_metrics(slot, metrics, reward_id)
+        slots = _slots_meant(showing, request)[: 1 if "after" in request else None]
+        fresh = showing.fresh_metrics(slots, metrics, reward_id)
         if len(names := self.metrics | fresh.keys() - {"reward"}) > MOST_METRICS:
             return answered(answer, "too_many_metrics")
         if reward_id:
@@ -291,9 +337,15 @@ class Model:
             return answered(answer, "duplicate")
         self.metrics = names
         self.counts["rewards"] += 1
-        self.catalogue.spend(slot, fresh)
-        showing.reward(slot, fresh, reward_id, self.settings["objective"])
-        return answered(answer, "accepted") + ", by unit" * ("unit" in request) + ", after" * ("after" in request)
+        sharing = [slot for slot in slots if slot.is_seen] or slots
+        shares = {name: value / len(sharing) for name, value in fresh.items()}
+        for slot in sharing:
+            self.catalogue.spend(slot, shares)
+            showing.reward(slot, shares, reward_id, self.settings["objective"])
+            for name in (name for name, value in shares.items() if value > 0):
+                holder.counts += self._counts_of(name, slot.arm)
+        ways = {"by unit": "unit" in request, "after": "after" in request, "for a slate": len(slots) > 1}
+        return ", ".join([answered(answer, "accepted"), *filter(ways.get, ways)])
 
     def _credited(self, unit, request):
         showings = [self.open[id] for id in reversed(unit.showings) if not self.open[id].is_voided]
@@ -313,14 +365,16 @@ class Model:
         assignments = {side: self._merged_assignment(name, other, side, theirs[side]) for side in SIDES}
         showings = self._interleaved(unit.showings, other.showings)
         had_any = any(theirs.values()) or any(not self.open[id].is_voided for id in other.showings)
+        had_any |= any(counted_by(cap, other.counts, self.now) for cap in self.settings["caps"])
         if answer:
             answered(answer, "answered")
-            expect_among("the bandits merged", answer["bandits"], {had_any, had_any or bool(other.showings)})
+            expect_among("the bandits merged", answer["bandits"], {had_any, had_any or any([other.showings, other.counts])})
         self.units[name] = Unit(
             {side: assignment for side, assignment in assignments.items() if assignment},
             showings,
             unit.reward_ids | other.reward_ids,
             (unit.merged | other.merged | {other_name}) - {name},
+            sorted(unit.counts + other.counts, key=repr),
         )
         self.units[other_name] = Unit(reward_ids=other.reward_ids, merged=other.merged)
         return "merged" if had_any else "nothing to merge"
@@ -364,7 +418,15 @@ class Model:
         return "erased" if entries else "nothing to erase"
 
     def edit(self, request, answer):
-        self.catalogue.edit(**request)
+        return self._edit("arm", request, answer)
+
+    def edit_campaigns(self, request, answer):
+        return self._edit("campaign", request, answer)
+
+    def _edit(self, kind, request, answer):
+        if not self.catalogue.can_edit(kind, **request):
+            return answered(answer, "invalid_request")
+        self.catalogue.edit(kind, **request)
         return answered(answer, "answered")
 
     def configure(self, changes, answer):
@@ -386,13 +448,14 @@ class Model:
 
     def _close(self, showing):
         self.closed[showing.id, showing.deadline] = self.open.pop(showing.id)
-        for slot in showing.slots:
+        for number, slot in enumerate(showing.slots):
             showing.settle(slot, self.settings["objective"])
-            if slot.is_charged and not slot.is_seen:
-                self.to_give_back[slot.budget] += 1
+            if not slot.is_seen:
+                self.to_give_back.update(slot.charged)
+                self._uncount(showing, number)
         for _, _, assignment in self._assignments():
-            if assignment.open_showing == showing.id:
-                assignment.open_showing = None
+            if showing.id in assignment.open_showings:
+                assignment.open_showings.remove(showing.id)
                 assignment.was_seen |= showing.is_seen
         for unit in self.units.values():
             unit.showings = [id for id in unit.showings if id != showing.id]
@@ -416,17 +479,9 @@ def _slots_meant(showing, request):
     ]
 
 
-def _slot_refusals(showing, request):
-    if not request.keys() & {"reward", "metrics"}:
-        return {"unknown_slot"} if max(request.get("slots", [0])) >= len(showing.slots) else set()
-    if not (slots := _slots_meant(showing, request)):
-        return {"unknown_slot"}
-    return {"slot_required"} if len(slots) > 1 and "after" not in request else set()
-
-
 def _answer(request, assignment, source, *, is_repeat):
     slate = [{"arm": arm, "propensity": propensity} for arm, propensity in assignment.slate]
-    answer = {"decision_id": assignment.open_showing, "model_version": assignment.model_version, "source": source}
+    answer = {"decision_id": assignment.open_showings[-1], "model_version": assignment.model_version, "source": source}
     answer |= {"logged": True, **slate[0]}
     return (
         answer | ({"repeat": is_repeat} if "unit" in request else {}) | ({"slate": slate} if "slots" in request else {})

@@ -11,9 +11,9 @@ class Slot:
     propensity: float
     offered: list
     sight: str
-    budget: tuple | None
-    """The arm's, when it was shown."""
-    is_charged: bool = False
+    budgets: list
+    """The arm's and its campaign's, when it was shown."""
+    charged: list = field(default_factory=list)
     metrics: dict = field(default_factory=dict)
     above_zero: set = field(default_factory=set)
     reward_ids: set = field(default_factory=set)
@@ -60,10 +60,13 @@ class Showing:
             elif slot.sight != SEEN:
                 slot.sight = LEFT_OUT
 
-    def fresh_metrics(self, slot, metrics, reward_id):
+    def fresh_metrics(self, slots, metrics, reward_id):
+        """Those that none of these slots has had."""
         if self.settings["aggregate"] == "first":
-            return {name: value for name, value in metrics.items() if name not in slot.metrics}
-        return {name: value for name, value in metrics.items() if (reward_id, name) not in slot.reward_ids}
+            had = {name for slot in slots for name in slot.metrics}
+        else:
+            had = {name for slot in slots for id, name in slot.reward_ids if id == reward_id}
+        return {name: value for name, value in metrics.items() if name not in had}
 
     def reward(self, slot, metrics, reward_id, objective):
         combine = max if self.settings["aggregate"] == "max" else sum
