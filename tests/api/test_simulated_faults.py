@@ -51,3 +51,71 @@ def test_a_batch_in_process_that_runs_out_of_budget_leaves_its_units_and_the_spe
     assert bandit.spent() == {"a": 0}
     assert bandit.reward(unit="user", reward=1) == "unmatched"
     assert not bandit.decide(unit="user").repeat
+
+
+def test_a_bandit_in_process_takes_a_metric_for_a_whole_slate_and_learns_each_slot():
+    bandit = Bandit(["a", "b"], objective={"unsubscribe": -1}, reward_range=[-1, 0])
+    row = bandit.decide(slots=2)
+    with pytest.raises(ValueError, match="slot"):
+        bandit.reward(row, 1)
+    assert [bandit.reward(row, metrics={"unsubscribe": 1}) for _ in range(2)] == ["accepted", "duplicate"]
+    assert len(bandit._model.memory) == 2
+
+
+def test_a_unit_remembers_the_id_of_a_slates_metric_that_was_a_duplicate():
+    bandit = Bandit(["a", "b"])
+    sent = {"unit": "user", "metrics": {"unsubscribe": 1}}
+    bandit.decide(unit="user", slots=2)
+    assert [bandit.reward(**sent, reward_id=id) for id in ("first", "second")] == ["accepted", "duplicate"]
+    bandit.decide(unit="user", slots=2)
+    assert bandit.reward(**sent, reward_id="second") == "duplicate"
+
+
+def with_counted_repeats(bandit):
+    bandit.patch(sticky_seconds=1000, caps=[{"limit": 9}], arms=[{"id": "a", "budget": {"limit": 9}}])
+
+
+def spent(service, bandit):
+    return ok(service.http.get(f"/bandits/{bandit.name}/arms"))["arms"][0]["spent"]
+
+
+def test_a_counted_repeat_is_no_impression_once_any_earlier_showing_is_seen(service, bandit):
+    with_counted_repeats(bandit)
+    first, _ = (bandit.decide(unit="user", arms=["a"], deferred=True) for _ in range(2))
+    bandit.send("activate", first)
+    bandit.decide(unit="user", arms=["a"])
+    assert spent(service, bandit) == 2
+
+
+def test_a_unit_keeps_its_arm_until_every_showing_of_it_is_voided(bandit):
+    with_counted_repeats(bandit)
+    first, second = (bandit.decide(unit="user", arms=["a"], deferred=True) for _ in range(2))
+    bandit.send("void", second)
+    bandit.send("activate", first)
+    third = bandit.decide(unit="user", arms=["a"])
+    assert third["repeat"]
+    for shown in first, third:
+        bandit.send("void", shown)
+    assert not bandit.decide(unit="user", arms=["a"])["repeat"]
+
+
+def test_a_merge_that_passes_on_only_counts_says_so(service, bandit):
+    bandit.patch(caps=[{"limit": 1, "of": "reward"}])
+    shown = bandit.decide(unit="cookie")
+    bandit.send("reward", shown, reward=1)
+    bandit.send("void", shown)
+    assert merge(service, "user", "cookie")["bandits"] == 1
+
+
+@pytest.mark.parametrize("arms", [["a"], ["a", "b"]])
+def test_a_misspelt_max_per_is_refused_however_few_arms_are_left(arms):
+    with pytest.raises(ValueError, match="spelling"):
+        Bandit(arms).decide(slots=2, max_per={"gnere": 1})
+
+
+def test_a_short_slate_is_kept_while_its_arm_rests():
+    bandit = Bandit([{"id": "a", "campaign": "x", "budget": {"limit": 2, "per": "day"}}], sticky_seconds=1000)
+    request = {"unit": "user", "slots": 2, "max_per": {"campaign": 1}}
+    bandit.decide(**request)
+    bandit.edit_arms([{"id": "a", "set_spent": 1.9999}, {"id": "b", "campaign": "x"}])
+    assert bandit.decide(**request).repeat

@@ -19,7 +19,9 @@ class InProcessWorld:
         pass
 
     def begin(self, setup):
-        fields = {name: setup["settings"][name] for name in ("sticky_seconds", "objective", "caps")} | {"campaigns": setup["campaigns"]}
+        fields = {name: setup["settings"][name] for name in ("sticky_seconds", "objective", "caps")} | {
+            "campaigns": setup["campaigns"]
+        }
         fields |= {"policy": {"name": "uniform"}, "reward_range": [-1000, 1000], "metrics": setup["metrics"]}
         self._bandit, self._decisions, self._seconds = Bandit(setup["arms"], seed=0, **fields), {}, 0
 

@@ -175,7 +175,9 @@ class DeciderProcess:
             case "edit_campaigns":
                 return service.edit_campaigns(NAME, CampaignEdit.from_json(json.dumps(body).encode()), dry_run=False)
             case "campaign_spend":
-                return {each.id: each.spent for each in service.list_campaigns(NAME).campaigns if each.spent is not None}
+                return {
+                    each.id: each.spent for each in service.list_campaigns(NAME).campaigns if each.spent is not None
+                }
             case "merge":
                 return service.merge_unit(body["unit"], units.Merge.from_fields({"from": body["from"]}), NAME.__eq__)
             case "erase":

@@ -7,7 +7,9 @@ ARMS, UNITS = ["a", "b", "c", "d"], ["u1", "u2", "u3"]
 OWN_IDS, REWARD_IDS = ["k1", "k2", "k3", "k4"], ["r1", "r2"]
 METRICS = ["click", "sale"]
 CAMPAIGNS, GENRES = ["x", "y"], ["jazz", "folk", ["jazz", "folk"], ["folk", "punk"]]
-MEASURES = [(of, by) for of in ("showings", "showings", "showings", "sale", "reward") for by in ("arm", "campaign", "genre")]
+MEASURES = [
+    (of, by) for of in ("showings", "showings", "showings", "sale", "reward") for by in ("arm", "campaign", "genre")
+]
 MISSPELT_METRICS = ["clik", "slae", "sael", "Click"]
 # Time passes by the hundred seconds and every edge is at an odd fifty, so the real time of an episode decides nothing.
 WAITS = [100, 100, 200, 500, 1000, 3000]
@@ -18,7 +20,14 @@ SETTINGS = {
     "aggregate": ["first", "first", "sum", "max"],
     "on_silence": ["ignore", "ignore", 0, -1],
     "reward_activates": [True, True, True, False],
-    "objective": [{"reward": 1}, {"reward": 1}, {"reward": -1}, {"sale": 1}, {"click": 1, "sale": 2}, {"sale": 1, "click": -1}],
+    "objective": [
+        {"reward": 1},
+        {"reward": 1},
+        {"reward": -1},
+        {"sale": 1},
+        {"click": 1, "sale": 2},
+        {"sale": 1, "click": -1},
+    ],
 }
 # How often each kind of step comes. Each is a method of `Author`.
 WEIGHTS = {
@@ -63,7 +72,19 @@ IN_PROCESS_KINDS = (
     "spend",
 )
 _TRAFFIC = ["decide", "decide", "retry", "reward_by_id", "reward_by_unit", "reward_by_unit", "activate", "void"]
-_ANY_CALL = [*_TRAFFIC, *_TRAFFIC, "batch", "batch", "merge", "erase", "edit", "edit_campaigns", "configure", "set_caps", "learn"]
+_ANY_CALL = [
+    *_TRAFFIC,
+    *_TRAFFIC,
+    "batch",
+    "batch",
+    "merge",
+    "erase",
+    "edit",
+    "edit_campaigns",
+    "configure",
+    "set_caps",
+    "learn",
+]
 
 
 class Author:

@@ -11,7 +11,8 @@ from typing import Any, Self
 import numpy as np
 
 from banditd.engine.books import feedback, ids, people
-from banditd.engine.books.decisions import Order, OverBudget, Undrawn, answer, needs_draw, note_caps
+from banditd.engine.books.decisions import OverBudget, Undrawn, answer, needs_draw, note_caps
+from banditd.engine.books.order import Order
 from banditd.engine.catalogue.catalogue import Catalogue
 from banditd.engine.catalogue.edits import apply_edit, check_rules, edit_campaigns
 from banditd.engine.catalogue.offering import Setting, offer_for
@@ -25,7 +26,7 @@ from banditd.engine.model.retraining import Retraining
 from banditd.features.flatten import NO_FEATURES
 from banditd.in_process.books import MemoryBooks
 from banditd.in_process.decision import LocalDecision
-from banditd.in_process.inputs import as_json, as_value_errors, checked_metrics, refuse_others, slot_of
+from banditd.in_process.inputs import as_json, as_value_errors, checked_metrics, refuse_others, required_slot, slot_of
 from banditd.in_process.outcomes import Outcomes
 from banditd.policies.registry import spelled_out
 from banditd.records.arms import ArmEdit, CampaignEdit
@@ -224,15 +225,17 @@ class Bandit:
         after: str | None = None,
         reward_id: str | None = None,
     ) -> str:
-        """Returns the status of /reward. A slate needs the `slot` that earned it, from 0, or the `arm`."""
+        """Returns the status of /reward. A slate needs the `slot` that earned it, from 0, or the `arm`.
+
+        A metric that belongs to no slot, such as an unsubscribe, needs neither.
+        """
         if (decision is None) == (unit is None) or (reward is None) == (metrics is None):
             raise ValueError("Give either a decision or a unit, and either a finite reward or metrics.")
         if after is not None and unit is None:
             raise ValueError("`after` chooses among a unit's decisions, so give it with `unit`.")
         (values,) = self._checked([metrics or {} if reward is None else reward])
         if decision is not None:
-            named = slot_of(decision, slot, arm)
-            earned = feedback.Earned(values, reward_id, None if slot is None or arm is not None else named, arm)
+            earned = feedback.Earned(values, reward_id, slot_of(decision, slot, arm), arm)
             return self._credit([(decision, earned)])
         with as_value_errors():
             fields = {"unit": 0, "reward": 0, "reward_id": reward_id, "slot": slot, "arm": arm, "after": after}
@@ -251,7 +254,7 @@ class Bandit:
         slots = [None] * len(decisions) if slots is None else slots
         if not len(decisions) == len(rewards) == len(slots):
             raise ValueError(f"There are {len(decisions)} decisions, so `rewards` and `slots` need as many.")
-        each_values, each_slot = self._checked(rewards), list(map(slot_of, decisions, slots))
+        each_values, each_slot = self._checked(rewards), list(map(required_slot, decisions, slots))
         with as_value_errors():
             with_names(self._config.metrics, (name for values in each_values for name in values))
         earned = [feedback.Earned(values, None, slot) for values, slot in zip(each_values, each_slot, strict=True)]
@@ -279,7 +282,9 @@ class Bandit:
                 for showing, event in books.rewards:
                     decision = books.decision_at(showing.position) if isinstance(target, str) else target
                     metrics = sum(slots >> event.slot & 1 for slots in (showing.rewarded or {}).values())
-                    accepted.append((decision, event, metrics == len(books.rewards)))
+                    accepted.append(
+                        (decision, event, metrics == sum(each.slot == event.slot for _, each in books.rewards))
+                    )
                 books.rewards.clear()
         self._config.metrics = books.metrics
         self._warn_of_clipping(self._outcomes.take(accepted, self._model, self._config), depth=4)

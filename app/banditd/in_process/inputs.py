@@ -21,21 +21,26 @@ def checked_metrics(metrics: Mapping[str, float]) -> dict[str, float]:
     return RewardRequest.from_fields({"unit": 0, "metrics": numbers}).values
 
 
-def slot_of(decision: LocalDecision, slot: int | None, arm: ArmId | None = None) -> int:
+def slot_of(decision: LocalDecision, slot: int | None, arm: ArmId | None = None) -> int | None:
+    """None where `arm` names it, or nothing does."""
     if not isinstance(decision, LocalDecision):
         raise ValueError("Give the decision that `decide` returned, not its arm or an id.")
     if arm is not None:
-        if str(arm) not in (shown := [str(each) for each, _ in decision.slate]):
+        if str(arm) not in [str(each) for each, _ in decision.slate]:
             raise ValueError(f"This decision did not show the arm {quoted(arm)}.")
-        return shown.index(str(arm))
+        return None
     if not isinstance(slot, (int, np.integer, type(None))):
         raise ValueError(f"A slot is a number from 0, not {quoted(slot)}.")
     count = len(decision._slate.slots)
-    if slot is None and count > 1:
-        raise ValueError("This decision filled several slots. Give the slot that earned the reward.")
     if not 0 <= (slot or 0) < count:
         raise ValueError(f"This decision has no slot {slot}: it filled {count}, numbered from 0.")
-    return int(slot or 0)
+    return None if slot is None else int(slot)
+
+
+def required_slot(decision: LocalDecision, slot: int | None) -> int:
+    if (named := slot_of(decision, slot)) is None and len(decision._slate.slots) > 1:
+        raise ValueError("This decision filled several slots. Give the slot that earned the reward.")
+    return named or 0
 
 
 def refuse_others(fields: Iterable[str], known: tuple[str, ...]) -> None:

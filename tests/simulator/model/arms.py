@@ -71,7 +71,9 @@ class Catalogue:
         return any(name in (fields.get("features") or {}) for fields in self.arms.values())
 
     def charge(self, slot, *, is_impression):
-        slot.charged = [each for each in slot.budgets if each.of == SHOWINGS or (each.of == IMPRESSIONS and is_impression)]
+        slot.charged = [
+            each for each in slot.budgets if each.of == SHOWINGS or (each.of == IMPRESSIONS and is_impression)
+        ]
         self.spent.update(slot.charged)
 
     def spend(self, slot, metrics):

@@ -251,7 +251,9 @@ class Model:
         if id in self.first_answers:
             id = self.first_answers[id][1]["decision_id"]
         if showing := self.open.get(id):
-            return showing, self._slot_refusals(showing, request) | ({"decision_voided"} if showing.is_voided else set())
+            return showing, self._slot_refusals(showing, request) | (
+                {"decision_voided"} if showing.is_voided else set()
+            )
         earlier = [showing for showing in self.closed.values() if showing.id == id]
         refusals = {"window_closed"} | {"decision_voided" for showing in earlier if showing.is_voided}
         refusals = refusals.union(*(self._slot_refusals(showing, request) for showing in earlier))
@@ -368,7 +370,9 @@ class Model:
         had_any |= any(counted_by(cap, other.counts, self.now) for cap in self.settings["caps"])
         if answer:
             answered(answer, "answered")
-            expect_among("the bandits merged", answer["bandits"], {had_any, had_any or any([other.showings, other.counts])})
+            expect_among(
+                "the bandits merged", answer["bandits"], {had_any, had_any or any([other.showings, other.counts])}
+            )
         self.units[name] = Unit(
             {side: assignment for side, assignment in assignments.items() if assignment},
             showings,

@@ -35,6 +35,8 @@ class Allowance:
         """In one slate."""
         for cap, had in self._had:
             wanted = Counter(group for arm in arms for group in self._catalogue.groups_of(arm, cap["by"]))
-            if any(had[group] + (more if cap["of"] == SHOWINGS else 1) > cap["limit"] for group, more in wanted.items()):
+            if any(
+                had[group] + (more if cap["of"] == SHOWINGS else 1) > cap["limit"] for group, more in wanted.items()
+            ):
                 return False
         return True

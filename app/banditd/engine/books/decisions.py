@@ -2,28 +2,22 @@
 
 import hashlib
 from collections import Counter
-from dataclasses import dataclass
 
 import msgspec
-import numpy as np
 
-from banditd.engine.books import caps, ids
+from banditd.engine.books import caps, ids, sticky
 from banditd.engine.books.books import Books
 from banditd.engine.books.feedback import activate_all
+from banditd.engine.books.order import Order
 from banditd.engine.books.showing import Showing
 from banditd.engine.books.unit import Assignment, OpenShowing, Repeat, Side
-from banditd.engine.catalogue.offering import Group, Setting
-from banditd.engine.catalogue.variety import slate_limits
-from banditd.engine.deciding.descriptions import UNDESCRIBED
-from banditd.engine.deciding.offer import Offer, check_id_length, offer_of
 from banditd.engine.deciding.slate import Plan, Slate
-from banditd.engine.deciding.stages import plan, record
+from banditd.engine.deciding.stages import record
 from banditd.engine.joining.visibility import Doubt
 from banditd.records.arms import SHOWINGS
-from banditd.records.errors import BanditdError, Conflict, Invalid, quoted
+from banditd.records.errors import Conflict, quoted
 from banditd.records.events import Slot
-from banditd.records.fields import ArmId, DescribedArm, FeatureTest
-from banditd.records.limits import Limits
+from banditd.records.fields import DescribedArm, FeatureTest
 from banditd.records.requests import DecideReply, DecideRequest
 
 _FINGERPRINT_LENGTH = 32
@@ -36,66 +30,6 @@ class OverBudget(Exception):
 
 class Undrawn(Exception):
     """The order needs its draw after all, and first a new plan if it has no `setting`. Nothing was changed."""
-
-
-@dataclass(slots=True)
-class Order:
-    """One request, on its way from its body to its answer."""
-
-    request: DecideRequest
-    context: bytes = b"null"
-    """As the log keeps it."""
-    key: str = ""
-    """Of the showing under its own id."""
-    unit: str = ""
-    """The digest."""
-    room: dict[Group, int] | None = None
-    """What its unit's caps still allow. None where there are none, or its record has not been read."""
-    setting: Setting | None = None
-    """What it was planned under."""
-    planned: Plan | None = None
-    refusal: BanditdError | None = None
-    """Why it has no plan."""
-    unpaced: Plan | None = None
-    """Its plan with the resting arms, which a unit may keep. Only where pacing may have left no arm, or no baseline."""
-    slate: Slate | None = None
-    model_version: int = 0
-    """Of the model that drew the slate."""
-    is_shown: bool = False
-    """Its latest answer was that slate, and not an earlier one."""
-
-    def identify(self, limits: Limits) -> None:
-        request = self.request
-        if own_id := request.decision_id:
-            check_id_length(own_id, "The decision id", limits)
-            self.key = ids.showing_key(own_id, request.bandit)
-            # Only an id of the service's making may be rewarded without a key, and its form is the proof.
-            if ids.sheet_of(self.key):
-                raise Invalid("This decision id has the form of the service's own. Leave it out, or send another.")
-        if request.unit is not None:
-            self.unit = ids.digest_of(request.unit, limits)
-
-    def plan(self, setting: Setting, rng: np.random.Generator, offer: Offer | None = None) -> None:
-        self.setting = setting
-        try:
-            self.planned = plan(self.request, setting, rng, offer, self.room)
-        except BanditdError as error:
-            self.refusal = error
-        may_stick = self.unit and setting.config.sticky_seconds and setting.catalogue.budgets
-        if may_stick and (self.planned is None or self.planned.layout.forced):
-            try:
-                self.unpaced = plan(self.request, setting._replace(ignores_pace=True), rng, room=self.room)
-            except BanditdError:
-                self.unpaced = None
-
-    def unplan(self) -> None:
-        self.discard_draw()
-        self.setting = self.planned = self.refusal = self.unpaced = None
-
-    def discard_draw(self) -> None:
-        if self.slate:
-            self.slate.discard()
-            self.slate = None
 
 
 def note_caps(books: Books, order: Order) -> None:
@@ -111,7 +45,7 @@ def needs_draw(books: Books, order: Order) -> bool:
     """As the books stand. Orders before it in the batch may yet change that."""
     if order.slate or not order.planned:
         return False
-    return not ((order.key and _open_showing(books, order.key)) or (order.unit and _kept(books, order)))
+    return not ((order.key and _open_showing(books, order.key)) or (order.unit and sticky.kept_by(books, order)))
 
 
 def answer(books: Books, order: Order) -> DecideReply:
@@ -122,7 +56,7 @@ def answer(books: Books, order: Order) -> DecideReply:
         note_caps(books, order)
         if not order.setting:
             raise Undrawn
-    if order.unit and (kept := _kept(books, order)):
+    if order.unit and (kept := sticky.kept_by(books, order)):
         return _repeat(books, order, *kept)
     if order.refusal:
         raise order.refusal
@@ -165,55 +99,11 @@ def _given_fields(part: DescribedArm | FeatureTest) -> dict[str, object]:
 _encode_sorted = msgspec.json.Encoder(order="sorted", enc_hook=_given_fields).encode
 
 
-def _side_of(planned: Plan) -> Side:
-    return Side.BASELINE if planned.layout.by_baseline else Side.POLICY
-
-
-def _kept(books: Books, order: Order) -> tuple[Assignment, Plan] | None:
-    if books.sticky_ms and (unit := books.unit(order.unit)).assignments:
-        for planned in (order.unpaced, order.planned):
-            assignment = planned and unit.assignment(_side_of(planned))
-            is_recent = assignment and books.now < assignment.made + books.sticky_ms
-            if (
-                planned
-                and assignment
-                and is_recent
-                and _fits(assignment.arms, planned, order.request)
-                and _has_room(books, assignment, planned, order)
-            ):
-                return assignment, planned
-    return None
-
-
-def _has_room(books: Books, assignment: Assignment, planned: Plan, order: Order) -> bool:
-    """A kept arm may be off the shortlist, so the plan's own limits say nothing of it."""
-    if len(assignment.arms) == 1 or not (order.request.max_per or order.room is not None or books.catalogue.campaigns):
-        return True
-    offer, setting = _narrowed_to(assignment, planned, order).offer, order.setting
-    assert setting
-    return not slate_limits(order.request, offer, setting, order.room, len(offer.ids))[0]
-
-
-def _fits(arms: list[ArmId], planned: Plan, request: DecideRequest) -> bool:
-    offer, shown = planned.offer, list(map(str, arms))
-    if len(shown) > (request.slots or 1) or not all(map(offer.may_keep or offer.ids.__contains__, shown)):
-        return False
-    excluded = [set(map(str, each)) for each in request.exclude or ()]
-    if any(arm in barred for arm, barred in zip(shown, excluded, strict=False)):
-        return False
-    barred_next = set(shown).union(*excluded[len(shown) :][:1])
-    for members, most in planned.layout.limits:
-        group = {offer.ids[at] for at in members}
-        barred_next |= group if len(group.intersection(shown)) >= most else set()
-    # A short slate stands only while no arm could fill its next slot.
-    return len(shown) >= planned.layout.slots or barred_next.issuperset(offer.ids)
-
-
 def _repeat(books: Books, order: Order, assignment: Assignment, planned: Plan) -> DecideReply:
     unit, request = books.unit(order.unit), order.request
     shown = unit.showing_of(assignment.side)
-    if shown is None or _is_counted(books, assignment, planned, order):
-        return _show_again(books, order, assignment, planned, shown)
+    if shown is None or sticky.is_counted(books, assignment, planned, order):
+        return _show_again(books, order, assignment, planned)
     repeat = Repeat.SEPARATE if request.deferred or shown.seen else Repeat.NONE
     if not request.deferred and shown.seen != (1 << len(shown.arms)) - 1:
         activate_all(books, shown.key)
@@ -231,46 +121,16 @@ def _repeat(books: Books, order: Order, assignment: Assignment, planned: Plan) -
     return reply
 
 
-def _is_counted(books: Books, assignment: Assignment, planned: Plan, order: Order) -> bool:
-    """Whether a budget or a cap counts its showings. Each repeat is then one of its own, to be billed or given back."""
-    budgets = books.budgets
-    if not (budgets or books.config.caps):
-        return False
-    offer = _narrowed_to(assignment, planned, order).offer
-    return any(budgets.flights[at].budget.of == SHOWINGS for arm in offer.ids for at in budgets.places_of(arm)) or any(
-        caps.groups_counted(books, SHOWINGS, *arm) for arm in zip(offer.ids, offer.features, strict=True)
-    )
-
-
-def _show_again(
-    books: Books, order: Order, assignment: Assignment, planned: Plan, earlier: OpenShowing | None
-) -> DecideReply:
-    """In a window of its own. `earlier` is its showing that is still open."""
-    narrowed, was_seen = _narrowed_to(assignment, planned, order), assignment.was_seen or bool(earlier and earlier.seen)
+def _show_again(books: Books, order: Order, assignment: Assignment, planned: Plan) -> DecideReply:
+    """In a window of its own."""
+    narrowed, was_seen = sticky.narrowed_to(assignment, planned, order), books.unit(order.unit).has_seen(assignment)
     arms = narrowed.offer.ids
-    if books.budgets and (not was_seen or _is_counted(books, assignment, planned, order)):
+    if books.budgets and (not was_seen or sticky.is_counted(books, assignment, planned, order)):
         rooms = Counter(map(books.catalogue.campaign_of, arms))
         if not books.spending.admits(arms, len(arms), rooms, is_paced=False):
             raise OverBudget
-    assignment.was_seen = was_seen
-    if earlier:
-        earlier.side = Side.NONE
     slots = [Slot(at, propensity) for at, propensity in enumerate(assignment.propensities)]
     return _show(books, order, narrowed, Slate(slots, [], []), assignment)
-
-
-def _narrowed_to(assignment: Assignment, planned: Plan, order: Order) -> Plan:
-    """The plan of a repeat that opens a new window: its arms, as they are described and priced today."""
-    assert order.setting
-    catalogue, arms, descriptions, prices = order.setting.catalogue, tuple(map(str, assignment.arms)), [], []
-    for arm in arms:
-        source = planned.offer if arm in planned.offer.ids else catalogue.offer([catalogue.rows[arm]])
-        at = source.ids.index(arm)
-        descriptions.append(source.descriptions[at] if source.descriptions else UNDESCRIBED)
-        prices.append((1.0, 0.0) if source.prices is None else tuple(source.prices[:, at]))
-    offer = offer_of(assignment.arms, arms, descriptions)
-    offer.prices = np.array(prices).T if set(prices) != {(1.0, 0.0)} else None
-    return Plan(planned.context, offer, planned.layout._replace(excluded=[], baseline=[]))
 
 
 def _show(books: Books, order: Order, planned: Plan, slate: Slate, kept: Assignment | None) -> DecideReply:
@@ -299,7 +159,7 @@ def _show(books: Books, order: Order, planned: Plan, slate: Slate, kept: Assignm
         showing.slot_names = tuple(request.slot_names[: len(arms)])
     key = order.key or ids.showing_key(decision_id, books.name)
     if books.budgets:
-        showing.charges = books.spending.charges(arms, is_first_sight=not (kept and kept.was_seen))
+        showing.charges = books.spending.charges(arms, is_first_sight=not (kept and unit and unit.has_seen(kept)))
         books.hold(key, showing)
     if order.key:
         showing.receipt = _fingerprint(request) + msgspec.json.encode(reply)
@@ -325,7 +185,7 @@ def _show(books: Books, order: Order, planned: Plan, slate: Slate, kept: Assignm
 
 def assignment_of(planned: Plan, slate: Slate, model_version: int, now: int) -> Assignment:
     arms, propensities = [planned.offer.sent[slot.arm] for slot in slate.slots], [s.propensity for s in slate.slots]
-    return Assignment(_side_of(planned), now, arms, propensities, model_version)
+    return Assignment(sticky.side_of(planned), now, arms, propensities, model_version)
 
 
 def unlogged_answer(order: Order, decision_id: str) -> DecideReply:

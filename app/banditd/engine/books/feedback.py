@@ -90,10 +90,11 @@ def _credit_evenly(books: Books, key: str, showing: Showing, earned: Earned) -> 
     else:
         used = set() if showing.combines else set(showing.rewarded or ())
     shares = {name: value / len(slots) for name, value in earned.values.items() if name not in used}
+    for slot in slots if shares else ():
+        _credit(books, key, showing, slot, earned._replace(values=shares))
+    _remember(books, showing, earned)
     if not shares:
         return {"status": "duplicate"}
-    for slot in slots:
-        _credit(books, key, showing, slot, earned._replace(values=shares))
     for stat in "rewards", "named":
         books.transaction.stats[stat] -= len(slots) - 1
     return {"status": "accepted"}
@@ -146,6 +147,14 @@ def _digest(parts: object, size: int) -> bytes:
     return hashlib.blake2b(msgspec.json.encode(parts), digest_size=size).digest()
 
 
+def _remember(books: Books, showing: Showing, earned: Earned) -> None:
+    """Even a duplicate, or its retry could be credited to the unit's next showing."""
+    if showing.unit and earned.reward_id not in (None, PUBLIC_REWARD_ID):
+        unit = books.unit(showing.unit)
+        unit.remember(_digest(earned.reward_id, 10), [_use(earned, name) for name in earned.values], books.now)
+        books.keep(ids.unit_key(showing.unit), unit)
+
+
 def _credit(books: Books, key: str, showing: Showing, slot: int, earned: Earned) -> FeedbackReply:
     unit = books.unit(showing.unit) if showing.unit else None
     rewarded, values, marks = showing.rewarded or {}, earned.values, None
@@ -156,9 +165,7 @@ def _credit(books: Books, key: str, showing: Showing, slot: int, earned: Earned)
         values = {name: value for name, value in values.items() if (slot, name) not in marks.used}
     if is_named := bool(values.keys() - {PLAIN}):
         books.metrics = with_names(books.metrics, values)
-    if unit is not None and earned.reward_id not in (None, PUBLIC_REWARD_ID):
-        unit.remember(_digest(earned.reward_id, 10), [_use(earned, name) for name in earned.values], books.now)
-        books.keep(ids.unit_key(showing.unit), unit)
+    _remember(books, showing, earned)
     if not values:
         return {"status": "duplicate"}
     if marks:
@@ -235,10 +242,10 @@ def void(books: Books, key: str, showing: Showing) -> FeedbackReply:
         holder.repeat = Repeat.TAKEN_BACK
         return {"status": "accepted"}
     if shown:
-        if (assignment := unit.assignment(shown.side)) and not assignment.was_seen:
-            unit.unassign(shown.side)
         unit.uncount(shown, sum(1 << slot for slot in range(len(shown.arms)) if not showing.is_rewarded(slot)))
         unit.showings.remove(shown)
+        if (assignment := unit.assignment(shown.side)) and not (assignment.was_seen or unit.showing_of(shown.side)):
+            unit.unassign(shown.side)
     books.log_feedback(showing, events.VOID, None)
     # A slot that has been rewarded was evidently shown, and stays charged.
     for charge in showing.charges:

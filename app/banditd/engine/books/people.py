@@ -63,7 +63,7 @@ def merge(books: Books, digest: str, other_digest: str) -> bool:
         return False
     _hand_over(books, other, digest)
     taken, own_sides = holding(books, other), [each.side for each in holding(books, unit)]
-    has_passed = bool(taken or other.showings)
+    has_passed = bool(taken or other.showings) or any(any(groups.values()) for groups in other.counts.values())
     for assignment in list(other.assignments):
         if assignment in taken and assignment.side not in own_sides:
             unit.unassign(assignment.side)

@@ -81,6 +81,7 @@ class UnitRecord(msgspec.Struct, array_like=True, omit_defaults=True):
         return None
 
     def showing_of(self, side: Side) -> OpenShowing | None:
+        """The newest. An assignment has several open only where its repeats are counted."""
         for shown in reversed(self.showings):
             if shown.side == side:
                 return shown
@@ -92,8 +93,14 @@ class UnitRecord(msgspec.Struct, array_like=True, omit_defaults=True):
     def unassign(self, side: Side) -> None:
         if assignment := self.assignment(side):
             self.assignments.remove(assignment)
-            if shown := self.showing_of(side):
-                shown.side = Side.NONE
+            for shown in self.showings:
+                if shown.side == side:
+                    shown.side = Side.NONE
+
+    def has_seen(self, assignment: Assignment) -> bool:
+        return assignment.was_seen or any(
+            shown.seen for shown in reversed(self.showings) if shown.side == assignment.side
+        )
 
     def add(self, shown: OpenShowing) -> None:
         self.showings.append(shown)

@@ -16,8 +16,6 @@ def slate_limits(
 ) -> tuple[list[Limit], dict[str, int]]:
     """With `Layout.rooms`. `room` is None where no caps apply."""
     catalogue, max_per, rooms = setting.catalogue, dict(request.max_per or {}), dict(room or {})
-    if request.arms is None:
-        _check_groups(max_per, catalogue)
     for cap in setting.config.caps if room is not None else ():  # This covers a group that the unit has never had.
         if cap.of == SHOWINGS and cap.limit < slots:
             max_per[cap.by] = min(cap.limit, max_per.get(cap.by, cap.limit))
@@ -43,7 +41,7 @@ def _limits_of(
     return limits
 
 
-def _check_groups(max_per: Mapping[str, int], catalogue: Catalogue) -> None:
+def check_groups(max_per: Mapping[str, int], catalogue: Catalogue) -> None:
     for by in max_per.keys() - {BY_ARM, BY_CAMPAIGN}:
         if not catalogue.features.has_feature(by):
             raise Invalid(f'"max_per" names the feature {quoted(by)}, which no arm has. Check its spelling.')

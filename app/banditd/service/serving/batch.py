@@ -7,7 +7,8 @@ from typing import Any
 
 from banditd.engine.books import ids
 from banditd.engine.books.books import Books, Unread
-from banditd.engine.books.decisions import Order, OverBudget, Undrawn, answer, needs_draw, note_caps
+from banditd.engine.books.decisions import OverBudget, Undrawn, answer, needs_draw, note_caps
+from banditd.engine.books.order import Order
 from banditd.records.errors import BanditdError, Unavailable
 from banditd.records.events import MAX_SLOTS
 from banditd.records.limits import Limits

@@ -6,7 +6,7 @@ from weakref import WeakSet
 
 import numpy as np
 
-from banditd.engine.books.decisions import Order
+from banditd.engine.books.order import Order
 from banditd.engine.catalogue.offering import Setting
 from banditd.engine.deciding.stages import Steps, fill_under_rules
 from banditd.engine.model.model import Model

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import msgspec
 
-from banditd.engine.books.decisions import Order
+from banditd.engine.books.order import Order
 from banditd.engine.catalogue.offering import shortlist_size
 from banditd.engine.deciding.descriptions import size_of
 from banditd.records.events import MAX_SLOTS
