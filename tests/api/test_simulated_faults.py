@@ -59,7 +59,7 @@ def test_a_bandit_in_process_takes_a_metric_for_a_whole_slate_and_learns_each_sl
     with pytest.raises(ValueError, match="slot"):
         bandit.reward(row, 1)
     assert [bandit.reward(row, metrics={"unsubscribe": 1}) for _ in range(2)] == ["accepted", "duplicate"]
-    assert len(bandit._model.memory) == 2
+    assert (bandit._model.memory.key.items > 0).sum() == 2
 
 
 def test_a_unit_remembers_the_id_of_a_slates_metric_that_was_a_duplicate():

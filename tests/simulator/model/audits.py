@@ -129,12 +129,16 @@ def _exported(row):
         name: row.get(name) for name in ("id", "arm", "unit", "context", "source", "rollout", "forced", "repeat")
     } | {
         "slot": row.get("slot", 0),
-        "arms": sorted(row["arms"]),
+        "arms": sorted(map(_id_of, row["arms"])),
         "propensity": round(row["propensity"], 6),
         "has_probabilities": bool(row.get("probabilities")),
         "reward": float(row["reward"]),
         "metrics": _telling(row.get("metrics") or {}, row["reward"]),
     }
+
+
+def _id_of(arm):
+    return arm["id"] if isinstance(arm, dict) else arm
 
 
 def _telling(metrics, reward):
