@@ -223,3 +223,49 @@ def test_a_share_does_not_count_sticky_repeats(service, rule, first_cost, later_
         ]
         firsts += ok(service.http.post("/decide/batch", json={"requests": requests}))["results"][::5]
     assert np.mean([each["arm"] == "sponsor" for each in firsts[200:]]) == pytest.approx(0.4, abs=0.05)
+
+
+def test_propensities_are_true_under_caps_campaigns_and_variety(service):
+    """Each slot's offer is worked out here from the rules, and the export must agree."""
+    rng, slots, cap, budget = np.random.default_rng(0), 3, 3, 900
+    bandit = trained(service, rng, BATCH, copies=1, min_exploration=0.5)
+    ids = KINDS + [f"{kind}-0" for kind in KINDS]
+    campaign = {arm: "spring" if arm in ("a", "a-0", "b") else "fall" if arm[0] in "bc" else "house" for arm in ids}
+    edit(bandit, {arm: {"campaign": campaign[arm]} for arm in ids})
+    caps = [{"limit": cap, "by": "campaign"}, {"limit": 2}]
+    bandit.patch(caps=caps, campaigns=[{"id": "spring", "budget": {"limit": budget}}])
+
+    offers, had, spent = {}, Counter(), 0
+    for _ in range(DECISIONS // BATCH):
+        # A unit comes about three times, often within one batch.
+        asked = list(zip(visitors(rng), (len(offers) // 1000 * 1000 + rng.integers(120, size=BATCH)).tolist(), strict=True))
+        fields = {"bandit": bandit.name, "slots": slots, "max_per": {"kind": 1, "campaign": 2}}
+        requests = [{"context": context, "unit": unit, **fields} for context, unit in asked]
+        results, rewards = ok(service.http.post("/decide/batch", json={"requests": requests}))["results"], []
+        for (context, unit), made in zip(asked, results, strict=True):
+            for slot, placed in enumerate(made.get("slate", ())):
+                offers[made["decision_id"], slot] = unit
+                click = int(rng.random() < rate(context, placed["arm"]))
+                rewards.append({"decision_id": made["decision_id"], "slot": slot, "reward": click})
+        ok(service.http.post("/reward/batch", json={"requests": rewards}))
+
+    rows, slate = [row for row in bandit.outcomes() if (row["id"], row.setdefault("slot", 0)) in offers], []
+    assert len(rows) == len(offers)
+    for row in rows:
+        unit, slate = offers[row["id"], row["slot"]], slate if row["slot"] else []
+        assert set(map(id_of, row["arms"])) == {
+            arm
+            for arm in ids
+            if had[unit, arm] < 2
+            and had[unit, campaign[arm]] < cap
+            and (campaign[arm] != "spring" or spent < budget)
+            and all(arm[0] != other[0] for other in slate)
+            and sum(campaign[arm] == campaign[other] for other in slate) < 2
+        }
+        slate.append(row["arm"])
+        had.update([(unit, row["arm"]), (unit, campaign[row["arm"]])])
+        spent += campaign[row["arm"]] == "spring"
+    assert spent == budget
+    assert_frequencies_match([row for row in rows if row["slot"] == 0])
+    for slot in range(slots):
+        assert_ips_recovers_the_truth([row for row in rows if row["slot"] == slot])

@@ -45,6 +45,8 @@ ONE_BANDIT = {
     "GET /bandits/{name}/report": Case(),
     "GET /bandits/{name}/arms": Case(),
     "PATCH /bandits/{name}/arms": Case([{"upsert": ["b"]}], is_for_admins=True),
+    "GET /bandits/{name}/campaigns": Case(),
+    "PATCH /bandits/{name}/campaigns": Case([{"upsert": [{"id": "spring"}]}], is_for_admins=True),
     "GET /bandits/{name}/outcomes": FOR_ADMINS,
     "POST /bandits/{name}/history": Case([{"rows": []}], is_for_admins=True),
     "GET /bandits/{name}/model": FOR_ADMINS,

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from threading import Barrier, Timer
 
 import httpx
 import pytest
@@ -71,3 +72,51 @@ def test_rules_hold_across_deciders(store_flags, tmp_path):
         eventually(lambda: arms_shown(second.http, bandit.name).count("sponsor") > 0.9 * BATCH)
         bandit.edit({"id": "sponsor", "cost": 5})
         eventually(lambda: arms_shown(second.http, bandit.name).count("sponsor") < 0.4 * BATCH)
+
+
+def test_no_cap_or_budget_is_passed_across_deciders(store_flags, tmp_path):
+    """All deciders go through the same units in step, with single decisions and slates."""
+    budgets, rounds = {"spring": 37, "fall": 62, "solo": 19}, 20
+    arms = [{"id": f"{name}-{at}", "campaign": name} for name in ("spring", "fall", "free") for at in range(3)]
+    arms += [{"id": "solo", "budget": {"limit": budgets["solo"]}}, *(f"house-{at}" for at in range(20))]
+    campaigns = [{"id": name, "budget": {"limit": budgets[name]}} for name in ("spring", "fall")]
+    caps = [{"limit": 2}, {"limit": 3, "by": "campaign", "seconds": 3600}]
+    with ExitStack() as stack:
+        flags = *store_flags, "--role", "decider", "--store-timeout-ms", 10_000
+        servers = [lean_server(tmp_path, *flags, env={"BANDITD_SEED": str(seed)}) for seed in range(3)]
+        for server in servers:
+            stack.callback(server.launch().kill)
+        for server in servers:
+            server.wait_until_ready()
+        bandit = Bandit(servers[0]).put(arms=arms, campaigns=campaigns, caps=caps, policy={"name": "uniform"})
+        in_step, killing = Barrier(len(servers), timeout=60), Timer(0.005, servers[2].kill)
+
+        def traffic(server):
+            shown = []
+            with httpx.Client(base_url=server.url, timeout=60, trust_env=False) as http:
+                for turn in range(rounds):
+                    units = range(4 * turn, 4 * turn + 4)
+                    requests = [{"bandit": bandit.name, "unit": u, "slots": n} for u in units for n in (1, 3, 2)]
+                    in_step.wait()
+                    if server is servers[2] and turn == rounds // 4:
+                        killing.start()
+                    with suppress(httpx.TransportError):
+                        results = ok(http.post("/decide/batch", json={"requests": requests}))["results"]
+                        for request, made in zip(requests, results, strict=True):
+                            assert made.get("logged", True)
+                            shown += [(request["unit"], slot["arm"]) for slot in made["slate"]]
+            return shown
+
+        with ThreadPoolExecutor(len(servers)) as threads:
+            shown = [pair for each in threads.map(traffic, servers) for pair in each]
+        killing.join()
+
+        assert max(Counter(shown).values()) == 2
+        by_campaign = Counter((unit, arm.partition("-")[0]) for unit, arm in shown)
+        assert max(count for (_, name), count in by_campaign.items() if name not in ("house", "solo")) == 3
+        listed = ok(servers[1].http.get(f"{bandit.path}/campaigns"))["campaigns"]
+        spent = {each["id"]: each["spent"] for each in listed} | {"solo": bandit.arms()["solo"]["spent"]}
+        assert spent == budgets
+        totals = Counter(arm.partition("-")[0] for _, arm in shown)
+        # The call in flight at the kill may be counted and never shown. Its four units can take three each.
+        assert all(limit - 12 <= totals[name] <= limit for name, limit in budgets.items()), totals

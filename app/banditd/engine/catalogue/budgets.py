@@ -241,9 +241,16 @@ class Budgets:
 
     def corrections(self, wanted: Mapping[str, float], now: int, *, is_campaign: bool) -> list[Amount]:
         """What brings these owners' spend to these amounts. Whatever is spent meanwhile is added on top."""
-        periods, spent = self.periods(now)[_SPENT].tolist(), self.sums(now)[_SPENT].tolist()
-        return [
-            Amount(self.counters[at], periods[at], wanted[flight.owner] - spent[at])
-            for at, flight in enumerate(self.flights)
-            if flight.is_campaign == is_campaign and flight.owner in wanted
-        ]
+        periods, sums, amounts = self.periods(now), self.sums(now), list[Amount]()
+        for at, flight in enumerate(self.flights):
+            if flight.is_campaign != is_campaign or flight.owner not in wanted:
+                continue
+            counter, (spent, today) = self.counters[at], sums[:, at].tolist()
+            amounts.append(Amount(counter, int(periods[_SPENT, at]), change := wanted[flight.owner] - spent))
+            # A mistaken cost would otherwise go on holding the budget back, through its pace and its estimate.
+            if change < 0 and flight.counts_today:
+                amounts.append(Amount(counter + _SUFFIXES[_TODAY], int(periods[_TODAY, at]), max(change, -today)))
+            if change < 0 and flight.is_money:
+                pairs = zip(_SUFFIXES[_SHOWN:], self._amounts[_SHOWN:, at].tolist(), strict=True)
+                amounts += [Amount(counter + suffix, 0, -amount) for suffix, amount in pairs]
+        return amounts

@@ -10,6 +10,9 @@ from bisect import bisect_right
 # A budget keeps back this many times the expected cost. So it closes in on its limit from below, half of the way with
 # each round of rewards, and neither chance nor a poor estimate takes it far past.
 MARGIN = 2.0
+# A third of a showing's cost is taken to come this many deviations after the mean delay. The costs that have arrived
+# are the quick ones, so their delays understate the rest, most of all at a budget's start.
+_DEVIATIONS = 1, 2, 4
 _GAP_OF_AGE, _POINTS_TO_THIN = 1 / 8, 512
 
 
@@ -21,7 +24,7 @@ class InFlight:
         self._counts: list[float] = []
 
     def note(self, now: int, shown: float) -> None:
-        if self._times and shown < self._counts[-1]:  # The store has lost its latest transactions.
+        if self._times and shown < self._counts[-1]:  # Its spend was corrected, or the store lost some writes.
             self._times, self._counts = [], []
         if not self._times:
             self._times, self._counts = [0], [shown]
@@ -49,7 +52,7 @@ class InFlight:
             return 0.0, 0.0
         mean = delays / cost
         spread = math.sqrt(max(squared_delays / cost - mean * mean, 0.0))
-        # Before any showing is as old as the mean delay, the first ones stand for those that have been paid for.
-        matured = self._shown_by(now - mean) or next(filter(None, self._counts), 1.0)
-        each = MARGIN * cost / matured
-        return each, each * (self._counts[-1] - self._shown_by(now - mean - spread))
+        matured = [self._shown_by(now - mean - deviations * spread) for deviations in _DEVIATIONS]
+        # Before any showing is that old, the first ones stand for those that have been paid for.
+        each = MARGIN * cost / (matured[0] or next(filter(None, self._counts), 1.0))
+        return each, each * (self._counts[-1] - sum(matured) / len(matured))

@@ -52,14 +52,17 @@ def edit_arms(store: Store, bandits: Bandits, name: str, edit: ArmEdit, limits: 
 def change_campaigns(
     store: Store, bandits: Bandits, name: str, edit: CampaignEdit, limits: Limits, *, dry_run: bool
 ) -> CampaignCounts:
-    _, counts, spent = edit_campaigns(config_of(bandits.state(name)).campaigns, edit, limits)
+    present = config_of(bandits.state(name))
+    after, counts, spent = edit_campaigns(present.campaigns, edit, limits)
 
     def changes_for(config: BanditConfig) -> dict[str, Any]:
         nonlocal counts, spent
         campaigns, counts, spent = edit_campaigns(config.campaigns, edit, limits)
         return {"campaigns": campaigns}
 
-    if not dry_run:
+    if dry_run:
+        present.patched({"campaigns": after})
+    else:
         bandits.change(name, changes_for)
         _correct_spend(store, bandits, name, spent, is_campaign=True)
     return counts

@@ -304,6 +304,10 @@ class Decider:
 
     async def _draw_in_slices(self, tickets: list[Ticket]) -> None:
         for name, own in grouped(tickets, lambda ticket: ticket.request.bandit).items():
+            served = self._follower.served.get(name)
+            if served and (unread := [ticket for ticket in own if _awaits_caps(served, ticket)]):
+                self._batcher.add(unread)  # All at once, so that one read serves them.
+                own = [ticket for ticket in own if not _awaits_caps(served, ticket)]
             async for part in self._slicer.slices(own, self._work_of):
                 served = self._follower.served.get(name)
                 if served and (known := [ticket for ticket in part if not _awaits_caps(served, ticket)]):
