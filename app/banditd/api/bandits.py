@@ -1,9 +1,10 @@
 """The routes that manage bandits."""
 
-from datetime import UTC, datetime
-from typing import Annotated, Any
+import re
+from datetime import UTC, date, datetime
+from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Depends, Path, Query
+from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from pydantic import ConfigDict
 
 from banditd.api.access import Rank, key_check
@@ -13,8 +14,10 @@ from banditd.api.openapi import body_of, error_responses
 from banditd.api.query import refuse_unknown_parameters
 from banditd.records.arms import ArmCounts, ArmEdit, CampaignCounts, CampaignEdit
 from banditd.records.config import BanditConfig
+from banditd.records.errors import Invalid
 from banditd.records.fields import DEFAULT_BANDIT, Record
-from banditd.records.report import MOST_ARMS, Question, Report
+from banditd.records.report import MOST_ARMS, GroupQuestion, GroupReport, Question, Report
+from banditd.records.spreadsheet import groups_as_csv
 from banditd.service.facade import Service
 from banditd.service.insight.arms import ArmPage, CampaignList
 from banditd.service.insight.view import BanditList, BanditView
@@ -25,6 +28,7 @@ Retrain = Annotated[
     bool, Query(description="Allow a new objective, policy or reward_range, and keep what was learned.")
 ]
 DryRun = Annotated[bool, Query(description="Check and count the edit, and change nothing.")]
+_TIME = "In UTC, unless it has a zone. With `group`, a date alone is that day's start in the bandit's timezone."
 
 
 class Deleted(Record):
@@ -40,6 +44,14 @@ def _settable(body: bytes) -> dict[str, Any]:
     shown_only = BanditView.model_fields.keys() - BanditConfig.model_fields.keys()
     fields = _Changes.from_json(body or b"{}").model_extra or {}
     return {name: value for name, value in fields.items() if name not in shown_only and (name, value) != ("arms", None)}
+
+
+def _unix_ms(time: datetime | None) -> int | None:
+    return None if time is None else round(1000 * time.replace(tzinfo=time.tzinfo or UTC).timestamp())
+
+
+def _day_or_time(time: datetime | None, as_sent: str | None) -> int | date | None:
+    return time.date() if time and re.fullmatch(r"\d{4}-\d\d-\d\d", as_sent or "") else _unix_ms(time)
 
 
 def bandit_routes(service: Service) -> APIRouter:
@@ -90,17 +102,36 @@ def bandit_routes(service: Service) -> APIRouter:
         service.delete(name)
         return Deleted(deleted=name)
 
-    @router.get("/{name}/report", summary="Which arm wins, for whom and why", responses=error_responses(404, 422))
+    @router.get(
+        "/{name}/report",
+        summary="Which arm wins, for whom and why; or totals by group",
+        response_model=Report | GroupReport,
+        responses={200: {"content": {"text/csv": {"schema": {"type": "string"}}}}, **error_responses(404, 422)},
+    )
     def get_report(
+        request: Request,
         name: Name,
         by: Annotated[str | None, Query(description="A feature of the context, to split by.")] = None,
-        since: Annotated[datetime | None, Query(description="In UTC, unless it has a zone.")] = None,
+        since: Annotated[datetime | None, Query(description=_TIME)] = None,
         metric: Annotated[str | None, Query(description="The objective, by default.")] = None,
         arm: Annotated[str | None, Query(description="Only this arm, and those on offer with it.")] = None,
         limit: Annotated[int, Query(ge=1, le=MOST_ARMS, description="Of the arms, and of the groups.")] = MOST_ARMS,
-    ) -> Report:
-        start = None if since is None else round(1000 * since.replace(tzinfo=since.tzinfo or UTC).timestamp())
-        return service.report(name, Question(by or None, start, metric or None, arm, limit))
+        group: Annotated[
+            str | None, Query(description="Give showings and totals by `campaign`, `arm` or a feature of the arms.")
+        ] = None,
+        until: Annotated[datetime | None, Query(description=f"Only with `group`. {_TIME}")] = None,
+        form: Annotated[Literal["json", "csv"], Query(alias="format", description="CSV needs `group`.")] = "json",
+    ) -> Report | GroupReport | Response:
+        if not group:
+            if until or form == "csv":
+                raise Invalid('"until" and "format=csv" are for a report by group. Add one, such as group=campaign.')
+            return service.report(name, Question(by or None, _unix_ms(since), metric or None, arm, limit))
+        sent = request.query_params
+        if others := [each for each in ("by", "metric", "arm", "limit") if sent.get(each)]:
+            raise Invalid(f'A report by group has every group and metric, so it takes no "{others[0]}".')
+        question = GroupQuestion(group, _day_or_time(since, sent.get("since")), _day_or_time(until, sent.get("until")))
+        report = service.report_by_group(name, question)
+        return Response(groups_as_csv(report), media_type="text/csv") if form == "csv" else report
 
     @router.get("/{name}/arms", summary="List a bandit's arms, by id", responses=error_responses(404, 422))
     def list_arms(name: Name, after: str = "", limit: Annotated[int, Query(ge=1, le=10_000)] = 1000) -> ArmPage:

@@ -4,6 +4,7 @@ import json
 import re
 import sys
 import time
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -12,9 +13,11 @@ from typer import Argument, Option
 
 from banditd.cli import options
 from banditd.records.errors import Invalid, quoted
-from banditd.records.report import MOST_ARMS, Question, Report
+from banditd.records.report import MOST_ARMS, GroupReport, Question, Report
 
 if TYPE_CHECKING:
+    from rich.console import RenderableType
+
     from banditd.offline.logs.columns import Columns
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
@@ -42,6 +45,14 @@ def report(
     since: Annotated[
         str | None, Option(metavar="TIME", help="An ISO time, in UTC unless it has a zone, or an age such as 7d.")
     ] = None,
+    group: Annotated[
+        str | None,
+        Option(metavar="campaign|arm|FEATURE", help="Give showings and each metric's total by this. Needs --url."),
+    ] = None,
+    until: Annotated[
+        str | None,
+        Option(metavar="TIME", help="With --group: the end of the span. There, a date alone is in the bandit's zone."),
+    ] = None,
     arm_id: Annotated[str | None, Option(metavar="ID", help="Only this arm, and those on offer with it.")] = None,
     form: Annotated[
         Literal["table", "json", "csv"] | None, Option("--format", help="How to print it.", show_default="table")
@@ -58,12 +69,10 @@ def report(
     decimal: options.Decimal = None,
     blank_reward: options.BlankReward = None,
 ) -> None:
-    """Show which arm wins, for whom, and which features matter."""
-    import msgspec
-    from rich.console import Console
-
-    from banditd.cli.report_formats import as_csv, as_text
+    """Show which arm wins, for whom, and which features matter; or totals by campaign."""
+    from banditd.cli.report_formats import as_csv, as_text, groups_as_text, printable
     from banditd.offline.logs.columns import Columns
+    from banditd.records.spreadsheet import groups_as_csv
 
     if as_json and form not in (None, "json"):
         raise Invalid(f"Give either --json or --format {form}.")
@@ -71,6 +80,18 @@ def report(
     columns = Columns(
         arm, reward, propensity, position, arms, ignore or (), categorical or (), decimal, numeric or (), blank_reward
     )
+    form = "json" if as_json else form
+    if group:
+        if url is None or by or metric or arm_id or columns != Columns():
+            raise Invalid("--group needs a bandit's name and --url, and takes only --since, --until and --format.")
+        totals = _groups_from_server(url, source, group, since, until)
+        if form == "csv":
+            sys.stdout.write(groups_as_csv(totals, printable if sys.stdout.isatty() else str))
+        else:
+            _print(totals, None if form == "json" else groups_as_text(totals))
+        return
+    if until is not None:
+        raise Invalid("--until is for a report by group. Add one, such as --group campaign.")
     if url is None:
         answer = _from_file(Path(source), columns, question)
     elif columns != Columns():
@@ -79,19 +100,28 @@ def report(
         )
     else:
         answer = _from_server(url, source, question)
-    if as_json or form == "json":
-        print(json.dumps(msgspec.to_builtins(answer), indent=2))
-    elif form == "csv":
+    if form == "csv":
         sys.stdout.write(as_csv(answer, for_terminal=sys.stdout.isatty()))
     else:
-        console = Console(markup=False, highlight=False, emoji=False)
-        if not console.is_terminal:
-            console.width = 200
-        for part in as_text(answer, question):
-            console.print(part, soft_wrap=isinstance(part, str) and not console.is_terminal)
+        _print(answer, None if form == "json" else as_text(answer, question))
 
 
-def parse_since(text: str, now: float) -> int:
+def _print(answer: Report | GroupReport, text: "Iterable[RenderableType] | None") -> None:
+    """As JSON, where there is no text."""
+    import msgspec
+    from rich.console import Console
+
+    if text is None:
+        print(json.dumps(msgspec.to_builtins(answer), indent=2))
+        return
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 200
+    for part in text:
+        console.print(part, soft_wrap=isinstance(part, str) and not console.is_terminal)
+
+
+def parse_since(text: str, now: float, flag: str = "--since") -> int:
     """In Unix milliseconds. `now` is in seconds."""
     if age := re.fullmatch(r"(\d{1,12}(?:\.\d+)?) ?([smhdw])", text.strip()):
         return max(round(1000 * (now - float(age[1]) * _SECONDS[age[2]])), 0)
@@ -100,7 +130,7 @@ def parse_since(text: str, now: float) -> int:
         return max(round(1000 * moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC).timestamp()), 0)
     except (ValueError, OverflowError):
         raise Invalid(
-            f"--since takes a time such as 2027-01-31T09:00Z, or an age such as 30m, 12h or 7d, not {quoted(text)}."
+            f"{flag} takes a time such as 2027-01-31T09:00Z, or an age such as 30m, 12h or 7d, not {quoted(text)}."
         ) from None
 
 
@@ -114,6 +144,21 @@ def _from_server(url: str, name: str, question: Question) -> Report:
         with answered(client, "GET", path):
             reply = client.get(path, params={key: value for key, value in query.items() if value is not None})
         return decoded(client, "GET", path, reply, Report)
+
+
+def _groups_from_server(url: str, name: str, group: str, since: str | None, until: str | None) -> GroupReport:
+    from banditd.offline.connection import answered, bandit_path, connect, decoded
+
+    path, query, now = f"{bandit_path(name)}/report", {"group": group}, time.time()
+    for key, text in ("since", since), ("until", until):
+        if text is not None:
+            moment = _EPOCH + timedelta(milliseconds=parse_since(text, now, f"--{key}"))
+            # Only the server knows the zone in which a day begins.
+            query[key] = text.strip() if re.fullmatch(r"\d{4}-\d\d-\d\d", text.strip()) else moment.isoformat()
+    with connect(url) as client:
+        with answered(client, "GET", path):
+            reply = client.get(path, params=query)
+        return decoded(client, "GET", path, reply, GroupReport)
 
 
 def _from_file(path: Path, columns: "Columns", question: Question) -> Report:

@@ -1,7 +1,5 @@
 """A report as text for a terminal, and as CSV."""
 
-import csv
-import io
 import math
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -12,9 +10,11 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from banditd.records.report import OBJECTIVE, ArmReport, Group, Question, Report
+from banditd.records.report import OBJECTIVE, ArmReport, Group, GroupReport, Question, Report
+from banditd.records.spreadsheet import csv_of
 
 _MOST_ROWS, _MOST_GROUPS, _MOST_FEATURES = 20, 20, 10
+_MOST_TOTALS = 200
 _CSV_COLUMNS = (
     "kind",
     "name",
@@ -28,7 +28,6 @@ _CSV_COLUMNS = (
     "best",
     "importance",
 )
-_FORMULA_STARTS = ("=", "+", "-", "@")
 _ZERO_WIDTH_JOINER = "\u200d"  # Part of many emoji.
 _CANNOT_TELL = "the data cannot tell yet"
 
@@ -188,12 +187,7 @@ def _some(names: Sequence[str], most: int = _MOST_FEATURES) -> str:
 
 def as_csv(report: Report, *, for_terminal: bool = False) -> str:
     """A row for each arm, for each arm in each segment, and for each feature. `kind` tells them apart."""
-    text = io.StringIO()
-    # All text is quoted, for spreadsheets that would also split a cell at a semicolon or a tab.
-    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    for row in (_CSV_COLUMNS, *_csv_rows(report)):
-        writer.writerow(_text_cell(cell, for_terminal) if isinstance(cell, str) else cell for cell in row)
-    return text.getvalue()
+    return csv_of((_CSV_COLUMNS, *_csv_rows(report)), printable if for_terminal else str)
 
 
 def _csv_rows(report: Report) -> Iterator[Sequence[object]]:
@@ -216,8 +210,18 @@ def _csv_rows(report: Report) -> Iterator[Sequence[object]]:
         yield "feature", each["feature"], "", report["metric"], *[None] * 6, each["value"]
 
 
-def _text_cell(text: str, for_terminal: bool) -> str:
-    """An apostrophe keeps a spreadsheet from running the text as a formula."""
-    if text.startswith(("\t", "\r", "\n")) or text.lstrip().startswith(_FORMULA_STARTS):
-        text = f"'{text}"
-    return printable(text) if for_terminal else text
+def groups_as_text(report: GroupReport) -> Iterator[RenderableType]:
+    ends = ("from", report["since"]), ("until", report["until"])
+    span = "".join(f" {word} {time.isoformat(' ', 'minutes')}" for word, time in ends if time)
+    if not report["groups"]:
+        yield f"No showings{span}. One counts once its reward has come, or its window has closed."
+        return
+    yield f"Showings and totals by {printable(report['group'])},{span}."
+    yield ""
+    table = _table(printable(report["group"]), "showings", *map(printable, report["metrics"]))
+    for each in report["groups"][:_MOST_TOTALS]:
+        name = "(none)" if each["group"] is None else printable(each["group"])
+        table.add_row(Text(name), f"{each['showings']:,}", *(f"{each['totals'][of]:,.15g}" for of in report["metrics"]))
+    yield table
+    if (rest := len(report["groups"]) - _MOST_TOTALS) > 0:
+        yield f"And {rest:,} that were shown less. Use --format csv to see all."

@@ -9,13 +9,14 @@ import numpy as np
 from banditd.engine.joining.columns import Columns
 from banditd.engine.joining.early import EarlyLooks
 from banditd.engine.joining.join import Join, Settled
-from banditd.engine.joining.joined import Archive, Ready, imported_outcomes, look_up, outcomes_of
+from banditd.engine.joining.joined import Archive, Ready, imported_outcomes, look_up, look_up_shown, outcomes_of
 from banditd.engine.model.file import read_model
 from banditd.engine.model.model import Model
 from banditd.engine.model.outcome import Outcome
 from banditd.engine.model.retraining import Retraining
 from banditd.engine.monitor.monitor import Monitor
 from banditd.engine.report import observations
+from banditd.engine.report.ledger import Ledger
 from banditd.engine.report.tally import Tally
 from banditd.policies.registry import policy_type
 from banditd.records import events
@@ -65,6 +66,8 @@ class Engine(Stateful):
         "earlier_window",
         "ready",
         "additions",
+        "unrewarded",
+        "filled_in",
         "early",
         "looks",
         "retrained_version",
@@ -73,6 +76,7 @@ class Engine(Stateful):
         "join",
         "monitor",
         "tally",
+        "ledger",
         "model",
     )
 
@@ -92,6 +96,10 @@ class Engine(Stateful):
         """Joined and not yet learned."""
         self.additions: list[Ready] = []
         """Metrics that came after their slots had settled."""
+        self.unrewarded: list[int] = []
+        """The keys of seen slots that expired, and are not yet in the ledger."""
+        self.filled_in: list[int] = []
+        """The keys of those in `ready` whose reward nobody sent."""
         self.early: list[Ready] = []
         """Open slots that have been looked at, and not yet learned."""
         self.looks = EarlyLooks()
@@ -107,7 +115,7 @@ class Engine(Stateful):
         self.model_parts: list[tuple[int, int]] = []
         """The position and time of each piece of a model that is still arriving."""
         self.join = Join()
-        self.monitor, self.tally = Monitor(), Tally()
+        self.monitor, self.tally, self.ledger = Monitor(), Tally(), Ledger()
         self.model = Model(config, seed=generation)
         self._archive = archive
         self._take_config(config)
@@ -115,7 +123,7 @@ class Engine(Stateful):
 
     @property
     def has_unlearned(self) -> bool:
-        return bool(self.ready or self.imports or self.additions or self.early or self.retraining)
+        return bool(self.ready or self.imports or self.additions or self.unrewarded or self.early or self.retraining)
 
     @property
     def next_deadline(self) -> int | None:
@@ -131,6 +139,7 @@ class Engine(Stateful):
     def oldest_needed(self) -> int:
         """The log must keep this position and all after it for this state to go on."""
         waiting = [slot[0] for slot in (*self.ready, *self.early)] + [part[0] for part in self.model_parts]
+        waiting += [key // events.MAX_SLOTS for key in self.unrewarded]
         return min([self.join.oldest or self.position + 1, *waiting, *self.imports])
 
     def apply(self, entries: Iterable[Entry], save_model: Callable[[Entry, str], None] = lambda *_: None) -> None:
@@ -226,7 +235,7 @@ class Engine(Stateful):
         self.looks.taught.clear()
 
     def _settle(self, settled: Settled) -> None:
-        position, slot, reward, _, metrics, is_addition = settled
+        position, slot, reward, _, metrics, is_addition, is_filled_in = settled
         if is_addition:
             self.additions.append((position, slot, 0.0, self._kept(metrics)))
             return
@@ -234,10 +243,15 @@ class Engine(Stateful):
         if reward is not None:
             self.last_outcome = position * events.MAX_SLOTS + slot
             self.ready.append((position, slot, reward, metrics and self._kept(metrics)))
+            if is_filled_in:
+                self.filled_in.append(self.last_outcome)
             return
         self.looks.taught.pop(settled.key, None)
-        self.unseen += not settled.seen
-        self.expired += settled.seen
+        if settled.seen:
+            self.expired += 1
+            self.unrewarded.append(settled.key)
+        else:
+            self.unseen += 1
 
     def _kept(self, metrics: Metrics | None) -> Metrics | None:
         """Without any that has been taken off the bandit's list."""
@@ -252,10 +266,19 @@ class Engine(Stateful):
     def _learn_full_batch(self) -> None:
         if self.interrupted or len(self.ready) + len(self.imports) + len(self.early) + len(self.additions) >= _BATCH:
             self._learn()
+        elif len(self.unrewarded) >= _BATCH:
+            self._count_unrewarded()
+
+    def _count_unrewarded(self) -> None:
+        if shown := look_up_shown(self.unrewarded, self._archive):
+            self.ledger.add_unrewarded(shown, self.time, self.config.timezone)
+        self.unrewarded = []
 
     def _learn(self) -> None:
         """Each batch is fetched whole before it is learned, so a retry after a failed fetch finds the same one."""
         self.interrupted = True
+        if self.unrewarded:
+            self._count_unrewarded()
         while self.imports:
             outcomes, units, count = imported_outcomes(self.imports, self._archive)
             del self.imports[:count]
@@ -274,10 +297,12 @@ class Engine(Stateful):
             elapsed, self.learned_at = (self.time - self.learned_at) / 1000, self.time
             if joined:
                 self._count(Columns.of(joined), outcomes)
+                self.ledger.add(joined, set(self.filled_in), self.time, self.config)
             changes = self._changes_noticed
             self._train(outcomes, count, elapsed)
             if self._changes_noticed > changes:
                 self.monitor.world_changed(self.time)
+        self.filled_in = []
         while self.additions:
             self._add_later_metrics()
         self.interrupted = False
@@ -308,6 +333,7 @@ class Engine(Stateful):
             batch = Columns.of(joined)
             self.monitor.amended(batch)
             self.tally.add(observations.amendments(batch, outcomes), amends=True)
+            self.ledger.add(joined, (), self.time, self.config, amends=True)
         for model in (self.model, *([self.retraining.model] if self.retraining else [])):
             model.memory.amend(later)
 
@@ -364,6 +390,8 @@ class Engine(Stateful):
         bandit = cls(checkpoint["generation"], BanditConfig.from_fields(checkpoint["config"]), archive)
         bandit.restore({name: saved for name, saved in checkpoint["bandit"].items() if name != "model"})
         bandit.model = _model_in(checkpoint)
+        if "ledger" not in checkpoint["bandit"]:
+            bandit.ledger.began = bandit.time
         if retraining := checkpoint.get("retraining"):
             bandit.retraining = Retraining.restored(retraining, bandit.config, bandit.generation)
         return bandit

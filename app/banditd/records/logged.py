@@ -55,6 +55,8 @@ class LoggedOutcome(msgspec.Struct, omit_defaults=True, kw_only=True):
     """The request could not have had its baseline, so it is on neither side of the rollout, whatever its `source`."""
     repeat: bool | None = None
     """A sticky arm, shown again in a later window. Its propensity is that of the first draw, in another context."""
+    campaign: str | None = None
+    """Its arm's, at the time."""
 
     @property
     def drawn_propensity(self) -> float | None:

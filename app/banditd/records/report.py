@@ -1,6 +1,6 @@
 """What a bandit has learned, as GET /bandits/{name}/report and `banditd report` give it."""
 
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any, Literal, NamedTuple
 
 from typing_extensions import TypedDict
@@ -17,6 +17,32 @@ class Question(NamedTuple):
     arm: str | None = None
     """Only this arm and those that were on offer with it."""
     limit: int = MOST_ARMS
+
+
+class GroupQuestion(NamedTuple):
+    group: str
+    """`campaign`, `arm` or a feature of the arms."""
+    since: int | date | None = None
+    until: int | date | None = None
+    """Each is in Unix milliseconds, or a day, which stands for its start in the bandit's zone."""
+
+
+class GroupTotals(TypedDict):
+    group: str | None
+    """Null for the arms that are in none."""
+    showings: int
+    totals: dict[str, float]
+    """Of each metric, unclipped."""
+
+
+class GroupReport(TypedDict):
+    group: str
+    since: datetime | None
+    until: datetime | None
+    """It covers the decisions made from `since` up to `until`. Both are rounded to the periods that are kept."""
+    metrics: list[str]
+    groups: list[GroupTotals]
+    """The most shown first."""
 
 
 class Interval(TypedDict):

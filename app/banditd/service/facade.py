@@ -16,7 +16,7 @@ from banditd.engine.deciding.descriptions import RequestReader
 from banditd.records.arms import ArmCounts, ArmEdit, CampaignCounts, CampaignEdit
 from banditd.records.config import BanditConfig
 from banditd.records.errors import BanditdError, Invalid, Unavailable
-from banditd.records.report import Question, Report
+from banditd.records.report import GroupQuestion, GroupReport, Question, Report
 from banditd.service import units
 from banditd.service.admin import models
 from banditd.service.admin.arms import change_campaigns, edit_arms
@@ -116,6 +116,10 @@ class Service:
 
     def report(self, name: str, question: Question) -> Report:
         return self._reports.of(self._bandits.state(name), question)
+
+    def report_by_group(self, name: str, question: GroupQuestion) -> GroupReport:
+        state = self._bandits.state(name)
+        return self._reports.by_group(state, question, self._bandits.catalogues.of(state))
 
     def list_arms(self, name: str, after: str, limit: int) -> ArmPage:
         catalogue = self._bandits.catalogues.of(self._bandits.state(name))

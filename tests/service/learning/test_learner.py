@@ -187,7 +187,7 @@ def test_failing_checkpoints_leave_no_litter_and_stop_no_learning(rig, monkeypat
         rig.learn(2)
     assert rig.learn(1, "other").learned == 1
     assert len(refused) >= 2
-    assert set(rig.store.blobs.keys("b", "")) == {"model", "tally", "arm-shares"}
+    assert set(rig.store.blobs.keys("b", "")) == {"model", "tally", "ledger", "arm-shares"}
 
 
 def test_a_bandit_that_cannot_be_read_stops_no_other(rig):

@@ -27,6 +27,8 @@ class Settled(NamedTuple):
     """All that came, unless that is a plain reward alone. With them, `reward` is only what silence would be worth."""
     is_addition: bool = False
     """The slot had settled already, and this is a metric that came after those of the objective."""
+    is_filled_in: bool = False
+    """Nothing came, and `reward` is a worth of silence other than 0."""
 
     @property
     def key(self) -> int:
@@ -155,7 +157,9 @@ class Join(Stateful):
         if key in self._unconfirmed and not is_seen(self._unconfirmed, key):
             return Settled(position, slot, None, seen=False)
         if key not in self._metrics and not rule.awaited:
-            return tuple.__new__(Settled, (position, slot, self._rewards.get(key, rule.on_silence), True, None, False))
+            reward = self._rewards.get(key, rule.on_silence)
+            is_filled_in = key not in self._rewards if rule.on_silence else False
+            return tuple.__new__(Settled, (position, slot, reward, True, None, False, is_filled_in))
         metrics = self._metrics.get(key, {}) | ({PLAIN: self._rewards[key]} if key in self._rewards else {})
         if not metrics and rule.on_silence is None:
             return Settled(position, slot, None)

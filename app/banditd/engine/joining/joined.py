@@ -86,6 +86,42 @@ def look_up(ready: Sequence[Ready], archive: Archive, objective: Metrics = PLAIN
     return joined, len(ready)
 
 
+Shown = tuple[int, str, str]
+"""A slot's time, arm and campaign."""
+
+
+class _Filled(msgspec.Struct, gc=False):
+    arm: int
+    campaign: str = ""
+
+
+class _Showing(msgspec.Struct, gc=False):
+    arms: list[str | int]
+    slots: list[_Filled]
+
+
+_decode_showing = msgspec.json.Decoder(_Showing).decode
+
+
+def look_up_shown(keys: Sequence[int], archive: Archive) -> list[Shown]:
+    """For slots with nothing to learn, so it reads little of each decision. One that cannot be read is left out."""
+    slots: dict[int, list[int]] = {}
+    for key in keys:
+        slots.setdefault(key // MAX_SLOTS, []).append(key % MAX_SLOTS)
+    shown: list[Shown] = []
+    for (position, own), entry in zip(slots.items(), archive.entries(list(slots)), strict=True):
+        try:
+            if entry is None:
+                raise LookupError
+            decision = _decode_showing(entry.body)
+            for slot in own:
+                filled = decision.slots[slot]
+                shown.append((entry.time, str(decision.arms[filled.arm]), filled.campaign))
+        except (ValueError, LookupError) as error:
+            log.error("Passed over the unreadable decision at position %d (%s).", position, type(error).__name__)
+    return shown
+
+
 def context_of(decision: Decision) -> Features:
     return flatten(_decode(decision.context))
 

@@ -17,6 +17,7 @@ from banditd.engine.monitor.reward_watch import FallDetector, SilenceWatch, Succ
 from banditd.engine.monitor.timeline import Point, Timeline
 from banditd.records import events
 from banditd.records.config import BanditConfig
+from banditd.records.objective import PLAIN
 from banditd.records.state import State, Stateful
 
 # The monitor inspects only as many decisions as a token bucket allows. Inspecting one costs `_CREDIT_A_SAMPLE`, and
@@ -34,6 +35,7 @@ _SHOWN_FEATURES = 5
 _RECENT_SAMPLES = 50
 _OUTCOMES_TO_ADAPT = 2000
 _FEWEST_UNCONFIRMED = 20
+_RECENT_REQUESTS = 200
 
 
 class Summary(msgspec.Struct, omit_defaults=True):
@@ -55,6 +57,11 @@ class Summary(msgspec.Struct, omit_defaults=True):
     """Outcomes that have closed in silence since the last reward, if chance cannot explain so many."""
     changed_at: int = 0
     """When the world changed, if the policy has seen few outcomes since."""
+    showings: int = 0
+    reported: dict[str, int] = {}
+    """Seen slots that have settled, and how many values of each metric have come."""
+    forced_share: float = 0.0
+    """Of recent requests, once there are enough of them."""
 
 
 class _Sums(msgspec.Struct):
@@ -79,6 +86,17 @@ class _Sums(msgspec.Struct):
     silence: SilenceWatch = msgspec.field(default_factory=SilenceWatch)
     counted_since_activation: int = 0
     unseen_since_activation: int = 0
+    showings: int = 0
+    reported: dict[str, int] = {}
+    requests: float = 0.0
+    forced: float = 0.0
+
+
+def _metric_of(reward: bytes) -> str:
+    try:
+        return events.decode_reward(reward).metric
+    except ValueError:  # The join reports it.
+        return PLAIN
 
 
 class Monitor(Stateful):
@@ -101,6 +119,9 @@ class Monitor(Stateful):
         sums.samples_since_arm_features = 0 if decision.arm_features else sums.samples_since_arm_features + 1
         if not (decision.by_baseline or decision.repeat):
             sums.arms.add(decision)
+        if not decision.repeat:
+            kept = 0.5 if sums.requests >= _RECENT_REQUESTS else 1.0
+            sums.requests, sums.forced = kept * sums.requests + 1, kept * sums.forced + decision.forced
         for arm in played:
             sums.plays[arm] = sums.plays.get(arm, 0.0) + 1
         sums.all_plays += len(played)
@@ -151,6 +172,7 @@ class Monitor(Stateful):
 
     def settled(self, settled: Settled) -> None:
         if settled.seen:
+            self._sums.showings += 1
             self._sums.run.expired += settled.reward is None
             self._sums.silence.settled(settled.position)
         else:
@@ -160,12 +182,17 @@ class Monitor(Stateful):
         """Takes a reward or an activation."""
         if entry.kind == events.REWARD:
             self._sums.silence.rewarded(entry.position)
+            reported, metric = self._sums.reported, _metric_of(entry.body)
+            reported[metric] = reported.get(metric, 0) + 1
         else:
             self._sums.counted_since_activation = self._sums.unseen_since_activation = 0
 
     def reconfigured(self, before: BanditConfig, after: BanditConfig) -> None:
         sums = self._sums
         sums.by_metric.keep(after.metrics, sums.lifts, before.reward_range)
+        sums.reported = {name: count for name, count in sums.reported.items() if name in (PLAIN, *after.metrics)}
+        if before.rollout != after.rollout:
+            sums.requests = sums.forced = 0.0
         if before.feedback.on_silence != after.feedback.on_silence:
             sums.run = SuccessRun()
         if before.objective != after.objective:
@@ -208,6 +235,9 @@ class Monitor(Stateful):
             never_activated=unconfirmed if min(unconfirmed) >= _FEWEST_UNCONFIRMED else None,
             silent_run=sums.silence.run if sums.silence.has_stopped else 0,
             changed_at=sums.changed_at if sums.since_change < _OUTCOMES_TO_ADAPT else 0,
+            showings=sums.showings,
+            reported=sums.reported,
+            forced_share=round(sums.forced / sums.requests, 2) if sums.requests >= _RECENT_SAMPLES else 0.0,
         )
 
     def state(self, *, full: bool) -> State:

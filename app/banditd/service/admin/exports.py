@@ -192,6 +192,7 @@ def _logged(joined: Joined, features: dict[str, Any], state: BanditState, cursor
         rollout=decision.rollout,
         forced=decision.forced,
         repeat=decision.repeat,
+        campaign=filled.campaign or None,
     )
 
 

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
+from banditd.engine.catalogue.catalogue import Catalogue
 from banditd.engine.monitor.monitor import Summary
 from banditd.policies.registry import POLICIES
+from banditd.records.arms import IMPRESSIONS, SHOWINGS
 from banditd.records.config import BanditConfig
 from banditd.records.errors import quoted
 from banditd.records.fields import Record
@@ -19,6 +21,8 @@ _FEWEST_REWARDS = 3
 _SHARE_OF_REWARDS = 0.05
 # At a reward rate of 0.5%, fewer than 1 new bandit in 100 begins with this many outcomes and no reward.
 _SILENT_OUTCOMES = 1000
+_OTHER_REWARDS = 200
+_NAMED_METRICS = 3
 
 
 class Finding(Record):
@@ -36,6 +40,7 @@ def findings_of(
         *_of_missing_calls(state, status, summary, config),
         *_of_rewards(state, status, summary, config),
         *_of_features(summary, config),
+        *_of_rollout(summary, config),
         *_of_lift(summary, config),
         *_of_world(state, summary, config),
     )
@@ -138,6 +143,38 @@ def _of_features(summary: Summary, config: BanditConfig) -> Iterator[tuple[str, 
             "arm_features_ignored",
             f"The arms have features, which the policy {config.policy.name} ignores, so each new arm starts from "
             f"nothing. Use {readers}, or leave the features out.",
+        )
+
+
+def findings_of_metrics(
+    summary: Summary, config: BanditConfig, catalogue: Catalogue, now: int
+) -> Iterator[tuple[str, str]]:
+    rules = {cap.of: "cap" for cap in config.caps if cap.of != SHOWINGS}
+    budgets = {each.budget.of for each in catalogue.budgets.flights if each.starts <= now < each.ends}
+    rules |= dict.fromkeys(budgets - {IMPRESSIONS, SHOWINGS}, "budget")
+    is_overdue = summary.showings >= _SILENT_OUTCOMES or sum(summary.reported.values()) >= _OTHER_REWARDS
+    spellings, faults = {name.casefold(): name for name in summary.reported}, []
+    for name in sorted(rules.keys() - summary.reported.keys()):
+        fault = f"A {rules[name]} counts {quoted(name)}, which no reward has reported"
+        if meant := spellings.get(name.casefold()):
+            faults.insert(0, f"{fault}, though {quoted(meant)} comes, and case matters.")
+        elif is_overdue:
+            faults.append(f"{fault}.")
+    if faults:
+        yield (
+            "metric_never_reported",
+            f"{' '.join(faults[:_NAMED_METRICS])} Such a limit is never reached. Unless the metric is that rare, "
+            'correct the name in "of", or send it in the "metrics" of /reward.',
+        )
+
+
+def _of_rollout(summary: Summary, config: BanditConfig) -> Iterator[tuple[str, str]]:
+    if summary.forced_share > 0.5 and 0 < config.rollout < 1:
+        yield (
+            "baseline_off_offer",
+            f"In {summary.forced_share:.0%} of recent requests a rule kept the baseline off the offer, so the policy "
+            f"decided them all, though the rollout is {100 * config.rollout:g}%. They do not count in the lift over "
+            "the baseline. Check that arm's budget, dates and caps, or send a baseline that is on offer.",
         )
 
 

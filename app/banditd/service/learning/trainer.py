@@ -11,6 +11,8 @@ import msgspec
 from banditd.engine.bandit import Engine, ModelFailed
 from banditd.engine.model.file import write_model
 from banditd.engine.model.rehearsal import is_sound
+from banditd.engine.report.ledger import Ledger
+from banditd.engine.report.tally import Tally
 from banditd.records.config import BanditConfig
 from banditd.records.state import State, is_finite, pack
 from banditd.service.learning.log_reader import LogReader, Rewound
@@ -19,7 +21,7 @@ from banditd.service.learning.status import Status, next_tallies, status_of
 from banditd.service.settings import Settings
 from banditd.service.snapshots.checkpoints import Checkpoints, unrecoverable
 from banditd.service.snapshots.saved_models import SavedModel, saved_models, write_saved
-from banditd.store.base import ARM_SHARES, FEATURES_MARGIN_MS, TALLY, BanditState, Full, Lease
+from banditd.store.base import ARM_SHARES, FEATURES_MARGIN_MS, LEDGER, TALLY, BanditState, Full, Lease
 from banditd.store.protocols import Store
 
 log = logging.getLogger(__name__)
@@ -30,7 +32,7 @@ _PUBLISH_SECONDS = 0.35
 _CHECKPOINT_SECONDS_WHEN_FULL = 2.0
 # A large model is published less often, so that it takes at most this share of the learner's time.
 _PUBLISH_SHARE = 0.1
-_TALLY_SHARE = 0.02
+_SUMS_SHARE = 0.02
 
 
 class Trainer:
@@ -49,8 +51,9 @@ class Trainer:
         self._trim_at: int | None = state.now
         self._last_checkpoint = -math.inf
         self._last_tick = 0
-        self._next_tick = self._next_publish = self._next_tally = 0.0
-        self._published_changes = -1
+        self._next_tick = self._next_publish = 0.0
+        self._next_sums: dict[str, float] = {}
+        self._published_changes: dict[str, int] = {}  # Both are by blob.
         self._next_checkpoint = self._clock() + settings.checkpoint_seconds
         self.last_event = self._clock()
 
@@ -92,7 +95,7 @@ class Trainer:
     def finish(self, state: BanditState) -> None:
         """Save all, and hand the bandit back."""
         self._checkpoint(state)
-        self._next_tally = 0.0
+        self._next_sums.clear()
         self._publish(state)
         self._store.leases.renew(self.lease, release=True)
 
@@ -133,7 +136,8 @@ class Trainer:
         # While it replays the log after a restart, the learner is behind what it once published.
         if bandit.position < self._published.position:
             return
-        self._publish_tally()
+        self._publish_sums(TALLY, bandit.tally)
+        self._publish_sums(LEDGER, bandit.ledger)
         started, model = self._clock(), None
         if bandit.model.version != self._published_version:
             if not is_sound(bandit.model):
@@ -174,13 +178,13 @@ class Trainer:
             self._published, self._published_version = status, bandit.model.version
             self._next_publish = started + max(_PUBLISH_SECONDS, (self._clock() - started) / _PUBLISH_SHARE)
 
-    def _publish_tally(self) -> None:
-        tally, started = self.bandit.tally, self._clock()
-        if tally.changes != self._published_changes and started >= self._next_tally:
+    def _publish_sums(self, blob: str, sums: Tally | Ledger) -> None:
+        started = self._clock()
+        if sums.changes != self._published_changes.get(blob) and started >= self._next_sums.get(blob, 0.0):
             with suppress(Full):  # The model matters more.
-                self._store.blobs.put(self.lease, TALLY, pack(tally.state(full=True)))
-                self._published_changes = tally.changes
-            self._next_tally = started + (self._clock() - started) / _TALLY_SHARE
+                self._store.blobs.put(self.lease, blob, pack(sums.state(full=True)))
+                self._published_changes[blob] = sums.changes
+            self._next_sums[blob] = started + (self._clock() - started) / _SUMS_SHARE
 
     def _checkpoint(self, state: BanditState) -> None:
         bandit = self.bandit
