@@ -89,6 +89,7 @@ def test_every_field_of_decide_is_sent(proxy, bandit):
         "unit": "u1",
         "where": {},
         "without": ["d"],
+        "max_per": {"campaign": 1},
     }
     assert fields.keys() == DecideRequest.model_fields.keys() <= inspect.signature(Client.decide).parameters.keys()
     with Client(proxy.url, timeout=PATIENT) as client:
@@ -101,6 +102,14 @@ def test_every_field_of_decide_is_sent(proxy, bandit):
     assert (decision.arm, decision.propensity, decision.source, decision.logged) == (0, 1, "policy", True)
     assert decision.probabilities == {"0": 1, "b": 0, "c": 0}
     assert bandit.wait_for(learned=2)["mean_reward"] == 0.5
+
+
+def test_where_takes_a_range_and_all_and_max_per_bounds_a_slate(client):
+    features = [(5, ["a", "b"]), (20, ["a"]), (20, ["a", "b"]), (50, ["a", "b"])]
+    arms = [{"id": at, "features": {"price": price, "tags": tags}} for at, (price, tags) in enumerate(features)]
+    where = {"price": {"min": 10, "max": 50}, "tags": {"all": ("a", "b")}}
+    assert {slot.arm for slot in client.decide({}, arms, slots=4, where=where).slate} == {2, 3}
+    assert len(client.decide({}, arms, slots=4, where=where, max_per={"tags": 1}).slate) == 1
 
 
 @pytest.mark.parametrize("public", [False, True])

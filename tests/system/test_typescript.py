@@ -113,8 +113,8 @@ def test_every_field_reaches_the_service(node, proxy, bandit):
         const arms = ["a", "b", "c", 7].map((id) => ({ id, features: { kind: id === "a" ? "old" : "new" } }));
         const context = { tags: new Set(["y", "x"]), vector: Float32Array.of(0.5), nested: new Map([["os", "ios"]]) };
         const row = await client.decide(context, {
-          arms, where: { kind: ["new"] }, without: ["b"], slots: 2, exclude: [["c"], []], slotNames: ["top", "side"],
-          unit: "user-17", rolloutKey: 3, baseline: [7, "c"], explain: true, deferred: true });
+          arms, where: { kind: { all: ["new"] } }, maxPer: { kind: 2 }, without: ["b"], slots: 2, exclude: [["c"], []],
+          slotNames: ["top", "side"], unit: "user-17", rolloutKey: 3, baseline: [7, "c"], explain: true, deferred: true });
         const elsewhere = new Client(url, { ...settings, bandit: "default" });
         return [row, [
           await elsewhere.activate(row.id, { slots: [0] }),
@@ -128,6 +128,7 @@ def test_every_field_reaches_the_service(node, proxy, bandit):
         proxy.url,
     )
     assert proxy.seen[0][1]["context"] == {"tags": ["x", "y"], "vector": [0.5], "nested": {"os": "ios"}}
+    assert proxy.seen[0][1]["max_per"] == {"kind": 2}
     assert [slot["arm"] for slot in row["slate"]] == [7, "c"]
     assert (row["arm"], row["logged"], row["isFallback"], row["probabilities"]["7"]) == (7, True, False, 1)
     assert statuses == ["accepted", "accepted", "accepted", "duplicate", "unmatched", "accepted"]

@@ -18,6 +18,7 @@ log = logging.getLogger("banditd.client")
 
 DEFAULT_TIMEOUT = 1.0
 Status = Literal["accepted", "duplicate", "unmatched", "skipped"]
+Values = Sequence[str | float]
 
 
 class AsyncClient:
@@ -57,12 +58,15 @@ class AsyncClient:
         baseline: ArmId | Sequence[ArmId] | None = None,
         rollout_key: str | int | None = None,
         unit: str | int | None = None,
-        where: Mapping[str, Sequence[str | float]] | None = None,
+        where: Mapping[str, Values | Mapping[str, float | Values | None]] | None = None,
         without: Sequence[ArmId] | None = None,
+        max_per: Mapping[str, int] | None = None,
     ) -> Decision:
         """Choose an arm, or one for each of `slots`. All but these two arguments are the fields of /decide.
 
         `fallback` is the arm, or the slate, to return instead of raising `Unreachable`.
+
+        `where` gives each feature a list of values, a range such as `{"min": 10, "max": 50}`, or `{"all": [...]}`.
 
         `public` has the service make the id, as `public_reward` requires. If the answer is then lost, the decision
         cannot be voided, so it is asked for again only if it is `deferred`.
@@ -87,6 +91,7 @@ class AsyncClient:
             "unit": unit,
             "where": where,
             "without": without,
+            "max_per": max_per,
         }
         if decision_id is not None:
             self._voider.discard(bandit, decision_id)
@@ -131,7 +136,8 @@ class AsyncClient:
 
         With `after`, it is the unit's latest that has had that metric, such as "click".
 
-        A slate needs the `slot` or the `arm` that earned it. A fallback's outcome is skipped.
+        A slate needs the `slot` or the `arm` that earned it, except for a metric of no slot, such as an unsubscribe.
+        A fallback's outcome is skipped.
         """
         if (reward is None) == (metrics is None):
             raise TypeError("Give either a reward or metrics.")

@@ -18,6 +18,11 @@ export interface ClientOptions {
   onFallback?: (error: Unreachable, bandit: string) => void;
 }
 
+type Values = readonly (string | number | boolean)[];
+
+/** A feature has one of these values; or is within a range, both ends included; or has `all` of these values. */
+export type FeatureTest = Values | { min?: number | undefined; max?: number | undefined; all?: Values | undefined };
+
 /** All but the first two are the fields of /decide. */
 export interface DecideOptions {
   /** The arm, or the slate, to return instead of throwing `Unreachable`. */
@@ -38,13 +43,15 @@ export interface DecideOptions {
   baseline?: ArmId | readonly ArmId[];
   rolloutKey?: string | number;
   unit?: string | number;
-  where?: Record<string, readonly (string | number | boolean)[]>;
+  where?: Record<string, FeatureTest>;
   without?: readonly ArmId[];
+  /** The most slots that may share a `campaign`, or a value of a feature. */
+  maxPer?: Record<string, number>;
 }
 
 export interface RewardOptions {
   bandit?: string;
-  /** A slate needs the `slot` or the `arm` that earned it. */
+  /** A slate needs the `slot` or the `arm` that earned it, except for a metric of no slot, such as an unsubscribe. */
   slot?: number | string;
   arm?: ArmId;
   /** Such as an order's id. A second reward with the same one is a duplicate. */
@@ -76,14 +83,16 @@ export class Client {
 
   /** Choose an arm, or one for each of `slots`. */
   async decide(context?: Context, options: DecideOptions = {}): Promise<Decision> {
-    const { fallback, public: isPublic, bandit = this.#bandit, decisionId, slotNames, rolloutKey, ...rest } = options;
+    const { fallback, public: isPublic, bandit = this.#bandit, decisionId, ...request } = options;
+    const { slotNames, rolloutKey, maxPer, ...rest } = request;
     if (isPublic && decisionId != null) {
       throw new TypeError("A public decision has an id of the service's making. Leave out decisionId.");
     }
     const substitute = fallback == null ? null : fromFallback(bandit, fallback, options.slots || 1);
     const id = isPublic ? undefined : (decisionId ?? newId(bandit));
+    const renamed = { decision_id: id, slot_names: slotNames, rollout_key: rolloutKey, max_per: maxPer };
     // `rest` goes last and unchecked, so that the service refuses a misspelt option.
-    const fields = { bandit, context, decision_id: id, slot_names: slotNames, rollout_key: rolloutKey, ...rest };
+    const fields = { bandit, context, ...renamed, ...rest };
     const attempts = { sent: 0, repeatable: Boolean(options.deferred) || !isPublic };
     if (decisionId != null) this.#voider.discard(bandit, decisionId);
     try {

@@ -1,4 +1,4 @@
 export { Client } from "./client.js";
-export type { ClientOptions, DecideOptions, RewardOptions, Status } from "./client.js";
+export type { ClientOptions, DecideOptions, FeatureTest, RewardOptions, Status } from "./client.js";
 export type { Arm, ArmId, Context, Decision, Slot } from "./decision.js";
 export { ServiceError, Unreachable } from "./errors.js";
