@@ -231,3 +231,54 @@ def test_an_empty_part_of_a_budget_is_cleared_and_one_with_no_column_is_kept(ban
         {"limit": 900, "per": "total", "of": "impressions"},
         {"limit": 900, "per": "day", "of": "spend"},
     ]
+
+
+def test_a_campaign_is_a_rule_as_written_and_a_feature_too(bandit, file):
+    rows = read(file("id,Campaign\na,007\nb,\n"), categorical=["Campaign"])
+    assert [(row["campaign"], row["features"]) for row in rows] == [("007", {"Campaign": "007"}), (None, None)]
+    assert read(file('{"id": "a", "campaign": 7.0}')) == [{"id": "a", "campaign": 7, "features": {"campaign": 7}}]
+    assert read(file('{"id": "a", "campaign": ["x"]}')) == [{"id": "a", "features": {"campaign": ["x"]}}]
+    assert read(file('{"id": "a", "campaign": "x", "features": {}}')) == [{"id": "a", "campaign": "x", "features": {}}]
+    load(bandit, file("id,campaign,price\na,spring,1\nb,autumn,2\n"), "--sync")
+    assert listed(bandit)["a"]["campaign"] == "spring"
+    bandit.server.until(lambda: bandit.server.http.post("/decide", json=only_autumn(bandit)).json().get("arm") == "b")
+
+
+def only_autumn(bandit):
+    return {"bandit": bandit.name, "where": {"campaign": ["autumn"]}}
+
+
+def test_a_file_paces_a_budget_up_to_the_end_that_the_server_holds_and_corrects_its_spend(bandit, file):
+    paced = "id,budget,budget_of,budget_pace,set_spent\na,100,showings,yes,12\n"
+    with pytest.raises(BanditdError, match=r'line 2.*give it "ends"'):
+        load(bandit, file(paced))
+    load(bandit, file("id,ends\na,2099-01-01T00:00:00Z\n"))
+    load(bandit, file(paced))
+    assert listed(bandit)["a"]["budget"].items() >= {"limit": 100, "of": "showings", "pace": True}.items()
+    bandit.server.until(lambda: listed(bandit)["a"]["spent"] == 12)
+
+
+def test_campaigns_load_sync_and_load_back(bandit, file, small_calls):
+    def campaigns():
+        return ok(bandit.server.http.get(f"{bandit.path}/campaigns"))["campaigns"]
+
+    table = "id;Budget;Budget per;budget_of;Set spent\nspring;99,5;Month;usd;1,25\n007;3;;;\nold;;;;\n"
+    load(bandit, file(table), "--campaigns")
+    bandit.server.until(lambda: [each["spent"] for each in campaigns()] == [0, None, 1.25])
+    kept = [each for each in campaigns() if each["id"] != "old"]
+    assert kept[1]["budget"] == {"limit": 99.5, "per": "month", "of": "usd"}
+    load(bandit, file("\n".join(map(json.dumps, kept))), "--campaigns", "--sync")
+    assert (campaigns(), set(listed(bandit))) == (kept, set(ARMS))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("id,budjet\na,1\n", "'budjet' is not a field of a campaign"),
+        ('{"id": "a", "value": 1}', "line 1, campaign 'a': 'value' is not a field of a campaign"),
+        ("id,budget,budget_pace\na,1,even\n", "line 2, campaign 'a': 'even' in 'budget_pace' is not true"),
+    ],
+)
+def test_a_bad_file_of_campaigns_is_refused(file, text, message):
+    with pytest.raises(Invalid, match=message):
+        read(file(text), campaigns=True)

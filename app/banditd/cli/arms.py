@@ -16,9 +16,9 @@ def arms(
         Path, Argument(metavar="FILE", help="A CSV, TSV or Parquet table of arms, or JSON lines. It may be gzipped.")
     ],
     url: options.ServerUrl,
-    sync: Annotated[bool, Option("--sync", help="Also remove the arms that are not in the file.")] = False,
+    sync: Annotated[bool, Option("--sync", help="Also remove those that are not in the file.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Check the file and count the changes, but make none.")] = False,
-    id_column: Annotated[str, Option("--id", metavar="COLUMN", help="The column of the arms' ids.")] = "id",
+    id_column: Annotated[str, Option("--id", metavar="COLUMN", help="The column of ids.")] = "id",
     ignore: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="Leave it out. Repeatable, and * matches any text.")
     ] = None,
@@ -31,8 +31,9 @@ def arms(
     timezone: Annotated[
         str | None, Option(metavar="ZONE", help="Of starts and ends that name none, as in UTC or Europe/Paris.")
     ] = None,
+    campaigns: Annotated[bool, Option("--campaigns", help="The file lists campaigns, not arms.")] = False,
 ) -> None:
-    """Add or update a bandit's arms, with their features and rules, from a file."""
+    """Add or update a bandit's arms, with their features and rules, or its campaigns, from a file."""
     from banditd.cli.progress import notes_console, progress_bar
     from banditd.offline.catalogue.base import Flags
     from banditd.offline.catalogue.reader import read_catalogue
@@ -41,13 +42,13 @@ def arms(
     from banditd.offline.logs.upload import limits_from_environment
 
     notes, limits = notes_console(), limits_from_environment()
-    flags = Flags(id_column, ignore or (), categorical or (), decimal, _zone(timezone) if timezone else None)
+    flags = Flags(id_column, ignore or (), categorical or (), decimal, _zone(timezone) if timezone else None, campaigns)
     with connect(url) as client:
-        upload = Upload(client, name, limits)
+        upload = Upload(client, name, limits, campaigns=campaigns)
         with notes.status("Reading the file"):
             catalogue = read_catalogue(path, flags, limits)
             edits = upload.plan(catalogue, sync=sync)
-        notes.print(f"Arms in the file: {len(catalogue.items):,}", *catalogue.notes(), sep="\n")
+        notes.print(f"{flags.noun.title()}s in the file: {len(catalogue.items):,}", *catalogue.notes(), sep="\n")
         tried = edits if dry_run else doubtful(edits)
         with progress_bar(notes, "Checking", sum(edit.size for edit in tried), transient=True) as advance:
             counts = upload.check(catalogue, tried, advance)
@@ -55,7 +56,8 @@ def arms(
             with progress_bar(notes, "Loading", sum(edit.size for edit in edits)) as advance:
                 counts = upload.send(catalogue, edits, advance)
     changes = f"{counts.added:,} added, {counts.changed:,} changed, {counts.removed:,} removed"
-    print(f"{name} would have {changes}." if dry_run else f"{name}: {changes}, {counts.arm_count:,} in all.")
+    total = f"{counts.campaign_count:,} campaigns" if campaigns else f"{counts.arm_count:,}"
+    print(f"{name} would have {changes}." if dry_run else f"{name}: {changes}, {total} in all.")
 
 
 def _zone(name: str) -> ZoneInfo:

@@ -1,1 +1,1 @@
-"""Loads a file of arms into a live bandit's catalogue."""
+"""Loads a file of arms or of campaigns into a live bandit's catalogue."""

@@ -16,6 +16,12 @@ class Flags(NamedTuple):
     decimal: str | None = None
     zone: tzinfo | None = None
     """For times that name none."""
+    campaigns: bool = False
+    """The file lists campaigns, which are read as arms are."""
+
+    @property
+    def noun(self) -> str:
+        return "campaign" if self.campaigns else "arm"
 
 
 class Source(ABC):
@@ -33,7 +39,7 @@ class Source(ABC):
         """The names of the columns or keys, under what they were read as. Complete once the arms have been read."""
 
     def location(self, line: int, arm: object = None) -> str:
-        return f"{self.path}, {self.unit} {line}" + ("" if arm in (None, "") else f", arm {quoted(arm)}")
+        return f"{self.path}, {self.unit} {line}" + ("" if arm in (None, "") else f", {self.flags.noun} {quoted(arm)}")
 
     def fault(self, line: int, arm: object, problem: object) -> Invalid:
         return Invalid(f"{self.location(line, arm)}: {problem}", "bad_table")

@@ -11,9 +11,13 @@ from banditd.offline.logs.jsonl import UNREADABLE
 from banditd.offline.tables.batch import folded
 from banditd.records.errors import Invalid, quoted
 
-NUMBERS = ("value", "cost", "min_share", "max_share", "budget")
+NUMBERS = ("value", "cost", "min_share", "max_share", "budget", "set_spent")
 WHEN_PREFIX = "when."
-_RULES = {folded(rule): rule for rule in (*NUMBERS, "starts", "ends", "enabled", "budget_per", "budget_of", "when")}
+CAMPAIGN = "campaign"
+"""Both a rule and a feature, so that `where` can test it."""
+_BUDGET_PARTS = ("budget_per", "budget_of", "budget_pace")
+_CAMPAIGN_RULES = ("budget", *_BUDGET_PARTS, "starts", "ends", "enabled", "set_spent")
+_RULES = {folded(rule): rule for rule in (*NUMBERS, *_CAMPAIGN_RULES, CAMPAIGN, "when")}
 _RULES["budget limit"] = "budget"
 _TRUTHS = dict.fromkeys(("true", "yes", "1", "1.0"), True) | dict.fromkeys(("false", "no", "0", "0.0"), False)
 
@@ -32,11 +36,20 @@ def rules_among(names: Iterable[str]) -> dict[str, str]:
     for name in names:
         if (rule := rule_of(name)) and (other := found.setdefault(rule, name)) != name:
             raise Invalid(f"{quoted(other)} and {quoted(name)} both give {rule}. Remove one, or --ignore it.")
-    if "budget" not in found and (part := found.get("budget_per") or found.get("budget_of")):
+    if "budget" not in found and (part := next(filter(None, map(found.get, _BUDGET_PARTS)), None)):
         raise Invalid(f"{quoted(part)} needs 'budget' beside it, with the limit.")
     if "when" in found and (part := next((name for rule, name in found.items() if rule.startswith(WHEN_PREFIX)), None)):
         raise Invalid(f"{quoted(found['when'])} and {quoted(part)} both give when. Remove one, or --ignore it.")
     return found
+
+
+def check_campaign_rules(names: Iterable[str]) -> None:
+    """A campaign has no features, so any other name is a mistake, or a rule that would not hold."""
+    for name in names:
+        if rule_of(name) not in _CAMPAIGN_RULES:
+            raise Invalid(
+                f"{quoted(name)} is not a field of a campaign. Use one of {', '.join(_CAMPAIGN_RULES)}, or --ignore it."
+            )
 
 
 def rule_fields(rules: dict[str, Any], zone: tzinfo | None) -> dict[str, Any]:
@@ -47,7 +60,7 @@ def rule_fields(rules: dict[str, Any], zone: tzinfo | None) -> dict[str, Any]:
             fields.setdefault("when", None)
             if value is not None:
                 fields["when"] = (fields["when"] or {}) | {rule.removeprefix(WHEN_PREFIX): _choices(rule, value)}
-        elif rule in ("budget_per", "budget_of"):
+        elif rule in _BUDGET_PARTS:
             continue
         elif value is None:
             fields[rule] = None
@@ -58,7 +71,7 @@ def rule_fields(rules: dict[str, Any], zone: tzinfo | None) -> dict[str, Any]:
         elif rule in ("starts", "ends"):
             fields[rule] = _time(rule, value, zone)
         elif rule == "enabled":
-            fields[rule] = _truth(value)
+            fields[rule] = _truth(rule, value)
         else:
             fields[rule] = from_json(rule, value, '{"country": ["FR", "BE"]}') if rule == "when" else value
     return fields
@@ -72,9 +85,11 @@ def from_json(name: str, text: str, example: str) -> Any:
 
 
 def _budget(limit: Any, rules: dict[str, Any]) -> dict[str, Any]:
-    given = {part: rules[f"budget_{part}"] for part in ("per", "of") if f"budget_{part}" in rules}
+    given = {part: rules[f"budget_{part}"] for part in ("per", "of", "pace") if f"budget_{part}" in rules}
     if isinstance(given.get("per"), str):
         given["per"] = given["per"].lower()
+    if isinstance(given.get("pace"), str):
+        given["pace"] = _truth("budget_pace", given["pace"])
     return (limit if isinstance(limit, dict) else {"limit": limit}) | given
 
 
@@ -91,9 +106,9 @@ def _choices(rule: str, value: Any) -> Any:
     return [choice for part in value.split("|") if (choice := part.strip())]
 
 
-def _truth(text: str) -> bool:
+def _truth(rule: str, text: str) -> bool:
     if (truth := _TRUTHS.get(text.lower())) is None:
-        raise Invalid(f"{quoted(text)} in 'enabled' is not true, false, yes, no, 1 or 0.")
+        raise Invalid(f"{quoted(text)} in {quoted(rule)} is not true, false, yes, no, 1 or 0.")
     return truth
 
 

@@ -8,13 +8,14 @@ from typing import Any
 import msgspec
 
 from banditd.offline.catalogue.base import Flags, Source
-from banditd.offline.catalogue.fields import rule_fields, rules_among
+from banditd.offline.catalogue.fields import CAMPAIGN, check_campaign_rules, rule_fields, rules_among
 from banditd.offline.logs.jsonl import UNREADABLE, explained, numbered_lines
 from banditd.offline.tables.batch import listed
 from banditd.records.errors import Invalid, quoted
 
 # The API lists these beside an arm's fields.
 _REPORTED = ("spent", "share")
+_REPORTED_OF_CAMPAIGN = ("spent", "arm_count")
 
 
 class JsonLinesSource(Source):
@@ -48,10 +49,19 @@ class JsonLinesSource(Source):
                 raise self.fault(line, arm_id, error) from None
 
     def _fields(self, record: dict[str, Any]) -> dict[str, Any]:
+        if self.flags.campaigns:
+            if all(name in record for name in _REPORTED_OF_CAMPAIGN):
+                record = {name: value for name, value in record.items() if name not in _REPORTED_OF_CAMPAIGN}
+            check_campaign_rules(record)
         names = rules_among(record)
+        is_flat = "features" not in record and not all(name in record for name in _REPORTED)
+        shared = names.pop(CAMPAIGN) if is_flat and CAMPAIGN in names else None
         self._rules |= dict.fromkeys(names.values())
         fields = rule_fields({rule: record.pop(name) for rule, name in names.items()}, self.flags.zone)
-        if "features" in record or all(name in record for name in _REPORTED):
+        if shared and not isinstance(record[shared], dict | list | bool):
+            self._rules[shared] = None
+            fields[CAMPAIGN] = _campaign_id(record[shared])
+        if not is_flat:
             # Any other key is passed on, to be refused as a misspelling.
             fields |= {name: value for name, value in record.items() if name not in _REPORTED}
         elif record:
@@ -65,3 +75,10 @@ class JsonLinesSource(Source):
         if not self._ignored:
             return record
         return {name: record[name] for name in record if not any(fnmatchcase(name, part) for part in self._ignored)}
+
+
+def _campaign_id(value: str | float | None) -> str | int | None:
+    """pandas writes 7 as 7.0 in a column that has gaps."""
+    if isinstance(value, float):
+        return int(value) if value.is_integer() else str(value)
+    return None if value == "" else value

@@ -1,4 +1,4 @@
-"""Reads and checks a whole file of arms, which is known by its content, whatever it is called."""
+"""Reads and checks a whole file of arms or campaigns, which is known by its content, whatever it is called."""
 
 from io import TextIOWrapper
 from itertools import islice
@@ -13,12 +13,13 @@ from banditd.offline.catalogue.jsonl import JsonLinesSource
 from banditd.offline.catalogue.table import TableSource
 from banditd.offline.tables.batch import listed
 from banditd.offline.tables.reader import opened
-from banditd.records.arms import ListedArm
+from banditd.records.arms import Campaign, ListedArm
 from banditd.records.errors import Invalid
 from banditd.records.limits import Limits
 
 # A stray first line must not make JSON lines look like a table.
 _HEAD_LINES = 3
+_NEVER = "9999-12-31T23:59:59Z"
 
 
 class Item(NamedTuple):
@@ -44,11 +45,13 @@ class Catalogue(NamedTuple):
 def read_catalogue(path: Path, flags: Flags, limits: Limits) -> Catalogue:
     if path.exists() and not path.is_file():
         raise Invalid(f"{path} is not a regular file. It is opened more than once, so save it to one file first.")
+    if flags.campaigns and flags.categorical:
+        raise Invalid("Campaigns have no features. Leave out --categorical.")
     source = (JsonLinesSource if _is_json(path) else TableSource)(path, flags)
     items: dict[str, Item] = {}
     for line, fields in source.arms():
         try:
-            item = _checked(line, fields, limits)
+            item = _checked(line, fields, limits, is_campaign=flags.campaigns)
         except Invalid as error:
             raise source.fault(line, fields["id"], error) from None
         if (first := items.setdefault(str(item.id), item)) is not item:
@@ -62,20 +65,26 @@ def _is_json(path: Path) -> bool:
         head = list(islice(lines, _HEAD_LINES))
     first = head[0] if head else ""
     if first == "[" or first.startswith(("[{", '["')):
-        raise Invalid(f"{path} is one JSON list. Write each arm on a line of its own, as `jq -c '.[]'` does.")
+        raise Invalid(f"{path} is one JSON list. Write each item on a line of its own, as `jq -c '.[]'` does.")
     return first.startswith("{") or any(line.startswith('{"') and line.endswith("}") for line in head)
 
 
-def _checked(line: int, fields: dict[str, Any], limits: Limits) -> Item:
-    arm = ListedArm.from_fields(fields)
+def _checked(line: int, fields: dict[str, Any], limits: Limits, *, is_campaign: bool) -> Item:
+    # A paced total needs an end, which the server may hold already. It also checks `set_spent`.
+    own = {"ends": _NEVER} | {name: value for name, value in fields.items() if name != "set_spent"}
+    if is_campaign:
+        Campaign.from_fields(own)
+    arm = ListedArm.from_fields(own)
     flatten(arm.features, limits, "arm")
-    if not 0 < len(str(arm.id)) <= limits.max_id_length:
+    if not str(arm.id) or max(len(str(arm.id)), len(str(arm.campaign or ""))) > limits.max_id_length:
         raise Invalid(f"An id has from 1 to max_id_length, {limits.max_id_length}, characters.")
+    budget = fields.get("budget") or {}
+    may_need_end = arm.budget is not None and arm.budget.per == "total" and bool(budget.keys() & {"per", "pace"})
     return Item(
         line,
         arm.id,
         msgspec.json.encode(fields),
         has_min_share=bool(arm.min_share),
         has_price=arm.value not in (None, 1) or bool(arm.cost),
-        has_other_rules=bool(fields.keys() - {"id", "features", "value", "cost", "budget"}),
+        has_other_rules=may_need_end or bool(fields.keys() - {"id", "features", "value", "cost", "budget", "campaign"}),
     )

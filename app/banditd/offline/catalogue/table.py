@@ -9,7 +9,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from banditd.offline.catalogue.base import Flags, Source
-from banditd.offline.catalogue.fields import NUMBERS, WHEN_PREFIX, from_json, rule_fields, rules_among
+from banditd.offline.catalogue.fields import (
+    CAMPAIGN,
+    NUMBERS,
+    WHEN_PREFIX,
+    check_campaign_rules,
+    from_json,
+    rule_fields,
+    rule_of,
+    rules_among,
+)
 from banditd.offline.logs.columns import matching_columns
 from banditd.offline.tables.batch import Batch, folded
 from banditd.offline.tables.reader import read_batches
@@ -40,11 +49,15 @@ class TableSource(Source):
         ignored, categorical = matching_columns(first, flags.ignore), matching_columns(first, flags.categorical)
         names = [name for name in first.cells.column_names if name != self._id and name not in ignored]
         try:
-            self._rules = rules_among(name for name in names if name not in categorical)
+            self._rules = rules_among(name for name in names if name not in categorical or rule_of(name) == CAMPAIGN)
+            if flags.campaigns:
+                check_campaign_rules(names)
         except Invalid as error:
             raise Invalid(f"{path}: {error}", "bad_table") from None
-        self._features = [name for name in names if name not in self._rules.values()]
         self._nested = [name for name in names if pa.types.is_nested(first.cells[name].type)]
+        campaign = self._rules.pop(CAMPAIGN, None)
+        self._campaign = None if campaign in self._nested else campaign
+        self._features = [name for name in names if name not in self._rules.values()]
         numbers = [name for rule, name in self._rules.items() if rule in NUMBERS]
         self._typed = [name for name in (*numbers, *self._features) if name not in self._nested]
         self._types = ColumnTypes(categorical=categorical, numeric=numbers, decimal=flags.decimal)
@@ -52,7 +65,7 @@ class TableSource(Source):
     def kinds(self) -> dict[str, list[str]]:
         plain = [name for name in self._features if name not in self._nested]
         return {
-            "Rules": list(self._rules.values()),
+            "Rules": [*filter(None, [self._campaign]), *self._rules.values()],
             "Features, as numbers": [name for name in plain if self._types.is_numeric.get(name)],
             "Features, as text": [name for name in plain if not self._types.is_numeric.get(name)],
             "Features, as lists or objects": [name for name in self._features if name in self._nested],
@@ -61,11 +74,13 @@ class TableSource(Source):
     def arms(self) -> Iterator[tuple[int, dict[str, Any]]]:
         for batch in read_batches(self.path, self._id):
             ids = self._ids(batch)
-            columns = self._columns(batch, ids)
+            columns, campaigns = self._columns(batch, ids), self._campaigns(batch)
             for row, line in enumerate(batch.lines.tolist()):
                 try:
                     rules = {rule: columns[name][row] for rule, name in self._rules.items()}
                     arm = {"id": ids[row], **rule_fields(rules, self.flags.zone)}
+                    if campaigns:
+                        arm[CAMPAIGN] = campaigns[row]
                     if self._features:
                         cells = {name: value for name in self._features if (value := columns[name][row]) is not None}
                         arm["features"] = self._unwrapped(cells) or None
@@ -74,23 +89,31 @@ class TableSource(Source):
                 yield line, arm
         if batch.delimiter and self._typed and line != batch.lines[0] and folded(ids[-1].rstrip(":")) in _TOTALS:
             raise self.fault(
-                line, ids[-1], "this looks like a row of totals. Delete it, or move it up if it is an arm."
+                line, ids[-1], "this looks like a row of totals. Delete it, or move it up if it is not one."
             )
 
     def _unwrapped(self, features: dict[str, Any]) -> Any:
         """A table that was made from the API's form of arms has all their features in one column."""
-        cell = features.get("features") if self._features == ["features"] else None
+        is_wrapped = set(self._features) - {self._campaign} == {"features"}
+        cell = features.get("features") if is_wrapped else None
         if isinstance(cell, str) and cell.startswith("{"):
-            return from_json("features", cell, '{"price": 9}')
-        return cell if isinstance(cell, dict | list) else features
+            cell = from_json("features", cell, '{"price": 9}')
+        if isinstance(cell, dict):
+            return {name: value for name, value in features.items() if name != "features"} | cell
+        return cell if isinstance(cell, list) else features
 
     def _ids(self, batch: Batch) -> list[str]:
         cells = _as_written(batch, self._id)
         if (row := first_true(pc.is_null(cells))) is not None:
             raise batch.fault(row, self._id, "means a missing id. Write it there, or delete the row.")
-        if (row := first_true(pc.match_substring_regex(cells, _ROUNDED_ID))) is not None:
-            raise batch.fault(row, self._id, "is an id that a spreadsheet has rounded. Format the column as text.")
-        return list(cells.to_pylist())
+        return _unrounded(batch, self._id, cells)
+
+    def _campaigns(self, batch: Batch) -> list[str]:
+        """As written, like the ids that they must match. As a feature, the column may be read as numbers."""
+        if not self._campaign:
+            return []
+        _refuse_formula_errors(batch, self._campaign)
+        return _unrounded(batch, self._campaign, _as_written(batch, self._campaign))
 
     def _columns(self, batch: Batch, ids: list[str]) -> dict[str, list[Any]]:
         def named(names: list[str]) -> Batch:
@@ -116,6 +139,12 @@ def _as_written(batch: Batch, name: str) -> pa.ChunkedArray:
     texts(batch, name)  # Refuses a column that has no form as text.
     cells = pc.utf8_trim_whitespace(batch.cells[name].cast(pa.large_string()))
     return pc.if_else(pc.equal(cells, ""), None, cells)
+
+
+def _unrounded(batch: Batch, name: str, ids: pa.ChunkedArray) -> list[str]:
+    if (row := first_true(pc.match_substring_regex(ids, _ROUNDED_ID))) is not None:
+        raise batch.fault(row, name, "is an id that a spreadsheet has rounded. Format the column as text.")
+    return list(ids.to_pylist())
 
 
 def _refuse_formula_errors(batch: Batch, name: str) -> None:

@@ -22,8 +22,9 @@ class _Listed(msgspec.Struct):
 
 
 class _Page(msgspec.Struct):
-    arms: list[_Listed]
-    next: str | int | None
+    arms: list[_Listed] = []
+    campaigns: list[_Listed] = []
+    next: str | int | None = None
 
 
 class Counts(msgspec.Struct):
@@ -31,6 +32,7 @@ class Counts(msgspec.Struct):
     changed: int = 0
     removed: int = 0
     arm_count: int = 0
+    campaign_count: int = 0
 
 
 class Edit(NamedTuple):
@@ -50,10 +52,12 @@ class Edit(NamedTuple):
 
 
 class Upload:
-    def __init__(self, client: httpx.Client, name: str, limits: Limits) -> None:
-        self._client, self._path, self._limits = client, f"{bandit_path(name)}/arms", limits
+    def __init__(self, client: httpx.Client, name: str, limits: Limits, *, campaigns: bool = False) -> None:
+        self._client, self._limits = client, limits
+        self._path = f"{bandit_path(name)}/{'campaigns' if campaigns else 'arms'}"
+        self._most_bytes = limits.max_body_bytes if campaigns else limits.max_batch_bytes
         try:
-            call(client, "GET", f"{self._path}?limit=1", _Page)
+            call(client, "GET", f"{bandit_path(name)}/arms?limit=1", _Page)
         except BanditdError as error:
             if error.code != "unknown_bandit":
                 raise
@@ -104,14 +108,14 @@ class Upload:
         query: dict[str, str | int] = {"limit": _PAGE}
         while True:
             page = call(self._client, "GET", f"{self._path}?{urlencode(query)}", _Page)
-            yield from page.arms
+            yield from page.arms or page.campaigns
             if page.next is None:
                 return
             query["after"] = page.next
 
     def _edits(self, changes: list[Item | str | int]) -> Iterator[Edit]:
         # Items fill at most half of the byte limit, which leaves room for the JSON around them.
-        most_items, most_bytes = self._limits.max_batch_items, self._limits.max_batch_bytes // 2
+        most_items, most_bytes = self._limits.max_batch_items, self._most_bytes // 2
         edit, filled = Edit([], []), 0
         for change in changes:
             size = len(change.encoded if isinstance(change, Item) else msgspec.json.encode(change))
@@ -134,7 +138,13 @@ def doubtful(edits: list[Edit]) -> list[Edit]:
 
 
 def _sum(total: Counts, more: Counts) -> Counts:
-    return Counts(total.added + more.added, total.changed + more.changed, total.removed + more.removed, more.arm_count)
+    return Counts(
+        total.added + more.added,
+        total.changed + more.changed,
+        total.removed + more.removed,
+        more.arm_count,
+        more.campaign_count,
+    )
 
 
 def _located(catalogue: Catalogue, edit: Edit, error: BanditdError, outcome: str) -> BanditdError:
