@@ -436,3 +436,26 @@ def test_a_preview_checks_its_key_and_its_input(server, shop):
     assert refusal(preview("absent", {}))[:2] == (404, "unknown_bandit")
     assert refusal(preview("default", {}))[:2] == (422, "no_arms")
     assert preview("shop", {"context": 3}).status_code == 422
+
+
+def test_it_shows_campaigns_and_caps_as_text_and_pauses_a_campaign(page, server, spare):
+    caps = [{"limit": 3, "seconds": 86400, "by": "campaign"}, {"limit": 1, "of": "purchase", "by": MARKUP}]
+    arms = [{"id": "ad", "campaign": MARKUP, "features": {MARKUP: "x"}}, "house"]
+    spare.put(policy=UNIFORM, arms=arms, caps=caps, timezone="Asia/Tokyo")
+    budget = {"limit": 99.5, "per": "month", "of": "usd", "pace": True}
+    campaign = {"id": MARKUP, "budget": budget, "ends": "2099-01-31T15:00:00Z", "set_spent": 0.375}
+    ok(server.http.patch(f"{spare.path}/campaigns", json={"upsert": [campaign, {"id": "other"}]}))
+    visit(page, f"#{spare.name}", "admin")
+    rows = page.locator("#campaigns tbody tr")
+    for text in MARKUP, "0.375 of 99.5", "usd, this month, paced", "Feb 1, 2099, 00:00":
+        expect(rows.first).to_contain_text(text)
+    expect(page.locator("#caps")).to_contain_text("At most 3 showings for each campaign, in any day.")
+    expect(page.locator("#caps")).to_contain_text(f"purchase for each value of {MARKUP}, in all.")
+    press(page, f"Pause campaign {MARKUP}")
+    press(page, "Pause the campaign")
+    expect(arm_row(page, "ad")).to_contain_text(f"Campaign {MARKUP}Paused")
+    assert [each.get("enabled") for each in spare.view()["campaigns"]] == [False, None]
+    page.get_by_label("Find a campaign").fill("OTH")
+    expect(rows).to_have_count(1)
+    page.set_viewport_size({"width": 360, "height": 800})
+    assert (fits(page), page.locator("main img").count()) == (True, 0)

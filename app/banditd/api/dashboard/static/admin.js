@@ -65,5 +65,15 @@ export function adminActions(parent, name, path, done) {
         send: () => patch(`${path}/arms`, { upsert: [{ id: arm.id, enabled: isPaused ? null : false }] }),
       });
     },
+    toggleCampaignPause(campaign) {
+      const isPaused = campaign.enabled === false;
+      ask({
+        title: [isPaused ? "Resume the campaign " : "Pause the campaign ", id(idText(campaign.id)), "?"],
+        content: h("p", {}, isPaused ? "Its arms go back on offer within a second, if their own rules allow."
+          : "All its arms go off the offer within a second. A request that has no other arm left will be refused."),
+        verb: isPaused ? "Resume the campaign" : "Pause the campaign",
+        send: () => patch(`${path}/campaigns`, { upsert: [{ id: campaign.id, enabled: isPaused ? null : false }] }),
+      });
+    },
   };
 }

@@ -1,8 +1,8 @@
 // The sortable table of arms: the report's figures beside each arm's share, budget and rules.
 
 import { linkWith } from "./address.js";
-import { idText, serverNow } from "./api.js";
-import { bar } from "./bars.js";
+import { idText } from "./api.js";
+import { budgetCell, pauseButton, statesOf, tag } from "./budget.js";
 import { fill, h, hint, id, onClick } from "./dom.js";
 import { count, counted, orDash, percent, range } from "./format.js";
 
@@ -24,7 +24,11 @@ function rowsOf(report, bandit, only) {
     if (!only || rows.has(arm) || arm === only) rows.set(arm, { arm, shown: isUnshown ? 0 : null, ...rows.get(arm), listed });
   }
   const shares = new Map(Object.entries(bandit.activity.arm_shares));
-  for (const row of rows.values()) row.share = row.listed?.share ?? shares.get(row.arm);
+  const campaigns = new Map(report.campaigns.map((each) => [idText(each.id), each]));
+  for (const row of rows.values()) {
+    row.share = row.listed?.share ?? shares.get(row.arm);
+    row.campaign = campaigns.get(idText(row.listed?.campaign ?? ""));
+  }
   report.groups.forEach(({ arms, best_arm }, group) => {
     for (const arm of arms.filter((arm) => rows.has(arm))) {
       const row = rows.get(arm);
@@ -43,27 +47,24 @@ function inOrder(rows, { column, direction }) {
     || (ranks && one.group - other.group) || direction * compare(of(one) ?? 0, of(other) ?? 0));
 }
 
-function tags({ isBest, group, listed }, isGrouped) {
+function tags({ isBest, group, listed, campaign }, isGrouped) {
   return [
     isBest && h("span", { class: "tag better" }, isGrouped ? "Winner" : "Winner overall"),
-    [isGrouped && group != null && `Test ${group + 1}`, listed?.enabled === false && "Paused",
-      Date.parse(listed?.starts) > serverNow() && "Not started", Date.parse(listed?.ends) <= serverNow() && "Ended",
-    ].filter(Boolean).map((text) => h("span", { class: "tag" }, text)),
+    [isGrouped && group != null && `Test ${group + 1}`, ...statesOf(listed ?? {})].filter(Boolean).map(tag),
+    listed?.campaign != null && hint("Campaign ", id(idText(listed.campaign)), statesOf(campaign ?? {}).map(tag)),
   ];
 }
 
 function cells(row, format) {
-  const { budget, spent, min_share, max_share, enabled } = row.listed ?? {};
-  const action = enabled === false ? "Resume" : "Pause";
+  const { min_share, max_share } = row.listed ?? {};
   const bounds = [min_share && `at least ${percent(min_share)}`, max_share && `at most ${percent(max_share)}`].filter(Boolean).join(", ");
   return [
     orDash(row.shown, count),
     orDash(row.mean, format),
     orDash(row.if_always_shown, (interval) => [h("b", {}, format(interval.value)), hint(range(interval, format))]),
     [orDash(row.share, percent), bounds && hint(bounds)],
-    orDash(budget, () => [`${count(spent ?? 0)} of ${count(budget.limit)}`, bar(spent / budget.limit),
-      hint(budget.of ?? "impressions", budget.per === "day" ? ", today" : ", in all")]),
-    row.listed && h("button", { class: "quiet", "data-pause": row.arm, "data-key": row.arm, "aria-label": `${action} ${row.arm}` }, action),
+    budgetCell(row.listed ?? {}),
+    row.listed && pauseButton(row.listed, row.arm),
   ].map((content, at) => h("td", { "data-label": Object.keys(COLUMNS)[at + 1] }, content));
 }
 

@@ -4,6 +4,7 @@ import { address } from "./address.js";
 import { adminActions } from "./admin.js";
 import { call } from "./api.js";
 import { armTable } from "./arms.js";
+import { campaignTable, capList } from "./campaigns.js";
 import { fill, h, hint, id, say } from "./dom.js";
 import { feed } from "./feed.js";
 import { brief, clock, counted, percent } from "./format.js";
@@ -33,7 +34,7 @@ function coverage({ outcomes, since, segments_since }) {
 }
 
 // The page's frame. `at` holds the places that each refresh fills.
-function frame(name, { menus, buttons, arms, chart, form }) {
+function frame(name, { menus, buttons, arms, campaigns, chart, form }) {
   const at = {};
   const place = (id, tag = "div", attributes = { class: "stack" }) => (at[id] = h(tag, { id, ...attributes }));
   const answer = (question, id) => h("div", { class: "card answer" }, h("h2", {}, question), place(id, "div", {}));
@@ -55,7 +56,7 @@ function frame(name, { menus, buttons, arms, chart, form }) {
     h("div", { class: "wide-narrow" },
       h("div", { class: "card stack" }, h("div", { class: "row spread" }, h("h3", {}, "Segments"), menus.by.element), place("segments")),
       h("div", { class: "card stack" }, h("h3", {}, "Features that change the best arm"), place("importance"))),
-    place("tests"), arms.element);
+    place("tests"), campaigns.element, arms.element, place("caps"));
   return { element, at };
 }
 
@@ -68,7 +69,8 @@ export function banditPage(main, { name, warn, signal }) {
   const menus = { metric: menu("metric", "Metric"), span: menu("span", "Time span"), by: menu("by", "Split by") };
   const [change, stop] = ["Change rollout", "Stop rollout"].map((text) => h("button", { class: "quiet" }, text));
   const [arms, chart, form] = [armTable(admin.togglePause), timeline(), trial(path, signal)];
-  const { element, at } = frame(name, { menus, buttons: [change, stop], arms, chart, form });
+  const campaigns = campaignTable(admin.toggleCampaignPause);
+  const { element, at } = frame(name, { menus, buttons: [change, stop], arms, campaigns, chart, form });
   const loading = hint("Loading…");
   main.append(loading, element);
   let bandit = null, trouble = null, report = null, reportTrouble = null, known = { metrics: [], features: [] };
@@ -86,6 +88,7 @@ export function banditPage(main, { name, warn, signal }) {
     fill(at.lifts, liftDetails(lifts, what));
     fill(at.figures, figures(bandit));
     fill(at.committee, committee(bandit));
+    fill(at.caps, capList(bandit.caps));
     chart.draw(bandit, since());
   }
 
@@ -103,6 +106,7 @@ export function banditPage(main, { name, warn, signal }) {
     fill(at.segments, report ? segments(report, bandit, format, what) : waiting());
     fill(at.importance, report ? importance(report, what) : waiting());
     fill(at.tests, report && tests(report));
+    campaigns.draw(report?.campaigns ?? [], bandit.timezone);
     arms.draw(report, bandit, format, arm);
     form.suggest(bandit, report);
   }

@@ -4,6 +4,7 @@ const NOISE = 1e-12;
 const written = (value, options) => (Math.abs(value) < NOISE ? 0 : value).toLocaleString("en", options);
 
 export const count = (value) => written(value, { maximumFractionDigits: 0 });
+export const amount = (value) => written(value, { maximumFractionDigits: 6 });
 export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const brief = (value) => written(value, { maximumSignificantDigits: 3 });
 export const signed = (value) => written(value, { maximumSignificantDigits: 3, signDisplay: "exceptZero" });
@@ -15,6 +16,15 @@ export const range = ({ low, high }, format) => `${format(low)} to ${format(high
 export function duration(seconds) {
   const [size, unit] = [[86400, "d"], [3600, "h"], [60, "min"]].find(([size]) => seconds >= 2 * size) ?? [1, "s"];
   return `${(seconds / size).toFixed(seconds < 10 ? 1 : 0)} ${unit}`;
+}
+
+export function dateIn(time, timeZone) {
+  const write = (zone) => new Date(time).toLocaleString("en", { dateStyle: "medium", timeStyle: "short", hourCycle: "h23", timeZone: zone });
+  try {
+    return write(timeZone);
+  } catch { // The server may know a zone that the browser does not.
+    return `${write("UTC")} UTC`;
+  }
 }
 
 export function clock(time) {

@@ -25,7 +25,7 @@ export function menu(choice, label) {
   return { element: h("div", { class: "menu" }, h("label", { for: choice }, label), select), offer };
 }
 
-// Returns a function that fetches the report, with the feature it is split `by` and the `listed` arms.
+// Returns a function that fetches the report, with the feature it is split `by`, the `listed` arms and the `campaigns`.
 export function reportAsker(path) {
   let leading;
   return async (signal) => {
@@ -33,12 +33,13 @@ export function reportAsker(path) {
     const query = { metric, arm, limit: MOST_ARMS, since: since() && new Date(since()).toISOString() };
     const split = async (by) => ({ ...await call(`${path}/report`, { query: { ...query, by }, signal }), by });
     const after = [...arm ?? ""].slice(0, -1).join(""); // The page of arms that starts just before the one asked for.
-    let [report, listed] = await Promise.all([
+    let [report, listed, { campaigns }] = await Promise.all([
       // A reset, or another time span, may have taken the leading feature away.
       split(by ?? leading).catch((error) => (error.status === 422 && !by && leading ? split() : Promise.reject(error))),
       call(`${path}/arms`, { query: { after }, signal }),
+      call(`${path}/campaigns`, { signal }),
     ]);
     if (!by && (leading = leadingFeature(report, leading)) !== report.by) report = await split(leading);
-    return { ...report, listed };
+    return { ...report, listed, campaigns };
   };
 }
