@@ -1,9 +1,11 @@
 """The examples of docs/guide.md, run as they stand, and `banditd status`. test_typescript.py has the JavaScript."""
 
+import csv
 import json
 import re
 from collections import Counter
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from typer.testing import CliRunner
@@ -63,21 +65,58 @@ def test_the_checkout(server, home, monkeypatch):
     assert (view["stats"]["decisions"], view["stats"]["rewards"], view["objective"]["unsubscribe"]) == (1, 2, -20)
 
 
-def test_the_ad_server(server, home, monkeypatch):
-    create, listing = examples("guide.md", "bash", server, "An ad server")
-    run_shell(create)
+def ad_server_calls(server):
+    """The guide's January is moved to the days around today, and its window is cut short."""
+    today = datetime.now(UTC)
+    return [
+        script.replace("2099-01-01", f"{today - timedelta(days=2):%F}")
+        .replace("2099-02-01", f"{today + timedelta(days=2):%F}")
+        .replace('"window_seconds": 600', '"window_seconds": 5')
+        for script in examples("guide.md", "bash", server, "An ad server")
+    ]
+
+
+@pytest.fixture
+def seen_ads(server, home, monkeypatch):
+    """How often each campaign was seen. Each ad that is seen is clicked, most of them twice."""
+    server.http.delete("/bandits/ads")
+    run_shell(ad_server_calls(server)[0])
+    campaigns, seen = {"boots": "shoes", "sandals": "shoes", "paris": "travel", "rome": "travel"}, Counter()
     with python_examples(server, monkeypatch, count=1) as names:
         exec(*examples("guide.md", "python", server, "An ad server"), names)
-    ads = Bandit(server, "ads")
-    assert (ads.stats()["decisions"], ads.stats()["rewards"]) == (1, 1)
-    german, french = (
-        Counter(each["arm"] for each in ads.decide_many([{"country": country}] * 500)) for country in ("DE", "FR")
-    )
-    assert (german["wine"], german["sale"], french["sale"]) == (0, 0, 0)
-    assert french["wine"] > 0
-    assert german["sponsor"] + french["sponsor"] > 150
-    boots = german["boots"] + french["boots"] + (names["ad"].arm == "boots")
-    server.until(lambda: {arm["id"]: arm["spent"] for arm in json.loads(run_shell(listing))["arms"]}["boots"] == boots)
+        seen[campaigns.get(names["page"].arm)] += 1
+        for _ in range(8):
+            page = names["choose_ads"]("user-18", {"country": "US"})
+            shown = [campaigns.get(slot.arm) for slot in page.slate]
+            assert len(set(shown)) == len(shown)
+            seen.update(shown)
+            for at, slot in enumerate(page.slate):
+                names["on_seen"](page.id, at)
+                names["on_click"](page.id, slot.arm)
+                names["on_click"](page.id, slot.arm)
+    assert seen["shoes"] + seen["travel"] == 6 + (names["page"].arm != "house")
+    return seen
+
+
+def test_the_ad_server_charges_what_was_seen_and_takes_a_correction(server, seen_ads):
+    def spent():
+        return [each["spent"] for each in server.http.get("/bandits/ads/campaigns").json()["campaigns"]]
+
+    server.until(lambda: spent() == pytest.approx([0.4 * seen_ads["shoes"], seen_ads["travel"]]))
+    assert json.loads(run_shell(ad_server_calls(server)[1]))["changed"] == 1
+    server.until(lambda: spent()[0] == pytest.approx(120))
+
+
+def test_the_ad_servers_bill(server, seen_ads):
+    Bandit(server, "ads").wait_for(learned=seen_ads.total())
+
+    def bill():
+        _, *rows = csv.reader(run_shell(ad_server_calls(server)[2]).splitlines())
+        return {name: [float(cell) for cell in cells] for name, *cells in rows if name}
+
+    shoes, travel = seen_ads["shoes"], seen_ads["travel"]
+    expected = {"shoes": pytest.approx([shoes, shoes, 0.4 * shoes]), "travel": [travel, travel, 0]}
+    server.until(lambda: bill() == expected)
 
 
 def test_the_llm_router(server, home, monkeypatch):
