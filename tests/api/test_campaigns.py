@@ -40,7 +40,12 @@ def test_campaigns_are_edited_one_by_one(ads):
     assert ok(try_edit(ads, *edit)) == counts
     assert len(shown(ads, 9)) == 5
     spring = campaigns(ads)["spring"]
-    assert (spring["budget"]["limit"], spring["budget"]["per"], spring["spent"], spring["arm_count"]) == (5, "month", 5, 2)
+    assert (spring["budget"]["limit"], spring["budget"]["per"], spring["spent"], spring["arm_count"]) == (
+        5,
+        "month",
+        5,
+        2,
+    )
     assert ok(try_edit(ads, *campaigns(ads).values()))["changed"] == 0
     assert ok(try_edit(ads, remove=["spring", "absent"]))["removed"] == 1
     assert len(shown(ads, 9)) == 9

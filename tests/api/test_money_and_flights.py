@@ -102,7 +102,7 @@ def miss(make, wait, pipeline, rate, share, seed, seconds=0):
             break
     if late := [decision for decisions in due.values() for decision in decisions]:
         ads.pay(late, [PRICE] * len(late))
-    print('MISS',pipeline,rate,share,seconds,round(ads.spent() / limit - 1,3))
+    print("MISS", pipeline, rate, share, seconds, round(ads.spent() / limit - 1, 3))
     return ads.spent() / limit - 1
 
 
@@ -123,7 +123,10 @@ def test_a_budget_in_money_ends_near_its_limit_by_the_real_clock(pipeline, rate)
 
 @pytest.mark.parametrize(("pipeline", "rate"), [("batches", 0.1), ("fixed", 1)])
 def test_a_served_budget_in_money_ends_near_its_limit(service, pipeline, rate):
-    assert abs(miss(lambda **config: Served(service, **config), lambda: time.sleep(0.005), pipeline, rate, 0.6, 0, 30)) <= 0.05
+    assert (
+        abs(miss(lambda **config: Served(service, **config), lambda: time.sleep(0.005), pipeline, rate, 0.6, 0, 30))
+        <= 0.05
+    )
 
 
 def delivered(bandit, clock, until, *, minutes=60, requests=4):
@@ -153,7 +156,7 @@ def test_a_paced_flight_is_delivered_evenly(clock, seed):
     bandit = paced({"limit": 300, "pace": True}, seed, starts=starts.isoformat(), ends=ends.isoformat())
     clock.time = starts - timedelta(hours=3.5)
     days = +delivered(bandit, clock, ends + timedelta(hours=3))
-    print('MISS days',days.total(),max(days.values()))
+    print("MISS days", days.total(), max(days.values()))
     assert len(days) == 30
     assert 0.98 * 300 <= days.total() <= 300
     assert max(days.values()) <= 1.5 * 10

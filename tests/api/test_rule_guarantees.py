@@ -238,7 +238,9 @@ def test_propensities_are_true_under_caps_campaigns_and_variety(service):
     offers, had, spent = {}, Counter(), 0
     for _ in range(DECISIONS // BATCH):
         # A unit comes about three times, often within one batch.
-        asked = list(zip(visitors(rng), (len(offers) // 1000 * 1000 + rng.integers(120, size=BATCH)).tolist(), strict=True))
+        asked = list(
+            zip(visitors(rng), (len(offers) // 1000 * 1000 + rng.integers(120, size=BATCH)).tolist(), strict=True)
+        )
         fields = {"bandit": bandit.name, "slots": slots, "max_per": {"kind": 1, "campaign": 2}}
         requests = [{"context": context, "unit": unit, **fields} for context, unit in asked]
         results, rewards = ok(service.http.post("/decide/batch", json={"requests": requests}))["results"], []
