@@ -114,7 +114,8 @@ def test_every_field_reaches_the_service(node, proxy, bandit):
         const context = { tags: new Set(["y", "x"]), vector: Float32Array.of(0.5), nested: new Map([["os", "ios"]]) };
         const row = await client.decide(context, {
           arms, where: { kind: { all: ["new"] } }, maxPer: { kind: 2 }, without: ["b"], slots: 2, exclude: [["c"], []],
-          slotNames: ["top", "side"], unit: "user-17", rolloutKey: 3, baseline: [7, "c"], explain: true, deferred: true });
+          slotNames: ["top", "side"], unit: "user-17", rolloutKey: 3, baseline: [7, "c"], explain: true,
+          deferred: true });
         const elsewhere = new Client(url, { ...settings, bandit: "default" });
         return [row, [
           await elsewhere.activate(row.id, { slots: [0] }),

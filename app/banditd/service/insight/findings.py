@@ -153,7 +153,7 @@ def findings_of_metrics(
     budgets = {each.budget.of for each in catalogue.budgets.flights if each.starts <= now < each.ends}
     rules |= dict.fromkeys(budgets - {IMPRESSIONS, SHOWINGS}, "budget")
     is_overdue = summary.showings >= _SILENT_OUTCOMES or sum(summary.reported.values()) >= _OTHER_REWARDS
-    spellings, faults = {name.casefold(): name for name in summary.reported}, []
+    spellings, faults = {name.casefold(): name for name in summary.reported}, list[str]()
     for name in sorted(rules.keys() - summary.reported.keys()):
         fault = f"A {rules[name]} counts {quoted(name)}, which no reward has reported"
         if meant := spellings.get(name.casefold()):
