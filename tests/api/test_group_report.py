@@ -21,6 +21,8 @@ ADS = [
     {"id": "b", "campaign": "=sale", "features": {"brand": "acme", "tags": ["x"]}},
     {"id": "c"},
 ]
+# The uniform policy ignores features, which is a finding of its own.
+PLAIN_ADS = [{"id": "a", "campaign": "spring"}, {"id": "b", "campaign": "=sale"}, "c"]
 
 
 def ads(service, **config):
@@ -57,7 +59,7 @@ def test_totals_equal_what_was_sent(service, on_silence):
             campaigns["a"] = "=sale"
         fate = ["shown", "voided", "activated", "never activated"][turn % 4]
         decision = bandit.decide(slots=2, deferred="activated" in fate)
-        arms = [slot["arm"] for slot in decision["slots"]]
+        arms = [slot["arm"] for slot in decision["slate"]]
         if fate == "voided":
             assert bandit.send("void", decision) == "accepted"
         elif fate == "activated":
@@ -157,7 +159,7 @@ def test_the_command_prints_each_format_and_csv_is_safe_in_a_spreadsheet(tmp_pat
 
 
 def test_a_budget_in_a_metric_of_another_case_is_found_at_the_first_reward(service):
-    bandit = ads(service, campaigns=[{"id": id, "budget": {"limit": 9, "of": "USD"}} for id in ("spring", "=sale")])
+    bandit = ads(service, arms=PLAIN_ADS, campaigns=[{"id": id, "budget": {"limit": 9, "of": "USD"}} for id in ("spring", "=sale")])
     decision = bandit.decide()
     assert not findings(bandit)
     bandit.send("reward", decision, metrics={"usd": 1})
@@ -167,7 +169,7 @@ def test_a_budget_in_a_metric_of_another_case_is_found_at_the_first_reward(servi
 
 
 def test_a_cap_in_a_metric_that_never_comes_is_found_after_many_other_rewards(service):
-    bandit = ads(service, caps=[{"limit": 1, "of": "purchase"}])
+    bandit = ads(service, arms=PLAIN_ADS, caps=[{"limit": 1, "of": "purchase"}])
     bandit.play([None] * 150)
     assert not findings(bandit)
     bandit.play([None] * 50)
@@ -175,7 +177,7 @@ def test_a_cap_in_a_metric_that_never_comes_is_found_after_many_other_rewards(se
 
 
 def test_a_baseline_that_is_mostly_off_the_offer_is_found(service):
-    bandit = ads(service, rollout=0.1)
+    bandit = ads(service, arms=PLAIN_ADS, rollout=0.1)
     bandit.edit({"id": "c", "enabled": False})
     bandit.decide_many([None] * 60, baseline="c")
     assert "100% of recent requests" in findings(bandit)["baseline_off_offer"]

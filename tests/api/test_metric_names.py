@@ -19,7 +19,8 @@ def answer_to(bandit, **fields):
 def test_refused_rewards_use_up_no_names(bandit, reason, address):
     bandit.send("void", bandit.decide(decision_id="voided"))
     bandit.decide(decision_id="slate", slots=2)
-    assert {answer_to(bandit, metrics={f"revenu{at}": 1}, **address) for at in range(16)} == {reason}
+    # The objective's metric needs a slot. The other alone would be taken for the whole slate.
+    assert {answer_to(bandit, metrics={"reward": 1, f"revenu{at}": 1}, **address) for at in range(16)} == {reason}
     assert bandit.send("reward", bandit.decide(), metrics={"revenue": 59}) == "accepted"
     assert bandit.view()["metrics"] == ["revenue"]
 

@@ -3,6 +3,7 @@
 A service in process learns only when it is told to, so after `trained` its model is frozen.
 """
 
+import json
 import math
 from collections import Counter
 from contextlib import ExitStack
@@ -11,6 +12,7 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import pytest
 
+from banditd.records import events
 from banditd.service.serving.follower import Follower
 from support.calls import Bandit, ok
 from support.service import InProcessService
@@ -253,6 +255,10 @@ def test_propensities_are_true_under_caps_campaigns_and_variety(service):
 
     rows, slate = [row for row in bandit.outcomes() if (row["id"], row.setdefault("slot", 0)) in offers], []
     assert len(rows) == len(offers)
+    # A request that is planned again is decided after later ones of its batch, and rules hold in the log's order.
+    entries = service.store.log.read(bandit.name, 0, 100_000)
+    positions = {json.loads(each.body)["id"]: each.position for each in entries if each.kind == events.DECISION}
+    rows.sort(key=lambda row: (positions[row["id"]], row["slot"]))
     for row in rows:
         unit, slate = offers[row["id"], row["slot"]], slate if row["slot"] else []
         assert set(map(id_of, row["arms"])) == {

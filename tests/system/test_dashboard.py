@@ -248,7 +248,7 @@ def test_the_keyboard_opens_a_bandit_and_sorts_its_arms_and_a_refresh_keeps_the_
     expect(page.locator("#bandits a")).to_have_count(1)
     page.get_by_label("Search bandits").press("Tab")
     page.keyboard.press("Enter")
-    heading, arms = page.get_by_role("button", name="If always shown"), page.locator("#arms tbody .id")
+    heading, arms = page.get_by_role("button", name="If always shown"), page.locator("#arms tbody th > .id")
     heading.press("Enter")
     expect(arms.last).to_have_text("rare")
     with page.expect_response("**/bandits/shop"):

@@ -111,8 +111,9 @@ def test_the_ad_servers_bill(server, seen_ads):
     Bandit(server, "ads").wait_for(learned=seen_ads.total())
 
     def bill():
-        _, *rows = csv.reader(run_shell(ad_server_calls(server)[2]).splitlines())
-        return {name: [float(cell) for cell in cells] for name, *cells in rows if name}
+        rows = csv.DictReader(run_shell(ad_server_calls(server)[2]).splitlines())
+        columns = "showings", "click", "usd"
+        return {row["campaign"]: [float(row[column]) for column in columns] for row in rows if row["campaign"]}
 
     shoes, travel = seen_ads["shoes"], seen_ads["travel"]
     expected = {"shoes": pytest.approx([shoes, shoes, 0.4 * shoes]), "travel": [travel, travel, 0]}

@@ -211,7 +211,7 @@ def _csv_rows(report: Report) -> Iterator[Sequence[object]]:
 
 
 def groups_as_text(report: GroupReport) -> Iterator[RenderableType]:
-    ends = ("from", report["since"]), ("until", report["until"])
+    ends = ("from", report["since"] if report["since"] != report["until"] else None), ("until", report["until"])
     span = "".join(f" {word} {time.isoformat(' ', 'minutes')}" for word, time in ends if time)
     if not report["groups"]:
         yield f"No showings{span}. One counts once its reward has come, or its window has closed."

@@ -270,7 +270,8 @@ def test_windows_close_by_deadline_not_by_position():
     join.open(5000, 100, events.Rule())
     for each in (restored(Join(), saved(join)), join):
         assert (each.oldest, each.next_deadline) == (1, 100)
-        assert [each.close_next(1000) for _ in range(3)] == [Settled(5000, 0, None), Settled(1, 0, 0.5), None]
+        closed = [each.close_next(1000) for _ in range(3)]
+        assert closed == [Settled(5000, 0, None), Settled(1, 0, 0.5, is_filled_in=True), None]
 
 
 def test_a_failed_fetch_does_not_split_a_batch_of_imported_rows_and_rewards():

@@ -36,6 +36,8 @@ from banditd.records.objective import PLAIN_OBJECTIVE
 from banditd.records.requests import DecideRequest
 
 _ARMS_A_BATCH, _MANY_ARMS = 8192, 32
+# A share makes up for luck only between batches, so these are kept short.
+_ROWS_A_HELD_BATCH = 128
 
 Result = TypeVar("Result")
 Steps = Generator[None, None, Result]
@@ -145,7 +147,8 @@ def _fill_together(
     fillings = list(map(Filling, plans))
     while unfilled := [filling for filling in fillings if filling.left]:
         offers = [filling.offer.among(filling.left) for filling in unfilled]
-        for rows, predicted in _in_batches(model, [filling.context for filling in unfilled], offers, rng):
+        contexts, most = [filling.context for filling in unfilled], _ROWS_A_HELD_BATCH if holding else _ARMS_A_BATCH
+        for rows, predicted in _in_batches(model, contexts, offers, rng, most):
             held = holding and [holding.constrain(unfilled[row], predicted, at) for at, row in enumerate(rows)]
             for row, choice in zip(rows, predicted.drawn(floor, held), strict=True):
                 unfilled[row].place(choice)
@@ -164,12 +167,16 @@ def choose(
 
 
 def _in_batches(
-    model: Model, contexts: Sequence[Features], offers: Sequence[Offer], rng: np.random.Generator
+    model: Model,
+    contexts: Sequence[Features],
+    offers: Sequence[Offer],
+    rng: np.random.Generator,
+    most_rows: int = _ARMS_A_BATCH,
 ) -> Iterator[tuple[list[int], Predicted]]:
     """A policy takes requests with equally many arms together, in batches of bounded memory."""
-    batches: dict[tuple[int, int], list[int]] = {}
+    batches: dict[tuple[int, int, int], list[int]] = {}
     for row, offer in enumerate(offers):
-        batches.setdefault((len(offer.ids), row * len(offer.ids) // _ARMS_A_BATCH), []).append(row)
+        batches.setdefault((len(offer.ids), row * len(offer.ids) // _ARMS_A_BATCH, row // most_rows), []).append(row)
     for rows in batches.values():
         yield rows, Predicted(model, [contexts[row] for row in rows], [offers[row] for row in rows], rng)
 
