@@ -102,7 +102,6 @@ def miss(make, wait, pipeline, rate, share, seed, seconds=0):
             break
     if late := [decision for decisions in due.values() for decision in decisions]:
         ads.pay(late, [PRICE] * len(late))
-    print("MISS", pipeline, rate, share, seconds, round(ads.spent() / limit - 1, 3))
     return ads.spent() / limit - 1
 
 
@@ -156,7 +155,6 @@ def test_a_paced_flight_is_delivered_evenly(clock, seed):
     bandit = paced({"limit": 300, "pace": True}, seed, starts=starts.isoformat(), ends=ends.isoformat())
     clock.time = starts - timedelta(hours=3.5)
     days = +delivered(bandit, clock, ends + timedelta(hours=3))
-    print("MISS days", days.total(), max(days.values()))
     assert len(days) == 30
     assert 0.98 * 300 <= days.total() <= 300
     assert max(days.values()) <= 1.5 * 10

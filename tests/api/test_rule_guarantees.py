@@ -229,7 +229,7 @@ def test_a_share_does_not_count_sticky_repeats(service, rule, first_cost, later_
 
 def test_propensities_are_true_under_caps_campaigns_and_variety(service):
     """Each slot's offer is worked out here from the rules, and the export must agree."""
-    rng, slots, cap, budget = np.random.default_rng(0), 3, 3, 900
+    rng, slots, cap, budget = np.random.default_rng(0), 3, 3, 500
     bandit = trained(service, rng, BATCH, copies=1, min_exploration=0.5)
     ids = KINDS + [f"{kind}-0" for kind in KINDS]
     campaign = {arm: "spring" if arm in ("a", "a-0", "b") else "fall" if arm[0] in "bc" else "house" for arm in ids}
