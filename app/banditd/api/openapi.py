@@ -16,6 +16,7 @@ from banditd.records.requests import (
     ActivateRequest,
     DecideReply,
     DecideRequest,
+    EventRequest,
     FeedbackReply,
     RewardRequest,
     VoidRequest,
@@ -50,6 +51,10 @@ class RewardBatch(Record):
     requests: list[RewardRequest]
 
 
+class EventBatch(Record):
+    requests: list[EventRequest]
+
+
 class RewardResults(Record):
     results: list[FeedbackReply | ErrorReply]
 
@@ -74,6 +79,8 @@ _TRAFFIC: dict[str, tuple[str, Any, Any, tuple[int, ...]]] = {
     "/void": ("Say that a decision was never shown", VoidRequest, FeedbackReply, (400, 404, 410, 413, 422, 503)),
     "/decide/batch": ("Choose arms for many requests", DecideBatch, DecideResults, (400, 413, 422)),
     "/reward/batch": ("Report many outcomes", RewardBatch, RewardResults, (400, 413, 422)),
+    "/events": ("Report what a unit did outside any decision", EventRequest, FeedbackReply, (400, 404, 413, 422, 503)),
+    "/events/batch": ("Report many events", EventBatch, RewardResults, (400, 413, 422)),
 }
 # The examples are one flow, on one bandit.
 _STEPS = {

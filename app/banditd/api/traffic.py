@@ -21,6 +21,7 @@ from banditd.records.fields import Record, without_cut_characters
 from banditd.records.requests import (
     ActivateRequest,
     DecideRequest,
+    EventRequest,
     FeedbackRequest,
     RewardRequest,
     VoidRequest,
@@ -32,7 +33,7 @@ log = logging.getLogger(__name__)
 _encode = msgspec.json.Encoder().encode
 Respond = Callable[[int, bytes], None]
 """Takes a status and a JSON body."""
-R = TypeVar("R", bound=DecideRequest | RewardRequest)
+R = TypeVar("R", bound=DecideRequest | RewardRequest | EventRequest)
 
 
 class _Batch(Record):
@@ -70,10 +71,12 @@ class TrafficRoutes:
             "/reward": partial(self._feedback, RewardRequest),
             "/activate": partial(self._feedback, ActivateRequest),
             "/void": partial(self._feedback, VoidRequest),
+            "/events": self._event,
         }
         self._batches = {
             "/decide/batch": partial(self._batch, service.read_request, service.decide),
             "/reward/batch": partial(self._batch, RewardRequest.from_json, service.take_feedback),
+            "/events/batch": partial(self._batch, EventRequest.from_json, service.take_feedback),
         }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -91,7 +94,7 @@ class TrafficRoutes:
         return await _respond(send, status, body, error_headers(status))
 
     async def _single(self, scope: Scope, receive: Receive) -> Any:
-        if scope["path"] == "/decide":  # A stranger's body is not even read.
+        if scope["path"] in ("/decide", "/events"):  # A stranger's body is not even read.
             self._access.require(scope, Rank.CALLER)
         body = await read_body(receive, self._settings.max_body_bytes)
         results, (answer,) = gathering(1)
@@ -127,6 +130,10 @@ class TrafficRoutes:
         if key.pattern:
             key.check(request.bandit)
         self._service.begin_decision(request, answer)
+
+    def _event(self, scope: Scope, body: bytes, answer: Answer) -> None:
+        key = self._access.require(scope, Rank.CALLER)
+        self._service.begin_feedback(self._read_within(key, EventRequest.from_json, body), answer)
 
     def _feedback(self, shape: type[FeedbackRequest], scope: Scope, body: bytes, answer: Answer) -> None:
         request, key = shape.from_json(body), self._access.key_of(scope)

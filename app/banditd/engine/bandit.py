@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from banditd.engine.history.tastes import Tastes
 from banditd.engine.joining.columns import Columns
 from banditd.engine.joining.early import EarlyLooks
 from banditd.engine.joining.join import Join, Settled
@@ -32,6 +33,7 @@ log = logging.getLogger(__name__)
 # not by how it was read, so a recovery trains on the very batches that a clean run does.
 _BATCH = 256
 _LONGEST_UPLOAD_MS = 600_000
+_SHORTEST_REFIT_MS, _SIZE_A_MS, _QUIET_MS = 300, 100, 2000
 
 
 class ModelFailed(Exception):
@@ -78,6 +80,10 @@ class Engine(Stateful):
         "tally",
         "ledger",
         "model",
+        "tastes",
+        "events",
+        "recommended",
+        "liked_at",
     )
 
     def __init__(self, generation: int, config: BanditConfig, archive: Archive) -> None:
@@ -117,6 +123,9 @@ class Engine(Stateful):
         self.join = Join()
         self.monitor, self.tally, self.ledger = Monitor(), Tally(), Ledger()
         self.model = Model(config, seed=generation)
+        self.tastes, self.events = Tastes(), 0
+        self.recommended = self.liked_at = 0
+        """When it last refitted its tastes, and when the latest like came."""
         self._archive = archive
         self._take_config(config)
         self.monitor.reconfigured(config, config)
@@ -128,7 +137,17 @@ class Engine(Stateful):
     @property
     def next_deadline(self) -> int | None:
         """When the log's time alone will next give it something to do."""
-        return min((time for time in (self.join.next_deadline, self.looks.next_time) if time is not None), default=None)
+        times = self.join.next_deadline, self.looks.next_time, self.refit_time
+        return min((time for time in times if time is not None), default=None)
+
+    @property
+    def refit_time(self) -> int | None:
+        """Large tastes are refitted seldom, so that it takes a small share of the time, but soon after an import."""
+        tastes = self.tastes
+        if not tastes.is_stale:
+            return None
+        due = self.recommended + tastes.is_fitted * max(_SHORTEST_REFIT_MS, tastes.size // _SIZE_A_MS)
+        return min(due, self.liked_at + _QUIET_MS) if tastes.has_much_news else due
 
     def longest_window_since(self, time: int) -> int:
         """Of the decisions that were open at this time, or made later."""
@@ -182,12 +201,17 @@ class Engine(Stateful):
         if entry.kind == events.TICK:
             self._learn()
             self._retrain(entry, save_model)
+            if (due := self.refit_time) is not None and due < entry.time:
+                self.tastes.refit()
+                self.recommended = entry.time
             self.model_parts = [part for part in self.model_parts if entry.time - part[1] < _LONGEST_UPLOAD_MS]
         elif entry.kind == events.CONFIGURED:
             until = max(self.earlier_window[1], entry.time + self.config.feedback.window_ms)
             self.earlier_window = self.longest_window_since(entry.time), until
             self._reconfigure(BanditConfig.from_json(entry.body))
             self.join.await_metrics(self.config.rule.awaited)
+        elif entry.kind == events.LIKED:
+            self._take_likes(entry)
         elif entry.kind == events.IMPORTED:
             self.imports.append(entry.position)
         elif entry.kind == events.SAVE:
@@ -200,6 +224,16 @@ class Engine(Stateful):
             self._replace_model(entry, save_model)
         elif entry.kind != events.ARMS:  # Each decision records what it needs of the arms.
             raise NewerFormat(f"Log entry {entry.position}", entry.kind, 1)
+
+    def _take_likes(self, entry: Entry) -> None:
+        try:
+            liked = events.decode_liked(entry.body)
+        except ValueError:
+            log.error("Passed over the unreadable entry at position %d.", entry.position)
+            return
+        self.tastes.add(liked)
+        self.monitor.events_reported(liked.metrics)
+        self.events, self.liked_at = self.events + liked.events, entry.time
 
     def _take_config(self, config: BanditConfig) -> None:
         self.config, self._silence = config, config.rule.on_silence
@@ -311,6 +345,8 @@ class Engine(Stateful):
         self.clipped += sum(map(self.config.clips, batch.totals.tolist()))
         self.monitor.joined(batch, self.config.reward_range, self.time)
         self.monitor.played(outcomes, self.time)
+        if self.config.history:
+            self.tastes.observe(outcomes)
         self.tally.add(observations.observed(batch, outcomes, self.config.reward_range))
 
     def _learn_early(self) -> None:

@@ -10,8 +10,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from banditd.engine.books import feedback, ids, people
-from banditd.engine.books.decisions import OverBudget, Undrawn, answer, needs_draw, note_caps
+from banditd.engine.books import feedback, history, ids, people
+from banditd.engine.books.decisions import OverBudget, Undrawn, answer, needs_draw, note_unit
 from banditd.engine.books.order import Order
 from banditd.engine.catalogue.catalogue import Catalogue
 from banditd.engine.catalogue.edits import apply_edit, check_rules, edit_campaigns
@@ -19,13 +19,15 @@ from banditd.engine.catalogue.offering import Setting, offer_for
 from banditd.engine.deciding.offer import Offer, make_offer
 from banditd.engine.deciding.shares import Shares
 from banditd.engine.deciding.stages import at_once, fill_under_rules
-from banditd.engine.model.file import config_in, counts_in, read_model, write_model
+from banditd.engine.history.kinds import kinds_of
+from banditd.engine.model.file import config_in, counts_in, read_model, tastes_in, write_model
 from banditd.engine.model.model import Model
 from banditd.engine.model.outcome import Outcome
 from banditd.engine.model.retraining import Retraining
-from banditd.features.flatten import NO_FEATURES
+from banditd.features.flatten import NO_FEATURES, flatten
 from banditd.in_process.books import MemoryBooks
 from banditd.in_process.decision import LocalDecision
+from banditd.in_process.history import History
 from banditd.in_process.inputs import as_json, as_value_errors, checked_metrics, refuse_others, required_slot, slot_of
 from banditd.in_process.outcomes import Outcomes
 from banditd.policies.registry import spelled_out
@@ -36,7 +38,7 @@ from banditd.records.events import MAX_SLOTS
 from banditd.records.fields import ArmId
 from banditd.records.limits import Limits
 from banditd.records.objective import PLAIN, Metrics, with_names
-from banditd.records.requests import DecideRequest, RewardRequest
+from banditd.records.requests import DecideRequest, EventRequest, RewardRequest
 
 _LIMITS = Limits()
 _OF_OWN_ARMS = Limits(max_arms=_LIMITS.max_catalogue_arms)
@@ -52,8 +54,21 @@ _MODEL_FIELDS = (
     "timezone",
     "caps",
     "campaigns",
+    "history",
 )
-_REQUEST_FIELDS = ("context", "arms", "slots", "exclude", "unit", "where", "without", "max_per")
+_REQUEST_FIELDS = (
+    "context",
+    "arms",
+    "slots",
+    "exclude",
+    "unit",
+    "where",
+    "without",
+    "max_per",
+    "similar_to",
+    "explain",
+)
+_EVENT_FIELDS = ("unit", "arm", "reward", "metrics", "time", "event_id", "context")
 # Keeps the decisions' draws apart from those of the model, which gets the same seed.
 _DECISION_DRAWS = 2
 
@@ -68,6 +83,7 @@ class Bandit:
         """`arms` and the other fields that concern the model are as in PUT /bandits/{name}."""
         self._catalogue, self._shares = Catalogue(), Shares()
         self._books, self._outcomes = MemoryBooks(first_position=1), Outcomes()
+        self._history = History()
         self._configure(BanditConfig(), {"arms": arms, **fields})
         seed = int(np.random.default_rng().integers(1 << 63)) if seed is None else seed
         self._model, self._rng = Model(self._config, seed), np.random.default_rng([seed, _DECISION_DRAWS])
@@ -121,12 +137,12 @@ class Bandit:
         self._model = retraining.model
 
     def decide(self, context: Any = None, arms: Sequence[Any] | None = None, **fields: Any) -> LocalDecision:
-        """`context`, `arms`, `slots`, `exclude`, `unit`, `where`, `without` and `max_per` are as in /decide."""
+        """As in /decide: `slots`, `exclude`, `unit`, `where`, `without`, `max_per`, `similar_to` and `explain`."""
         return self.decide_many([{"context": context, "arms": arms, **fields}])[0]
 
     def decide_many(self, requests: Iterable[Mapping[str, Any]]) -> list[LocalDecision]:
         """Far faster than one at a time. Each request holds the arguments of `decide`."""
-        self._warn_of_clipping(self._outcomes.close(self._model, self._config))
+        self._note_learned(self._outcomes.close(self._model, self._config))
         with as_value_errors():
             waiting = dict(enumerate(self._orders(requests)))
             made: dict[int, LocalDecision] = {}
@@ -156,7 +172,9 @@ class Bandit:
             if not len(self._catalogue if arms is None else arms):
                 raise Invalid("There are no arms to choose from. Give `arms` to Bandit, or with the request.")
             is_narrowed = (
-                self._catalogue.restricts or self._config.caps or fields.keys() & {"where", "without", "max_per"}
+                self._catalogue.restricts
+                or self._config.caps
+                or fields.keys() & {"where", "without", "max_per", "similar_to"}
             )
             if arms is not None and not is_narrowed:
                 if id(arms) not in offers:
@@ -165,16 +183,17 @@ class Bandit:
                 arms, offer = None, offers[id(arms)][1]
             request = DecideRequest.from_fields(as_json({**fields, "arms": arms}))
             orders.append(order := Order(request, unit="" if request.unit is None else _digest(request.unit)))
-            if self._config.caps:
+            if self._config.reads_units:
                 with self._books.opened(self._config, self._catalogue, setting.now):
-                    note_caps(self._books, order)
+                    note_unit(self._books, order)
             order.plan(setting, self._rng, offer)
             if order.refusal and not order.unpaced:
                 raise order.refusal
         return orders
 
     def _setting(self) -> Setting:
-        return Setting(self._config, self._catalogue, self._model, _LIMITS, _now(), offers={})
+        recommender = self._history.recommender()
+        return Setting(self._config, self._catalogue, self._model, _LIMITS, _now(), offers={}, recommender=recommender)
 
     def _answer(self, orders: dict[int, Order], made: dict[int, LocalDecision]) -> dict[int, Order]:
         """Returns those that were offered an arm that has since run out, planned again."""
@@ -287,10 +306,41 @@ class Bandit:
                     )
                 books.rewards.clear()
         self._config.metrics = books.metrics
-        self._warn_of_clipping(self._outcomes.take(accepted, self._model, self._config), depth=4)
+        self._take_likes()
+        self._note_learned(self._outcomes.take(accepted, self._model, self._config), depth=4)
         return status
 
-    def _warn_of_clipping(self, learned: list[Outcome], depth: int = 3) -> None:
+    def record(self, unit: str | int, arm: ArmId, reward: float | None = None, **fields: Any) -> str:
+        """An event, with `metrics`, `time`, `event_id` and `context` as in /events. Returns its status."""
+        return self.record_many([{"unit": unit, "arm": arm, "reward": reward, **fields}])[0]
+
+    def record_many(self, events: Iterable[Mapping[str, Any]]) -> list[str]:
+        """Each event holds the arguments of `record`."""
+        by_unit: dict[str, list[tuple[int, EventRequest, tuple[int, ...]]]] = {}
+        statuses: list[str] = []
+        with as_value_errors():
+            for row, fields in enumerate(events):
+                refuse_others(fields, _EVENT_FIELDS)
+                if isinstance(reward := fields.get("reward"), float) and not np.isfinite(reward):
+                    raise Invalid("A reward is NaN or infinite. Give a finite number.")
+                event = EventRequest.from_fields(as_json(dict(fields)))
+                kinds = kinds_of(flatten(event.context, _LIMITS))
+                by_unit.setdefault(_digest(event.unit), []).append((row, event, kinds))
+                statuses.append("")
+            for digest, own in by_unit.items():
+                with self._books.opened(self._config, self._catalogue, _now()):
+                    for row, event, kinds in own:
+                        statuses[row] = history.take_event(self._books, digest, event, kinds)["status"]
+                self._take_likes()
+        return statuses
+
+    def _take_likes(self) -> None:
+        for _, liked in self._books.liked:
+            self._history.tastes.add(liked)
+
+    def _note_learned(self, learned: list[Outcome], depth: int = 3) -> None:
+        if learned and self._config.history:
+            self._history.tastes.observe(learned)
         if any(self._config.clips(outcome.reward) for outcome in learned):
             message = f"A reward was clipped to the reward_range {self._config.reward_range}. Give Bandit a wider one."
             warnings.warn(message, stacklevel=depth)
@@ -314,7 +364,8 @@ class Bandit:
         """Writes the file that PUT /bandits/{name}/model takes."""
         self._outcomes.close(self._model, self._config, waits=False)
         config = self._config.patched({"arms": [item.arm for item in self._catalogue]})
-        Path(path).write_bytes(write_model(self._model, config, list(self._books.counts.values())))
+        tastes = self._history.tastes.state(full=True) if config.history else None
+        Path(path).write_bytes(write_model(self._model, config, list(self._books.counts.values()), tastes))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, seed: int | None = None) -> Self:
@@ -326,7 +377,7 @@ class Bandit:
                 if isinstance(arm, dict) and counts is None:
                     arm.pop("budget", None)  # A server's file does not say what has been spent of them.
             bandit = cls(seed=seed, **fields)
-            bandit._model = read_model(data, bandit._config)
+            bandit._model, bandit._history = read_model(data, bandit._config), History(tastes_in(data))
         bandit._books = MemoryBooks(int(bandit._model.memory.key.items.max(initial=0)) // MAX_SLOTS + 1)
         bandit._books.counts = {count.counter: count for count in counts or ()}
         bandit._catalogue.budgets.update(counts or ())

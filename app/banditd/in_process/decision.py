@@ -33,6 +33,12 @@ class LocalDecision:
         """Each arm's predicted reward."""
         return dict(zip(self._plan.offer.sent, self._slate.scores, strict=False))
 
+    @property
+    def because(self) -> dict[ArmId, list[str]]:
+        """With history and `explain`: for each arm shown, the likes that speak for it most."""
+        reasons = self._plan.offer.reasons or {}
+        return {arm: reasons[str(arm)] for arm, _ in self.slate if str(arm) in reasons}
+
 
 def outcome_of(decision: LocalDecision, slot: int) -> Outcome:
     """It is still to be given its reward."""
@@ -42,5 +48,5 @@ def outcome_of(decision: LocalDecision, slot: int) -> Outcome:
     if slot or layout.excluded:
         left = candidates(len(offered), slots[:slot], layout.excluded)
         offered, arm = tuple(offered[at] for at in left), left.index(arm)
-    features, key = offer.features[filled.arm], decision._showing.position * MAX_SLOTS + slot
+    features, key = offer.features_of(filled.arm), decision._showing.position * MAX_SLOTS + slot
     return Outcome(context, offered, arm, features, filled.propensity, filled.trace, 0.0, slot, None, key)

@@ -46,6 +46,7 @@ class Offers(NamedTuple):
     raw_contexts: Sequence[Features] = ()  # What those rows were encoded from.
     raw_arm_features: Sequence[Features] | bytearray = ()  # Or their `packed_tokens`.
     prices: np.ndarray | None = None  # [2, n, k]: each arm's value and cost, for rewards in the units of predictions
+    priors: np.ndarray | None = None  # [n, k]: history's guess at the log-odds. It is among the arm features too.
 
 
 class Prediction(NamedTuple):

@@ -70,7 +70,9 @@ class BanditConfig(Record):
     metrics: list[MetricName] = []
     """The metrics that it keeps besides `reward`. A name joins the list when it is first reported."""
     shortlist: int | None = Field(None, ge=2)
-    """How many of its own arms a decision chooses among. By default all, or 40 once it has more than 1,000."""
+    """How many of its own arms a decision chooses among. By default all, or 40 of over 1,000 or with history."""
+    history: bool = False
+    """Recommend from what each `unit` has liked, by its events and rewards."""
     timezone: str = "UTC"
     """Such as `Europe/Paris`. Budgets and reports go by its days and months."""
     caps: list[Cap] = Field([], max_length=16)
@@ -118,7 +120,13 @@ class BanditConfig(Record):
     @property
     def keep_ms(self) -> int:
         """How long a unit's record outlasts the last thing in it."""
-        return max([self.sticky_ms, *(math.ceil(1000 * (cap.seconds or _UNIT_SECONDS)) for cap in self.caps)])
+        seconds = [cap.seconds or _UNIT_SECONDS for cap in self.caps] + [_UNIT_SECONDS * self.history]
+        return max(self.sticky_ms, math.ceil(1000 * max(seconds)))
+
+    @property
+    def reads_units(self) -> bool:
+        """Whether an offer depends on its unit's record."""
+        return self.history or bool(self.caps)
 
     @property
     def sticky_ms(self) -> int:

@@ -117,3 +117,7 @@ def explain(error: ValidationError, within: str = "") -> BanditdError:
             subject = place if problem["loc"] or within else "The body"
             sentences.append(f"{subject}: {problem['msg'].removeprefix('Value error, ')}.")
     return Invalid(" ".join(sentences))
+
+
+def history_off(what: str) -> Invalid:
+    return Invalid(f'{what} needs history, which this bandit does not keep. Set its "history" to true.', "history_off")

@@ -13,6 +13,7 @@ ACTIVATION: Final = "activation.1"
 IMPORTED: Final = "imported.1"
 MODEL: Final = "model.1"
 ARMS: Final = "arms.1"
+LIKED: Final = "liked.1"
 # The body is a piece of a model file, not JSON.
 MODEL_PART: Final = "model-part.1"
 # These have no body. A tick moves the log's time on, and marks where the learner trains.
@@ -22,6 +23,8 @@ SAVE: Final = "save.1"
 
 MAX_SLOTS: Final = 32
 KEY_GROUPS: Final = 32
+SIGNALS: Final = "prior", "affinity", "popularity", "likeness", "seen", "liked"
+"""What history says of an offered arm."""
 
 
 class Entry(NamedTuple):
@@ -99,6 +102,8 @@ class Decision(msgspec.Struct, omit_defaults=True, gc=False):
     """It shows a unit's earlier draw in a new window. `arms` are those shown, and it has no `probabilities`."""
     objective: dict[str, float] | None = None
     """The bandit's at the time, unless that was the plain reward."""
+    signals: list[list[float]] = []
+    """Each arm's `SIGNALS`, where the bandit keeps history."""
 
     @property
     def policy_share(self) -> float:
@@ -152,6 +157,20 @@ class Imported(msgspec.Struct, omit_defaults=True, gc=False):
     slot: int = 0
     metrics: dict[str, float] | None = None
     unit: str | int | None = None
+    signals: list[float] = []
+
+
+class Liked(msgspec.Struct, omit_defaults=True, gc=False):
+    """What one transaction added to a unit's likes, by events or rewards."""
+
+    arms: list[str] = []
+    earlier: list[str] = []
+    """Its likes before those. With them here, the learner needs to keep nothing of any unit."""
+    kinds: tuple[int, ...] = ()
+    """Of the context; see `engine/history/kinds.py`."""
+    events: int = 0
+    metrics: list[str] = []
+    """Those that the events reported."""
 
 
 class ArmsEdited(msgspec.Struct):
@@ -172,5 +191,6 @@ decode_decision_head = msgspec.json.Decoder(DecisionHead).decode
 decode_reward = msgspec.json.Decoder(Reward).decode
 decode_activation = msgspec.json.Decoder(Activation).decode
 decode_imported = msgspec.json.Decoder(Imported).decode
+decode_liked = msgspec.json.Decoder(Liked).decode
 decode_arms_edited = msgspec.json.Decoder(ArmsEdited).decode
 decode_model_change = msgspec.json.Decoder(ModelChange).decode

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from banditd.records.events import SIGNALS
 from banditd.records.objective import PLAIN, value_of
 
 FORMAT = 1
@@ -19,6 +20,12 @@ class LoggedArm(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
     cost: float | None = None
     features_id: str | None = None
     """In a shortlist. An arm that has this and no features has those of an earlier row's arm with the same one."""
+    history: dict[str, float] | None = None
+    """What the unit's history said of it then."""
+
+    @property
+    def signals(self) -> list[float]:
+        return [self.history.get(name, 0.0) for name in SIGNALS] if self.history else []
 
 
 class LoggedOutcome(msgspec.Struct, omit_defaults=True, kw_only=True):

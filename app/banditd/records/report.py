@@ -120,3 +120,5 @@ class Preview(TypedDict):
     scores: dict[str, float]
     influences: list[Influence]
     """The largest in size first."""
+    because: dict[str, list[str]]
+    """With history: for each arm, the likes that speak for it most."""

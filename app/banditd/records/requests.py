@@ -5,8 +5,9 @@ from typing import Annotated, Literal, NotRequired, Self
 from pydantic import ConfigDict, Field, model_validator
 from typing_extensions import TypedDict
 
+from banditd.records.arms import Time, unix_ms
 from banditd.records.fields import DEFAULT_BANDIT, Arm, ArmId, Context, Filter, Key, Record, one_error
-from banditd.records.objective import PLAIN, MetricName, Metrics
+from banditd.records.objective import MAX_METRICS, PLAIN, MetricName, Metrics
 
 
 class DecideRequest(Record):
@@ -43,6 +44,12 @@ class DecideRequest(Record):
     """Arms that are not on offer this time."""
     max_per: dict[str, Annotated[int, Field(ge=1)]] | None = Field(None, max_length=16)
     """The most slots that may share a `campaign`, or a value of a feature."""
+    similar_to: list[ArmId] | None = Field(None, max_length=200)
+    """With `history`: arms to recommend from, such as the product on the page. They are not on offer themselves."""
+
+    @property
+    def left_out(self) -> list[ArmId]:
+        return [*(self.without or ()), *(self.similar_to or ())]
 
     @property
     def baseline_ids(self) -> list[str]:
@@ -66,6 +73,7 @@ class DecideReply(TypedDict):
     slate: NotRequired[list[Placed]]
     probabilities: NotRequired[dict[str, float]]
     scores: NotRequired[dict[str, float]]
+    because: NotRequired[dict[str, list[str]]]
 
 
 class FeedbackRequest(Record):
@@ -120,6 +128,41 @@ class ActivateRequest(FeedbackRequest):
 
 class VoidRequest(FeedbackRequest):
     pass
+
+
+class EventRequest(Record):
+    """Something that a unit did with an arm, outside any decision."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"bandit": "home", "unit": "u1", "arm": "sale"}]})
+
+    bandit: str = DEFAULT_BANDIT
+    unit: Key
+    arm: ArmId
+    reward: float | None = None
+    """Above 0 is a like. It is 1 if neither this nor `metrics` is sent."""
+    metrics: dict[MetricName, float] | None = Field(None, min_length=1, max_length=MAX_METRICS)
+    time: Time | None = None
+    """When it happened, if that was not just now."""
+    event_id: str | None = Field(None, min_length=1)
+    """Makes a retry safe. It need differ only among one unit's events with one arm."""
+    context: Context | None = None
+    """As in /decide. By default, that of the unit's latest decision."""
+
+    @model_validator(mode="after")
+    def _is_clear(self) -> Self:
+        if self.reward is not None and self.metrics is not None:
+            raise ValueError('Send either "reward" or "metrics"')
+        if self.arm == "":
+            raise ValueError('"arm" is empty')
+        return self
+
+    @property
+    def values(self) -> Metrics:
+        return self.metrics or {PLAIN: 1.0 if self.reward is None else self.reward}
+
+    @property
+    def unix_ms(self) -> int | None:
+        return None if self.time is None else max(int(unix_ms(self.time)), 1)
 
 
 class FeedbackReply(TypedDict):

@@ -33,7 +33,7 @@ class Merged(Record):
 
 class Forgotten(Record):
     entries: int
-    """Decisions and imported rows that have lost the unit's id and their context."""
+    """Decisions and imported rows that have lost the unit's id and their context, and entries of likes."""
     sticky_decisions: int
 
 
@@ -86,7 +86,10 @@ def _with_merged(store: Store, states: Sequence[BanditState], digest: str) -> li
 
 
 def _anonymous(entry: Entry) -> bytes:
+    if entry.kind == events.LIKED:
+        return events.encode_event(events.Liked(events=events.decode_liked(entry.body).events))
     if entry.kind == events.IMPORTED:
-        return events.encode_event(msgspec.structs.replace(events.decode_imported(entry.body), context=None, unit=None))
+        row = events.decode_imported(entry.body)
+        return events.encode_event(msgspec.structs.replace(row, context=None, unit=None, signals=[]))
     decision = events.decode_decision(entry.body)
-    return events.encode_event(msgspec.structs.replace(decision, context=msgspec.Raw(b"null"), unit=None))
+    return events.encode_event(msgspec.structs.replace(decision, context=msgspec.Raw(b"null"), unit=None, signals=[]))

@@ -20,6 +20,7 @@ READ_BYTES = 4 << 20
 ARM_SHARES = "arm-shares"  # The blob of the monitor's counts by arm.
 TALLY = "tally"  # The blob of the sums behind the report.
 LEDGER = "ledger"  # The blob of the sums behind the report by group.
+RECOMMENDER = "recommender"  # The blob of what deciders know of tastes.
 MODEL = "model"  # The blob of the serving model.
 STATS = ("decisions", "rewards", "named", "clipped", "late", "unmatched")
 """The counts of a bandit's state that a transaction may add to."""

@@ -65,6 +65,8 @@ class Books:
         self._own_ids = ids.new_ids(name, self.deadline)
         self._filed_ids = ids.new_ids(name, self.deadline)
         self._filed: list[tuple[str, Showing]] = []
+        self.liked: list[tuple[str, events.Liked]] = []
+        """Each with its unit's digest."""
 
     @cached_property
     def spending(self) -> Spending:
@@ -169,6 +171,12 @@ class Books:
         transaction.appends.append(Append(kind, link, b"" if event is None else events.encode_event(event)))
         transaction.latest = min(transaction.latest, showing.deadline)
 
+    def liked_entry(self, digest: str, kinds: tuple[int, ...]) -> events.Liked:
+        """A run of one unit's events shares an entry. Likes that have no unit say nothing of each other."""
+        if not (digest and self.liked and self.liked[-1][0] == digest and self.liked[-1][1].kinds == kinds):
+            self.liked.append((digest, events.Liked(kinds=kinds)))
+        return self.liked[-1][1]
+
     def count(self, stat: str) -> None:
         stats = self.transaction.stats
         stats[stat] = stats.get(stat, 0) + 1
@@ -176,6 +184,7 @@ class Books:
     def closed(self, revision: int) -> Transaction:
         transaction = self.transaction
         transaction.revision = revision
+        transaction.appends += [Append(events.LIKED, 0, events.encode_event(each), unit) for unit, each in self.liked]
         transaction.puts = [put_of(key, value) for key, value in self.changed.items()]
         for start in range(0, len(self._filed), ids.SHEET_ROWS):
             transaction.puts.append(self._sheet(self._filed[start : start + ids.SHEET_ROWS]))
@@ -218,5 +227,6 @@ def put_of(key: str, value: Showing | UnitRecord | Marks | Put) -> Put:
     most = MOST_COUNTS
     while len(data) > MOST_BYTES and (most := most // 2):
         value.drop_counts(dict.fromkeys(value.counts, 0), most)
+        value.keep_latest_arms(most)
         data = encode_record(value)
     return Put(key, data, expires) if (expires := value.expires) else Put(key, b"")

@@ -1,5 +1,6 @@
 """What a unit has had of each arm, campaign or value of a feature, and how much more its caps allow."""
 
+from bisect import insort
 from collections.abc import Sequence
 
 from banditd.engine.books.books import Books
@@ -34,9 +35,9 @@ def groups_counted(books: Books, of: str, arm: str, features: Features) -> list[
     return [(measure, group) for measure, by in kinds.items() for group in books.catalogue.groups_of(arm, features, by)]
 
 
-def count(books: Books, unit: UnitRecord, counted: Sequence[tuple[str, str]]) -> None:
+def count(books: Books, unit: UnitRecord, counted: Sequence[tuple[str, str]], time: int | None = None) -> None:
     for measure, group in counted:
-        unit.counts.setdefault(measure, {}).setdefault(group, []).append(books.now)
+        insort(unit.counts.setdefault(measure, {}).setdefault(group, []), time or books.now)
     if counted:
         oldest: dict[str, float] = {}
         for cap in books.config.caps:

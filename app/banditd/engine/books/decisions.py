@@ -8,11 +8,13 @@ import msgspec
 from banditd.engine.books import caps, ids, sticky
 from banditd.engine.books.books import Books
 from banditd.engine.books.feedback import activate_all
+from banditd.engine.books.history import past_of
 from banditd.engine.books.order import Order
 from banditd.engine.books.showing import Showing
 from banditd.engine.books.unit import Assignment, OpenShowing, Repeat, Side
 from banditd.engine.deciding.slate import Plan, Slate
 from banditd.engine.deciding.stages import record
+from banditd.engine.history.kinds import kinds_of
 from banditd.engine.joining.visibility import Doubt
 from banditd.records.arms import SHOWINGS
 from banditd.records.errors import Conflict, quoted
@@ -32,8 +34,11 @@ class Undrawn(Exception):
     """The order needs its draw after all, and first a new plan if it has no `setting`. Nothing was changed."""
 
 
-def note_caps(books: Books, order: Order) -> None:
-    """If they leave it another room than it was planned with, it must be planned again."""
+def note_unit(books: Books, order: Order) -> None:
+    """If caps leave it another room than it was planned with, it must be planned again. History may be a moment old."""
+    if order.unit and books.config.history and order.past is None:
+        order.past = past_of(books.unit(order.unit))
+        order.unplan()
     is_capped = order.unit and books.config.caps
     room = caps.room_of(books, books.unit(order.unit), order.request.slots or 1) if is_capped else None
     if room != order.room:
@@ -53,7 +58,7 @@ def answer(books: Books, order: Order) -> DecideReply:
     if order.key and (first := _open_showing(books, order.key)):
         return _first_answer(order, first)
     if order.room is not None:
-        note_caps(books, order)
+        note_unit(books, order)
         if not order.setting:
             raise Undrawn
     if order.unit and (kept := sticky.kept_by(books, order)):
@@ -163,6 +168,10 @@ def _show(books: Books, order: Order, planned: Plan, slate: Slate, kept: Assignm
         books.hold(key, showing)
     if order.key:
         showing.receipt = _fingerprint(request) + msgspec.json.encode(reply)
+    if books.config.history:
+        showing.kinds = kinds_of(planned.context)
+        if unit is not None:
+            unit.kinds, unit.active = showing.kinds, books.now
     if unit is not None:
         side = drawn.side if books.sticky_ms else Side.NONE
         if not kept:
@@ -212,6 +221,8 @@ def _reply(decision_id: str, order: Order, drawn: Assignment, *, is_repeat: bool
         arms, scores = order.planned.offer.ids, order.slate.scores
         reply["probabilities"] = dict(zip(arms, order.slate.probabilities, strict=True))
         reply["scores"] = {arm: score for arm, score in zip(arms, scores, strict=True) if score is not None}
+        if (reasons := order.planned.offer.reasons) is not None:
+            reply["because"] = {arm: reasons[arm] for arm in map(str, drawn.arms) if arm in reasons}
     if order.unit:
         reply["repeat"] = is_repeat
     return reply

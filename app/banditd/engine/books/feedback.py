@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from banditd.engine.books import caps, ids
+from banditd.engine.books import caps, history, ids
 from banditd.engine.books.books import Books
 from banditd.engine.books.showing import Showing
 from banditd.engine.books.unit import USE_BYTES, OpenShowing, Repeat, UnitRecord
@@ -185,6 +185,8 @@ def _credit(books: Books, key: str, showing: Showing, slot: int, earned: Earned)
             arm = showing.arms[slot]
             caps.count(books, unit, caps.groups_counted(books, name, arm, books.catalogue.describe(arm).features))
             books.keep(ids.unit_key(showing.unit), unit)
+    if books.config.history:
+        history.take_reward(books, showing, slot, values)
     showing.rewarded = rewarded
     if showing.doubts and not showing.needs_activation:
         confirm_by_reward(showing.doubts, slot, range(len(showing.arms)))

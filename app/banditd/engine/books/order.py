@@ -10,6 +10,8 @@ from banditd.engine.catalogue.variety import check_groups
 from banditd.engine.deciding.offer import Offer, check_id_length
 from banditd.engine.deciding.slate import Plan, Slate
 from banditd.engine.deciding.stages import plan
+from banditd.engine.history.interest import Past
+from banditd.records.config import BanditConfig
 from banditd.records.errors import BanditdError, Invalid
 from banditd.records.limits import Limits
 from banditd.records.requests import DecideRequest
@@ -28,6 +30,8 @@ class Order:
     """The digest."""
     room: dict[Group, int] | None = None
     """What its unit's caps still allow. None where there are none, or its record has not been read."""
+    past: Past | None = None
+    """Its unit's history. None where the bandit keeps none, or its record has not been read."""
     setting: Setting | None = None
     """What it was planned under."""
     planned: Plan | None = None
@@ -52,6 +56,10 @@ class Order:
         if request.unit is not None:
             self.unit = ids.digest_of(request.unit, limits)
 
+    def awaits_unit(self, config: BanditConfig) -> bool:
+        """Its offer depends on its unit's record, so it is planned only once that has been read."""
+        return bool(self.unit and ((config.caps and self.room is None) or (config.history and self.past is None)))
+
     def plan(self, setting: Setting, rng: np.random.Generator, offer: Offer | None = None) -> None:
         self.setting = setting
         try:
@@ -68,7 +76,7 @@ class Order:
     def _planned(self, setting: Setting, rng: np.random.Generator, offer: Offer | None) -> Plan:
         if self.request.max_per and self.request.arms is None:
             check_groups(self.request.max_per, setting.catalogue)
-        return plan(self.request, setting, rng, offer, self.room)
+        return plan(self.request, setting, rng, offer, self.room, self.past)
 
     def unplan(self) -> None:
         self.discard_draw()

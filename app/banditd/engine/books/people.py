@@ -63,7 +63,9 @@ def merge(books: Books, digest: str, other_digest: str) -> bool:
         return False
     _hand_over(books, other, digest)
     taken, own_sides = holding(books, other), [each.side for each in holding(books, unit)]
-    has_passed = bool(taken or other.showings) or any(any(groups.values()) for groups in other.counts.values())
+    has_passed = bool(taken or other.showings or other.liked) or any(
+        any(groups.values()) for groups in other.counts.values()
+    )
     for assignment in list(other.assignments):
         if assignment in taken and assignment.side not in own_sides:
             unit.unassign(assignment.side)
@@ -79,9 +81,18 @@ def merge(books: Books, digest: str, other_digest: str) -> bool:
         for group, times in groups.items():
             own = unit.counts.setdefault(measure, {})
             own[group] = sorted(own.get(group, []) + times)
+    for arm, time in other.liked.items():
+        unit.like(arm, time)
+    unit.note_seen(other.seen)
+    if other.event_ids not in unit.event_ids:
+        unit.remember_events(other.event_ids)
+    unit.active, unit.kinds = max(unit.active, other.active), unit.kinds or other.kinds
     books.keep(ids.unit_key(digest), unit)
-    # It keeps its reward ids, in case a reward that was sent under its name is sent again.
-    books.keep(ids.unit_key(other_digest), UnitRecord(reward_ids=other.reward_ids))
+    # It keeps its reward and event ids, in case one that was sent under its name is sent again.
+    left = UnitRecord(
+        reward_ids=other.reward_ids, event_ids=other.event_ids, active=other.active * bool(other.event_ids)
+    )
+    books.keep(ids.unit_key(other_digest), left)
     return has_passed
 
 

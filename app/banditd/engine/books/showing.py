@@ -37,6 +37,8 @@ class Showing(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     """A caller's own id that was answered with a repeat has only this key, a deadline and a receipt."""
     repeat: Repeat = Repeat.NONE
     """Taken over from its unit's record when that is erased."""
+    kinds: tuple[int, ...] = ()
+    """Of its context, where the bandit keeps history."""
 
     @property
     def seen(self) -> int:

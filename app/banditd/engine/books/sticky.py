@@ -85,4 +85,6 @@ def _offer_of(sent: Sequence[ArmId], planned: Plan, order: Order) -> Offer:
         prices.append((1.0, 0.0) if source.prices is None else tuple(source.prices[:, at]))
     offer = offer_of(list(sent), arms, descriptions)
     offer.prices = np.array(prices).T if set(prices) != {(1.0, 0.0)} else None
+    if (signals := planned.offer.signals) is not None and set(arms) <= set(planned.offer.ids):
+        offer.signals = signals[list(map(planned.offer.ids.index, arms))]
     return offer

@@ -10,6 +10,7 @@ from banditd.records.fields import ArmId
 MOST_SHOWINGS, MOST_REWARD_IDS, MOST_BYTES = 1000, 200, 128 << 10
 REWARD_ID_MS = 7 * 86_400_000
 USE_BYTES, _MOST_USES, MOST_COUNTS = 6, 8192, 4000
+MOST_REMEMBERED_ARMS, MOST_EVENT_IDS, EVENT_ID_BYTES = 200, 4000, 6
 
 
 class Side(IntEnum):
@@ -58,6 +59,10 @@ class OpenShowing(msgspec.Struct, array_like=True, omit_defaults=True, gc=False)
     counted: list[tuple[int, str, str, int]] | None = None
     """What it added to the unit's `counts`: a slot, the two keys, and the time."""
 
+    @property
+    def seen_arms(self) -> list[str]:
+        return [arm for slot, arm in enumerate(self.arms) if self.seen >> slot & 1]
+
 
 class RewardId(msgspec.Struct, array_like=True, gc=False):
     time: int
@@ -73,6 +78,37 @@ class UnitRecord(msgspec.Struct, array_like=True, omit_defaults=True):
     """By digest, oldest first."""
     counts: dict[str, dict[str, list[int]]] = {}
     """For caps: the times of what was counted, by measure and then by group."""
+    event_ids: bytes = b""
+    """Their digests, oldest first."""
+    active: int = 0
+    """When its history or its event ids last grew. 0 if it has neither."""
+    liked: dict[str, int] = {}
+    """Each arm's time, oldest first."""
+    seen: dict[str, int] = {}
+    """How often it has seen each arm, apart from its open showings. Oldest first."""
+    kinds: tuple[int, ...] = ()
+    """Of its latest context."""
+
+    def like(self, arm: str, time: int) -> None:
+        time = max(time, self.liked.pop(arm, 0))
+        is_latest = not self.liked or time >= next(reversed(self.liked.values()))
+        self.liked[arm] = time
+        if not is_latest:
+            self.liked = dict(sorted(self.liked.items(), key=lambda item: item[1]))
+        self.keep_latest_arms(MOST_REMEMBERED_ARMS)
+
+    def note_seen(self, times: Mapping[str, int]) -> None:
+        for arm, count in times.items():
+            self.seen[arm] = self.seen.pop(arm, 0) + count
+        self.keep_latest_arms(MOST_REMEMBERED_ARMS)
+
+    def keep_latest_arms(self, most: int) -> None:
+        for arms in self.liked, self.seen:
+            while len(arms) > most:
+                del arms[next(iter(arms))]
+
+    def remember_events(self, digests: bytes) -> None:
+        self.event_ids = (self.event_ids + digests)[-MOST_EVENT_IDS * EVENT_ID_BYTES :]
 
     def assignment(self, side: Side) -> Assignment | None:
         for assignment in self.assignments:
@@ -157,6 +193,8 @@ class UnitRecord(msgspec.Struct, array_like=True, omit_defaults=True):
 
     def _note_closed(self, closed: list[OpenShowing]) -> None:
         for shown in closed:
+            if self.active:
+                self.note_seen(dict.fromkeys(shown.seen_arms, 1))
             if shown.seen and (assignment := self.assignment(shown.side)):
                 assignment.was_seen = True
 
@@ -166,4 +204,4 @@ class UnitRecord(msgspec.Struct, array_like=True, omit_defaults=True):
         times = [each.made for each in self.assignments] + [shown.deadline for shown in self.showings]
         times += [each.time + REWARD_ID_MS for each in self.reward_ids.values()]
         times += [own[-1] for groups in self.counts.values() for own in groups.values() if own]
-        return max(times, default=0)
+        return max([self.active, *times])

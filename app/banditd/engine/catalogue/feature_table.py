@@ -9,8 +9,10 @@ from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from banditd.engine.catalogue.conditions import bounds_of, name_of, text_of
+from banditd.engine.catalogue.vectors import SHORTEST, Vectors, place_in
 from banditd.features.flatten import Features, Key
 from banditd.records.fields import FeatureTest, Filter, Values
 
@@ -25,6 +27,7 @@ class Levels(NamedTuple):
     features: list[Features]  # Of each level, as an arm that has that one feature.
     of_arms: np.ndarray  # int16 [arms, width]
     is_common: np.ndarray  # bool [keys]
+    rarity: np.ndarray  # [levels]: the logarithm of all arms over those that have it
 
 
 class FeatureTable:
@@ -58,7 +61,8 @@ class FeatureTable:
         new._rows, new._columns = np.append(self._rows[kept], rows), np.append(self._columns[kept], columns)
         new._values, new._size, new._filters = np.append(self._values[kept], values), size, {}
         new._by_value = {}
-        vars(new).pop("levels", None)
+        for derived in "levels", "vectors":
+            vars(new).pop(derived, None)
         return new
 
     def _index_of(self, key: Key) -> int:
@@ -148,7 +152,25 @@ class FeatureTable:
             features += [Features([self._keys[key]], [centre]) for centre in centres.tolist()]
         is_common = level_of > 0
         is_common[numbers] = True
-        return Levels(features, _padded(self._rows[levels > 0], levels[levels > 0], self._size), is_common)
+        rarity = np.log((self._size + 1) / (np.bincount(levels, minlength=len(features)) + 1).clip(max=self._size + 1))
+        rarity[0] = 0
+        return Levels(features, _padded(self._rows[levels > 0], levels[levels > 0], self._size), is_common, rarity)
+
+    @cached_property
+    def vectors(self) -> Vectors | None:
+        """Of the list of numbers that fills most entries, if it is long enough to be an embedding."""
+        counts = np.bincount(self._columns, minlength=1)
+        lists: dict[Key, dict[int, int]] = {}  # The place of each key.
+        for index in np.flatnonzero(np.frombuffer(bytes(self._kinds), np.uint8)[: len(counts)] == _ELEMENT).tolist():
+            if counts[index] and (found := place_in(self._keys[index])):
+                lists.setdefault(found[0], {})[index] = found[1]
+        if not (long := [own for own in lists.values() if len(own) >= SHORTEST]):
+            return None
+        places, place_of = max(long, key=lambda own: counts[list(own)].sum()), np.full(len(counts), -1, np.int32)
+        place_of[list(places)] = list(places.values())
+        own = (columns := place_of[self._columns]) >= 0
+        entries = self._values[own].clip(-1e15, 1e15).astype(np.float32), (self._rows[own], columns[own])
+        return Vectors.of(csr_array(entries, (self._size, place_of.max() + 1)))
 
     def rare(self, features: Features) -> Features:
         """Those of an arm's features that have no level, such as its title. Vectors are left out."""

@@ -10,8 +10,10 @@ from banditd.engine.catalogue.catalogue import LARGE, Catalogue
 from banditd.engine.catalogue.conditions import ArmFilter
 from banditd.engine.catalogue.shortlist import DEFAULT_SIZE, prepare, shortlist
 from banditd.engine.deciding.offer import Offer, make_offer
+from banditd.engine.history.interest import Interest, Past, listing_of
+from banditd.engine.history.recommender import Recommender
 from banditd.engine.model.model import Model
-from banditd.features.flatten import Features
+from banditd.features.flatten import NO_FEATURES, Features
 from banditd.policies.registry import check_weighs_worth
 from banditd.records.config import BanditConfig
 from banditd.records.errors import Invalid, quoted
@@ -19,6 +21,8 @@ from banditd.records.events import MAX_SLOTS
 from banditd.records.fields import ArmId
 from banditd.records.limits import Limits
 from banditd.records.requests import DecideRequest
+
+_HISTORY_SHARE = 0.75  # Of a shortlist, at most.
 
 Group = tuple[str, str]
 """Arms that a rule counts together: what they are grouped by, such as the campaign, and its value."""
@@ -39,47 +43,64 @@ class Setting(NamedTuple):
     """Arms that are only resting are on offer too."""
     offers: dict[object, Offer] | None = None
     """Those made so far that owe nothing to a request, for the others of its batch."""
+    recommender: Recommender = Recommender.blank()
 
 
 def shortlist_size(config: BanditConfig, catalogue: Catalogue, slots: int | None) -> int:
     listed = len(catalogue.rows)
-    size = config.shortlist or (DEFAULT_SIZE if listed > LARGE else LARGE)
+    size = config.shortlist or (DEFAULT_SIZE if listed > LARGE or config.history else LARGE)
     return listed if listed <= size else min(max(size, 2 * min(slots or 1, MAX_SLOTS)), listed)
 
 
-def warm_up_shortlists(config: BanditConfig, catalogue: Catalogue) -> None:
+def warm_up_shortlists(config: BanditConfig, catalogue: Catalogue, recommender: Recommender) -> None:
     """Does the work that the first shortlist of this catalogue would, so that no request waits for it."""
     if shortlist_size(config, catalogue, 1) < len(catalogue):
         prepare(catalogue)
+    if config.history:
+        listing_of(recommender, catalogue)
+        Interest(recommender, catalogue, Past(), (), NO_FEATURES)
     for cap in config.caps:
         catalogue.rows_in(cap.by, "")
 
 
 def offer_for(
-    request: DecideRequest, context: Features, setting: Setting, rng: np.random.Generator, capped: Sequence[Group] = ()
+    request: DecideRequest,
+    context: Features,
+    setting: Setting,
+    rng: np.random.Generator,
+    capped: Sequence[Group] = (),
+    interest: Interest | None = None,
 ) -> Offer:
     """`capped` is what the request's unit may not be shown."""
     is_doubted = setting.now < setting.catalogue.budgets.uncounted.doubted_until
-    if is_doubted and (offer := _offer(request, context, setting._replace(withholds_budgets=True), rng, capped)).ids:
+    if (
+        is_doubted
+        and (offer := _offer(request, context, setting._replace(withholds_budgets=True), rng, capped, interest)).ids
+    ):
         return offer
-    return _offer(request, context, setting, rng, capped)
+    return _offer(request, context, setting, rng, capped, interest)
 
 
 def _offer(
-    request: DecideRequest, context: Features, setting: Setting, rng: np.random.Generator, capped: Sequence[Group]
+    request: DecideRequest,
+    context: Features,
+    setting: Setting,
+    rng: np.random.Generator,
+    capped: Sequence[Group],
+    interest: Interest | None,
 ) -> Offer:
-    catalogue, is_personal = setting.catalogue, request.where or request.without or capped
+    catalogue, is_personal = setting.catalogue, request.where or request.without or request.similar_to or capped
     if request.arms is not None:
         offer = _own_offer(request, setting)
         return _narrowed(offer, request, context, setting, capped) if catalogue.restricts or is_personal else offer
     size = shortlist_size(setting.config, catalogue, request.slots)
     if size < len(catalogue) or is_personal or (catalogue.restricts and setting.offers is None):
-        return _listed_offer(request, context, setting, size, rng, capped)
+        return _listed_offer(request, context, setting, size, rng, capped, interest)
     if not catalogue.restricts or setting.offers is None:
         return catalogue.whole
     targeted = catalogue.is_targeted and catalogue.allowed(context, setting.now).tobytes()
     if (key := (setting.withholds_budgets, setting.ignores_pace, targeted)) not in setting.offers:
-        setting.offers[key] = _listed_offer(request, context, setting, size, rng, capped)
+        setting.offers[key] = _listed_offer(request, context, setting, size, rng, capped, None)
     return setting.offers[key]
 
 
@@ -90,6 +111,7 @@ def _listed_offer(
     size: int,
     rng: np.random.Generator,
     capped: Sequence[Group],
+    interest: Interest | None,
 ) -> Offer:
     catalogue = setting.catalogue
     for name in request.where or ():
@@ -98,12 +120,12 @@ def _listed_offer(
     allowed, eligible = _by_rules(setting, context)
     if request.where:
         allowed &= catalogue.features.matching(request.where)
-    allowed[_rows_of(catalogue, request.without or ())] = False
+    allowed[_rows_of(catalogue, request.left_out)] = False
     for group in capped:
         allowed[catalogue.rows_in(*group)] = False
     eligible &= allowed
     if is_shortlist := len(rows := np.flatnonzero(eligible)) > size:
-        offer = catalogue.offer(_shortlist_for(request, context, setting, eligible, size, rng))
+        offer = catalogue.offer(_shortlist_for(request, context, setting, eligible, size, rng, interest))
     else:
         offer = catalogue.offer(rows.tolist())
     offer.is_shortlist, offer.may_keep = is_shortlist, lambda id: id in catalogue.rows and allowed[catalogue.rows[id]]
@@ -134,6 +156,7 @@ def _shortlist_for(
     eligible: np.ndarray,
     size: int,
     rng: np.random.Generator,
+    interest: Interest | None,
 ) -> list[int]:
     """The baseline and the arms with a minimum share are always on it, and those that every slot excludes never."""
     catalogue, exclusions = setting.catalogue, request.exclude or []
@@ -143,7 +166,12 @@ def _shortlist_for(
     if len(rows := np.flatnonzero(eligible)) <= size:
         return rows.tolist()
     required = _rows_of(catalogue, (*request.baseline_ids, *catalogue.floors))
-    picked = shortlist(catalogue, rows, size, context, setting.model, rng)
+    picked = interest.picks(eligible, int(size * _HISTORY_SHARE), rng) if interest else []
+    others = shortlist(catalogue, rows, size - len(picked), context, setting.model, rng, interest and interest.profile)
+    picked = list(dict.fromkeys(picked + others))
+    # Where the two agree, there is room for more.
+    if len(picked) < size:
+        picked = list(dict.fromkeys(picked + rng.choice(rows, size, replace=False).tolist()))[:size]
     # Each slot needs a choice among arms that it allows, whichever the slots before it take.
     for needed, excluded in enumerate(exclusions[:MAX_SLOTS], 2):
         barred_rows = set(_rows_of(catalogue, excluded))
@@ -179,7 +207,7 @@ def _narrowed(
     offer: Offer, request: DecideRequest, context: Features, setting: Setting, capped: Sequence[Group]
 ) -> Offer:
     """An arm that the bandit does not list has no rules."""
-    rows, without = setting.catalogue.rows, set(map(str, request.without or ()))
+    rows, without = setting.catalogue.rows, set(map(str, request.left_out))
     allowed, eligible = _by_rules(setting, context)
     where, barred, kinds = request.where and ArmFilter(request.where), set(capped), {by for by, _ in capped}
     kept = {

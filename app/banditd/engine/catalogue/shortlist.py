@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from banditd.engine.catalogue.catalogue import Catalogue
+from banditd.engine.catalogue.likeness import Profile
 from banditd.engine.model.model import Model
 from banditd.features.flatten import NO_FEATURES, Features
 from banditd.features.jit import kernel
@@ -21,6 +22,7 @@ _RANDOM_SHARE, _NEWEST_SHARE, _NEWEST_ARMS = 0.1, 0.1, 256
 # Each request scores the rare features of this many arms anew, which is how a title's words come to count.
 _RESCORED_ARMS = 6
 _MOST_TRACKED = 1024
+_LIKENESS = np.float32(0.5)  # The log-odds for each unit of resemblance to what the unit likes.
 
 
 class _Probes(NamedTuple):
@@ -37,12 +39,20 @@ _probes: WeakKeyDictionary[Model, _Probes] = WeakKeyDictionary()
 
 
 def shortlist(
-    catalogue: Catalogue, eligible: np.ndarray, size: int, context: Features, model: Model, rng: np.random.Generator
+    catalogue: Catalogue,
+    eligible: np.ndarray,
+    size: int,
+    context: Features,
+    model: Model,
+    rng: np.random.Generator,
+    profile: Profile | None = None,
 ) -> list[int]:
-    """`size` of the `eligible` rows, which are more. The promising come first."""
+    """`size` of the `eligible` rows, which are more. The promising come first. `profile` is of the unit's likes."""
     randoms, newest = max(round(_RANDOM_SHARE * size), 1), int(_NEWEST_SHARE * size)
-    worth, count = _rough_worth(catalogue, eligible, context, model, rng), size - randoms - newest
-    best = _highest(worth.astype(np.float32, copy=False), count)
+    worth, count = _rough_worth(catalogue, eligible, context, model, rng, profile), size - randoms - newest
+    best = highest(worth.astype(np.float32, copy=False), count)
+    if (near := _nearest(catalogue, eligible, context, profile, count // 2)) is not None:
+        best = np.array(list(dict.fromkeys([*near, *best]))[:count], np.int64)
     # At least one is drawn from all the others, so every eligible arm has a chance.
     drawn = rng.choice(len(eligible), min(size, len(eligible)), replace=False)
     latest = len(eligible) - 1 - rng.integers(min(_NEWEST_ARMS, len(eligible)), size=newest)
@@ -50,11 +60,23 @@ def shortlist(
     return eligible[list(picked)[:size]].tolist()  # type: ignore[no-any-return]
 
 
+def _nearest(
+    catalogue: Catalogue, eligible: np.ndarray, context: Features, profile: Profile | None, count: int
+) -> np.ndarray | None:
+    """The places of the arms whose vectors are closest to the context's, or else to those of the unit's likes."""
+    if not (vectors := catalogue.features.vectors):
+        return None
+    if (query := vectors.query_in(context)) is None and (query := profile and profile.vector) is None:
+        return None
+    return highest((vectors.of_arms @ query).take(eligible), count)
+
+
 def prepare(catalogue: Catalogue) -> None:
     """Finds the catalogue's levels, and loads the kernel that reads them."""
     none = np.zeros(0, np.float32)
     _summed(np.zeros(0, np.int64), none, catalogue.features.levels.of_arms, none, 1)
-    _highest(none, 1)
+    highest(none, 1)
+    Profile(catalogue, ())
 
 
 def probe(catalogue: Catalogue, context: Features, model: Model) -> None:
@@ -64,7 +86,12 @@ def probe(catalogue: Catalogue, context: Features, model: Model) -> None:
 
 
 def _rough_worth(
-    catalogue: Catalogue, eligible: np.ndarray, context: Features, model: Model, rng: np.random.Generator
+    catalogue: Catalogue,
+    eligible: np.ndarray,
+    context: Features,
+    model: Model,
+    rng: np.random.Generator,
+    profile: Profile | None,
 ) -> np.ndarray:
     policy, probes, encoded = model.policy, _probes_for(catalogue, model), model.context_encoder.encode([context])
     (by_id,), _ = policy.rough_scores(Offers(encoded, probes.arm_rows, None, [context]), rng)
@@ -78,6 +105,8 @@ def _rough_worth(
         weights = (scores - scores[0] + spread * rng.standard_normal(len(scores))).astype(np.float32)
         _rescore_rare_features(catalogue, model, rng)
         own, of_arms = own + catalogue.rare_scores, catalogue.features.levels.of_arms
+    if profile:
+        weights, of_arms = weights + _LIKENESS * profile.level_weights, catalogue.features.levels.of_arms
     scores = _summed(eligible, own, of_arms, weights, 2 * int(rng.integers(1 << 30)) + 1)
     if not catalogue.priced:
         return scores
@@ -124,7 +153,7 @@ def _summed(rows: np.ndarray, own: np.ndarray, of_arms: np.ndarray, weights: np.
 
 
 @kernel
-def _highest(values: np.ndarray, count: int) -> np.ndarray:
+def highest(values: np.ndarray, count: int) -> np.ndarray:
     """Their places, the highest first. One pass, in which few values get past the first comparison."""
     places, kept = np.arange(count), np.full(count + 1, -np.inf, np.float32)
     for place, value in enumerate(values):

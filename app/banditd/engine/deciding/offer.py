@@ -9,6 +9,7 @@ import numpy as np
 
 from banditd.engine.deciding.descriptions import UNDESCRIBED, Description, describe
 from banditd.features.flatten import Features
+from banditd.features.signals import with_signals
 from banditd.records.errors import Invalid, quoted
 from banditd.records.fields import Arm, ArmId, DescribedArm
 from banditd.records.limits import Limits
@@ -28,6 +29,16 @@ class Offer:
     is_shortlist: bool = False
     may_keep: Callable[[str], bool] | None = None
     """Tells whether a sticky unit may keep an arm that is missing, since a shortlist or pacing has left it out."""
+    signals: np.ndarray | None = None  # [k, SIGNALS], where the bandit keeps history
+    trial: str = ""
+    """A new arm that gets a chance whatever the policy thinks of it."""
+    reasons: dict[str, list[str]] | None = None
+    """Where they are asked for: the likes that speak for each arm."""
+
+    def features_of(self, arm: int) -> Features:
+        """With its signals."""
+        own = self.features[arm]
+        return own if self.signals is None else with_signals(own, self.signals[arm].tolist())
 
     def among(self, arms: list[int]) -> "Offer":
         if len(arms) == len(self.ids):
@@ -35,7 +46,8 @@ class Offer:
         descriptions = [self.descriptions[arm] for arm in arms] if self.descriptions else None
         sent, features = [self.sent[arm] for arm in arms], [self.features[arm] for arm in arms]
         prices = None if self.prices is None else self.prices[:, arms]
-        return Offer(sent, tuple(self.ids[arm] for arm in arms), descriptions, features, prices)
+        ids, signals = tuple(self.ids[arm] for arm in arms), None if self.signals is None else self.signals[arms]
+        return Offer(sent, ids, descriptions, features, prices, signals=signals, trial=self.trial)
 
 
 def make_offer(

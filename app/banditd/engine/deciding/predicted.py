@@ -11,6 +11,9 @@ from banditd.engine.model.model import Model
 from banditd.features.flatten import Features
 from banditd.policies.base import Offers, Prediction
 
+TRIAL_SHARE = 0.03
+"""Of each slot, for an offer's arm on trial."""
+
 
 class Predicted:
     def __init__(
@@ -27,6 +30,9 @@ class Predicted:
         self._prediction = known[1] if known else model.policy.predict(self._batch, rng)
         self._explored: np.ndarray | None = None
         self._among: dict[tuple[int, ...], list[list[float]]] = {}
+        self._trials: np.ndarray | None = None  # [n, k]: the chance that each arm has by its trial
+        if any(offer.trial for offer in offers):
+            self._trials = TRIAL_SHARE * np.array([[arm == offer.trial for arm in offer.ids] for offer in offers])
 
     def among(self, arms: list[int]) -> "Predicted":
         """For some of each offer's arms."""
@@ -37,12 +43,16 @@ class Predicted:
             prices = None if batch.prices is None else batch.prices[:, :, arms]
             known = Offers(batch.context, batch.arms[:, arms], None, prices=prices), prediction
         offers = () if known else [offer.among(arms) for offer in self._offers]
-        return Predicted(self._model, self._contexts, offers, self._rng, known)
+        narrowed = Predicted(self._model, self._contexts, offers, self._rng, known)
+        narrowed._trials = None if self._trials is None else self._trials[:, arms]
+        return narrowed
 
     @property
     def explored(self) -> np.ndarray:  # [n, k]
         if self._explored is None:
             self._explored = self._model.policy.explore(self._batch, self._prediction, self._rng)
+            if (trials := self._trials) is not None:
+                self._explored = self._explored * (1 - trials.sum(axis=1, keepdims=True)) + trials
         return self._explored
 
     @cached_property
@@ -65,7 +75,8 @@ class Predicted:
         traces = model.policy.trace(self._batch, self._prediction, chosen, self._rng)
         # Where the floor or a rule had a hand, the policy's own account of the choice would be untrue.
         if any(traces):
-            for at in np.flatnonzero(by_floor | (probabilities != explored).any(axis=1)):
+            by_trial = False if self._trials is None else self._trials.any(axis=1)
+            for at in np.flatnonzero(by_floor | by_trial | (probabilities != explored).any(axis=1)):
                 traces[at] = []
         scores = model.as_rewards(self._prediction.mean)
         return list(map(Choice, chosen.tolist(), mixed.tolist(), scores.tolist(), traces))

@@ -1,6 +1,7 @@
 """The stages of a decision, in order.
 
-    plan      the context's features, the arms that the rules allow, a shortlist if they are many, and the slots
+    plan      the context's features, the arms that the rules allow, a shortlist if they are many, what history says
+              of them, and the slots
     then, for each slot:
       encode      features and arm ids to the model's indices
       predict     each arm's reward
@@ -27,10 +28,11 @@ from banditd.engine.deciding.offer import Offer
 from banditd.engine.deciding.predicted import Predicted
 from banditd.engine.deciding.shares import Debts, ShareRules, Shares, constrained
 from banditd.engine.deciding.slate import Filling, Plan, Slate
+from banditd.engine.history.interest import Interest, Past
 from banditd.engine.model.model import Model
 from banditd.features.flatten import Features, flatten
 from banditd.records.config import BanditConfig
-from banditd.records.errors import Invalid
+from banditd.records.errors import Invalid, history_off
 from banditd.records.events import Decision, Rule, Slot
 from banditd.records.objective import PLAIN_OBJECTIVE
 from banditd.records.requests import DecideRequest
@@ -59,6 +61,7 @@ def plan(
     rng: np.random.Generator,
     offer: Offer | None = None,
     room: Mapping[Group, int] | None = None,
+    past: Past | None = None,
 ) -> Plan:
     """This is the only stage that refuses a request. A caller who already has its `offer` may give it.
 
@@ -66,7 +69,13 @@ def plan(
     """
     context, catalogue = flatten(request.context, setting.limits), setting.catalogue
     capped = [group for group, left in room.items() if left <= 0] if room else ()
-    if not (offer := offer or offer_for(request, context, setting, rng, capped)).ids:
+    interest = None
+    if setting.config.history:
+        named = list(map(str, request.similar_to or ()))
+        interest = Interest(setting.recommender, catalogue, past or Past(), named, context)
+    elif request.similar_to:
+        raise history_off('"similar_to"')
+    if not (offer := offer or offer_for(request, context, setting, rng, capped, interest)).ids:
         if request.arms or (request.arms is None and setting.catalogue):
             raise Invalid(
                 'No arm is left on offer: each is ruled out by its budget, dates, "enabled" or "when", by its campaign '
@@ -79,6 +88,8 @@ def plan(
             f"with PATCH /bandits/{request.bandit}.",
             "no_arms",
         )
+    if interest:
+        offer = interest.described(offer, rng, explains=request.explain)
     layout = layout_of(request, offer, setting.catalogue.rows, setting.config.rollout, setting.limits, rng)
     if layout.slots > 1 and (request.max_per or room is not None or catalogue.campaigns):
         limits, rooms = slate_limits(request, offer, setting, room, layout.slots)
@@ -209,6 +220,8 @@ def record(
         event.objective = config.objective
     if offer.prices is not None:
         event.values, event.costs = offer.prices.tolist()
+    if offer.signals is not None:
+        event.signals = offer.signals.tolist()
     if layout is not ONE_SLOT:
         event.slot_names, event.rollout = request.slot_names or [], config.rollout
         _, event.excluded, event.baseline, _, event.by_baseline, event.key_group, event.forced, *_ = (

@@ -8,6 +8,7 @@ import msgspec
 
 from banditd.engine.model.outcome import Outcome
 from banditd.features.flatten import NO_FEATURES, Features, flatten
+from banditd.features.signals import with_signals
 from banditd.records import events
 from banditd.records.events import MAX_SLOTS, Decision, Entry
 from banditd.records.objective import PLAIN, PLAIN_OBJECTIVE, Metrics, value_of
@@ -149,6 +150,8 @@ def outcomes_of(joined: Sequence[Joined], archive: Archive, first_version: int =
             candidates = decision.candidates(slot)
             offered, arm = tuple(ids[at] for at in candidates), candidates.index(arm)
         features = arm_features.get(digest, NO_FEATURES)
+        if decision.signals:
+            features = with_signals(features, decision.signals[filled.arm])
         trace = filled.trace if decision.model_version >= first_version else []
         fields = context, offered, arm, features, filled.propensity, trace, reward, slot, metrics, key, None
         outcomes.append(_new(Outcome, fields))
@@ -166,6 +169,7 @@ def imported_outcomes(positions: list[int], archive: Archive) -> tuple[list[Outc
             continue
         # With no propensity, a policy that weighs outcomes by it weighs them all alike.
         context, features, propensity = flatten(row.context), flatten(row.arm_features), row.propensity or 1.0
+        features = with_signals(features, row.signals) if row.signals else features
         outcomes.append(
             Outcome(context, tuple(row.arms), row.arm, features, propensity, [], row.reward, row.slot, row.metrics)
         )

@@ -12,13 +12,21 @@ from banditd.records.transaction import Count
 _NOT_A_MODEL = "This is not a whole banditd model file. Send the bytes as they were downloaded."
 
 
-def write_model(model: Model, config: BanditConfig, counts: list[Count] | None = None) -> bytes:
-    """`counts` are of the budgets of a `Bandit`, which has no store to keep them in."""
+def write_model(
+    model: Model, config: BanditConfig, counts: list[Count] | None = None, tastes: State | None = None
+) -> bytes:
+    """`counts` are of the budgets of a `Bandit`, which has no store to keep them or its `tastes` in."""
     # A server keeps its own values of these, and `Bandit.load` has no other source for them.
-    rules = {"arms", "campaigns", "caps", "timezone", "sticky_seconds"}
+    rules = {"arms", "campaigns", "caps", "timezone", "sticky_seconds", "history"}
     defaults = config.model_dump(include={"min_exploration", "metrics", "shortlist", *rules})
     return pack(
-        {"made_under": model.made_under, "defaults": defaults, "counts": counts, "model": model.state(full=True)}
+        {
+            "made_under": model.made_under,
+            "defaults": defaults,
+            "counts": counts,
+            "tastes": tastes,
+            "model": model.state(full=True),
+        }
     )
 
 
@@ -41,6 +49,10 @@ def config_in(data: bytes) -> State:
 def counts_in(data: bytes) -> list[Count] | None:
     counts = _unpacked(data)[0].get("counts")
     return None if counts is None else list(map(Count._make, counts))
+
+
+def tastes_in(data: bytes) -> State | None:
+    return _unpacked(data)[0].get("tastes")
 
 
 def read_model(data: bytes, config: BanditConfig) -> Model:

@@ -60,14 +60,20 @@ class Model(Stateful):
 
     def encode(self, contexts: Sequence[Features], offers: Sequence[Offer]) -> Offers:
         """The offers must have equally many arms."""
-        arm_features, described = None, bytearray()
-        if self.policy.reads_arm_features and any(offer.descriptions for offer in offers):
+        arm_features, described, signals, priors = None, bytearray(), None, None
+        if offers[0].signals is not None:
+            none = np.zeros_like(offers[0].signals)
+            signals = np.concatenate([none if offer.signals is None else offer.signals for offer in offers])
+            priors = signals[:, 0].reshape(len(offers), -1).copy()
+        if self.policy.reads_arm_features and (signals is not None or any(offer.descriptions for offer in offers)):
             each = (offer.descriptions or [UNDESCRIBED] * len(offer.ids) for offer in offers)
-            arm_features, described = self._arm_cache.encode(list(chain.from_iterable(each)))
+            arm_features, described = self._arm_cache.encode(list(chain.from_iterable(each)), signals)
             self.recent.append((contexts[0], offers[0]))
         arm_rows = self.arms.of_offers([offer.ids for offer in offers])
         prices = self._prices(offers) if any(offer.prices is not None for offer in offers) else None
-        return Offers(self.context_encoder.encode(contexts), arm_rows, arm_features, contexts, described, prices)
+        return Offers(
+            self.context_encoder.encode(contexts), arm_rows, arm_features, contexts, described, prices, priors
+        )
 
     def _prices(self, offers: Sequence[Offer]) -> np.ndarray:
         plain = np.tile([[1.0], [0.0]], len(offers[0].ids))

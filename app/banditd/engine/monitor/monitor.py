@@ -36,6 +36,7 @@ _RECENT_SAMPLES = 50
 _OUTCOMES_TO_ADAPT = 2000
 _FEWEST_UNCONFIRMED = 20
 _RECENT_REQUESTS = 200
+_MOST_REPORTED = 64
 
 
 class Summary(msgspec.Struct, omit_defaults=True):
@@ -187,10 +188,18 @@ class Monitor(Stateful):
         else:
             self._sums.counted_since_activation = self._sums.unseen_since_activation = 0
 
+    def events_reported(self, metrics: list[str]) -> None:
+        """Any name may come in an event, so only a bounded number are kept."""
+        reported = self._sums.reported
+        for metric in metrics:
+            if metric in reported or len(reported) < _MOST_REPORTED:
+                reported[metric] = reported.get(metric, 0) + 1
+
     def reconfigured(self, before: BanditConfig, after: BanditConfig) -> None:
         sums = self._sums
         sums.by_metric.keep(after.metrics, sums.lifts, before.reward_range)
-        sums.reported = {name: count for name, count in sums.reported.items() if name in (PLAIN, *after.metrics)}
+        kept = {PLAIN, *after.metrics, *(cap.of for cap in after.caps)}
+        sums.reported = {name: count for name, count in sums.reported.items() if name in kept}
         if before.rollout != after.rollout:
             sums.requests = sums.forced = 0.0
         if before.feedback.on_silence != after.feedback.on_silence:

@@ -80,7 +80,7 @@ def _batch(decisions: list[list[Row]], found: Survey) -> Batch:
         arm, reward = offer.ids.index(str(logged.arm)), (logged.reward - lowest) / (highest - lowest)
         context = flatten(logged.context)
         outcomes.append(
-            Outcome(context, offer.ids, arm, offer.features[arm], logged.propensity, [], reward, logged.slot)
+            Outcome(context, offer.ids, arm, offer.features_of(arm), logged.propensity, [], reward, logged.slot)
         )
         if logged.probabilities:
             untried += [not chance for chance in logged.probabilities]

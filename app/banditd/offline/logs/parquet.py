@@ -38,6 +38,7 @@ _SCHEMA = pa.schema(
         "rollout": pa.float64(),
         "forced": pa.bool_(),
         "repeat": pa.bool_(),
+        "campaign": pa.string(),
     },
     {_FORMAT_KEY: str(FORMAT)},
 )

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from banditd.engine.deciding.offer import Offer, make_offer
 from banditd.offline.logs.base import Log
 from banditd.records.errors import Invalid, quoted
@@ -33,6 +35,9 @@ class Offers:
                 for arm in outcome.arms
             ]
             self._offer, self._arms = make_offer(arms, self._limits), outcome.arms
+            signals = [arm.signals for arm in outcome.arms if isinstance(arm, LoggedArm) and arm.history]
+            if signals and len(signals) == len(arms):
+                self._offer.signals = np.array(signals)
         return self._offer
 
 

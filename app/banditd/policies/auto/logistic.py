@@ -97,8 +97,9 @@ class LogisticModels(Stateful):
         arms: np.ndarray,
         slots: np.ndarray | None = None,
         shift: float = 0.0,
+        priors: np.ndarray | None = None,
     ) -> Belief:
-        """`shift` is added to every log-odds, here and in `learn`."""
+        """`shift` is added to every log-odds, and `priors` to each arm's, here and in `learn`."""
         slots = np.zeros(len(arms), np.int64) if slots is None else slots
         deciding, count = self._deciding_under(shift), arms.shape[1]
         # They are taken out meanwhile, so that neither another thread nor an error meets a block without its sums.
@@ -109,7 +110,8 @@ class LogisticModels(Stateful):
         blocks.prepare(deciding, count if len(arm_features.hashes) or count > _FEW_ARMS else 0)
         terms = terms_of(context, arm_features, self.arm_keys.take(arms), slots, blocks.names)
         found = self.table.find(terms)
-        predicted = kernels.predict(terms, found, deciding.beliefs, count, deciding.pair_share, blocks.sums)
+        beliefs = deciding.beliefs if priors is None else deciding.beliefs._replace(priors=priors)
+        predicted = kernels.predict(terms, found, beliefs, count, deciding.pair_share, blocks.sums)
         self._idle_blocks = [blocks]
         return Belief(*kernels.combine(predicted, deciding.weights, deciding.draw_share))
 
@@ -133,12 +135,14 @@ class LogisticModels(Stateful):
         slots: np.ndarray,
         targets: np.ndarray,
         shift: float = 0.0,
+        priors: np.ndarray | None = None,
     ) -> np.ndarray:
         """Returns what it predicted for each outcome before it learned any of them."""
         recipe, count, self._deciding = self._recipe, len(targets), None
         terms = terms_of(context, arm_features, self.arm_keys[arms, None], slots)
         found = self.table.admit(terms, self.outcomes)
         beliefs, no_blocks = self._beliefs(shift), np.zeros((0, 3, len(self.scores)), np.float32)
+        beliefs = beliefs if priors is None else beliefs._replace(priors=priors)
         predicted = kernels.predict(terms, found, beliefs, 1, 0.0, no_blocks)[0, :, 0]  # [n, models]
         mixture: np.ndarray = predicted @ self.weights
         self.errors *= (1 - 1 / _DISPERSION_OUTCOMES) ** count
@@ -192,7 +196,7 @@ class LogisticModels(Stateful):
         # The swing starts from a known 0, and is never believed to be further than it has had time to go.
         settings[roles.SWING, 1] = np.minimum(np.sqrt(settings[roles.SWING, 2] * self.outcomes), _LARGEST_SWING)
         known = table.evidence, table.updated, deviations, settings, tuple(columns.tolist()), self.levels
-        return kernels.Beliefs(*known, self.offset + shift, self.outcomes)
+        return kernels.Beliefs(*known, self.offset + shift, self.outcomes, np.zeros((0, 0)))
 
 
 def _settings_of(model: LogisticModel) -> np.ndarray:

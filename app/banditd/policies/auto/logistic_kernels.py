@@ -33,6 +33,7 @@ class Beliefs(NamedTuple):
     levels: np.ndarray  # float32 [all models]: the recent mean of the shared terms' sum, without the swing
     offset: float
     now: int
+    priors: np.ndarray  # [n, k]: added to the log-odds. It has no rows where there are none.
 
 
 @lean_kernel
@@ -42,6 +43,11 @@ def _is_arm(group: int) -> np.float32:
     Otherwise an arm that is no longer played would rise and fall with each later correction of the shared weights.
     """
     return np.float32(group % ROLES == FIRST_ARM or group % ROLES == LATER_ARM)
+
+
+@lean_kernel
+def _prior(beliefs: Beliefs, request: int, arm: int) -> float:
+    return beliefs.priors[request, arm] if len(beliefs.priors) else 0.0
 
 
 @lean_kernel
@@ -114,7 +120,7 @@ def _predict(
                 sums[2, model] += value * value * block[2, model]
             at += 1 + size
         for model in range(models * (arm >= 0)):
-            log_odds = beliefs.offset + shared[0, model] + own[0, model]
+            log_odds = beliefs.offset + shared[0, model] + own[0, model] + _prior(beliefs, request, arm)
             shrunk = log_odds * _moderation(shared[1, model] + own[1, model])
             result[0, request, arm, model] = 1 / (1 + math.exp(-min(max(shrunk, -30.0), 30.0)))
             result[1, request, arm, model], result[2, request, arm, model] = log_odds, own[2, model]
@@ -183,7 +189,7 @@ def _update(
                     sums[1, model] += value * value * weight[1, model]
                     shared[model] += in_level * value * weight[0, model]
         for model in range(models):
-            log_odds, variance = beliefs.offset + sums[0, model], sums[1, model]
+            log_odds, variance = beliefs.offset + sums[0, model] + _prior(beliefs, outcome, 0), sums[1, model]
             moderation = _moderation(variance)
             predicted = 1 / (1 + math.exp(-min(max(moderation * log_odds, -30.0), 30.0)))
             information = moderation**2 * predicted * (1 - predicted)

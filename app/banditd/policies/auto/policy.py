@@ -83,13 +83,17 @@ class Auto(Policy[AutoParameters]):
         self.memory, self.replay = memory, Replay(self.recipe, memory, self.reader, self.scale, self.rng)
 
     def predict(self, offers: Offers, rng: np.random.Generator) -> Prediction:
-        """It has no details while all rewards so far are equal."""
-        if not self.scale.span:
+        """It has no details while all rewards so far are equal, unless history has a guess."""
+        if not self.scale.span and offers.priors is None:
             return Prediction(np.full(offers.arms.shape, self.scale.lowest))
+        if not self.scale.span and offers.priors is not None:
+            log_odds = offers.priors + self.recipe.first_log_odds
+            guess = Belief(expit(log_odds), log_odds, np.full(log_odds.shape, self.recipe.prior_deviation))
+            return Prediction(self.scale.lowest + guess.mean, details=_Details(guess.mean, guess, None, False))
         weight, belief, bonus, has_features = self.handover.weight, None, None, False
         if weight < 1:
             tokens = self.reader.tokens(offers, offers.arms.size)
-            belief = self.logistic.predict(*tokens, offers.arms, shift=self.delay.shifts[1])
+            belief = self.logistic.predict(*tokens, offers.arms, shift=self.delay.shifts[1], priors=offers.priors)
             scaled = belief.mean
         if weight:
             inputs = self.reader.inputs(offers.context, offers.arms, offers.arm_features)
@@ -145,7 +149,7 @@ class Auto(Policy[AutoParameters]):
         """For scaled rewards, and with each request's largest value as the unit."""
         value, cost = prices
         unit = value.max(axis=1, keepdims=True).clip(1e-12)
-        cost = (cost - value * self.scale.lowest) / (self.scale.span * unit)
+        cost = (cost - value * self.scale.lowest) / ((self.scale.span or 1.0) * unit)
         # An arm that costs over 1 more than the cheapest cannot win, and larger numbers would only lose precision.
         return value / unit, (cost - cost.min(axis=1, keepdims=True)).clip(max=2)
 
@@ -184,6 +188,9 @@ class Auto(Policy[AutoParameters]):
             if self.recipe.has_networks:
                 if not was_flat:
                     self._judge(inputs, targets, of_logistic)
+                    # The networks lack the prior, so they decide only once they have shown that they predict better.
+                    if self.reader.priors(outcomes.arm_features) is not None:
+                        self.handover.is_on_trial = self.handover.is_predictable = False
                 self.replay.train(self.networks, targets, outcomes.elapsed)
         if not self.networks.ridge.retired:
             rewards = outcomes.reward.clip(scale.lowest, scale.highest)
@@ -197,18 +204,20 @@ class Auto(Policy[AutoParameters]):
         self._rescale(outcomes.reward, self.memory.size)
         if self.scale.span:
             tokens, targets = self.reader.tokens(outcomes, len(outcomes.arm)), self.scale.scaled(outcomes.reward)
-            self.logistic.learn(*tokens, outcomes.arm, _slots(outcomes), targets)
+            priors = self.reader.priors(outcomes.arm_features)
+            self.logistic.learn(*tokens, outcomes.arm, _slots(outcomes), targets, priors=priors)
 
     def _learn_logistic(self, outcomes: Outcomes, targets: np.ndarray) -> np.ndarray:
         """Returns what they predicted of each whole outcome."""
         tokens, slots = self.reader.tokens(outcomes, len(targets)), _slots(outcomes)
+        priors = self.reader.priors(outcomes.arm_features)
         if (early := outcomes.early_reward) is None:
-            return self.logistic.learn(*tokens, outcomes.arm, slots, targets, self.delay.shifts[1])
+            return self.logistic.learn(*tokens, outcomes.arm, slots, targets, self.delay.shifts[1], priors)
         remainder = self.scale.scaled(outcomes.silence + outcomes.reward - early)
         self.delay.closed(self.scale.scaled(early), remainder, targets)
         to_remainder, to_whole = self.delay.shifts
-        predicted = self.logistic.predict(*tokens, outcomes.arm[:, None], slots, to_whole).mean[:, 0]
-        self.logistic.learn(*tokens, outcomes.arm, slots, remainder, to_remainder)
+        predicted = self.logistic.predict(*tokens, outcomes.arm[:, None], slots, to_whole, priors).mean[:, 0]
+        self.logistic.learn(*tokens, outcomes.arm, slots, remainder, to_remainder, priors)
         return predicted
 
     def _rescale(self, rewards: np.ndarray, earlier: int) -> None:
@@ -240,8 +249,8 @@ class Auto(Policy[AutoParameters]):
         rows = np.flatnonzero(self.memory.arm.items[:earlier] != NEW_ARM)[-_RELEARNED_OUTCOMES:]
         for start in range(0, len(rows), _RELEARNING_BATCH):
             batch = self.memory.recall(rows[start : start + _RELEARNING_BATCH])
-            targets = self.scale.scaled(batch.target)
-            self.logistic.learn(*self.reader.remembered_tokens(batch), batch.arm, batch.tag, targets, shift)
+            targets, priors = self.scale.scaled(batch.target), self.reader.priors(batch.arm_features)
+            self.logistic.learn(*self.reader.remembered_tokens(batch), batch.arm, batch.tag, targets, shift, priors)
 
     def _judge(self, inputs: Inputs, targets: np.ndarray, of_logistic: np.ndarray) -> None:
         """Compare the parts on outcomes that none has trained on, and look for a change in the world."""

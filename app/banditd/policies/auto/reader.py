@@ -5,8 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from banditd.features.rows import Rows
+from banditd.features.signals import PRIOR
 from banditd.features.smooth_view import SmoothView
 from banditd.features.tokens import Tokens, no_tokens, tokens_of
+from banditd.features.vocabulary import UNKNOWN
 from banditd.policies.base import Encoders, Offers, Outcomes
 from banditd.policies.memory import Minibatch
 from banditd.records.state import State, Stateful
@@ -38,6 +40,14 @@ class Reader(Stateful):
         if batch.arm_features is None:
             return context, no_tokens(arms)
         return context, tokens_of(batch.raw_arm_features, batch.arm_features, self._encoders.arm)
+
+    def priors(self, arm_features: Rows | None) -> np.ndarray | None:  # [n, 1]
+        """Of outcomes, each of which has one arm."""
+        if arm_features is None or (index := self._encoders.arm.vocabulary.find([PRIOR])[0]) == UNKNOWN:
+            return None
+        entries, priors = np.flatnonzero(arm_features.columns == index), np.zeros((arm_features.size, 1))
+        priors[np.searchsorted(arm_features.starts, entries, "right") - 1, 0] = arm_features.values[entries]
+        return priors if len(entries) else None
 
     def remembered_tokens(self, batch: Minibatch) -> tuple[Tokens, Tokens]:
         """The memory keeps indices, so a text or an id that never got one is missing here."""

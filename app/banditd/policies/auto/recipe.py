@@ -64,6 +64,9 @@ class Recipe:
     """Past this many outcomes both shares grow, since a bandit that has run for long has long to profit."""
     least_pair_share: float = 0.7
     """A field that moves all arms is expected to set them apart by at least this share of that."""
+    first_log_odds: float = -2
+    prior_deviation: float = 0.1
+    """Before any reward, history's prior is taken about this level, and explored by this much."""
     networks_margin: float = 0.03
     """Networks decide only where they predict better, by as much as a variance of this in the log-odds."""
     telling_share: float = 0.15

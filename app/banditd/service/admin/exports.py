@@ -198,7 +198,8 @@ def _logged(joined: Joined, features: dict[str, Any], state: BanditState, cursor
 
 def _arm(decision: events.Decision, arm: int, features: dict[str, Any]) -> str | int | LoggedArm:
     digest = decision.arm_features[arm] if decision.arm_features else ""
-    if not (own := features.get(digest)) and not decision.values:
+    if not (own := features.get(digest)) and not (decision.values or decision.signals):
         return decision.arms[arm]
     value, cost = (decision.values[arm], decision.costs[arm]) if decision.values else (None, None)
-    return LoggedArm(decision.arms[arm], own, value, cost, digest if own and decision.is_shortlist else None)
+    history = dict(zip(events.SIGNALS, decision.signals[arm], strict=True)) if decision.signals else None
+    return LoggedArm(decision.arms[arm], own, value, cost, digest if own and decision.is_shortlist else None, history)

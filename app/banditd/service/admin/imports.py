@@ -95,4 +95,5 @@ def _imported(outcome: LoggedOutcome, listed: Catalogue, limits: Limits) -> even
         outcome.slot,
         outcome.metrics,
         outcome.unit,
+        own.signals if isinstance(own, LoggedArm) else [],
     )

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import msgspec
 
 from banditd.engine.books import ids, people
+from banditd.engine.books.history import past_of
 from banditd.engine.books.unit import Side
 from banditd.records import events
 from banditd.records.events import Entry
@@ -51,6 +52,9 @@ class Held(Record):
     reward_ids: int
     merged: int
     """Only hashes are kept of these two, so they are counted."""
+    liked: list[str]
+    """Newest first."""
+    seen: dict[str, int]
     entries: list[EntryView] = []
     """Its latest in the log, with those of units merged into it. Newest first."""
     more_entries: bool = False
@@ -79,8 +83,10 @@ def look_up_unit(store: Store, states: Sequence[BanditState], unit: str, digest:
             if len(entries) <= _SHOWN_ENTRIES:
                 theirs = store.log.of_unit(state.name, link.digest, _SHOWN_ENTRIES + 1)
                 entries = list({*entries, *(entry for entry in theirs if link.after < entry.position <= link.last)})
-        if not (assignments or record.showings or record.reward_ids or links or entries):
+        if not (assignments or record.showings or record.reward_ids or record.active or links or entries):
             continue
+        has_more = len(entries) > _SHOWN_ENTRIES or sum(len(entry.body) for entry in entries) >= READ_BYTES
+        entries = [entry for entry in entries if entry.kind != events.LIKED]
         view.bandits[state.name] = Held(
             assignments=[
                 AssignmentView(
@@ -103,8 +109,10 @@ def look_up_unit(store: Store, states: Sequence[BanditState], unit: str, digest:
             ],
             reward_ids=len(record.reward_ids),
             merged=len({link.digest for link in links}),
+            liked=list(reversed(record.liked)),
+            seen=dict(past_of(record).seen) if config_of(state).history else {},
             entries=[_entry_view(entry, state) for entry in sorted(entries, reverse=True)[:_SHOWN_ENTRIES]],
-            more_entries=len(entries) > _SHOWN_ENTRIES or sum(len(entry.body) for entry in entries) >= READ_BYTES,
+            more_entries=has_more,
         )
     return view
 

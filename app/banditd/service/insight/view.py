@@ -29,6 +29,8 @@ class Stats(Record):
     learned: int
     """Outcomes that the model has trained on: one for each slot, and each imported row."""
     imported: int
+    events: int
+    """Those that the learner has read."""
     pending: int
     """Decisions that wait for a reward, for their window to close, or for the learner."""
     expired: int
@@ -92,6 +94,8 @@ class BanditView(BanditConfig):
     """In value times reward, less cost. Null while no arm has had either."""
     retraining: Retraining | None
     activity: Activity
+    history_pending: bool
+    """The recommendations do not yet include all that has been logged."""
 
 
 class BanditList(Record):
@@ -126,6 +130,7 @@ def describe(store: Store, state: BanditState, catalogue: Catalogue, now: int) -
         lift_in_worth=lift_in_own_units(summary.worth, config) if summary.worth else None,
         retraining=_retraining(state, status, config),
         activity=_activity(state, status, summary, config),
+        history_pending=config.history and (status.has_stale_tastes or status.unread_since is not None),
     )
 
 
@@ -170,6 +175,7 @@ def stats_of(state: BanditState, status: Status) -> Stats:
         unmatched=state.unmatched,
         learned=status.learned,
         imported=status.imported,
+        events=status.events,
         pending=arrived - status.learned - status.expired - status.unseen - status.skipped,
         expired=status.expired,
         unseen=status.unseen,

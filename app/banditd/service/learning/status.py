@@ -31,6 +31,10 @@ class Status(msgspec.Struct):
     """When the serving model was published; 0 if none has been."""
     learned: int = 0
     imported: int = 0
+    events: int = 0
+    recommended: int = 0
+    """When the published recommender was fitted; 0 if there is none."""
+    has_stale_tastes: bool = False
     further_slots: int = 0
     expired: int = 0
     unseen: int = 0

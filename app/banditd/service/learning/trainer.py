@@ -21,7 +21,7 @@ from banditd.service.learning.status import Status, next_tallies, status_of
 from banditd.service.settings import Settings
 from banditd.service.snapshots.checkpoints import Checkpoints, unrecoverable
 from banditd.service.snapshots.saved_models import SavedModel, saved_models, write_saved
-from banditd.store.base import ARM_SHARES, FEATURES_MARGIN_MS, LEDGER, TALLY, BanditState, Full, Lease
+from banditd.store.base import ARM_SHARES, FEATURES_MARGIN_MS, LEDGER, RECOMMENDER, TALLY, BanditState, Full, Lease
 from banditd.store.protocols import Store
 
 log = logging.getLogger(__name__)
@@ -138,6 +138,11 @@ class Trainer:
             return
         self._publish_sums(TALLY, bandit.tally)
         self._publish_sums(LEDGER, bandit.ledger)
+        recommended = self._published.recommended
+        if bandit.recommended > recommended:
+            with suppress(Full):
+                self._store.blobs.put(self.lease, RECOMMENDER, pack(bandit.tastes.recommender().state()))
+                recommended = bandit.recommended
         started, model = self._clock(), None
         if bandit.model.version != self._published_version:
             if not is_sound(bandit.model):
@@ -155,6 +160,9 @@ class Trainer:
             model_time=max(state.now, self._published.model_time + 1) if model else self._published.model_time,
             learned=bandit.learned,
             imported=bandit.imported,
+            events=bandit.events,
+            recommended=recommended,
+            has_stale_tastes=bandit.tastes.is_stale,
             further_slots=bandit.join.further_slots,
             expired=bandit.expired,
             unseen=bandit.unseen,

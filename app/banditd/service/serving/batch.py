@@ -7,7 +7,7 @@ from typing import Any
 
 from banditd.engine.books import ids
 from banditd.engine.books.books import Books, Unread
-from banditd.engine.books.decisions import OverBudget, Undrawn, answer, needs_draw, note_caps
+from banditd.engine.books.decisions import OverBudget, Undrawn, answer, needs_draw, note_unit
 from banditd.engine.books.order import Order
 from banditd.records.errors import BanditdError, Unavailable
 from banditd.records.events import MAX_SLOTS
@@ -76,7 +76,7 @@ class Batch:
     """They stand if the transaction is applied."""
     over_budget: list[Ticket] = field(default_factory=list)
     unplanned: list[Ticket] = field(default_factory=list)
-    """Heavy ones, whose caps are now known."""
+    """Heavy ones, whose units have now been read."""
     transaction: Transaction | None = None
     result: Result | None = None
 
@@ -110,9 +110,9 @@ class Batch:
 
         served, read_keys = self.served, set(self.keys)
         books, is_read = self._books(clock), True
-        if served.config.caps:
+        if served.config.reads_units:
             for ticket in self.tickets:
-                note_caps(books, ticket)
+                note_unit(books, ticket)
             self.unplanned = [ticket for ticket in self.tickets if ticket.is_heavy and not ticket.setting]
             self.tickets = [ticket for ticket in self.tickets if ticket.setting or not ticket.is_heavy]
             for ticket in self.unplanned:

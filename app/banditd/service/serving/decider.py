@@ -15,17 +15,20 @@ import msgspec
 import numpy as np
 
 from banditd.engine.books import ids
-from banditd.engine.books.books import Unread
+from banditd.engine.books.books import Books, Unread
 from banditd.engine.books.decisions import unlogged_answer
+from banditd.engine.books.history import past_of
 from banditd.engine.catalogue.offering import Setting
 from banditd.engine.deciding.influences import influences
 from banditd.engine.deciding.stages import Result, Steps, at_once
+from banditd.engine.history.interest import Past
 from banditd.engine.model.model import Model
 from banditd.records.errors import BanditdError, Unavailable
 from banditd.records.report import Preview
 from banditd.records.requests import DecideReply, DecideRequest
+from banditd.records.transaction import Snapshot
 from banditd.service.admin.bandits import unknown_bandit
-from banditd.service.bookkeeping import BUSY
+from banditd.service.bookkeeping import BUSY, Records, judged
 from banditd.service.serving.batch import Batch, Ticket
 from banditd.service.serving.batcher import Answer, Batcher, Errands, gathering, grouped
 from banditd.service.serving.counters import Counters
@@ -47,11 +50,6 @@ _TIMED_OUT = Unavailable("It did not answer within store_timeout_ms.")
 _BUDGET_UNKNOWN = Unavailable("Budgets are running out faster than they can be followed. Retry soon.")
 _encode = msgspec.json.Encoder().encode
 Decided = DecideReply | BanditdError
-
-
-def _awaits_caps(served: Served, ticket: Ticket) -> bool:
-    """Its offer depends on its unit's record, so it is planned only once that has been read."""
-    return bool(served.config.caps and ticket.unit and ticket.room is None)
 
 
 class Decider:
@@ -120,6 +118,9 @@ class Decider:
                 raise missing.get(request.bandit) or unknown_bandit(request.bandit)
             config = served.config.model_copy(update={"rollout": 1.0})
             ticket = Ticket(request, _encode(request.context))
+            if config.history and request.unit is not None:
+                digest = ids.digest_of(request.unit, self._settings)
+                ticket.past = await asyncio.to_thread(self._past_of, served, digest)
             await self._slicer.pause()
             await self._draw_slice(
                 served._replace(config=config, shares=copy.deepcopy(served.shares)), [ticket], self._rng
@@ -132,7 +133,14 @@ class Decider:
                 probabilities=reply["probabilities"],
                 scores=reply["scores"],
                 influences=await self._in_turns(influences(served.model, ticket.planned)),
+                because=ticket.planned.offer.reasons or {},
             )
+
+    def _past_of(self, served: Served, digest: str) -> Past:
+        def open_books(records: Records, snapshot: Snapshot) -> Books:
+            return Books(served.name, served.config, served.catalogue, records, snapshot.time, snapshot.time)
+
+        return judged(self._store, served.name, (), open_books, lambda books: past_of(books.unit(digest)))[0]
 
     async def _turn(self, tickets: list[Ticket], since: float) -> None:
         batches = self._planned(tickets)
@@ -157,7 +165,7 @@ class Decider:
                     ticket.unplan()
                 if not served.config.caps:
                     ticket.room = None
-            unplanned = [ticket for ticket in own if not (ticket.setting or _awaits_caps(served, ticket))]
+            unplanned = [ticket for ticket in own if not (ticket.setting or ticket.awaits_unit(served.config))]
             if unsliced := [ticket for ticket in unplanned if ticket.is_heavy]:
                 self._errands.run(self._draw_in_slices(unsliced), unsliced)
                 gone = set(map(id, unsliced))
@@ -170,7 +178,7 @@ class Decider:
         rng = rng or self._rng_for(served.model)
         for withholds, own in grouped(tickets, lambda ticket: ticket.withholds_budgets).items():
             known = served.config, served.catalogue, served.model, self._settings, self._follower.now()
-            plan_each(served, Setting(*known, withholds, offers={}), own, rng)
+            plan_each(served, Setting(*known, withholds, offers={}, recommender=served.recommender), own, rng)
         for ticket in tickets:
             if ticket.refusal and ticket.key:  # A retry gets its first answer, whatever has changed since.
                 ticket.needs(ticket.key)
@@ -305,12 +313,12 @@ class Decider:
     async def _draw_in_slices(self, tickets: list[Ticket]) -> None:
         for name, own in grouped(tickets, lambda ticket: ticket.request.bandit).items():
             served = self._follower.served.get(name)
-            if served and (unread := [ticket for ticket in own if _awaits_caps(served, ticket)]):
+            if served and (unread := [ticket for ticket in own if ticket.awaits_unit(served.config)]):
                 self._batcher.add(unread)  # All at once, so that one read serves them.
-                own = [ticket for ticket in own if not _awaits_caps(served, ticket)]
+                own = [ticket for ticket in own if not ticket.awaits_unit(served.config)]
             async for part in self._slicer.slices(own, self._work_of):
                 served = self._follower.served.get(name)
-                if served and (known := [ticket for ticket in part if not _awaits_caps(served, ticket)]):
+                if served and (known := [ticket for ticket in part if not ticket.awaits_unit(served.config)]):
                     await self._draw_slice(served, known, self._rng_for(served.model))
                 # It is not waited for here, or a stalled store would cost the call one timeout for each slice.
                 self._batcher.add(part)

@@ -1,4 +1,4 @@
-"""Takes rewards, activations and voids, and acknowledges each only once the store has committed it."""
+"""Takes rewards, activations, voids and events, and acknowledges each only once the store has committed it."""
 
 import time
 from collections.abc import Sequence
@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-from banditd.engine.books import feedback, ids
+from banditd.engine.books import feedback, history, ids
 from banditd.engine.books.books import Books, Unread, keys_of_showing
 from banditd.engine.deciding.offer import check_id_length
+from banditd.engine.history.kinds import kinds_of
+from banditd.features.flatten import flatten
 from banditd.records.errors import BanditdError, Invalid, NotFound, Unavailable, quoted
 from banditd.records.fields import DEFAULT_BANDIT
-from banditd.records.requests import ActivateRequest, FeedbackReply, FeedbackRequest, RewardRequest
+from banditd.records.requests import ActivateRequest, EventRequest, FeedbackReply, FeedbackRequest, RewardRequest
 from banditd.records.transaction import Snapshot
 from banditd.service.admin.bandits import Bandits, unknown_bandit
 from banditd.service.bookkeeping import BUSY, Records, judged
@@ -33,18 +35,21 @@ _ITEMS_A_COMMIT = 256
 _TIMED_OUT = Unavailable("The store did not answer in time. Send this again.")
 
 FeedbackResult = FeedbackReply | BanditdError
+Report = FeedbackRequest | EventRequest
 R = TypeVar("R", bound=FeedbackRequest)
 
 
 @dataclass(slots=True)
 class _Claim:
     bandit: str
-    request: FeedbackRequest
+    request: Report
     unit: str
-    """The digest, for a reward by unit."""
+    """The digest, for an event or a reward by unit."""
     answer: Answer | None
     queue: Queue | None = None
     """In which it holds a place of its own."""
+    kinds: tuple[int, ...] = ()
+    """Of an event's context."""
 
     def finish(self, result: Any) -> None:
         answer, self.answer = self.answer, None
@@ -55,12 +60,14 @@ class _Claim:
 
     @property
     def keys(self) -> tuple[str, ...]:
-        if self.unit:
+        if self.unit or isinstance(self.request, EventRequest):
             return (ids.unit_key(self.unit),)
         return keys_of_showing(ids.showing_key(self.request.decision_id, self.bandit))
 
     def judge(self, books: Books) -> FeedbackReply:
         request = self.request
+        if isinstance(request, EventRequest):
+            return history.take_event(books, self.unit, request, self.kinds)
         if isinstance(request, RewardRequest):
             earned = feedback.Earned(request.values, request.reward_id, request.slot, request.arm, request.after)
             if self.unit:
@@ -84,7 +91,7 @@ class FeedbackLogger:
     def close(self) -> None:
         self._writer.close()
 
-    def begin(self, request: FeedbackRequest, answer: Answer) -> None:
+    def begin(self, request: Report, answer: Answer) -> None:
         """Like `log` for one request, but with no task unless its bandit is not loaded."""
         if not self._follower.served.get((name := bandit_of(request)) or ""):
             return self._errands.answer_from(self.log([request]), answer)
@@ -93,7 +100,7 @@ class FeedbackLogger:
         claim.queue.enter()
         return self._batcher.add((claim,))
 
-    async def log(self, requests: Sequence[FeedbackRequest]) -> list[FeedbackResult]:
+    async def log(self, requests: Sequence[Report]) -> list[FeedbackResult]:
         with self._queues.feedback if len(requests) <= _LIGHT_ITEMS else self._queues.heavy:
             names = list(map(bandit_of, requests))
             missing = await self._follower.missing([name for name in names if name is not None])
@@ -119,7 +126,12 @@ class FeedbackLogger:
             return request.model_copy(update={"reward_id": feedback.PUBLIC_REWARD_ID})
         return request if isinstance(request, ActivateRequest) else None
 
-    def _checked(self, name: str | None, request: FeedbackRequest, answer: Answer) -> _Claim:
+    def _checked(self, name: str | None, request: Report, answer: Answer) -> _Claim:
+        if isinstance(request, EventRequest):
+            check_id_length(str(request.arm), "The arm id", self._settings)
+            check_id_length(request.event_id or "", "The event id", self._settings)
+            kinds = kinds_of(flatten(request.context, self._settings)) if request.context else ()
+            return _Claim(request.bandit, request, ids.digest_of(request.unit, self._settings), answer, kinds=kinds)
         unit = ""
         if len(request.decision_id) > self._settings.max_id_length and not ids.parse_id(request.decision_id):
             check_id_length(request.decision_id, "The decision id", self._settings)
@@ -219,8 +231,8 @@ def foreign_id(decision_id: str) -> NotFound:
     )
 
 
-def bandit_of(request: FeedbackRequest) -> str | None:
-    if request.bandit is not None:
+def bandit_of(request: Report) -> str | None:
+    if isinstance(request, EventRequest) or request.bandit is not None:
         return request.bandit
     if not request.decision_id:
         return DEFAULT_BANDIT

@@ -10,14 +10,15 @@ from typing import NamedTuple
 from banditd.engine.catalogue.catalogue import Catalogue
 from banditd.engine.catalogue.offering import warm_up_shortlists
 from banditd.engine.deciding.shares import Shares
+from banditd.engine.history.recommender import Recommender
 from banditd.engine.model.model import Model
 from banditd.engine.model.rehearsal import rehearse, take_over, warm_up
 from banditd.records.config import BanditConfig
-from banditd.records.errors import Unavailable
+from banditd.records.errors import BanditdError, Unavailable
 from banditd.records.state import unpack
 from banditd.service.catalogues import Catalogues
-from banditd.service.learning.status import status_of
-from banditd.store.base import MODEL, BanditState
+from banditd.service.learning.status import Status, status_of
+from banditd.store.base import MODEL, RECOMMENDER, BanditState
 from banditd.store.protocols import Store
 
 log = logging.getLogger(__name__)
@@ -43,6 +44,9 @@ class Served(NamedTuple):
     model: Model
     model_time: int
     notes: Notes
+    recommender: Recommender = Recommender.blank()
+    recommended: int = 0
+    """As in the learner's status."""
 
 
 class ServedBandits:
@@ -83,7 +87,9 @@ class ServedBandits:
                 self._catalogues.forget(name)
                 continue
             try:
-                self._swap(name, self._with_model(self._with_arms(states[name]), states[name]), turn)
+                state = states[name]
+                status = status_of(state)
+                self._swap(name, self._with_model(self._with_arms(state, status), state, status), turn)
             except Unavailable:
                 raise
             except Exception as error:
@@ -99,12 +105,22 @@ class ServedBandits:
             elif self._served.pop(name, None):
                 self._swapped_in[name] = turn
 
-    def _with_arms(self, state: BanditState) -> Served:
+    def _with_arms(self, state: BanditState, status: Status) -> Served:
         served, catalogue = self._configured(state), self._catalogues.of(state)
-        if catalogue is served.catalogue:
+        if served.recommended != status.recommended:
+            served = self._with_recommender(served, state)._replace(recommended=status.recommended)
+        elif catalogue is served.catalogue:
             return served
-        warm_up_shortlists(served.config, catalogue)
+        warm_up_shortlists(served.config, catalogue, served.recommender)
         return served._replace(catalogue=catalogue)
+
+    def _with_recommender(self, served: Served, state: BanditState) -> Served:
+        data = self._store.blobs.get(state.name, RECOMMENDER) or b""
+        try:
+            return served._replace(recommender=Recommender.restored(unpack(data, f"The recommender of {state.name}")))
+        except BanditdError as error:
+            self._report(state, error)
+            return served
 
     def withhold_budgets(self, now: int) -> None:
         for served in list(self._served.values()):
@@ -120,15 +136,15 @@ class ServedBandits:
             warm_up(config, learning=False)
             self._warm.add(config.policy.name)
         if present and present.generation == state.generation:
-            model, model_time = present.model, present.model_time
-        else:
-            model, model_time = Model(config, state.generation), 0
+            served = present._replace(revision=state.revision, config=config, notes=Notes(state.clock.lead))
+            warm_up_shortlists(config, served.catalogue, served.recommender)
+            return served
         arms, shares = (present.catalogue, present.shares) if present else (Catalogue(), Shares())
-        notes = Notes(state.clock.lead)
-        return Served(state.name, state.generation, state.revision, config, arms, shares, model, model_time, notes)
+        model, notes = Model(config, state.generation), Notes(state.clock.lead)
+        return Served(state.name, state.generation, state.revision, config, arms, shares, model, 0, notes)
 
-    def _with_model(self, served: Served, state: BanditState) -> Served:
-        model_time = status_of(state).model_time
+    def _with_model(self, served: Served, state: BanditState, status: Status) -> Served:
+        model_time = status.model_time
         if model_time in (0, served.model_time):
             return served
         data = self._store.blobs.get(state.name, MODEL)

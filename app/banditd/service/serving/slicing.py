@@ -22,6 +22,7 @@ LIGHT_WORK = 1000
 """A call with no more than this is done in one go, together with others."""
 SLICE_WORK = 6000
 _REQUEST_WORK, _ARM_WORK, _TEXT_WORK = 30, 2, 5
+_HISTORY_WORK = 300
 _BYTES_A_UNIT, _SEARCHED_ARMS_A_UNIT = 16, 100
 # About as many as a light call needs, from its socket to its answer.
 _LOOP_TURNS_A_PAUSE = 6
@@ -41,6 +42,8 @@ def work_to_decide(order: Order, served: Served | None) -> int:
             arms = shortlist_size(served.config, served.catalogue, request.slots)
             searching = LIGHT_WORK + listed // _SEARCHED_ARMS_A_UNIT if arms < listed else 0
         size += min(arms, listed) * served.catalogue.mean_size
+    if served and served.config.history:
+        searching += _HISTORY_WORK
     slots, named = min(request.slots, MAX_SLOTS) if request.slots else 1, 0
     if request.exclude or request.without or request.where:
         named = sum(map(len, (*(request.exclude or ()), request.without or (), *(request.where or {}).values())))

@@ -1,0 +1,1 @@
+"""What units did, and the recommendations that follow from it."""
