@@ -1,0 +1,1 @@
+"""Recommending from ids and tags alone, against the usual recommenders."""
