@@ -4,7 +4,7 @@ import json
 import pickle
 import time
 from concurrent.futures import ThreadPoolExecutor
-from datetime import date
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from uuid import UUID
 
@@ -71,6 +71,37 @@ def test_after_needs_a_unit_and_a_merge_needs_two(client):
         client.reward("an id", 1, after="click")
     with pytest.raises(TypeError, match="both units"):
         client.merge(None, "cookie")
+
+
+def test_events_count_once_and_explain_a_row(service, proxy, bandit):
+    bandit.patch(history=True)
+    proxy.faults["/events"], proxy.faults["/events/batch"] = ["lost"], ["502"]
+    pairs = ({"unit": at // 2, "arm": ARMS[at % 2], "reward": np.float32(1)} for at in range(1002))
+    order = {"metrics": {"sale": Decimal(5)}, "event_id": 1, "time": datetime.now(UTC), "context": {"country": "FR"}}
+    with Client(proxy.url, bandit=bandit.name, timeout=PATIENT) as client:
+        *good, bad = client.record_many([*pairs, {"unit": 1, "arm": "blue", "rewrad": 1}])
+        assert good == ["duplicate"] * 1000 + ["accepted"] * 2 and "rewrad" in bad.message
+        assert client.record("ann", "red") == "duplicate"
+        assert [client.record("bob", "blue", **order) for _ in range(2)] == ["accepted", "duplicate"]
+        assert client.record_many([]) == []
+        with pytest.raises(ServiceError, match="history_off"):
+            client.record("ann", "red", bandit="default")
+        with pytest.raises(ServiceError, match="time"):
+            client.record("ann", "red", time=datetime(2026, 1, 1))
+        service.until(lambda: bandit.stats()["events"] == 1004 and bandit.preview(unit="ann").get("because"))
+        assert client.decide(similar_to=["red"], slots=2, explain=True).because["green"] == ["red"]
+
+
+def test_events_are_sent_again_after_an_outage():
+    results, bodies = [{"status": "accepted"}, {"error": {"code": "store_unavailable", "message": "Down."}}], []
+
+    def answer(path, headers, body):
+        bodies.append(body)
+        return 200, json.dumps({"results": [results.pop()]}).encode()
+
+    with canned_server(answer) as url, Client(url, timeout=PATIENT) as client:
+        assert client.record_many([{"unit": 1, "arm": 2}]) == ["accepted"]
+    assert bodies == [bodies[0]] * 2
 
 
 def test_every_field_of_decide_is_sent(proxy, bandit):

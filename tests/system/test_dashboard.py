@@ -412,6 +412,28 @@ def test_trying_names_the_feature_that_moved_the_answer(page, spare):
     expect(page.locator("#influences .barred").first).to_have_text(re.compile(r"favourite\+"))
 
 
+def test_with_history_trying_takes_a_unit_or_similar_arms_and_gives_reasons(page, server, spare):
+    visit(page, f"#{spare.name}")
+    expect(page.get_by_label("Context, as JSON")).to_be_visible()
+    expect(page.get_by_label("Unit, such as")).to_be_hidden()
+    spare.put(history=True, arms=[MARKUP, "stove", "tin", "a,b", "constructor"])
+    baskets = [[MARKUP, "stove"], ["tin", "a,b"]] * 10 + [[MARKUP]]
+    events = [{"bandit": spare.name, "unit": f"0{at}", "arm": arm} for at, arms in enumerate(baskets) for arm in arms]
+    ok(server.http.post("/events/batch", json={"requests": events}))
+    server.until(lambda: spare.stats()["events"] == 41 and not spare.view()["history_pending"])
+    server.until(lambda: spare.preview(unit="020").get("because"))
+    expect(page.locator("#figures")).to_contain_text("Events41")
+    page.get_by_label("Unit, such as").fill("020")
+    press(page, "Try")
+    expect(page.locator("#answer tbody th").first).to_have_text(f"stovebecause they liked {MARKUP}")
+    page.get_by_label("Unit, such as").fill("")
+    for typed, reason in [("tin, stove", "a,bbecause it goes with tin"), ('["a,b"]', "tinbecause it goes with a,b")]:
+        page.get_by_label("Similar to").fill(typed)
+        press(page, "Try")
+        expect(page.locator("#answer")).to_contain_text(reason)
+    assert spare.stats()["decisions"] == 0
+
+
 def test_a_slow_trial_does_not_land_under_the_next_bandit(page, shop, loser):
     page.route("**/preview", lambda route: None)
     visit(page, "#shop")

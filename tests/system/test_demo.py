@@ -67,6 +67,15 @@ def test_the_shop_tells_which_banner_wins_for_whom(tmp_path):
         )
 
 
+def test_the_row_of_products_starts_from_past_orders(tmp_path):
+    with running_demo(tmp_path) as (http, said):
+        assert "customer-1" in said
+        path = "/bandits/simulated-products"
+        eventually(lambda: http.get(path).json()["stats"]["events"] == 960)
+        eventually(lambda: http.post(f"{path}/preview", json={"unit": "customer-1"}).json().get("because"))
+        eventually(lambda: beats_its_baseline(http, "simulated-products"), 180)
+
+
 def test_covertype_shows_a_lift(tmp_path):
     with running_demo(tmp_path, "--data", "covertype") as (http, _):
         eventually(lambda: beats_its_baseline(http, "forest"), 180)

@@ -154,6 +154,36 @@ def test_a_purchase_after_login_goes_to_what_the_cookie_clicked(node, bandit):
     assert [each["metric"] for each in held] == ["click", "revenue"]
 
 
+def test_events_count_once_and_explain_a_row(node, proxy, bandit):
+    bandit.patch(history=True)
+    proxy.faults["/events"], proxy.faults["/events/batch"] = ["lost"], ["502"]
+    single, many, mistake = node(
+        """
+        const pairs = Array.from({ length: 1002 }, (_, at) => ({ unit: at >> 1, arm: at % 2 ? "red" : "green" }));
+        const many = await client.recordMany([...pairs, { unit: 1, arm: "blue", rewrad: 1 }]);
+        const order = { eventId: 1, time: new Date(Date.now() - 1000), context: { country: "FR" } };
+        return [
+          [await client.record("ann", "red"), await client.record("ann", "blue", { sale: 1 }, order),
+           await client.record("ann", "blue", { sale: 1 }, order)],
+          many.map((each) => (each instanceof ServiceError ? each.code : each)),
+          await failure(client.record("ann", "red", 1, { time: new Date("never") })),
+        ];
+        """,
+        proxy.url,
+    )
+    assert single == ["duplicate", "accepted", "duplicate"] and mistake[0] == "TypeError"
+    assert many == ["duplicate"] * 1000 + ["accepted", "accepted", "invalid_request"]
+    eventually(lambda: bandit.stats()["events"] == 1004 and bandit.preview(similar_to=["red"]).get("because"))
+    row = node("return client.decide({}, { similarTo: ['red'], slots: 2, explain: true });")
+    assert row["because"]["green"] == ["red"]
+
+
+def test_events_are_sent_again_after_an_outage(node):
+    results = [{"status": "accepted"}, {"error": {"code": "store_unavailable", "message": "Down."}}]
+    with canned_server(lambda *_: (200, json.dumps({"results": [results.pop()]}).encode())) as url:
+        assert node("return client.recordMany([{ unit: 1, arm: 2 }]);", url) == ["accepted"]
+
+
 def test_a_mistake_throws_in_spite_of_a_fallback(node):
     calls = {
         "client.decide({}, { fallback: 'a', bandit: 'absent' })": "unknown_bandit",

@@ -2,12 +2,10 @@
 
 from pathlib import Path
 from typing import Annotated, Literal
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from typer import Argument, Option
 
 from banditd.cli import options
-from banditd.records.errors import Invalid, quoted
 
 
 def arms(
@@ -42,7 +40,7 @@ def arms(
     from banditd.offline.logs.upload import limits_from_environment
 
     notes, limits = notes_console(), limits_from_environment()
-    flags = Flags(id_column, ignore or (), categorical or (), decimal, _zone(timezone) if timezone else None, campaigns)
+    flags = Flags(id_column, ignore or (), categorical or (), decimal, options.zone(timezone), campaigns)
     with connect(url) as client:
         upload = Upload(client, name, limits, campaigns=campaigns)
         with notes.status("Reading the file"):
@@ -58,10 +56,3 @@ def arms(
     changes = f"{counts.added:,} added, {counts.changed:,} changed, {counts.removed:,} removed"
     total = f"{counts.campaign_count:,} campaigns" if campaigns else f"{counts.arm_count:,}"
     print(f"{name} would have {changes}." if dry_run else f"{name}: {changes}, {total} in all.")
-
-
-def _zone(name: str) -> ZoneInfo:
-    try:
-        return ZoneInfo(name)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise Invalid(f"--timezone takes a name such as UTC or Europe/Paris, not {quoted(name)}.") from None

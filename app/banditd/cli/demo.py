@@ -78,12 +78,16 @@ def _server(folder: Path, port: int) -> Iterator["httpx.Client"]:
 
 
 def _feed(http: "httpx.Client", data: str) -> None:
-    from banditd.offline.demo import forest, shop
+    from banditd.offline.demo import forest, row, shop
     from banditd.offline.demo.traffic import play_a_second
 
     scenario = shop.shop() if data == "shop" else forest.forest()
     http.put(f"/bandits/{scenario.bandit}", json=scenario.config).raise_for_status()
     print(scenario.story)
+    products = row.Row(http) if data == "shop" else None
+    if products:
+        products.open()
+        print(row.STORY)
     if scenario.bandit != forest.BANDIT:
         # Programs written for the first release expect every demo to have it.
         http.put(f"/bandits/{forest.BANDIT}", json=forest.CONFIG).raise_for_status()
@@ -93,4 +97,5 @@ def _feed(http: "httpx.Client", data: str) -> None:
     print(f"In a terminal: banditd report {scenario.bandit} --url {str(http.base_url).rstrip('/')}{by}")
     print("Ctrl-C stops it and deletes its data.", flush=True)
     while True:
-        play_a_second(http, scenario)
+        if play_a_second(http, scenario) and products:
+            products.play_a_second()

@@ -2,8 +2,11 @@
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from typer import Argument, Option
+
+from banditd.records.errors import Invalid, quoted
 
 _PANEL = "If the log is a table"
 
@@ -31,6 +34,7 @@ Assignments = Annotated[
 JsonLines = Annotated[bool, Option("--json", help="Print a JSON line for each policy.")]
 ArmColumn = Annotated[str, _column("The arm that was shown.")]
 RewardColumn = Annotated[str, _column("What it earned.")]
+OptionalRewardColumn = Annotated[str | None, _column("What it earned.", show_default="reward")]
 PropensityColumn = Annotated[
     str | None,
     _column(
@@ -53,3 +57,10 @@ Decimal = Annotated[
     Literal[".", ","] | None,
     Option(help="The decimal mark.", show_default="what its numbers show", rich_help_panel=_PANEL),
 ]
+
+
+def zone(name: str | None) -> ZoneInfo | None:
+    try:
+        return ZoneInfo(name) if name else None
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise Invalid(f"--timezone takes a name such as UTC or Europe/Paris, not {quoted(name)}.") from None

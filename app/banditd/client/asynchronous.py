@@ -2,15 +2,17 @@
 
 import logging
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
 from operator import itemgetter
 from typing import Any, Literal, Self
 from urllib.parse import quote
 
 from banditd.client.decision import NO_ID, Arm, ArmId, Decision, bandit_in, new_id
-from banditd.client.errors import Unreachable
+from banditd.client.errors import ServiceError, Unreachable
+from banditd.client.events import EVENTS_A_CALL, Recorded, event_fields, statuses_in
 from banditd.client.link import Attempts, Link
 from banditd.client.voider import Voider
 
@@ -61,6 +63,7 @@ class AsyncClient:
         where: Mapping[str, Values | Mapping[str, float | Values | None]] | None = None,
         without: Sequence[ArmId] | None = None,
         max_per: Mapping[str, int] | None = None,
+        similar_to: Sequence[ArmId] | None = None,
     ) -> Decision:
         """Choose an arm, or one for each of `slots`. All but these two arguments are the fields of /decide.
 
@@ -92,6 +95,7 @@ class AsyncClient:
             "where": where,
             "without": without,
             "max_per": max_per,
+            "similar_to": similar_to,
         }
         if decision_id is not None:
             self._voider.discard(bandit, decision_id)
@@ -167,6 +171,38 @@ class AsyncClient:
     async def void(self, decision: Decision | str, *, bandit: str | None = None) -> Status:
         """Say that a decision was never shown."""
         return await self._report("/void", decision, bandit, {})
+
+    async def record(
+        self,
+        unit: str | int,
+        arm: ArmId,
+        reward: float | None = None,
+        *,
+        metrics: Mapping[str, float] | None = None,
+        time: datetime | str | None = None,
+        event_id: str | int | None = None,
+        context: dict[str, Any] | Sequence[float] | None = None,
+        bandit: str | None = None,
+    ) -> Recorded:
+        """Report what a unit did with an arm outside any decision, such as a purchase. The reward is 1 by default."""
+        event = {"unit": unit, "arm": arm, "reward": reward, "metrics": metrics, "time": time, "context": context}
+        fields = event_fields(event | {"event_id": event_id}, bandit or self._bandit)
+        status: Recorded = await self._link.post("/events", fields, itemgetter("status"))
+        return status
+
+    async def record_many(
+        self, events: Iterable[Mapping[str, Any]], *, bandit: str | None = None
+    ) -> list[Recorded | ServiceError]:
+        """Each event has the arguments of `record`. A bad one fails alone: its result is the error, which is not raised.
+
+        They go 1,000 to a call, and each call has the whole `timeout`.
+        """
+        requests = [event_fields(event, bandit or self._bandit) for event in events]
+        results: list[Recorded | ServiceError] = []
+        for start in range(0, len(requests), EVENTS_A_CALL):
+            part = {"requests": requests[start : start + EVENTS_A_CALL]}
+            results += await self._link.post("/events/batch", part, statuses_in)
+        return results
 
     async def merge(self, unit: str | int, other: str | int) -> int:
         """Say that `other`, such as a cookie, is `unit`, which takes over its decisions in every bandit.

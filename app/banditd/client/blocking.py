@@ -95,6 +95,8 @@ class Client:
     reward = _blocking(AsyncClient.reward)
     activate = _blocking(AsyncClient.activate)
     void = _blocking(AsyncClient.void)
+    record = _blocking(AsyncClient.record)
+    record_many = _blocking(AsyncClient.record_many)
     merge = _blocking(AsyncClient.merge)
 
     def close(self) -> None:

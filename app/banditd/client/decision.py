@@ -47,6 +47,8 @@ class Decision:
     scores: Mapping[str, float] = field(default_factory=dict)
     repeat: bool = False
     """It is the unit's sticky decision, given again."""
+    because: Mapping[str, Sequence[ArmId]] = field(default_factory=dict)
+    """With `explain` and history: for a shown arm, the liked arms that led to it."""
 
     @property
     def arm(self) -> ArmId:
@@ -64,9 +66,8 @@ class Decision:
     def _from_reply(cls, bandit: str, reply: Mapping[str, Any]) -> Self:
         slate = tuple(Slot(slot["arm"], slot["propensity"]) for slot in reply.get("slate") or [reply])
         explanation = reply.get("probabilities", {}), reply.get("scores", {}), reply.get("repeat", False)
-        return cls(
-            reply["decision_id"], bandit, slate, reply["source"], reply["logged"], reply["model_version"], *explanation
-        )
+        made = reply["source"], reply["logged"], reply["model_version"]
+        return cls(reply["decision_id"], bandit, slate, *made, *explanation, reply.get("because", {}))
 
     @classmethod
     def _from_fallback(cls, bandit: str, fallback: Arm | Sequence[Arm], slots: int) -> Self:

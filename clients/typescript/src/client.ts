@@ -2,7 +2,9 @@
 
 import { NO_ID, banditIn, fromFallback, fromReply, newId, randomHex } from "./decision.js";
 import type { Arm, ArmId, Context, DecideReply, Decision } from "./decision.js";
-import { Unreachable } from "./errors.js";
+import { type ServiceError, Unreachable } from "./errors.js";
+import { EVENTS_A_CALL, eventFields, refuseOutage, statusesIn } from "./events.js";
+import type { BatchReply, RecordOptions, Recorded, UnitEvent } from "./events.js";
 import { Link } from "./link.js";
 import { Voider } from "./voider.js";
 
@@ -47,6 +49,8 @@ export interface DecideOptions {
   without?: readonly ArmId[];
   /** The most slots that may share a `campaign`, or a value of a feature. */
   maxPer?: Record<string, number>;
+  /** With history: arms to treat as liked for this request alone, such as the product on the page. */
+  similarTo?: readonly ArmId[];
 }
 
 export interface RewardOptions {
@@ -84,7 +88,7 @@ export class Client {
   /** Choose an arm, or one for each of `slots`. */
   async decide(context?: Context, options: DecideOptions = {}): Promise<Decision> {
     const { fallback, public: isPublic, bandit = this.#bandit, decisionId, ...request } = options;
-    const { slotNames, rolloutKey, maxPer, ...rest } = request;
+    const { slotNames, rolloutKey, maxPer, similarTo, ...rest } = request;
     if (isPublic && decisionId != null) {
       throw new TypeError("A public decision has an id of the service's making. Leave out decisionId.");
     }
@@ -92,7 +96,7 @@ export class Client {
     const id = isPublic ? undefined : (decisionId ?? newId(bandit));
     const renamed = { decision_id: id, slot_names: slotNames, rollout_key: rolloutKey, max_per: maxPer };
     // `rest` goes last and unchecked, so that the service refuses a misspelt option.
-    const fields = { bandit, context, ...renamed, ...rest };
+    const fields = { bandit, context, ...renamed, similar_to: similarTo, ...rest };
     const attempts = { sent: 0, repeatable: Boolean(options.deferred) || !isPublic };
     if (decisionId != null) this.#voider.discard(bandit, decisionId);
     try {
@@ -132,6 +136,33 @@ export class Client {
   /** Say that a decision was never shown. */
   void(decision: Decision | string, options: { bandit?: string } = {}): Promise<Status> {
     return this.#report("/void", decision, options);
+  }
+
+  /** Report what a unit did with an arm outside any decision, such as a purchase: a reward, or metrics by name. */
+  async record(
+    unit: string | number,
+    arm: ArmId,
+    outcome: number | Record<string, number> = 1,
+    options: RecordOptions = {},
+  ): Promise<Recorded> {
+    const named = typeof outcome === "object" ? { metrics: outcome } : { reward: outcome };
+    const fields = eventFields({ unit, arm, ...named, ...options }, this.#bandit);
+    return (await this.#link.post<{ status: Recorded }>("/events", fields, "status")).status;
+  }
+
+  /**
+   * A bad event fails alone: its result is the error, which is not thrown.
+   * They go 1,000 to a call, and each call has the whole timeout.
+   */
+  async recordMany(events: Iterable<UnitEvent>, options: { bandit?: string } = {}): Promise<(Recorded | ServiceError)[]> {
+    const requests = Array.from(events, (event) => eventFields(event, options.bandit ?? this.#bandit));
+    const results = [];
+    for (let start = 0; start < requests.length; start += EVENTS_A_CALL) {
+      const part = { requests: requests.slice(start, start + EVENTS_A_CALL) };
+      const reply = await this.#link.post<BatchReply>("/events/batch", part, "results", undefined, refuseOutage);
+      results.push(...statusesIn(reply));
+    }
+    return results;
   }
 
   /**

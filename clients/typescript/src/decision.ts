@@ -26,6 +26,8 @@ export interface Decision extends Slot {
   /** By arm, with `explain`; as are `scores`. */
   probabilities?: Record<string, number>;
   scores?: Record<string, number>;
+  /** With `explain` and history: for a shown arm, the liked arms that led to it. */
+  because?: Record<string, ArmId[]>;
 }
 
 export interface DecideReply extends Pick<Decision, keyof Slot | "source" | "logged" | "probabilities" | "scores"> {

@@ -38,8 +38,14 @@ export class Link {
     this.#url = new URL(url).href.replace(/\/+$/, "");
   }
 
-  /** A reply without the field `expected` is not the service's. */
-  async post<T>(path: string, fields: object, expected: keyof T, attempts = { sent: 0, repeatable: true }): Promise<T> {
+  /** A reply without the field `expected` is not the service's. `check` may throw `Unreachable`, to try again. */
+  async post<T>(
+    path: string,
+    fields: object,
+    expected: keyof T,
+    attempts = { sent: 0, repeatable: true },
+    check?: (reply: T) => void,
+  ): Promise<T> {
     const body = JSON.stringify(fields, asJson);
     const deadline = new AbortController();
     const timer = setTimeout(() => deadline.abort(), this.timeoutMs);
@@ -49,7 +55,9 @@ export class Link {
         if (pause) await sleep(pause * (0.5 + Math.random() / 2), deadline.signal);
         if (deadline.signal.aborted) break;
         try {
-          return answer(...(await this.#send(path, body, deadline.signal, attempts)), expected);
+          const reply = answer<T>(...(await this.#send(path, body, deadline.signal, attempts)), expected);
+          check?.(reply);
+          return reply;
         } catch (error) {
           if (!(error instanceof Unreachable)) throw error;
           failure = error;

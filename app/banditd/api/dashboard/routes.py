@@ -5,12 +5,13 @@ from importlib.resources import files
 from importlib.resources.abc import Traversable
 
 from fastapi import APIRouter, Request, Response
+from pydantic import Field
 
 from banditd.api.access import Access, Rank
 from banditd.api.bandits import Name
 from banditd.api.body import read_body
 from banditd.api.openapi import error_responses
-from banditd.records.fields import Arm, Context, Record
+from banditd.records.fields import Arm, ArmId, Context, Key, Record
 from banditd.records.report import Preview
 from banditd.records.requests import DecideRequest
 from banditd.service.facade import Service
@@ -23,10 +24,11 @@ _HEADERS = {
     "x-content-type-options": "nosniff",
     "cache-control": "no-cache",
 }
+_LIST = {"type": "array", "items": {}}
 _PREVIEW_BODY = {
     "content": {
         "application/json": {
-            "schema": {"type": "object", "properties": {"context": {}, "arms": {"type": "array", "items": {}}}},
+            "schema": {"type": "object", "properties": {"context": {}, "arms": _LIST, "unit": {}, "similar_to": _LIST}},
             "example": {"context": {"country": "FR"}, "arms": ["sale", "new"]},
         }
     }
@@ -36,6 +38,8 @@ _PREVIEW_BODY = {
 class _Trial(Record):
     context: Context | None = None
     arms: list[Arm] | None = None
+    unit: Key | None = None
+    similar_to: list[ArmId] | None = Field(None, max_length=200)
 
 
 def dashboard_routes(service: Service) -> APIRouter:
@@ -53,7 +57,7 @@ def dashboard_routes(service: Service) -> APIRouter:
         openapi_extra={"requestBody": _PREVIEW_BODY},
     )
     async def preview(name: Name, request: Request) -> Preview:
-        """`context` and `arms` are as in /decide. Nothing is logged, counted or learned."""
+        """`context`, `arms`, `unit` and `similar_to` are as in /decide. Nothing is logged, counted or learned."""
         Access(settings).require(request.scope, Rank.CALLER, bandit=name)
         trial = _Trial.from_json(await read_body(request.receive, settings.max_body_bytes) or b"{}")
         return await service.preview(DecideRequest.model_construct(bandit=name, explain=True, **dict(trial)))

@@ -1,7 +1,5 @@
 """Reads and checks a whole file of arms or campaigns, which is known by its content, whatever it is called."""
 
-from io import TextIOWrapper
-from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,13 +10,11 @@ from banditd.offline.catalogue.base import Flags, Source
 from banditd.offline.catalogue.jsonl import JsonLinesSource
 from banditd.offline.catalogue.table import TableSource
 from banditd.offline.tables.batch import listed
-from banditd.offline.tables.reader import opened
+from banditd.offline.tables.reader import is_json_lines
 from banditd.records.arms import Campaign, ListedArm
 from banditd.records.errors import Invalid
 from banditd.records.limits import Limits
 
-# A stray first line must not make JSON lines look like a table.
-_HEAD_LINES = 3
 _NEVER = "9999-12-31T23:59:59Z"
 
 
@@ -43,11 +39,9 @@ class Catalogue(NamedTuple):
 
 
 def read_catalogue(path: Path, flags: Flags, limits: Limits) -> Catalogue:
-    if path.exists() and not path.is_file():
-        raise Invalid(f"{path} is not a regular file. It is opened more than once, so save it to one file first.")
     if flags.campaigns and flags.categorical:
         raise Invalid("Campaigns have no features. Leave out --categorical.")
-    source = (JsonLinesSource if _is_json(path) else TableSource)(path, flags)
+    source = (JsonLinesSource if is_json_lines(path) else TableSource)(path, flags)
     items: dict[str, Item] = {}
     for line, fields in source.arms():
         try:
@@ -57,16 +51,6 @@ def read_catalogue(path: Path, flags: Flags, limits: Limits) -> Catalogue:
         if (first := items.setdefault(str(item.id), item)) is not item:
             raise source.fault(line, item.id, f"{source.unit} {first.line} has the same id. Keep one of the two.")
     return Catalogue(source, items)
-
-
-def _is_json(path: Path) -> bool:
-    with opened(path) as content:
-        lines = filter(None, map(str.strip, content if isinstance(content, TextIOWrapper) else ()))
-        head = list(islice(lines, _HEAD_LINES))
-    first = head[0] if head else ""
-    if first == "[" or first.startswith(("[{", '["')):
-        raise Invalid(f"{path} is one JSON list. Write each item on a line of its own, as `jq -c '.[]'` does.")
-    return first.startswith("{") or any(line.startswith('{"') and line.endswith("}") for line in head)
 
 
 def _checked(line: int, fields: dict[str, Any], limits: Limits, *, is_campaign: bool) -> Item:

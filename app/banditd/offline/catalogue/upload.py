@@ -72,7 +72,7 @@ class Upload:
         """The calls to make. What to remove is settled here, so an arm that someone adds later stays."""
         items = catalogue.items
         sets_shares = any(item.has_min_share for item in items.values())
-        existing = list(self._existing()) if sync or sets_shares else []
+        existing = list(listing(self._client, self._path)) if sync or sets_shares else []
         gone = [arm.id for arm in existing if sync and str(arm.id) not in items]
         # Minimum shares are valid only together, so those that are given and taken away share the first call.
         floors = {str(arm.id) for arm in existing if arm.min_share and sets_shares}
@@ -104,15 +104,6 @@ class Upload:
             advance(edit.size)
         return total
 
-    def _existing(self) -> Iterator[_Listed]:
-        query: dict[str, str | int] = {"limit": _PAGE}
-        while True:
-            page = call(self._client, "GET", f"{self._path}?{urlencode(query)}", _Page)
-            yield from page.arms or page.campaigns
-            if page.next is None:
-                return
-            query["after"] = page.next
-
     def _edits(self, changes: list[Item | str | int]) -> Iterator[Edit]:
         # Items fill at most half of the byte limit, which leaves room for the JSON around them.
         most_items, most_bytes = self._limits.max_batch_items, self._most_bytes // 2
@@ -128,6 +119,17 @@ class Upload:
                 edit.remove.append(change)
             filled += size
         yield edit
+
+
+def listing(client: httpx.Client, path: str) -> Iterator[_Listed]:
+    """Every arm or campaign at `path`, page by page."""
+    query: dict[str, str | int] = {"limit": _PAGE}
+    while True:
+        page = call(client, "GET", f"{path}?{urlencode(query)}", _Page)
+        yield from page.arms or page.campaigns
+        if page.next is None:
+            return
+        query["after"] = page.next
 
 
 def doubtful(edits: list[Edit]) -> list[Edit]:

@@ -1,1 +1,1 @@
-"""The traffic of `banditd demo`: two scenarios, and the loop that plays one against a server."""
+"""The traffic of `banditd demo`: two scenarios, the loop that plays one against a server, and a row of products."""

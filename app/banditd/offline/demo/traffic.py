@@ -25,16 +25,17 @@ class Scenario(NamedTuple):
     visits: Callable[[int], list[Visit]]
 
 
-def play_a_second(http: httpx.Client, scenario: Scenario, sleep: Callable[[float], None] = time.sleep) -> None:
-    """Sends a second's traffic, or only waits if the learner is behind."""
+def play_a_second(http: httpx.Client, scenario: Scenario, sleep: Callable[[float], None] = time.sleep) -> bool:
+    """Sends a second's traffic, or only waits if the learner is behind. Returns whether it sent any."""
     activity = http.get(f"/bandits/{scenario.bandit}").raise_for_status().json()["activity"]
     if activity["learner_lag_seconds"] > _MOST_LAG_SECONDS:
         sleep(1)
-        return
+        return False
     for _ in range(_BATCHES_A_SECOND):
         due = time.monotonic() + 1 / _BATCHES_A_SECOND
         _play_batch(http, scenario)
         sleep(max(due - time.monotonic(), 0))
+    return True
 
 
 def _play_batch(http: httpx.Client, scenario: Scenario) -> None:

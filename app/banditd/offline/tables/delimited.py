@@ -18,11 +18,8 @@ from banditd.records.errors import Invalid, quoted
 _DELIMITERS = ",;\t|"
 _HEAD_LINES = 100
 _NUMBER = re.compile(r"[-+]?\d*[.,]?\d+")
-
-
-class _Row(NamedTuple):
-    line: int
-    cells: list[str]
+# A line's number and its cells. The garbage collector soon stops visiting plain tuples, which saves much of the time.
+_Row = tuple[int, tuple[str, ...]]
 
 
 class _Header(NamedTuple):
@@ -41,9 +38,9 @@ def batches(path: Path, text: Iterator[str], column: str) -> Iterator[Batch]:
     check_distinct(f"{path}, line {header.line}", header.named)
     find_column(path, header.named, column)
     rows = _rows(path, chain(head[header.line - 1 :], text), header.delimiter, header.line)
-    written = next(rows).cells
+    written = next(rows)[1]
     # Files joined end to end repeat their header.
-    body = (row for row in rows if row.cells != written)
+    body = (row for row in rows if row[1] != written)
     while part := list(islice(body, BATCH_ROWS)):
         yield _batch(path, header, part)
 
@@ -54,8 +51,8 @@ def _rows(path: Path, lines: Iterable[str], delimiter: str, first: int = 1, *, s
     line = first
     try:
         for cells in reader:
-            if any(map(str.strip, cells)):
-                yield _Row(line, cells)
+            if "".join(cells).strip():
+                yield line, tuple(cells)
             line = first + reader.line_num
     except csv.Error as error:
         raise Invalid(
@@ -105,7 +102,7 @@ def _is_data(cells: list[str]) -> bool:
 def _batch(path: Path, header: _Header, rows: list[_Row]) -> Batch:
     width = len(header.names)
     for line, cells in rows:
-        if len(cells) < width or any(map(str.strip, cells[width:])):
+        if len(cells) != width and (len(cells) < width or any(map(str.strip, cells[width:]))):
             raise Invalid(
                 f"{path}, line {line}: {quoted(header.delimiter.join(cells))} does not have the {width} cells of the "
                 f"header on line {header.line}, but {len(cells)}. Give each column one cell, quoting any that holds "
@@ -113,15 +110,15 @@ def _batch(path: Path, header: _Header, rows: list[_Row]) -> Batch:
                 "bad_table",
             )
     columns = {}
-    by_column = zip(*(row.cells for row in rows), strict=False)
-    for at, (name, values) in enumerate(zip(header.names, by_column, strict=False)):
+    for at, name in enumerate(header.names):
+        values = [cells[at] for _, cells in rows]
         if name:
             columns[name] = pc.utf8_trim_whitespace(pa.array(values, pa.large_string()))
         # pandas and R write their row numbers as a first column without a name.
-        elif at and (filled := next((row for row in rows if row.cells[at].strip()), None)):
+        elif at and (filled := next((row for row, value in enumerate(values) if value.strip()), None)) is not None:
             raise Invalid(
-                f"{path}, line {filled.line}: {quoted(filled.cells[at])} is in column {at + 1}, which has no name. "
+                f"{path}, line {rows[filled][0]}: {quoted(values[filled])} is in column {at + 1}, which has no name. "
                 f"Name it on line {header.line}.",
                 "bad_table",
             )
-    return Batch(path, pa.table(columns), np.array([row.line for row in rows]), header.delimiter)
+    return Batch(path, pa.table(columns), np.array([line for line, _ in rows]), header.delimiter)

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from io import BufferedReader, TextIOWrapper
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,8 @@ from banditd.records.errors import Invalid
 _GZIP, _PARQUET = b"\x1f\x8b", b"PAR1"
 _PANDAS_INDEX = "__index_level_"
 _PARQUET_BUFFER = 1 << 16
+# A stray first line must not make JSON lines look like a table.
+_HEAD_LINES = 3
 
 
 @contextmanager
@@ -46,6 +49,18 @@ def opened(path: Path) -> Iterator[ParquetFile | TextIOWrapper]:
     except (OSError, EOFError, zlib.error, pa.ArrowException) as error:
         cause = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
         raise Invalid(f"Cannot read {path}: {cause}.", "bad_table") from None
+
+
+def is_json_lines(path: Path) -> bool:
+    if path.exists() and not path.is_file():
+        raise Invalid(f"{path} is not a regular file. It is opened more than once, so save it to one file first.")
+    with opened(path) as content:
+        lines = filter(None, map(str.strip, content if isinstance(content, TextIOWrapper) else ()))
+        head = list(islice(lines, _HEAD_LINES))
+    first = head[0] if head else ""
+    if first == "[" or first.startswith(("[{", '["')):
+        raise Invalid(f"{path} is one JSON list. Write each item on a line of its own, as `jq -c '.[]'` does.")
+    return first.startswith("{") or any(line.startswith('{"') and line.endswith("}") for line in head)
 
 
 def read_batches(path: Path, column: str) -> Generator[Batch, None, None]:

@@ -23,22 +23,24 @@ export function healthSummary(bandit, isLive) {
   return [
     healthBadge(bandit, isLive),
     hint(`${counted(stats.decisions, "decision")} made, and ${counted(stats.learned, "outcome")} learned from.`),
+    stats.events > 0 && hint(`${counted(stats.events, "event")} in its history.`),
     stats.expired > 0 && hint(`${count(stats.expired)} expired without a reward.`),
     retraining && hint(`A new model is training: ${count(retraining.done)} of ${count(retraining.total)} outcomes.`),
   ];
 }
 
-export function figures({ stats, activity, feedback }) {
+export function figures({ stats, activity, feedback, history, history_pending }) {
   const window = duration(feedback.window_seconds);
   const silence = feedback.on_silence === "ignore" ? "so they taught nothing" : `when silence is ignored. Here it counts as ${feedback.on_silence}`;
   return [
     ["Decisions", count(stats.decisions), "Requests answered and logged."],
     ["Feedback received", orDash(activity.rewarded_share, percent), "Decisions that got any reward, even 0. Not a success rate."],
     ["Learned", count(stats.learned), "Outcomes that the model has trained on."],
+    ...(history ? [["Events", count(stats.events), `What units did elsewhere, such as past orders.${history_pending ? " The latest are still being added." : ""}`]] : []),
     ["Mean reward", orDash(stats.mean_reward, brief), "Over all learned outcomes."],
     ["Pending", count(stats.pending), `Waiting up to ${window} for a reward, or for the learner.`],
     ["Expired", count(stats.expired), `Got no reward in time, ${silence}.`],
-    ["Learner lag", duration(activity.learner_lag_seconds), "The age of the oldest event not yet read."],
+    ["Learner lag", duration(activity.learner_lag_seconds), "The age of the oldest log entry not yet read."],
     ["Model age", orDash(activity.model_age_seconds, duration), "Since the last new model. It grows when idle."],
   ].map(([name, value, meaning]) => h("div", { class: "card" }, h("dt", {}, name), h("dd", {}, h("b", {}, value), hint(meaning))));
 }

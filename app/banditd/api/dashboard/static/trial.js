@@ -18,12 +18,26 @@ function jsonIn(field, what) {
   return text;
 }
 
-function explained({ probabilities, scores, influences }) {
+// Ids between commas, or a JSON list for ids that hold one.
+function idsIn(field) {
+  if (field.value.trim().startsWith("[")) return jsonIn(field, "The list of similar arms");
+  const ids = field.value.split(",").map((each) => each.trim()).filter(Boolean);
+  return JSON.stringify(ids.length ? ids : null);
+}
+
+function reason(liked, isPersonal) {
+  return liked?.length > 0 && h("p", { class: "hint because" }, isPersonal ? "because they liked " : "because it goes with ",
+    liked.map((arm, at) => [at > 0 && ", ", id(arm)]));
+}
+
+function explained({ probabilities, scores, influences, because }, isPersonal) {
+  const reasons = new Map(Object.entries(because ?? {}));
   const likeliest = Object.entries(probabilities).sort((one, other) => other[1] - one[1]).slice(0, MOST_ARMS);
   return [
     h("table", {}, h("thead", {}, h("tr", {}, ["Arm", "Chance of being shown", "Score"].map((name) => h("th", { scope: "col" }, name)))),
       h("tbody", {}, likeliest.map(([arm, chance]) =>
-        h("tr", {}, h("th", { scope: "row" }, id(arm)), h("td", {}, percent(chance)), h("td", {}, orDash(scores[arm], brief)))))),
+        h("tr", {}, h("th", { scope: "row" }, id(arm), reason(reasons.get(arm), isPersonal)),
+          h("td", {}, percent(chance)), h("td", {}, orDash(scores[arm], brief)))))),
     hint("The score is how the policy rates the arm here, usually its predicted reward."),
     influences.length > 0 && h("div", { id: "influences", class: "stack" }, h("h3", {}, "Why"),
       influences.map(({ feature, value }) =>
@@ -35,8 +49,12 @@ function explained({ probabilities, scores, influences }) {
 export function trial(path, signal) {
   const context = h("textarea", { id: "context", rows: 6, spellcheck: "false" });
   const arms = h("input", { id: "offered", spellcheck: "false" });
+  const [unit, similar] = ["unit", "similar"].map((id) => h("input", { id, spellcheck: "false" }));
+  const ofHistory = h("div", { class: "stack", hidden: true },
+    h("label", { for: "unit" }, "Unit, such as a customer's id"), unit,
+    h("label", { for: "similar" }, "Similar to these arms, with commas between"), similar);
   const [when, answer] = [h("span"), h("div", { id: "answer", class: "stack", "aria-live": "polite" })];
-  const form = h("form", { class: "stack" },
+  const form = h("form", { class: "stack" }, ofHistory,
     h("label", { for: "context" }, "Context, as JSON"), context, h("label", { for: "offered" }, "Arms, as JSON, ", when), arms,
     h("div", { class: "row" }, h("button", {}, "Try"), hint("Nothing is logged or learned.")));
   const touched = new Set();
@@ -50,14 +68,17 @@ export function trial(path, signal) {
     const mine = AbortSignal.any([signal, latest.signal]);
     fill(answer, hint("Asking…"));
     try {
-      const body = `{"context": ${jsonIn(context, "The context")}, "arms": ${jsonIn(arms, "The list of arms")}}`;
-      fill(answer, explained(await call(`${path}/preview`, { method: "POST", body, signal: mine })));
+      const who = ofHistory.hidden ? "" : unit.value.trim();
+      const history = ofHistory.hidden ? "" : `, "unit": ${JSON.stringify(who || null)}, "similar_to": ${idsIn(similar)}`;
+      const body = `{"context": ${jsonIn(context, "The context")}, "arms": ${jsonIn(arms, "The list of arms")}${history}}`;
+      fill(answer, explained(await call(`${path}/preview`, { method: "POST", body, signal: mine }), who !== ""));
     } catch (error) {
       if (!mine.aborted) fill(answer, h("p", { class: "notice" }, error.message));
     }
   });
 
   function suggest(bandit, report) {
+    ofHistory.hidden = !bandit.history;
     arms.required = !bandit.arm_count;
     fill(when, arms.required ? "since the bandit lists none" : "if not the bandit's own");
     if (!report) return;
