@@ -15,6 +15,7 @@ from simulator.steps import WEIGHTS, Author
 STEPS_AN_EPISODE = 200
 _MOST_MODELS = 6
 _SECONDS_TO_SHRINK = 40
+_REQUIRED_FIELDS = {"decide": set(), "reward": {"reward", "metrics", "unit", "decision_id"}, "record": {"unit", "arm"}}
 
 
 class Episode:
@@ -121,9 +122,8 @@ def _replacements(step):
                 yield [step | {"calls": fewer}]
     if "on" in step:
         yield [{name: value for name, value in step.items() if name != "on"}]
-    if step["do"] in ("decide", "reward"):
-        required = {"reward", "metrics", "unit", "decision_id"} if step["do"] == "reward" else set()
-        for optional in sorted(step["body"].keys() - required):
+    if step["do"] in _REQUIRED_FIELDS:
+        for optional in sorted(step["body"].keys() - _REQUIRED_FIELDS[step["do"]]):
             yield [step | {"body": {name: value for name, value in step["body"].items() if name != optional}}]
 
 

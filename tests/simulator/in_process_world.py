@@ -5,9 +5,10 @@ from contextlib import ExitStack
 from unittest import mock
 
 from banditd import Bandit
+from banditd.in_process.bandit import _digest
 from simulator.judge import Event
 from simulator.model.verdicts import SOME_REFUSAL
-from simulator.steps import IN_PROCESS_KINDS
+from simulator.steps import IN_PROCESS_KINDS, UNITS, dated
 
 _REFUSED = {"error": {"code": SOME_REFUSAL}}
 
@@ -19,7 +20,7 @@ class InProcessWorld:
         pass
 
     def begin(self, setup):
-        fields = {name: setup["settings"][name] for name in ("sticky_seconds", "objective", "caps")} | {
+        fields = {name: setup["settings"][name] for name in ("sticky_seconds", "objective", "caps", "history")} | {
             "campaigns": setup["campaigns"]
         }
         fields |= {"policy": {"name": "uniform"}, "reward_range": [-1000, 1000], "metrics": setup["metrics"]}
@@ -27,7 +28,8 @@ class InProcessWorld:
 
     def play(self, step, _models):
         if step["do"] == "audit":
-            return [[[self._event({"do": kind, "body": {}})]] for kind in ("spend", "campaign_spend")]
+            audits = [("spend", {}), ("campaign_spend", {}), *(("likes", {"unit": unit}) for unit in UNITS)]
+            return [[[self._event({"do": kind, "body": body})]] for kind, body in audits]
         calls = [call for call in step.get("calls", [step]) if "of" not in call or call["of"] in self._decisions]
         if not calls:
             return []
@@ -70,6 +72,11 @@ class InProcessWorld:
         match step["do"]:
             case "reward":
                 return {"status": self._bandit.reward(self._decisions.get(step.get("of")), **body)}
+            case "record":
+                return {"status": self._bandit.record(**dated(body))}
+            case "likes":
+                # The class has no look-up of a unit.
+                return list(self._bandit._books.unit(_digest(body["unit"])).liked)[::-1]
             case "spend":
                 return self._bandit.spent()
             case "campaign_spend":

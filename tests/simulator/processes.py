@@ -15,7 +15,7 @@ from banditd.records.arms import ArmEdit, CampaignEdit
 from banditd.records.config import BanditConfig
 from banditd.records.errors import BanditdError, Unavailable
 from banditd.records.report import Question
-from banditd.records.requests import ActivateRequest, RewardRequest, VoidRequest
+from banditd.records.requests import ActivateRequest, EventRequest, RewardRequest, VoidRequest
 from banditd.service import units
 from banditd.service.admin.exports import Extent
 from banditd.service.facade import Service
@@ -23,10 +23,11 @@ from banditd.service.learning.learner import Learner
 from banditd.service.learning.status import status_of
 from banditd.service.settings import Settings
 from banditd.store.base import Fenced, Lease
+from simulator.steps import dated
 from support.service import MOST_STEPS, PacingClock
 
 NAME = "simulated"
-_FEEDBACK = {"reward": RewardRequest, "activate": ActivateRequest, "void": VoidRequest}
+_FEEDBACK = {"reward": RewardRequest, "activate": ActivateRequest, "void": VoidRequest, "record": EventRequest}
 # Longer than any pause that the learner makes between looking for work, ticking and publishing.
 _LEARNER_STEP_SECONDS = 3.0
 _LONGEST_PACING_SECONDS = 0.01
@@ -155,7 +156,7 @@ class DeciderProcess:
     async def _traffic(self, kind, bodies):
         service = self._service
         read = service.read_request if kind == "decide" else _FEEDBACK[kind].from_json
-        requests = [_attempt(read, msgspec.json.encode(body | {"bandit": NAME})) for body in bodies]
+        requests = [_attempt(read, msgspec.json.encode(dated(body) | {"bandit": NAME})) for body in bodies]
         valid = [request for request in requests if not isinstance(request, BanditdError)]
         started = time.monotonic()
         results = iter(await (service.decide if kind == "decide" else service.take_feedback)(valid))
@@ -184,6 +185,9 @@ class DeciderProcess:
                 return service.forget_unit(body["unit"], NAME.__eq__)
             case "look_up_decision":
                 return service.show_decision(body["decision_id"], NAME, lambda _: None)
+            case "likes":
+                held = service.show_unit(body["unit"], NAME.__eq__).bandits.get(NAME)
+                return held.liked if held else []
             case "spend":
                 return {arm.id: arm.spent for arm in service.list_arms(NAME, "", 100).arms if arm.spent is not None}
             case "counts":

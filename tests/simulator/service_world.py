@@ -10,7 +10,7 @@ from banditd.store.base import PATIENCE_SECONDS
 from simulator.judge import STORE_ERRORS, Event
 from simulator.model.verdicts import Disagreement, outcome_of
 from simulator.processes import NAME, DeciderProcess, LearnerProcess
-from simulator.steps import SETTINGS, WEIGHTS
+from simulator.steps import SETTINGS, UNITS, WEIGHTS
 from support.stores import push_clock
 
 _FEEDBACK_SETTINGS = ("window_seconds", "aggregate", "on_silence")
@@ -197,6 +197,8 @@ class ServiceWorld:
         yield [[Event("export", {}, self._rows(0))]]
         yield [[Event("spend", {}, ask("spend", {}))]]
         yield [[Event("campaign_spend", {}, ask("campaign_spend", {}))]]
+        for body in ({"unit": unit} for unit in UNITS):
+            yield [[Event("likes", body, ask("likes", body))]]
         yield [[Event("counts", {}, ask("counts", {}))]]
         yield [[Event("report", {"metric": "objective"}, found := ask("report", {}))]]
         if "sale" in found["metrics"]:

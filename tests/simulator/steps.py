@@ -3,8 +3,10 @@
 A decision has a `label`, by which later steps name it in `of`. `on` is the decider that gets a call.
 """
 
+from datetime import UTC, datetime, timedelta
+
 ARMS, UNITS = ["a", "b", "c", "d"], ["u1", "u2", "u3"]
-OWN_IDS, REWARD_IDS = ["k1", "k2", "k3", "k4"], ["r1", "r2"]
+OWN_IDS, REWARD_IDS, EVENT_IDS = ["k1", "k2", "k3", "k4"], ["r1", "r2"], ["e1", "e2"]
 METRICS = ["click", "sale"]
 CAMPAIGNS, GENRES = ["x", "y"], ["jazz", "folk", ["jazz", "folk"], ["folk", "punk"]]
 MEASURES = [
@@ -20,6 +22,7 @@ SETTINGS = {
     "aggregate": ["first", "first", "sum", "max"],
     "on_silence": ["ignore", "ignore", 0, -1],
     "reward_activates": [True, True, True, False],
+    "history": [False, True, True],
     "objective": [
         {"reward": 1},
         {"reward": 1},
@@ -35,6 +38,8 @@ WEIGHTS = {
     "retry": 10,
     "reward_by_id": 26,
     "reward_by_unit": 30,
+    "record": 16,
+    "likes": 4,
     "activate": 8,
     "void": 12,
     "batch": 8,
@@ -61,6 +66,8 @@ IN_PROCESS_KINDS = (
     "retry",
     "reward_by_id",
     "reward_by_unit",
+    "record",
+    "likes",
     "batch",
     "merge",
     "edit",
@@ -75,6 +82,8 @@ _TRAFFIC = ["decide", "decide", "retry", "reward_by_id", "reward_by_unit", "rewa
 _ANY_CALL = [
     *_TRAFFIC,
     *_TRAFFIC,
+    "record",
+    "record",
     "batch",
     "batch",
     "merge",
@@ -87,13 +96,21 @@ _ANY_CALL = [
 ]
 
 
+def dated(event):
+    """An event's body as it is sent. A step has `days_ago`, so that it plays the same on any day."""
+    body = dict(event)
+    if days := body.pop("days_ago", None):
+        body["time"] = (datetime.now(UTC) - timedelta(days)).isoformat()
+    return body
+
+
 class Author:
     """`dice` has `pick(options)` and `chance(share)`. The first option and false are always the simplest."""
 
     def __init__(self, dice, *, in_process):
         self._dice, self._is_served = dice, not in_process
         self._decisions, self._retriable = [], []
-        self._changeable = list(SETTINGS) if self._is_served else ["sticky_seconds", "objective"]
+        self._changeable = list(SETTINGS) if self._is_served else ["sticky_seconds", "objective", "history"]
         # Each episode has its own mix, since some faults show only when most calls are of one sort.
         self._units = UNITS[: dice.pick([1, 2, 3])]
         self._deferred_share = dice.pick([0, 0.3, 0.7]) * self._is_served
@@ -211,6 +228,15 @@ class Author:
         after = self._maybe(0.25, after=["click", "click", "reward"])
         return self._call("reward", {"unit": self._dice.pick(self._units)} | self._reward() | self._slot(0.3) | after)
 
+    def record(self):
+        body = {"unit": self._dice.pick(self._units), "arm": self._dice.pick([*ARMS, "unlisted"])}
+        body |= self._maybe(0.5, metrics=[{"sale": 3}, {"click": 1}, {"click": 1, "sale": 0}, {"click": 1, "sale": 1}])
+        body |= self._maybe(0.5 * ("metrics" not in body), reward=[1, 0, -1])
+        return self._call("record", body | self._maybe(0.5, event_id=EVENT_IDS) | self._maybe(0.3, days_ago=[30, 60]))
+
+    def likes(self):
+        return self._call("likes", {"unit": self._dice.pick(UNITS)})
+
     def activate(self):
         named, of = self._recent()
         return self._call("activate", named | self._maybe(0.1 + self._slate_share / 2, slots=[[0], [1], [0, 1]]), **of)
@@ -221,7 +247,7 @@ class Author:
 
     def batch(self):
         kinds = self._dice.pick(
-            [["decide", "decide", "retry"], *[["reward_by_id", "reward_by_unit"]] * self._is_served]
+            [["decide", "decide", "retry"], *[["reward_by_id", "reward_by_unit"], ["record"]] * self._is_served]
         )
         return {"do": "batch", "calls": [self.step(self._dice.pick(kinds)) for _ in range(self._dice.pick([2, 3, 4]))]}
 
@@ -276,7 +302,7 @@ class Author:
 
     def together(self):
         """One decider gets these at once."""
-        calls = [self.step(self._dice.pick(_TRAFFIC)) for _ in range(self._dice.pick([2, 2, 3]))]
+        calls = [self.step(self._dice.pick([*_TRAFFIC, "record"])) for _ in range(self._dice.pick([2, 2, 3]))]
         return {"do": "together", "calls": calls}
 
     def overtaken(self):

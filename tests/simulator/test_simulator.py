@@ -24,10 +24,19 @@ def test_the_service_agrees_with_the_model(location):
     with closing(ServiceWorld(location)) as world:
         outcomes = outcomes_of(world, 1600)
     assert outcomes >= {"decide: retry", "decide: repeat in a new window", "reward: in doubt", "erase: erased"}
+    assert outcomes >= {"record: accepted, a like", "record: duplicate", "likes: agreed"}
 
 
 def test_a_bandit_in_process_agrees_with_the_model():
-    assert outcomes_of(InProcessWorld(), 4000) >= {"decide: repeat", "reward: accepted, by unit", "merge: merged"}
+    outcomes = outcomes_of(InProcessWorld(), 4000)
+    assert outcomes >= {"decide: repeat", "reward: accepted, by unit", "merge: merged"}
+    assert outcomes >= {"record: accepted, a like", "record: duplicate", "likes: agreed"}
+
+
+def test_a_unit_that_forgets_its_likes_is_found(monkeypatch):
+    monkeypatch.setattr(UnitRecord, "like", lambda *_: None)
+    with pytest.raises(Disagreement, match=r"the likes: found \[\]"):
+        outcomes_of(InProcessWorld(), 4000)
 
 
 def test_a_unit_that_forgets_its_reward_ids_is_found_and_shrunk_to_a_few_steps(monkeypatch):

@@ -3,9 +3,10 @@
 import math
 from collections import Counter, defaultdict
 
+from simulator.model.history import expect_likes
 from simulator.model.verdicts import Disagreement, answered, expect
 
-_STATS = ("decisions", "rewards", "unmatched", "learned", "pending", "expired", "unseen", "skipped")
+_STATS = ("decisions", "rewards", "events", "unmatched", "learned", "pending", "expired", "unseen", "skipped")
 
 
 def spend(model, _request, spent):
@@ -94,6 +95,12 @@ def look_up_decision(model, request, found):
     }
     expect("the decision", {name: found[name] for name in expected}, expected)
     return expected["state"]
+
+
+def likes(model, request, found):
+    unit = model.units.get(request["unit"])
+    expect_likes(found, unit.likes if unit else {})
+    return "agreed" if found else "none"
 
 
 def _slots(model):

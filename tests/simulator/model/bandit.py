@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 
 from simulator.model.arms import ON_OFFER, RESTING, SHOWINGS, Catalogue, Offer, View
 from simulator.model.caps import Allowance, counted_by, counts_of
+from simulator.model.history import DAY_SECONDS, event_is_a_like, joined, reward_is_a_like
 from simulator.model.showings import PENDING, SEEN, VOIDED, Showing, Slot
 from simulator.model.verdicts import Disagreement, Undecided, answered, expect, expect_among
 
@@ -40,6 +41,9 @@ class Unit:
     merged: set = field(default_factory=set)
     counts: list = field(default_factory=list)
     """For caps."""
+    likes: dict = field(default_factory=dict)
+    event_ids: set = field(default_factory=set)
+    """Each with its arm."""
 
 
 @dataclass
@@ -131,8 +135,8 @@ class Model:
             for arm, _ in assignment.slate
         )
 
-    def _counts_of(self, of, arm, slot=None):
-        return counts_of(self.settings["caps"], self.catalogue, of, arm, self.now, slot)
+    def _counts_of(self, of, arm, slot=None, time=None):
+        return counts_of(self.settings["caps"], self.catalogue, of, arm, self.now if time is None else time, slot)
 
     def _uncount(self, showing, number):
         for unit in self.units.values():
@@ -346,6 +350,8 @@ class Model:
             showing.reward(slot, shares, reward_id, self.settings["objective"])
             for name in (name for name, value in shares.items() if value > 0):
                 holder.counts += self._counts_of(name, slot.arm)
+            if self.settings["history"] and reward_is_a_like(shares, self.settings["objective"]):
+                holder.likes[slot.arm] = self.now
         ways = {"by unit": "unit" in request, "after": "after" in request, "for a slate": len(slots) > 1}
         return ", ".join([answered(answer, "accepted"), *filter(ways.get, ways)])
 
@@ -358,6 +364,23 @@ class Model:
                 return showing
         return showings[0] if showings else None
 
+    def record(self, request, answer):
+        if not self.settings["history"] and all(cap["of"] == SHOWINGS for cap in self.settings["caps"]):
+            return answered(answer, "history_off")
+        unit, arm = self.units[request["unit"]], request["arm"]
+        if (request.get("event_id"), arm) in unit.event_ids:
+            return answered(answer, "duplicate")
+        if "event_id" in request:
+            unit.event_ids.add((request["event_id"], arm))
+        metrics = request.get("metrics") or {"reward": request.get("reward", 1)}
+        time = -DAY_SECONDS * request["days_ago"] if "days_ago" in request else self.now
+        for name in (name for name, value in metrics.items() if value > 0):
+            unit.counts += self._counts_of(name, arm, time=time)
+        if is_a_like := self.settings["history"] and event_is_a_like(metrics, self.settings["objective"]):
+            unit.likes = joined(unit.likes, {arm: time})
+        self.counts["events"] += 1
+        return answered(answer, "accepted") + ", a like" * is_a_like
+
     def merge(self, request, answer):
         name, other_name = request["unit"], request["from"]
         if name == other_name:
@@ -367,7 +390,7 @@ class Model:
         assignments = {side: self._merged_assignment(name, other, side, theirs[side]) for side in SIDES}
         showings = self._interleaved(unit.showings, other.showings)
         had_any = any(theirs.values()) or any(not self.open[id].is_voided for id in other.showings)
-        had_any |= any(counted_by(cap, other.counts, self.now) for cap in self.settings["caps"])
+        had_any |= any(counted_by(cap, other.counts, self.now) for cap in self.settings["caps"]) or bool(other.likes)
         if answer:
             answered(answer, "answered")
             expect_among(
@@ -379,8 +402,10 @@ class Model:
             unit.reward_ids | other.reward_ids,
             (unit.merged | other.merged | {other_name}) - {name},
             sorted(unit.counts + other.counts, key=repr),
+            joined(unit.likes, other.likes),
+            unit.event_ids | other.event_ids,
         )
-        self.units[other_name] = Unit(reward_ids=other.reward_ids, merged=other.merged)
+        self.units[other_name] = Unit(reward_ids=other.reward_ids, merged=other.merged, event_ids=other.event_ids)
         return "merged" if had_any else "nothing to merge"
 
     def _interleaved(self, ours, theirs):

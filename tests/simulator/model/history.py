@@ -1,0 +1,25 @@
+"""What a unit likes. No episode is long enough to meet the limits on that."""
+
+from simulator.model.verdicts import Disagreement, expect
+
+DAY_SECONDS = 86_400
+
+
+def event_is_a_like(metrics, objective):
+    return any(value > 0 and objective.get(name, 0) >= 0 for name, value in metrics.items())
+
+
+def reward_is_a_like(metrics, objective):
+    return any(value > 0 and ({"reward": 1} | objective).get(name, 0) > 0 for name, value in metrics.items())
+
+
+def joined(likes, more):
+    """Both map an arm to the time of its latest like."""
+    return likes | {arm: max(time, likes.get(arm, time)) for arm, time in more.items()}
+
+
+def expect_likes(found, likes):
+    """The newest is first. Of two that came with no wait between them, either may be."""
+    expect("the likes", sorted(found), sorted(likes))
+    if (times := [likes[arm] for arm in found]) != sorted(times, reverse=True):
+        raise Disagreement(f"the order of likes: found {found}, where their times are {likes}")
