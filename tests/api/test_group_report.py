@@ -159,7 +159,11 @@ def test_the_command_prints_each_format_and_csv_is_safe_in_a_spreadsheet(tmp_pat
 
 
 def test_a_budget_in_a_metric_of_another_case_is_found_at_the_first_reward(service):
-    bandit = ads(service, arms=PLAIN_ADS, campaigns=[{"id": id, "budget": {"limit": 9, "of": "USD"}} for id in ("spring", "=sale")])
+    bandit = ads(
+        service,
+        arms=PLAIN_ADS,
+        campaigns=[{"id": id, "budget": {"limit": 9, "of": "USD"}} for id in ("spring", "=sale")],
+    )
     decision = bandit.decide()
     assert not findings(bandit)
     bandit.send("reward", decision, metrics={"usd": 1})

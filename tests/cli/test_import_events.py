@@ -96,6 +96,6 @@ def test_a_busy_server_gets_again_what_it_did_not_take(load):
 )
 def test_a_lasting_fault_ends_the_import(load, monkeypatch, replies, view, message):
     monkeypatch.setattr(upload, "_PAUSES", (0, 0))
-    with faulty_server(list(replies), [], history_pending=True, **view) as url:
-        with pytest.raises(BanditdError, match=message):
-            load(url, "shop")
+    server = faulty_server(list(replies), [], history_pending=True, **view)
+    with server as url, pytest.raises(BanditdError, match=message):
+        load(url, "shop")

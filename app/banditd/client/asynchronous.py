@@ -193,7 +193,7 @@ class AsyncClient:
     async def record_many(
         self, events: Iterable[Mapping[str, Any]], *, bandit: str | None = None
     ) -> list[Recorded | ServiceError]:
-        """Each event has the arguments of `record`. A bad one fails alone: its result is the error, which is not raised.
+        """Each event has the arguments of `record`. A bad one fails alone, and its result is the error.
 
         They go 1,000 to a call, and each call has the whole `timeout`.
         """

@@ -167,7 +167,8 @@ def _shortlist_for(
         return rows.tolist()
     required = _rows_of(catalogue, (*request.baseline_ids, *catalogue.floors))
     picked = interest.picks(eligible, int(size * _HISTORY_SHARE), rng) if interest else []
-    others = shortlist(catalogue, rows, size - len(picked), context, setting.model, rng, interest and interest.profile)
+    profile = interest.profile if interest else None
+    others = shortlist(catalogue, rows, size - len(picked), context, setting.model, rng, profile)
     picked = list(dict.fromkeys(picked + others))
     # Where the two agree, there is room for more.
     if len(picked) < size:

@@ -66,9 +66,9 @@ def _nearest(
     """The places of the arms whose vectors are closest to the context's, or else to those of the unit's likes."""
     if not (vectors := catalogue.features.vectors):
         return None
-    if (query := vectors.query_in(context)) is None and (query := profile and profile.vector) is None:
-        return None
-    return highest((vectors.of_arms @ query).take(eligible), count)
+    if (query := vectors.query_in(context)) is None and profile:
+        query = profile.vector
+    return None if query is None else highest((vectors.of_arms @ query).take(eligible), count)
 
 
 def prepare(catalogue: Catalogue) -> None:

@@ -41,11 +41,15 @@ def _fit(
     for row, target in enumerate(targets):
         near, shared = others[starts[target] : starts[target + 1]], counts[starts[target] : starts[target + 1]]
         if len(near) > NEIGHBOURS:
-            kept = np.sort(np.argpartition(-shared / np.sqrt(own[near] + SHRINKAGE), NEIGHBOURS)[:NEIGHBOURS])
+            distances = -shared / np.sqrt(own[near] + SHRINKAGE)
+            kept = np.sort(np.argpartition(distances, NEIGHBOURS)[:NEIGHBOURS])
             near, shared = near[kept], shared[kept]
-        if not (size := len(near)):
+        size = len(near)
+        if not size:
             continue
-        place_of[near], gram = np.arange(size), np.zeros((size, size))
+        gram = np.zeros((size, size))
+        for place in range(size):
+            place_of[near[place]] = place
         for place, arm in enumerate(near):
             first, end = starts[arm], starts[arm + 1]
             if end - first < 8 * size:
@@ -57,7 +61,8 @@ def _fit(
                     first += np.searchsorted(others[first:end], near[other])
                     if first < end and others[first] == near[other]:
                         gram[place, other] = counts[first]
-        place_of[near] = -1
+        for arm in near:
+            place_of[arm] = -1
         columns[row, :size] = near
         weights[row, :size] = np.linalg.solve(gram + gram.T + np.diag(diagonal[near]), shared.astype(np.float64))
     return columns, weights

@@ -38,7 +38,7 @@ class Recommender:
         self._popularity = likes / (units + 10) + self.least
         is_new = is_established == 0
         self.appeal = is_new * (self._paid + _FIRST_APPEAL * _FIRST_SUCCESSES) / (self._expected + _FIRST_SUCCESSES)
-        """How a new arm earns, where an ordinary one has 1. It stands in for the likes that it has had no time to get."""
+        """How a new arm earns, where an ordinary one has 1. It stands in for likes that it had no time to get."""
         is_untried = self._expected < np.minimum(_TRIAL_SUCCESSES * (1 + self._paid), _LONGEST_TRIAL)
         self.is_on_trial = is_new & is_untried & (likes - self._paid < _LIKES_TO_SKIP_TRIAL)
 
@@ -69,7 +69,7 @@ class Recommender:
                 span = slice(counts.indptr[kind], counts.indptr[kind + 1])
                 popularity = popularity / (1 + self._kind_shares * (counts.data[span].sum() / strength))
                 popularity[counts.indices[span]] *= 1 + counts.data[span] / strength
-        return popularity
+        return np.asarray(popularity)
 
     def hopes(self, arms: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """A draw of each one's appeal, so that trials go to the untried and the promising."""
