@@ -156,7 +156,7 @@ export class Client {
    */
   async recordMany(events: Iterable<UnitEvent>, options: { bandit?: string } = {}): Promise<(Recorded | ServiceError)[]> {
     const requests = Array.from(events, (event) => eventFields(event, options.bandit ?? this.#bandit));
-    const results = [];
+    const results: (Recorded | ServiceError)[] = [];
     for (let start = 0; start < requests.length; start += EVENTS_A_CALL) {
       const part = { requests: requests.slice(start, start + EVENTS_A_CALL) };
       const reply = await this.#link.post<BatchReply>("/events/batch", part, "results", undefined, refuseOutage);

@@ -17,7 +17,7 @@ from banditd.offline.events.times import TimeColumn, Written, in_utc
 from banditd.offline.logs.flat_json import FlatJson
 from banditd.offline.tables.batch import Batch, folded, listed
 from banditd.offline.tables.reader import is_json_lines, read_batches
-from banditd.offline.tables.values import ColumnTypes, first_true, identifiers, texts
+from banditd.offline.tables.values import ColumnTypes, as_typed, first_true, identifiers, is_text, texts
 from banditd.records.errors import Invalid, quoted
 from banditd.records.limits import Limits
 
@@ -147,7 +147,8 @@ class EventTable:
 
     def _rewards(self, batch: Batch, name: str) -> pa.ChunkedArray:
         cells, above, blank = batch.cells[name], self._flags.above, self._flags.blank_reward
-        if cells.type in (TEXT, pa.string()):
+        if is_text(batch, name):
+            cells = as_typed(batch, name)
             answer = pc.index_in(pc.utf8_lower(cells), pa.array(list(_ANSWERS), cells.type))
             cells = pc.coalesce(pa.array(list(_ANSWERS.values()), cells.type).take(answer), cells)
         rewards = self._types.typed(batch._replace(cells=pa.table({name: cells})))[name]
