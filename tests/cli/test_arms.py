@@ -244,6 +244,11 @@ def test_a_campaign_is_a_rule_as_written_and_a_feature_too(bandit, file):
     bandit.server.until(lambda: bandit.server.http.post("/decide", json=only_autumn(bandit)).json().get("arm") == "b")
 
 
+def test_a_campaign_that_pandas_wrote_as_a_float_still_matches(file):
+    assert [row["campaign"] for row in read(file("id,campaign\na,1042.0\nb,\nc,1.5\n"))] == ["1042", None, "1.5"]
+    assert read(file("id\n1042.0\n007\n"), campaigns=True) == [{"id": "1042"}, {"id": "007"}]
+
+
 def only_autumn(bandit):
     return {"bandit": bandit.name, "where": {"campaign": ["autumn"]}}
 

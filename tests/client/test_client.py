@@ -121,7 +121,9 @@ def test_every_field_of_decide_is_sent(proxy, bandit):
         "where": {},
         "without": ["d"],
         "max_per": {"campaign": 1},
+        "similar_to": ["e"],
     }
+    bandit.patch(history=True)
     assert fields.keys() == DecideRequest.model_fields.keys() <= inspect.signature(Client.decide).parameters.keys()
     with Client(proxy.url, timeout=PATIENT) as client:
         decision = client.decide(**fields)

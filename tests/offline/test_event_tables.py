@@ -45,6 +45,13 @@ def test_ids_stay_text_and_rows_without_one_are_counted(read):
     assert "guests' orders, which are skipped: 3." in read.notes and "no arm, which are skipped: 1." in read.notes
 
 
+def test_doubtful_units_are_pointed_out(read):
+    read("unit;arm\n0;a\n0;b\n10,421;a\n")
+    assert "'0' has the most rows" in read.notes and "'10,421' are taken as written" in read.notes
+    read("unit;arm\n0;a\n0;b\n10421;a\n10421;b\n")
+    assert "most rows" not in read.notes and "as written" not in read.notes
+
+
 def test_parquet_and_json_lines_give_the_same_events(read):
     expected = read("unit,arm,at\n12345678901,5,2026-01-31\n", time="at")
     columns = {"unit": [12345678901.0, None, float("nan")], "arm": pa.array(["5"] * 3).dictionary_encode()}
@@ -95,9 +102,9 @@ def test_ratings_answers_and_contexts(read):
     table = "unit;arm;stars;land;member;age\nu;a;3,5;NA;TRUE;31\nu;b;3;;false;\nu;c;;FR;;2\n"
     flags = {"context": ["Land", "member", "age"], "categorical": ["land"], "blank_reward": 0}
     assert fields(read(table, reward="stars", above=3, **flags), "reward", "context") == [
-        (1, {"land": "NA", "member": True, "age": 31}),
+        (1, {"Land": "NA", "member": True, "age": 31}),
         (0, {"member": False}),
-        (0, {"land": "FR", "age": 2}),
+        (0, {"Land": "FR", "age": 2}),
     ]
     assert fields(read("unit,arm,reward\nu,a,yes\nu,b,False\nu,c,-2\n"), "reward") == [1, 0, -2]
     assert fields(read({"unit": [1, 1], "arm": [1, 2], "reward": [True, False]}), "reward") == [1, 0]
@@ -138,6 +145,8 @@ def test_units_stay_whole_and_in_order_and_a_long_one_keeps_its_latest(read):
         (timed(""), {"time": "when"}, "no column 'when'"),
         (timed(""), {"context": ["unit"]}, "Two flags name"),
         (timed(""), {"above": 3}, "Name it with --reward"),
+        ("customer,arm\nu,a\n", {}, "no column 'unit'.* --unit"),
+        ("unit,product\nu,a\n", {}, "no column 'arm'.* --arm"),
         ("unit,arm\n,a\n", {}, "No row"),
         ("unit,arm\n,a\nu,4.00638E+12\n", {}, "line 3: .* rounded"),
         ({"unit": [2.0**60], "arm": [1]}, {}, "row 1: .* last digits"),

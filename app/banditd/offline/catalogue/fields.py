@@ -116,7 +116,10 @@ def _time(rule: str, text: str, zone: tzinfo | None) -> str:
     try:
         time = datetime.fromisoformat(text)
     except ValueError:
-        raise Invalid(f"{quoted(text)} in {quoted(rule)} is not a time such as 2027-01-31T09:00:00Z.") from None
+        raise Invalid(
+            f"{quoted(text)} in {quoted(rule)} is not a time such as 2027-01-31 or 2027-01-31T09:00:00Z. In a "
+            "spreadsheet, format the column as YYYY-MM-DD, or YYYY-MM-DD HH:MM."
+        ) from None
     # A day without a time is included whole. Databases write 9999-12-31 for "never", and it has no next day.
     if rule == "ends" and _is_day(text) and time.date() < date.max:
         time += timedelta(days=1)

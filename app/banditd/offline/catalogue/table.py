@@ -22,7 +22,7 @@ from banditd.offline.catalogue.fields import (
 from banditd.offline.logs.columns import matching_columns
 from banditd.offline.tables.batch import Batch, folded
 from banditd.offline.tables.reader import read_batches
-from banditd.offline.tables.values import ColumnTypes, first_true, texts
+from banditd.offline.tables.values import ColumnTypes, first_true, identifiers, texts
 from banditd.records.errors import Invalid, quoted
 
 _ROUNDED_ID = r"^\d[.,]\d+E\+\d+$"
@@ -106,14 +106,14 @@ class TableSource(Source):
         cells = _as_written(batch, self._id)
         if (row := first_true(pc.is_null(cells))) is not None:
             raise batch.fault(row, self._id, "means a missing id. Write it there, or delete the row.")
-        return _unrounded(batch, self._id, cells)
+        return _unrounded(batch, self._id, identifiers(cells) if self.flags.campaigns else cells)
 
     def _campaigns(self, batch: Batch) -> list[str]:
-        """As written, like the ids that they must match. As a feature, the column may be read as numbers."""
+        """Read like the ids that they must match. As a feature, the column may be read as numbers."""
         if not self._campaign:
             return []
         _refuse_formula_errors(batch, self._campaign)
-        return _unrounded(batch, self._campaign, _as_written(batch, self._campaign))
+        return _unrounded(batch, self._campaign, identifiers(_as_written(batch, self._campaign)))
 
     def _columns(self, batch: Batch, ids: list[str]) -> dict[str, list[Any]]:
         def named(names: list[str]) -> Batch:

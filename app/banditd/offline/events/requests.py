@@ -13,6 +13,7 @@ from banditd.records.errors import quoted
 
 # The server remembers 4,000 event ids for a unit. The rest is room for live events between two imports.
 MOST_OF_A_UNIT = 3000
+_GROUPED = r"^[1-9]\d{0,2}([,.'\pZ]\d{3})+$"
 
 
 class Requests:
@@ -41,10 +42,16 @@ class Requests:
     def notes(self) -> Iterator[str]:
         units = self._events.units.dictionary
         yield f"Units: {len(units):,}. Arms: {len(self._arms):,}."
+        if grouped := units.filter(pc.match_substring_regex(units, _GROUPED)):
+            yield (
+                f"Units such as {quoted(grouped[0].as_py())} are taken as written. "
+                "If a spreadsheet put in the separators, export the column as text."
+            )
+        stands_out = (self._sizes == self._sizes.max()).sum() == 1 and self._sizes.max() > 1
         largest = units[self._sizes.argmax()].as_py()
         if left_out := len(self._events.rewards) - len(self):
             yield f"Only a unit's latest {MOST_OF_A_UNIT:,} rows are sent, which leaves out {left_out:,}."
-        if left_out or (largest.casefold() in ("0", "-1", "guest", "anonymous") and self._sizes.max() > 1):
+        if left_out or (largest.casefold() in ("0", "-1", "guest", "anonymous") and stands_out):
             yield (
                 f"The unit {quoted(largest)} has the most rows, {self._sizes.max():,}. "
                 "If it stands for all guests, name it with --guest."

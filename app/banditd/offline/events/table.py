@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from banditd.offline.events.times import TimeColumn, Written, in_utc
 from banditd.offline.logs.flat_json import FlatJson
-from banditd.offline.tables.batch import Batch, folded, listed
+from banditd.offline.tables.batch import Batch, MissingColumn, folded, listed
 from banditd.offline.tables.reader import is_json_lines, read_batches
 from banditd.offline.tables.values import ColumnTypes, as_typed, first_true, identifiers, is_text, texts
 from banditd.records.errors import Invalid, quoted
@@ -60,8 +60,15 @@ class EventTable:
     def __init__(self, path: Path, flags: Flags, limits: Limits) -> None:
         self._path, self._limits = path, limits
         self._batches = FlatJson(path).batches if is_json_lines(path) else partial(read_batches, path, flags.arm)
-        with closing(self._batches()) as batches:
-            first = next(batches)
+        try:
+            with closing(self._batches()) as batches:
+                first = next(batches)
+            for name in (flags.unit, flags.arm):
+                first.column_named(name)
+        except MissingColumn as error:
+            raise Invalid(f"{error} Name the columns of ids with --unit and --arm.", error.code) from None
+        # A feature is named as /decide gets it, which the flag tells better than the file's header.
+        self._features = {first.column_named(name): name for name in flags.context}
         self._flags = flags = _spelled_as_in(first, flags)
         self._types = ColumnTypes(
             categorical=flags.categorical,
@@ -160,8 +167,8 @@ class EventTable:
 
     def _contexts(self, batch: Batch) -> pa.Array:
         typed, fields = self._types.typed(batch._replace(cells=batch.cells.select(self._flags.context))), []
-        for name in self._flags.context:
-            coded = _coded(typed[name])
+        for column, name in self._features.items():
+            coded = _coded(typed[column])
             values = (_TRUTHS.get(value, value) for value in coded.dictionary.to_pylist())
             encoded = pa.array([b"," + msgspec.json.encode({name: value})[1:-1] for value in values], TEXT)
             fields.append(encoded.take(coded.indices).fill_null(""))

@@ -13,6 +13,10 @@ BATCH_ROWS = 16_384
 _SHOWN_NAMES = 20
 
 
+class MissingColumn(Invalid):
+    """A command may add which flag names the column."""
+
+
 class Batch(NamedTuple):
     path: Path
     cells: pa.Table
@@ -44,7 +48,7 @@ def find_column(path: Path, names: Sequence[str], wanted: str) -> str:
     """The file's spelling of a column's name."""
     matches = [wanted] if wanted in names else [name for name in names if folded(name) == folded(wanted)]
     if not matches:
-        raise Invalid(f"{path} has no column {quoted(wanted)}. Its columns are {listed(names)}.", "bad_table")
+        raise MissingColumn(f"{path} has no column {quoted(wanted)}. Its columns are {listed(names)}.", "bad_table")
     if len(matches) > 1:
         raise Invalid(f"In {path}, {quoted(wanted)} could be any of {listed(matches)}. Spell it exactly.", "bad_table")
     return matches[0]

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from banditd.offline.tables.batch import BATCH_ROWS, Batch, check_distinct, find_column, folded, listed
+from banditd.offline.tables.batch import BATCH_ROWS, Batch, MissingColumn, check_distinct, find_column, folded, listed
 from banditd.records.errors import Invalid, quoted
 
 _DELIMITERS = ",;\t|"
@@ -84,7 +84,7 @@ def _find_header(path: Path, head: list[str], column: str) -> _Header:
             "bad_table",
         )
     if not naming:
-        raise Invalid(
+        raise MissingColumn(
             f"{path} has no column {quoted(column)}: line {header.line} holds {listed(header.named)}. The file needs "
             "a row of column names, separated by commas, semicolons, tabs or bars.",
             "bad_table",
