@@ -29,6 +29,8 @@ _BUSY_CODES = ("store_unavailable", "not_ready", "learner_unavailable", "drainin
 _POLL_SECONDS, _STALLED_SECONDS = 0.2, 600
 # Deciders look for a new model about ten times a second.
 _PICK_UP_SECONDS = 0.25
+# A shop reports clicks alone, so a row that gets none must count too.
+_CREATE, _TURN_ON = '{"history": true, "feedback": {"on_silence": 0}}', '{"history": true}'
 _RESUME = "Run the command again to go on: no row counts twice."
 
 
@@ -57,16 +59,17 @@ class EventUpload:
         self._client, self._name, self._path, self._limits = client, name, bandit_path(name), limits
         self._stopped = Event()
         key = ' -H "Authorization: Bearer $BANDITD_ADMIN_KEY"' if "authorization" in client.headers else ""
-        turn_on = f"""{key} {server_of(client)}{self._path} -d '{{"history": true}}'"""
+        target = f"{key} {server_of(client)}{self._path}"
         try:
             self._bandit = call(client, "GET", self._path, _Bandit)
         except BanditdError as error:
             if error.code != "unknown_bandit":
                 raise
-            message = f"{server_of(client)} has no bandit {name}. Create it first: curl -X PUT{turn_on}"
+            message = f"{server_of(client)} has no bandit {name}. Create it first: curl -X PUT{target} -d '{_CREATE}'"
             raise NotFound(message, error.code) from None
         if not self._bandit.history:
-            raise Invalid(f"History is off for {name}. Turn it on first: curl -X PATCH{turn_on}", "history_off")
+            message = f"History is off for {name}. Turn it on first: curl -X PATCH{target} -d '{_TURN_ON}'"
+            raise Invalid(message, "history_off")
         self._read_before = self._bandit.stats.events
 
     def notes(self, arms: pa.Array) -> Iterator[str]:

@@ -32,7 +32,9 @@ function reason(liked, isPersonal) {
 
 function explained({ probabilities, scores, influences, because }, isPersonal) {
   const reasons = new Map(Object.entries(because ?? {}));
-  const likeliest = Object.entries(probabilities).sort((one, other) => other[1] - one[1]).slice(0, MOST_ARMS);
+  // Most arms of a catalogue have the same least chance.
+  const likeliest = Object.entries(probabilities)
+    .sort(([one, chance], [other, rival]) => rival - chance || scores[other] - scores[one]).slice(0, MOST_ARMS);
   return [
     h("table", {}, h("thead", {}, h("tr", {}, ["Arm", "Chance of being shown", "Score"].map((name) => h("th", { scope: "col" }, name)))),
       h("tbody", {}, likeliest.map(([arm, chance]) =>
