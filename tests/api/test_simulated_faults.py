@@ -119,3 +119,11 @@ def test_a_short_slate_is_kept_while_its_arm_rests():
     bandit.decide(**request)
     bandit.edit_arms([{"id": "a", "set_spent": 1.9999}, {"id": "b", "campaign": "x"}])
     assert bandit.decide(**request).repeat
+
+
+def test_a_void_frees_the_cap_of_a_slot_that_was_rewarded_but_never_seen(bandit):
+    bandit.patch(caps=[{"limit": 1}], reward_activates=False)
+    shown = bandit.decide(unit="user", arms=["a"], deferred=True)
+    bandit.send("reward", shown, reward=1)
+    bandit.send("void", shown)
+    assert bandit.decide(unit="user", arms=["a"])["arm"] == "a"

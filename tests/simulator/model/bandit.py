@@ -298,9 +298,10 @@ class Model:
             return f"{answered(answer, status)}, of a repeat"
         showing.is_voided = True
         for number, slot in enumerate(showing.slots):
+            if not (slot.metrics and slot.is_seen):
+                self._uncount(showing, number)
             if not slot.metrics:
                 self.catalogue.spent.subtract(slot.charged)
-                self._uncount(showing, number)
                 slot.sight, slot.fate, slot.charged = VOIDED, "unseen", []
         for unit, side, assignment in self._assignments():
             if showing.id in assignment.open_showings:

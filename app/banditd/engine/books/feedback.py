@@ -244,7 +244,8 @@ def void(books: Books, key: str, showing: Showing) -> FeedbackReply:
         holder.repeat = Repeat.TAKEN_BACK
         return {"status": "accepted"}
     if shown:
-        unit.uncount(shown, sum(1 << slot for slot in range(len(shown.arms)) if not showing.is_rewarded(slot)))
+        rewarded = sum(1 << slot for slot in range(len(shown.arms)) if showing.is_rewarded(slot))
+        unit.uncount(shown, ~(rewarded & showing.seen))
         unit.showings.remove(shown)
         if (assignment := unit.assignment(shown.side)) and not (assignment.was_seen or unit.showing_of(shown.side)):
             unit.unassign(shown.side)
