@@ -34,6 +34,7 @@ log = logging.getLogger(__name__)
 _BATCH = 256
 _LONGEST_UPLOAD_MS = 600_000
 _SHORTEST_REFIT_MS, _SIZE_A_MS, _QUIET_MS = 300, 100, 2000
+_OF_HISTORY = "tastes", "events", "events_fitted", "recommended", "liked_at"
 
 
 class ModelFailed(Exception):
@@ -80,10 +81,7 @@ class Engine(Stateful):
         "tally",
         "ledger",
         "model",
-        "tastes",
-        "events",
-        "recommended",
-        "liked_at",
+        *_OF_HISTORY,
     )
 
     def __init__(self, generation: int, config: BanditConfig, archive: Archive) -> None:
@@ -123,7 +121,9 @@ class Engine(Stateful):
         self.join = Join()
         self.monitor, self.tally, self.ledger = Monitor(), Tally(), Ledger()
         self.model = Model(config, seed=generation)
-        self.tastes, self.events = Tastes(), 0
+        self.tastes = Tastes()
+        self.events = self.events_fitted = 0
+        """All that it has read, and those that its fitted tastes include."""
         self.recommended = self.liked_at = 0
         """When it last refitted its tastes, and when the latest like came."""
         self._archive = archive
@@ -204,6 +204,7 @@ class Engine(Stateful):
             if (due := self.refit_time) is not None and due < entry.time:
                 self.tastes.refit()
                 self.recommended = entry.time
+                self._note_fitted()
             self.model_parts = [part for part in self.model_parts if entry.time - part[1] < _LONGEST_UPLOAD_MS]
         elif entry.kind == events.CONFIGURED:
             until = max(self.earlier_window[1], entry.time + self.config.feedback.window_ms)
@@ -234,6 +235,11 @@ class Engine(Stateful):
         self.tastes.add(liked)
         self.monitor.events_reported(liked.metrics)
         self.events, self.liked_at = self.events + liked.events, entry.time
+        self._note_fitted()
+
+    def _note_fitted(self) -> None:
+        if not self.tastes.is_stale:
+            self.events_fitted = self.events
 
     def _take_config(self, config: BanditConfig) -> None:
         self.config, self._silence = config, config.rule.on_silence
@@ -414,10 +420,13 @@ class Engine(Stateful):
         self.rollbacks += 1
 
     def checkpoint(self) -> State:
+        state = self.state(full=True)
+        if not (self.liked_at or self.tastes.ids):
+            state = {name: part for name, part in state.items() if name not in _OF_HISTORY}
         return {
             "generation": self.generation,
             "config": self.config.model_dump(),
-            "bandit": self.state(full=True),
+            "bandit": state,
             "retraining": self.retraining and self.retraining.state(),
         }
 

@@ -16,11 +16,11 @@ from banditd.engine.books.order import Order
 from banditd.engine.catalogue.catalogue import Catalogue
 from banditd.engine.catalogue.edits import apply_edit, check_rules, edit_campaigns
 from banditd.engine.catalogue.offering import Setting, offer_for
-from banditd.engine.deciding.offer import Offer, make_offer
+from banditd.engine.deciding.offer import Offer, check_id_length, make_offer
 from banditd.engine.deciding.shares import Shares
 from banditd.engine.deciding.stages import at_once, fill_under_rules
 from banditd.engine.history.kinds import kinds_of
-from banditd.engine.model.file import config_in, counts_in, read_model, tastes_in, write_model
+from banditd.engine.model.file import config_in, counts_in, history_in, read_model, write_model
 from banditd.engine.model.model import Model
 from banditd.engine.model.outcome import Outcome
 from banditd.engine.model.retraining import Retraining
@@ -324,6 +324,7 @@ class Bandit:
                 if isinstance(reward := fields.get("reward"), float) and not np.isfinite(reward):
                     raise Invalid("A reward is NaN or infinite. Give a finite number.")
                 event = EventRequest.from_fields(as_json(dict(fields)))
+                check_id_length(str(event.arm), "The arm id", _LIMITS)
                 kinds = kinds_of(flatten(event.context, _LIMITS))
                 by_unit.setdefault(_digest(event.unit), []).append((row, event, kinds))
                 statuses.append("")
@@ -364,8 +365,11 @@ class Bandit:
         """Writes the file that PUT /bandits/{name}/model takes."""
         self._outcomes.close(self._model, self._config, waits=False)
         config = self._config.patched({"arms": [item.arm for item in self._catalogue]})
-        tastes = self._history.tastes.state(full=True) if config.history else None
-        Path(path).write_bytes(write_model(self._model, config, list(self._books.counts.values()), tastes))
+        saved = None
+        if config.history:
+            units = np.frombuffer(self._books.histories(), np.uint8)
+            saved = {"tastes": self._history.tastes.state(full=True), "units": units}
+        Path(path).write_bytes(write_model(self._model, config, list(self._books.counts.values()), saved))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, seed: int | None = None) -> Self:
@@ -377,10 +381,13 @@ class Bandit:
                 if isinstance(arm, dict) and counts is None:
                     arm.pop("budget", None)  # A server's file does not say what has been spent of them.
             bandit = cls(seed=seed, **fields)
-            bandit._model, bandit._history = read_model(data, bandit._config), History(tastes_in(data))
+            bandit._model = read_model(data, bandit._config)
         bandit._books = MemoryBooks(int(bandit._model.memory.key.items.max(initial=0)) // MAX_SLOTS + 1)
         bandit._books.counts = {count.counter: count for count in counts or ()}
         bandit._catalogue.budgets.update(counts or ())
+        if bandit._config.history and (saved := history_in(data)):
+            bandit._history = History(saved["tastes"])
+            bandit._books.take_histories(saved["units"].tobytes())
         return bandit
 
 

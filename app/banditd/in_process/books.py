@@ -6,9 +6,11 @@ from contextlib import contextmanager
 from itertools import count
 
 import msgspec
+from msgspec.structs import replace
 
 from banditd.engine.books import ids
 from banditd.engine.books.books import Books, encode_record
+from banditd.engine.books.history import past_of
 from banditd.engine.books.showing import Marks, Showing
 from banditd.engine.books.unit import UnitRecord
 from banditd.engine.catalogue.catalogue import Catalogue
@@ -56,6 +58,19 @@ class MemoryBooks(Books):
     def restore(self, copies: dict[str, bytes]) -> None:
         for key, data in copies.items():
             self.keep(key, msgspec.msgpack.decode(data, type=UnitRecord))
+
+    def histories(self) -> bytes:
+        """For `take_histories`. Showings, assignments and counts are left out."""
+        return encode_record(
+            {
+                key: replace(unit, assignments=[], showings=[], reward_ids={}, counts={}, seen=dict(past_of(unit).seen))
+                for key, unit in self._units.items()
+                if unit.active
+            }
+        )
+
+    def take_histories(self, data: bytes) -> None:
+        self._units.update(msgspec.msgpack.decode(data, type=dict[str, UnitRecord]))
 
     def decision_at(self, position: int) -> LocalDecision:
         return self.decisions[ids.showing_key(str(position), self.name)]

@@ -120,8 +120,7 @@ class BanditConfig(Record):
     @property
     def keep_ms(self) -> int:
         """How long a unit's record outlasts the last thing in it."""
-        seconds = [cap.seconds or _UNIT_SECONDS for cap in self.caps] + [_UNIT_SECONDS * self.history]
-        return max(self.sticky_ms, math.ceil(1000 * max(seconds)))
+        return max([self.sticky_ms, *(math.ceil(1000 * (cap.seconds or _UNIT_SECONDS)) for cap in self.caps)])
 
     @property
     def reads_units(self) -> bool:

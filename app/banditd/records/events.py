@@ -170,7 +170,7 @@ class Liked(msgspec.Struct, omit_defaults=True, gc=False):
     """Of the context; see `engine/history/kinds.py`."""
     events: int = 0
     metrics: list[str] = []
-    """Those that the events reported."""
+    """Those that the events reported, and a cap counts."""
 
 
 class ArmsEdited(msgspec.Struct):

@@ -87,7 +87,8 @@ def _with_merged(store: Store, states: Sequence[BanditState], digest: str) -> li
 
 def _anonymous(entry: Entry) -> bytes:
     if entry.kind == events.LIKED:
-        return events.encode_event(events.Liked(events=events.decode_liked(entry.body).events))
+        liked = events.decode_liked(entry.body)
+        return events.encode_event(events.Liked(events=liked.events, metrics=liked.metrics))
     if entry.kind == events.IMPORTED:
         row = events.decode_imported(entry.body)
         return events.encode_event(msgspec.structs.replace(row, context=None, unit=None, signals=[]))

@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 
 from banditd.engine.books import ids
-from banditd.engine.books.showing import GRACE_MS, Marks, Sheet, Showing
-from banditd.engine.books.unit import MOST_BYTES, MOST_COUNTS, UnitRecord
+from banditd.engine.books.showing import GRACE_MS, Marks, Recommendation, Sheet, Showing
+from banditd.engine.books.unit import MOST_BYTES, MOST_COUNTS, MOST_REMEMBERED_ARMS, UnitRecord
 from banditd.engine.catalogue.catalogue import Catalogue
 from banditd.engine.catalogue.spending import Spending
 from banditd.engine.deciding.descriptions import Description
@@ -21,9 +21,11 @@ from banditd.records.transaction import ABSENT, Amount, Append, Put, Record, Tra
 encode_record = msgspec.msgpack.Encoder().encode
 decode_hold = msgspec.msgpack.Decoder(list[Amount]).decode
 _decode_showing = msgspec.msgpack.Decoder(Showing).decode
+_decode_recommendation = msgspec.msgpack.Decoder(Recommendation).decode
 _decode_sheet = msgspec.msgpack.Decoder(Sheet).decode
 _decode_marks = msgspec.msgpack.Decoder(Marks).decode
 _decode_unit = msgspec.msgpack.Decoder(UnitRecord).decode
+_HISTORY_BYTES = MOST_BYTES // 4
 
 
 class Unread(Exception):
@@ -62,6 +64,7 @@ class Books:
         """The arms of the offers that were logged. Many decisions share one offer."""
         self._records, self._rows = records, rows
         self._decoded: dict[str, Any] = {}
+        self._decode_showing = _decode_recommendation if config.history else _decode_showing
         self._own_ids = ids.new_ids(name, self.deadline)
         self._filed_ids = ids.new_ids(name, self.deadline)
         self._filed: list[tuple[str, Showing]] = []
@@ -90,7 +93,7 @@ class Books:
         """It may have closed a moment ago."""
         if key not in self._decoded:
             record = self.record(key)
-            showing = _placed(_decode_showing(record.value), record) if record else self._from_sheet(key)
+            showing = _placed(self._decode_showing(record.value), record) if record else self._from_sheet(key)
             self._decoded[key] = showing if showing and self.now <= showing.deadline + GRACE_MS else None
         found: Showing | None = self._decoded[key]
         return found
@@ -107,7 +110,7 @@ class Books:
         secret = sheet.secrets[row * ids.SECRET_DIGITS : (row + 1) * ids.SECRET_DIGITS]
         if not hmac.compare_digest(secret, key[-ids.SECRET_DIGITS :]):
             return None
-        return _placed(_decode_showing(sheet.rows[row]), record)
+        return _placed(self._decode_showing(sheet.rows[row]), record)
 
     def unit(self, digest: str) -> UnitRecord:
         if (unit := self._decoded.get(key := ids.unit_key(digest))) is None:
@@ -173,8 +176,12 @@ class Books:
 
     def liked_entry(self, digest: str, kinds: tuple[int, ...]) -> events.Liked:
         """A run of one unit's events shares an entry. Likes that have no unit say nothing of each other."""
-        if not (digest and self.liked and self.liked[-1][0] == digest and self.liked[-1][1].kinds == kinds):
-            self.liked.append((digest, events.Liked(kinds=kinds)))
+        if digest and self.liked and self.liked[-1][0] == digest:
+            entry = self.liked[-1][1]
+            # The learner pairs all of an entry's arms, so their number must be bounded.
+            if entry.kinds == kinds and len(entry.arms) < MOST_REMEMBERED_ARMS:
+                return entry
+        self.liked.append((digest, events.Liked(kinds=kinds)))
         return self.liked[-1][1]
 
     def count(self, stat: str) -> None:
@@ -222,11 +229,17 @@ def put_of(key: str, value: Showing | UnitRecord | Marks | Put) -> Put:
         return value
     if not isinstance(value, UnitRecord):
         return Put(key, encode_record(value), value.deadline + GRACE_MS)
-    while len(data := encode_record(value)) > MOST_BYTES and value.showings:
-        value.drop_oldest(1 + len(value.showings) // 16)
+    while len(data := encode_record(value.stored)) > MOST_BYTES:
+        # A history of long ids gives way first, since rewards by unit and caps rest on the rest.
+        if len(encode_record((value.liked, value.seen))) > _HISTORY_BYTES:
+            value.keep_latest_arms(max(len(value.liked), len(value.seen)) * 3 // 4)
+        elif value.showings:
+            value.drop_oldest(1 + len(value.showings) // 16)
+        else:
+            break
     most = MOST_COUNTS
     while len(data) > MOST_BYTES and (most := most // 2):
         value.drop_counts(dict.fromkeys(value.counts, 0), most)
         value.keep_latest_arms(most)
-        data = encode_record(value)
+        data = encode_record(value.stored)
     return Put(key, data, expires) if (expires := value.expires) else Put(key, b"")

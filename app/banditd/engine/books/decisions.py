@@ -10,7 +10,7 @@ from banditd.engine.books.books import Books
 from banditd.engine.books.feedback import activate_all
 from banditd.engine.books.history import past_of
 from banditd.engine.books.order import Order
-from banditd.engine.books.showing import Showing
+from banditd.engine.books.showing import FINGERPRINT_LENGTH, Recommendation, Showing
 from banditd.engine.books.unit import Assignment, OpenShowing, Repeat, Side
 from banditd.engine.deciding.slate import Plan, Slate
 from banditd.engine.deciding.stages import record
@@ -22,7 +22,6 @@ from banditd.records.events import Slot
 from banditd.records.fields import DescribedArm, FeatureTest
 from banditd.records.requests import DecideReply, DecideRequest
 
-_FINGERPRINT_LENGTH = 32
 _DEFAULTS = {name: field.default for name, field in DecideRequest.model_fields.items()}
 
 
@@ -80,8 +79,8 @@ def _open_showing(books: Books, key: str) -> Showing | None:
 
 
 def _first_answer(order: Order, first: Showing) -> DecideReply:
-    if first.receipt[:_FINGERPRINT_LENGTH] == _fingerprint(order.request):
-        reply: DecideReply = msgspec.json.decode(first.receipt[_FINGERPRINT_LENGTH:])
+    if first.receipt[:FINGERPRINT_LENGTH] == _fingerprint(order.request):
+        reply: DecideReply = msgspec.json.decode(first.receipt[FINGERPRINT_LENGTH:])
         return reply
     raise order.refusal or Conflict(
         f"Decision id {quoted(order.request.decision_id)} is in use for a different request. "
@@ -93,7 +92,7 @@ def _first_answer(order: Order, first: Showing) -> DecideReply:
 def _fingerprint(request: DecideRequest) -> bytes:
     fields = vars(request)
     given = {name: fields[name] for name in request.model_fields_set if fields[name] != _DEFAULTS[name]}
-    return hashlib.sha256(_encode_sorted(given)).hexdigest()[:_FINGERPRINT_LENGTH].encode()
+    return hashlib.sha256(_encode_sorted(given)).hexdigest()[:FINGERPRINT_LENGTH].encode()
 
 
 def _given_fields(part: DescribedArm | FeatureTest) -> dict[str, object]:
@@ -154,7 +153,8 @@ def _show(books: Books, order: Order, planned: Plan, slate: Slate, kept: Assignm
     if books.catalogue.has_campaigns:
         for slot, arm in zip(slate.slots, arms, strict=True):
             slot.campaign = books.catalogue.campaign_of(arm)
-    showing = Showing(books.deadline, books.log_decision(decision, order.unit), arms, decision.rule.combines)
+    shape = Recommendation if books.config.history else Showing
+    showing = shape(books.deadline, books.log_decision(decision, order.unit), arms, decision.rule.combines)
     if offer.descriptions:
         books.described[id(offer.descriptions)] = offer.descriptions
     if request.deferred:
@@ -168,7 +168,7 @@ def _show(books: Books, order: Order, planned: Plan, slate: Slate, kept: Assignm
         books.hold(key, showing)
     if order.key:
         showing.receipt = _fingerprint(request) + msgspec.json.encode(reply)
-    if books.config.history:
+    if isinstance(showing, Recommendation):
         showing.kinds = kinds_of(planned.context)
         if unit is not None:
             unit.kinds, unit.active = showing.kinds, books.now

@@ -7,7 +7,7 @@ import msgspec
 
 from banditd.engine.books import caps, ids
 from banditd.engine.books.books import Books
-from banditd.engine.books.showing import Showing
+from banditd.engine.books.showing import Recommendation
 from banditd.engine.books.unit import EVENT_ID_BYTES, UnitRecord
 from banditd.engine.history.interest import Past
 from banditd.records.arms import SHOWINGS
@@ -32,32 +32,35 @@ def take_event(books: Books, digest: str, event: EventRequest, kinds: tuple[int,
         own = hashlib.blake2b(msgspec.json.encode((event.event_id, arm)), digest_size=EVENT_ID_BYTES).digest()
         if own in unit.event_ids:
             return {"status": "duplicate"}
-        unit.remember_events(own)
+        unit.remember_events(own, books.now)
     time, came = min(event.unix_ms or books.now, books.now), [name for name, value in event.values.items() if value > 0]
-    unit.active, kinds = books.now, kinds or unit.kinds
+    kinds = (kinds or unit.kinds) if config.history else ()
     entry = books.liked_entry(digest, kinds)
     entry.events += 1
-    entry.metrics += [name for name in event.values if name not in entry.metrics]
-    for name in came if config.caps else ():
-        if name != SHOWINGS:
+    for name in {cap.of: None for cap in config.caps if cap.of != SHOWINGS and cap.of in event.values}:
+        if name not in entry.metrics:
+            entry.metrics.append(name)
+        if name in came:
             caps.count(books, unit, caps.groups_counted(books, name, arm, books.catalogue.describe(arm).features), time)
     if config.history and any(config.objective.get(name, 0) >= 0 for name in came):
         _like(books, digest, unit, arm, time, kinds)
     elif config.history:
         unit.note_seen({arm: 1})
+        unit.active = books.now
     books.keep(ids.unit_key(digest), unit)
     return {"status": "accepted"}
 
 
-def take_reward(books: Books, showing: Showing, slot: int, values: Metrics) -> None:
+def take_reward(books: Books, showing: Recommendation, slot: int, values: Metrics) -> None:
     """A metric that the objective does not seek may be a complaint, so it is no like."""
     weights = {PLAIN: 1.0} | books.config.objective
     if not any(value > 0 < weights.get(name, 0) for name, value in values.items()):
         return
+    is_first, showing.liked = not showing.liked >> slot & 1, showing.liked | 1 << slot
     if showing.unit:
         _like(books, showing.unit, unit := books.unit(showing.unit), showing.arms[slot], books.now, showing.kinds)
         books.keep(ids.unit_key(showing.unit), unit)
-    else:
+    elif is_first:
         books.liked_entry("", showing.kinds).arms.append(showing.arms[slot])
 
 

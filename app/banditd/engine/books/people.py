@@ -6,7 +6,8 @@ import msgspec
 
 from banditd.engine.books import ids
 from banditd.engine.books.books import Books, encode_record
-from banditd.engine.books.unit import MOST_SHOWINGS, Assignment, Repeat, UnitRecord
+from banditd.engine.books.showing import Recommendation
+from banditd.engine.books.unit import EVENT_ID_BYTES, MOST_SHOWINGS, Assignment, Repeat, UnitRecord
 from banditd.records.transaction import ABSENT, Put
 
 _MOST_LINKS = 1000
@@ -84,16 +85,19 @@ def merge(books: Books, digest: str, other_digest: str) -> bool:
     for arm, time in other.liked.items():
         unit.like(arm, time)
     unit.note_seen(other.seen)
-    if other.event_ids not in unit.event_ids:
-        unit.remember_events(other.event_ids)
+    own_events = set(_each_event_id(unit))
+    unit.remember_events(b"".join(id for id in _each_event_id(other) if id not in own_events), other.event_time)
     unit.active, unit.kinds = max(unit.active, other.active), unit.kinds or other.kinds
     books.keep(ids.unit_key(digest), unit)
     # It keeps its reward and event ids, in case one that was sent under its name is sent again.
-    left = UnitRecord(
-        reward_ids=other.reward_ids, event_ids=other.event_ids, active=other.active * bool(other.event_ids)
-    )
+    left = UnitRecord(reward_ids=other.reward_ids, event_ids=other.event_ids, event_time=other.event_time)
+    left.active = other.active if other.event_ids else 0
     books.keep(ids.unit_key(other_digest), left)
     return has_passed
+
+
+def _each_event_id(unit: UnitRecord) -> list[bytes]:
+    return [unit.event_ids[at : at + EVENT_ID_BYTES] for at in range(0, len(unit.event_ids), EVENT_ID_BYTES)]
 
 
 def forget(books: Books, digest: str) -> bool:
@@ -110,4 +114,8 @@ def _hand_over(books: Books, unit: UnitRecord, digest: str) -> None:
     for shown in unit.showings:
         if showing := books.showing(shown.key):
             showing.unit, showing.repeat = digest, Repeat.NONE if digest else shown.repeat
+            if not digest:
+                showing.drop_reasons()
+                if isinstance(showing, Recommendation):
+                    showing.kinds = ()
             books.keep(shown.key, showing)

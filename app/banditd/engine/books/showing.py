@@ -11,6 +11,7 @@ from banditd.engine.joining.visibility import Doubts, is_seen
 
 GRACE_MS = 60_000
 """A closed showing is kept this long, so that a reward is told that it is late."""
+FINGERPRINT_LENGTH = 32
 
 
 class Showing(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
@@ -37,8 +38,6 @@ class Showing(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     """A caller's own id that was answered with a repeat has only this key, a deadline and a receipt."""
     repeat: Repeat = Repeat.NONE
     """Taken over from its unit's record when that is erased."""
-    kinds: tuple[int, ...] = ()
-    """Of its context, where the bandit keeps history."""
 
     @property
     def seen(self) -> int:
@@ -46,8 +45,24 @@ class Showing(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
             return (1 << len(self.arms)) - 1
         return sum(1 << slot for slot in range(len(self.arms)) if is_seen(self.doubts, slot))
 
+    def drop_reasons(self) -> None:
+        """The answer in its receipt may name what its unit liked."""
+        if b'"because"' in self.receipt:
+            reply = msgspec.json.decode(self.receipt[FINGERPRINT_LENGTH:])
+            reply.pop("because", None)
+            self.receipt = self.receipt[:FINGERPRINT_LENGTH] + msgspec.json.encode(reply)
+
     def is_rewarded(self, slot: int) -> bool:
         return any(slots >> slot & 1 for slots in (self.rewarded or {}).values())
+
+
+class Recommendation(Showing, gc=False):
+    """A showing of a bandit that keeps history. Either is read as the other, so other bandits store nothing more."""
+
+    kinds: tuple[int, ...] = ()
+    """Of its context."""
+    liked: int = 0
+    """The slots that have counted as a like."""
 
 
 class Sheet(msgspec.Struct, array_like=True, gc=False):

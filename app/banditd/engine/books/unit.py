@@ -8,7 +8,7 @@ import msgspec
 from banditd.records.fields import ArmId
 
 MOST_SHOWINGS, MOST_REWARD_IDS, MOST_BYTES = 1000, 200, 128 << 10
-REWARD_ID_MS = 7 * 86_400_000
+REWARD_ID_MS, HISTORY_MS = 7 * 86_400_000, 365 * 86_400_000
 USE_BYTES, _MOST_USES, MOST_COUNTS = 6, 8192, 4000
 MOST_REMEMBERED_ARMS, MOST_EVENT_IDS, EVENT_ID_BYTES = 200, 4000, 6
 
@@ -80,8 +80,10 @@ class UnitRecord(msgspec.Struct, array_like=True, omit_defaults=True):
     """For caps: the times of what was counted, by measure and then by group."""
     event_ids: bytes = b""
     """Their digests, oldest first."""
+    event_time: int = 0
+    """When the latest of those came. They last as a reward id does, or with its history."""
     active: int = 0
-    """When its history or its event ids last grew. 0 if it has neither."""
+    """When it last had a decision or an event while the bandit kept history. 0 if it has no history."""
     liked: dict[str, int] = {}
     """Each arm's time, oldest first."""
     seen: dict[str, int] = {}
@@ -107,8 +109,16 @@ class UnitRecord(msgspec.Struct, array_like=True, omit_defaults=True):
             while len(arms) > most:
                 del arms[next(iter(arms))]
 
-    def remember_events(self, digests: bytes) -> None:
+    def remember_events(self, digests: bytes, now: int) -> None:
         self.event_ids = (self.event_ids + digests)[-MOST_EVENT_IDS * EVENT_ID_BYTES :]
+        self.event_time = max(self.event_time, now)
+
+    @property
+    def stored(self) -> object:
+        """Without the fields that only events and history fill, where those are empty."""
+        if self.active or self.event_ids:
+            return self
+        return self.assignments, self.showings, self.reward_ids, self.counts
 
     def assignment(self, side: Side) -> Assignment | None:
         for assignment in self.assignments:
@@ -171,6 +181,8 @@ class UnitRecord(msgspec.Struct, array_like=True, omit_defaults=True):
             self.showings = [shown for shown in self.showings if shown.deadline >= now]
         if self.reward_ids:
             self.reward_ids = {id: each for id, each in self.reward_ids.items() if now < each.time + REWARD_ID_MS}
+        if self.active and now >= self.active + HISTORY_MS:
+            self.active, self.liked, self.seen, self.kinds = 0, {}, {}, ()
 
     def uncount(self, shown: OpenShowing, slots: int) -> None:
         for slot, measure, group, time in shown.counted or ():
@@ -204,4 +216,6 @@ class UnitRecord(msgspec.Struct, array_like=True, omit_defaults=True):
         times = [each.made for each in self.assignments] + [shown.deadline for shown in self.showings]
         times += [each.time + REWARD_ID_MS for each in self.reward_ids.values()]
         times += [own[-1] for groups in self.counts.values() for own in groups.values() if own]
-        return max([self.active, *times])
+        # The year is not left to the store, so that turning history off for a while loses none.
+        times += [self.active and self.active + HISTORY_MS, self.event_time and self.event_time + REWARD_ID_MS]
+        return max(times)

@@ -13,9 +13,9 @@ _NOT_A_MODEL = "This is not a whole banditd model file. Send the bytes as they w
 
 
 def write_model(
-    model: Model, config: BanditConfig, counts: list[Count] | None = None, tastes: State | None = None
+    model: Model, config: BanditConfig, counts: list[Count] | None = None, history: State | None = None
 ) -> bytes:
-    """`counts` are of the budgets of a `Bandit`, which has no store to keep them or its `tastes` in."""
+    """`counts` are of the budgets of a `Bandit`, which has no store to keep them or its `history` in."""
     # A server keeps its own values of these, and `Bandit.load` has no other source for them.
     rules = {"arms", "campaigns", "caps", "timezone", "sticky_seconds", "history"}
     defaults = config.model_dump(include={"min_exploration", "metrics", "shortlist", *rules})
@@ -24,9 +24,9 @@ def write_model(
             "made_under": model.made_under,
             "defaults": defaults,
             "counts": counts,
-            "tastes": tastes,
             "model": model.state(full=True),
         }
+        | ({"history": history} if history else {})
     )
 
 
@@ -51,8 +51,8 @@ def counts_in(data: bytes) -> list[Count] | None:
     return None if counts is None else list(map(Count._make, counts))
 
 
-def tastes_in(data: bytes) -> State | None:
-    return _unpacked(data)[0].get("tastes")
+def history_in(data: bytes) -> State | None:
+    return _unpacked(data)[0].get("history")
 
 
 def read_model(data: bytes, config: BanditConfig) -> Model:

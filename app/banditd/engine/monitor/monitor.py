@@ -36,7 +36,6 @@ _RECENT_SAMPLES = 50
 _OUTCOMES_TO_ADAPT = 2000
 _FEWEST_UNCONFIRMED = 20
 _RECENT_REQUESTS = 200
-_MOST_REPORTED = 64
 
 
 class Summary(msgspec.Struct, omit_defaults=True):
@@ -189,11 +188,9 @@ class Monitor(Stateful):
             self._sums.counted_since_activation = self._sums.unseen_since_activation = 0
 
     def events_reported(self, metrics: list[str]) -> None:
-        """Any name may come in an event, so only a bounded number are kept."""
-        reported = self._sums.reported
+        """They count once, since many events are no sign that a reward's metric is overdue."""
         for metric in metrics:
-            if metric in reported or len(reported) < _MOST_REPORTED:
-                reported[metric] = reported.get(metric, 0) + 1
+            self._sums.reported.setdefault(metric, 1)
 
     def reconfigured(self, before: BanditConfig, after: BanditConfig) -> None:
         sums = self._sums

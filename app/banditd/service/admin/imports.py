@@ -18,6 +18,8 @@ from banditd.service.admin.bandits import Bandits, config_of
 from banditd.store.base import BanditState, EventWrite, Stale
 from banditd.store.protocols import Store
 
+_LARGEST_SIGNAL = 100
+
 
 class HistoryRow(msgspec.Struct, forbid_unknown_fields=True):
     key: str
@@ -44,7 +46,7 @@ def import_outcomes(store: Store, state: BanditState, listed: Catalogue, body: b
     for index, row in enumerate(rows):
         try:
             check_id_length(row.key, "The key", limits)
-            event = events.encode_event(_imported(row.outcome, listed, limits))
+            event = events.encode_event(_imported(row.outcome, listed, config, limits))
             unit = "" if row.outcome.unit is None else digest_of(row.outcome.unit, limits)
         except (Invalid, NewerFormat) as error:
             raise Invalid(f"Row {index}: {error}", error.code) from None
@@ -68,7 +70,7 @@ def log_events(store: Store, state: BanditState, writes: list[EventWrite]) -> li
         raise Conflict(f"{state.name} was reset or deleted during this call. Send it again.") from None
 
 
-def _imported(outcome: LoggedOutcome, listed: Catalogue, limits: Limits) -> events.Imported:
+def _imported(outcome: LoggedOutcome, listed: Catalogue, config: BanditConfig, limits: Limits) -> events.Imported:
     if outcome.format > logged.FORMAT:
         raise NewerFormat("It", outcome.format, logged.FORMAT)
     offer = make_offer([arm.id if isinstance(arm, LoggedArm) else arm for arm in outcome.arms], limits)
@@ -85,6 +87,10 @@ def _imported(outcome: LoggedOutcome, listed: Catalogue, limits: Limits) -> even
         features = msgspec.json.decode(body)
     flatten(features, limits, "arm")
     flatten(outcome.context, limits)
+    # A bandit without history never offers an arm with these, so its model must not come to rely on them.
+    signals = own.signals if config.history and isinstance(own, LoggedArm) else []
+    if any(abs(signal) > _LARGEST_SIGNAL for signal in signals):
+        raise Invalid(f'A value in an arm\'s "history" is between -{_LARGEST_SIGNAL} and {_LARGEST_SIGNAL}.')
     return events.Imported(
         outcome.context,
         list(offer.ids),
@@ -95,5 +101,5 @@ def _imported(outcome: LoggedOutcome, listed: Catalogue, limits: Limits) -> even
         outcome.slot,
         outcome.metrics,
         outcome.unit,
-        own.signals if isinstance(own, LoggedArm) else [],
+        signals,
     )

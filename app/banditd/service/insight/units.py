@@ -83,7 +83,9 @@ def look_up_unit(store: Store, states: Sequence[BanditState], unit: str, digest:
             if len(entries) <= _SHOWN_ENTRIES:
                 theirs = store.log.of_unit(state.name, link.digest, _SHOWN_ENTRIES + 1)
                 entries = list({*entries, *(entry for entry in theirs if link.after < entry.position <= link.last)})
-        if not (assignments or record.showings or record.reward_ids or record.active or links or entries):
+        if not (
+            assignments or record.showings or record.reward_ids or record.active or record.event_ids or links or entries
+        ):
             continue
         has_more = len(entries) > _SHOWN_ENTRIES or sum(len(entry.body) for entry in entries) >= READ_BYTES
         entries = [entry for entry in entries if entry.kind != events.LIKED]
@@ -110,7 +112,7 @@ def look_up_unit(store: Store, states: Sequence[BanditState], unit: str, digest:
             reward_ids=len(record.reward_ids),
             merged=len({link.digest for link in links}),
             liked=list(reversed(record.liked)),
-            seen=dict(past_of(record).seen) if config_of(state).history else {},
+            seen=dict(past_of(record).seen) if record.active else {},
             entries=[_entry_view(entry, state) for entry in sorted(entries, reverse=True)[:_SHOWN_ENTRIES]],
             more_entries=has_more,
         )

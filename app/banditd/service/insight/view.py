@@ -95,7 +95,9 @@ class BanditView(BanditConfig):
     retraining: Retraining | None
     activity: Activity
     history_pending: bool
-    """The recommendations do not yet include all that has been logged."""
+    """The recommendations do not yet include all that has been logged. Steady traffic keeps it true."""
+    events_served: int
+    """Of `stats.events`, those that the recommendations include."""
 
 
 class BanditList(Record):
@@ -131,6 +133,7 @@ def describe(store: Store, state: BanditState, catalogue: Catalogue, now: int) -
         retraining=_retraining(state, status, config),
         activity=_activity(state, status, summary, config),
         history_pending=config.history and (status.has_stale_tastes or status.unread_since is not None),
+        events_served=status.events_served,
     )
 
 

@@ -32,8 +32,10 @@ class Status(msgspec.Struct):
     learned: int = 0
     imported: int = 0
     events: int = 0
+    events_served: int = 0
+    """Those that the published recommender includes."""
     recommended: int = 0
-    """When the published recommender was fitted; 0 if there is none."""
+    """When the recommender was published; 0 if none has been."""
     has_stale_tastes: bool = False
     further_slots: int = 0
     expired: int = 0

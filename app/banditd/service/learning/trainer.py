@@ -44,6 +44,7 @@ class Trainer:
         self._published = status_of(state)
         self._trimmed = self._published.trimmed
         self._published_version = -1 if self._published.model_time else 0
+        self._published_fit = 0  # So each trainer publishes once, which mends a damaged recommender.
         self._checkpointed = self.bandit.position
         self._milestones = self._checkpoints.milestones
         self._retention_ms = int(settings.retention_seconds * 1000)
@@ -138,17 +139,19 @@ class Trainer:
             return
         self._publish_sums(TALLY, bandit.tally)
         self._publish_sums(LEDGER, bandit.ledger)
-        recommended = self._published.recommended
-        if bandit.recommended > recommended:
+        fit, recommended = self._published_fit, self._published.recommended
+        if bandit.recommended != fit:
             with suppress(Full):
                 self._store.blobs.put(self.lease, RECOMMENDER, pack(bandit.tastes.recommender().state()))
-                recommended = bandit.recommended
+                fit, recommended = bandit.recommended, max(state.now, recommended + 1)
+        is_served = bandit.recommended == fit
         started, model = self._clock(), None
         if bandit.model.version != self._published_version:
             if not is_sound(bandit.model):
                 self._roll_back()
             model = pack({"generation": bandit.generation, "model": bandit.model.state(full=False)})
-        wake_times = [bandit.next_deadline, self._trim_at, bandit.time if bandit.has_unlearned else None]
+        has_work = bandit.has_unlearned or not is_served
+        wake_times = [bandit.next_deadline, self._trim_at, bandit.time if has_work else None]
         report, window_ms = self._published.report, bandit.config.feedback.window_ms
         if bandit.position != self._published.position:
             report = msgspec.Raw(msgspec.json.encode(bandit.monitor.summary(waiting=len(bandit.join))))
@@ -161,8 +164,9 @@ class Trainer:
             learned=bandit.learned,
             imported=bandit.imported,
             events=bandit.events,
+            events_served=bandit.events_fitted if is_served else self._published.events_served,
             recommended=recommended,
-            has_stale_tastes=bandit.tastes.is_stale,
+            has_stale_tastes=bandit.tastes.is_stale or not is_served,
             further_slots=bandit.join.further_slots,
             expired=bandit.expired,
             unseen=bandit.unseen,
@@ -184,6 +188,7 @@ class Trainer:
         if status != self._published:
             self._store.leases.publish(self.lease, msgspec.json.encode(status), bandit.position, model)
             self._published, self._published_version = status, bandit.model.version
+            self._published_fit = fit
             self._next_publish = started + max(_PUBLISH_SECONDS, (self._clock() - started) / _PUBLISH_SHARE)
 
     def _publish_sums(self, blob: str, sums: Tally | Ledger) -> None:

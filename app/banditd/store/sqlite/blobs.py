@@ -46,7 +46,7 @@ class SqliteBlobs:
     def put(self, lease: Lease, key: str, data: bytes) -> None:
         # These are rewritten too often to sync, and a learner can always make them again.
         durable, draft = (
-            key not in (base.MODEL, base.ARM_SHARES, base.TALLY, base.LEDGER),
+            key not in (base.MODEL, base.ARM_SHARES, base.TALLY, base.LEDGER, base.RECOMMENDER),
             self._folder(lease.name) / f"{DRAFT}{lease.token.partition(':')[0]}",
         )
         with translated_errors():
