@@ -109,7 +109,7 @@ def test_evaluate_finds_the_true_values_from_the_export(service, tmp_path):
     shop.wait_for(learned=6000)
     rows = shop.outcomes()
     (drawn,) = (arm for arm in rows[0]["arms"] if arm["id"] == rows[0]["arm"])
-    assert drawn["features"]["history"].keys() == {"prior", "affinity", "popularity", "likeness", "seen", "liked"}
+    assert drawn["history"].keys() == {"prior", "affinity", "popularity", "likeness", "seen", "liked"}
     (path := tmp_path / "outcomes.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows if not row["slot"]))
     uniform, learned = evaluated(path, "uniform", "auto")
     assert uniform["ips"]["value"] == pytest.approx(1 / 3, abs=0.06)

@@ -141,6 +141,7 @@ def test_an_erased_units_history_is_gone_from_its_look_up_the_log_and_its_pages(
     shop.load([{"unit": unit, "arm": arm} for unit in units for arm in ("tea0", "tea1", "private")])
     shop.click_on(before := shop.pages(units, explain=True), lambda arm: arm == "tea2")
     shop.wait_for(learned=120)
+    assert "history" in json.dumps(shop.outcomes())
     assert b"private" in log() and share_of("tea", before) > 0.75
 
     for unit in units:
@@ -149,7 +150,7 @@ def test_an_erased_units_history_is_gone_from_its_look_up_the_log_and_its_pages(
     assert b"private" not in log() and b"person" not in log()
     exported = shop.outcomes()
     assert len(exported) == 120 and "person" not in json.dumps(exported)
-    assert not any(arm["features"]["history"]["liked"] for row in exported for arm in row["arms"] if "features" in arm)
+    assert "history" not in json.dumps(exported)
     assert not any(page.get("because") for page in shop.pages(units, explain=True))
 
 

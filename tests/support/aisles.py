@@ -50,6 +50,7 @@ class Shop(Bandit):
         for start in range(0, len(events), 1000):
             assert set(self.record_many(events[start : start + 1000])) == {"accepted"}
         self.wait_for(events=total)
+        self.server.pass_time(3)  # Refits are spaced out by the log's time.
         self.server.until(lambda: not self.view()["history_pending"])
         return self
 

@@ -51,7 +51,7 @@ class Service:
         self._follower = Follower(self._store, self._bandits)
         self.queues, self.slicer = Queues(settings.max_queued_calls), Slicer()
         self._decider = Decider(self._store, self._follower, settings, self.queues, self.slicer, counters)
-        self._feedback = FeedbackLogger(self._store, self._follower, settings, self.queues, counters)
+        self._feedback = FeedbackLogger(self._store, self._follower, settings, self.queues, self.slicer, counters)
         self._reports, self._exports = Reports(self._store), Exports(self._store)
         self.read_request = RequestReader(settings)
         self.decide, self.take_feedback = self._decider.decide, self._feedback.log

@@ -33,7 +33,7 @@ class Merged(Record):
 
 class Forgotten(Record):
     entries: int
-    """Decisions and imported rows that have lost the unit's id and their context, and entries of likes."""
+    """Decisions and imported rows that have lost the unit's id and their context."""
     sticky_decisions: int
 
 
@@ -68,7 +68,7 @@ def forget(store: Store, states: Sequence[BanditState], digest: str) -> Forgotte
                 sticky_in.add(state.name)
             while entries := store.log.of_unit(state.name, each, _PAGE):
                 store.log.rewrite(state.name, each, {entry.position: _anonymous(entry) for entry in entries})
-                count += len(entries)
+                count += sum(entry.kind != events.LIKED for entry in entries)
             in_books(store, state, partial(people.unlink, digest=each))
     store.records.sync()
     return Forgotten(entries=count, sticky_decisions=len(sticky_in))

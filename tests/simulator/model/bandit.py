@@ -194,8 +194,13 @@ class Model:
 
     def _draw(self, request, answer, offer):
         expect("repeat", answer.get("repeat", False), False)
-        arms = [slot["arm"] for slot in answer.get("slate", [answer])]
-        propensities, offered = zip(*offer.chances(arms, answer["source"]), strict=True)
+        arms, stated = zip(*[(slot["arm"], slot["propensity"]) for slot in answer.get("slate", [answer])], strict=True)
+        # With history, the product may put any one arm on trial for the whole slate.
+        for on_trial in [*(offer.arms if self.settings["history"] else ()), None]:
+            propensities, offered = zip(*offer.chances(list(arms), answer["source"], on_trial), strict=True)
+            if all(abs(one - other) < 1e-6 for one, other in zip(stated, propensities, strict=True)):
+                propensities = stated
+                break
         slate = [(arm, round(propensity, 6)) for arm, propensity in zip(arms, propensities, strict=True)]
         assignment = Assignment(self.now, slate, answer["model_version"])
         self._log(assignment, request, answer, offer, offered)

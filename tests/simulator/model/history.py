@@ -3,6 +3,8 @@
 from simulator.model.verdicts import Disagreement, expect
 
 DAY_SECONDS = 86_400
+TRIAL_SHARE = 0.03 * (1 - 0.002)
+"""Of each slot that a new arm could fill, apart from what the default `min_exploration` spreads evenly."""
 
 
 def event_is_a_like(metrics, objective):

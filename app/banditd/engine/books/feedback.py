@@ -8,7 +8,7 @@ import msgspec
 
 from banditd.engine.books import caps, history, ids
 from banditd.engine.books.books import Books
-from banditd.engine.books.showing import Recommendation, Showing
+from banditd.engine.books.showing import Showing
 from banditd.engine.books.unit import USE_BYTES, OpenShowing, Repeat, UnitRecord
 from banditd.engine.joining.visibility import confirm_by_activation, confirm_by_reward
 from banditd.records import events
@@ -185,7 +185,7 @@ def _credit(books: Books, key: str, showing: Showing, slot: int, earned: Earned)
             arm = showing.arms[slot]
             caps.count(books, unit, caps.groups_counted(books, name, arm, books.catalogue.describe(arm).features))
             books.keep(ids.unit_key(showing.unit), unit)
-    if books.config.history and isinstance(showing, Recommendation):
+    if books.config.history:
         history.take_reward(books, showing, slot, values)
     showing.rewarded = rewarded
     if showing.doubts and not showing.needs_activation:

@@ -7,7 +7,7 @@ import msgspec
 
 from banditd.engine.books import caps, ids
 from banditd.engine.books.books import Books
-from banditd.engine.books.showing import Recommendation
+from banditd.engine.books.showing import Recommendation, Showing
 from banditd.engine.books.unit import EVENT_ID_BYTES, UnitRecord
 from banditd.engine.history.interest import Past
 from banditd.records.arms import SHOWINGS
@@ -51,17 +51,20 @@ def take_event(books: Books, digest: str, event: EventRequest, kinds: tuple[int,
     return {"status": "accepted"}
 
 
-def take_reward(books: Books, showing: Recommendation, slot: int, values: Metrics) -> None:
+def take_reward(books: Books, showing: Showing, slot: int, values: Metrics) -> None:
     """A metric that the objective does not seek may be a complaint, so it is no like."""
     weights = {PLAIN: 1.0} | books.config.objective
     if not any(value > 0 < weights.get(name, 0) for name, value in values.items()):
         return
-    is_first, showing.liked = not showing.liked >> slot & 1, showing.liked | 1 << slot
+    kinds, is_first = tuple[int, ...](), True
+    if isinstance(showing, Recommendation):  # A `Bandit` may hold showings from before it had history.
+        kinds, is_first = showing.kinds, not showing.liked >> slot & 1
+        showing.liked |= 1 << slot
     if showing.unit:
-        _like(books, showing.unit, unit := books.unit(showing.unit), showing.arms[slot], books.now, showing.kinds)
+        _like(books, showing.unit, unit := books.unit(showing.unit), showing.arms[slot], books.now, kinds)
         books.keep(ids.unit_key(showing.unit), unit)
     elif is_first:
-        books.liked_entry("", showing.kinds).arms.append(showing.arms[slot])
+        books.liked_entry("", kinds).arms.append(showing.arms[slot])
 
 
 def _like(books: Books, digest: str, unit: UnitRecord, arm: str, time: int, kinds: tuple[int, ...]) -> None:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
+import msgspec
+
 from banditd.engine.books import feedback, history, ids
 from banditd.engine.books.books import Books, Unread, keys_of_showing
 from banditd.engine.deciding.offer import check_id_length
@@ -22,6 +24,7 @@ from banditd.service.serving.counters import Counters
 from banditd.service.serving.follower import Follower
 from banditd.service.serving.outages import WriteOutages
 from banditd.service.serving.queues import Queue, Queues
+from banditd.service.serving.slicing import SLICE_WORK, Slicer, work_to_read
 from banditd.service.serving.writer import Writer
 from banditd.service.settings import Settings
 from banditd.store.base import PATIENCE_SECONDS
@@ -81,10 +84,11 @@ class _Claim:
 
 class FeedbackLogger:
     def __init__(
-        self, store: Store, follower: Follower, settings: Settings, queues: Queues, counters: Counters
+        self, store: Store, follower: Follower, settings: Settings, queues: Queues, slicer: Slicer, counters: Counters
     ) -> None:
         self._store, self._follower, self._settings = store, follower, settings
         self._bandits, self._counters, self._errands = Bandits(store, settings), counters, Errands()
+        self._slicer = slicer
         self._batcher = Batcher(self._log_together, _PACE_SECONDS)
         self._queues, self._writer, self._outages = queues, Writer("feedback"), WriteOutages("feedback")
 
@@ -105,7 +109,13 @@ class FeedbackLogger:
             names = list(map(bandit_of, requests))
             missing = await self._follower.missing([name for name in names if name is not None])
             (results, answers), claims = gathering(len(requests)), []
+            work = 0
             for name, request, answer in zip(names, requests, answers, strict=True):
+                if isinstance(request, EventRequest) and request.context:
+                    work += work_to_read(msgspec.json.encode(request.context))
+                    if work > SLICE_WORK:  # Flattening many large contexts would hold up the loop.
+                        work = 0
+                        await self._slicer.pause()
                 try:
                     if name in missing:
                         raise missing[name]
