@@ -1,16 +1,14 @@
 """Recommending from what units did, given only ids."""
 
 import json
-from collections import Counter
 
 import numpy as np
 import pytest
 
-from support.aisles import AISLES, ITEMS, Shop, orders, share_of, shown
+from support.aisles import AISLES, ITEMS, Shop, customers, orders, share_of, shown
 from support.calls import ok, refusal
-from support.engines import assert_checkpoint_equals_a_clean_run
-from support.logs import evaluated
-from support.service import InProcessService
+from support.logs import command, evaluated
+from support.service import InProcessService, ListeningService
 
 NEWCOMERS = [f"new-{number}" for number in range(40)]
 
@@ -18,10 +16,6 @@ NEWCOMERS = [f"new-{number}" for number in range(40)]
 @pytest.fixture
 def shop(service):
     return Shop(service).put().load(orders())
-
-
-def customers(aisle, count=40):
-    return [f"{aisle}-{at}" for at in range(AISLES.index(aisle), 3 * count, 3)]
 
 
 def test_the_first_pages_after_events_come_from_each_units_aisle(shop):
@@ -41,6 +35,15 @@ def test_a_click_changes_the_next_page_at_once_on_another_decider(shop, module_l
         shop.click_on(shop.pages(NEWCOMERS, arms=["gin3", "tea19", "jam19", "jam18"]), lambda arm: arm == "gin3")
         assert share_of("gin", elsewhere.pages(NEWCOMERS)) > 0.75
     assert shop.stats()["learned"] == 0
+
+
+def test_an_event_changes_the_next_page_at_once_on_another_decider(shop, module_location):
+    with InProcessService(module_location) as other:
+        elsewhere = Shop(other, shop.name)
+        assert share_of("gin", elsewhere.pages(NEWCOMERS)) < 0.6
+        shop.record_many([{"unit": unit, "arm": arm} for unit in NEWCOMERS for arm in ("gin3", "gin4")])
+        assert share_of("gin", elsewhere.pages(NEWCOMERS)) > 0.75
+    assert shop.stats()["events"] == len(orders())
 
 
 def test_a_stranger_gets_what_is_popular_in_its_kind_of_context(service):
@@ -110,29 +113,32 @@ def test_evaluate_finds_the_true_values_from_the_export(service, tmp_path):
     rows = shop.outcomes()
     (drawn,) = (arm for arm in rows[0]["arms"] if arm["id"] == rows[0]["arm"])
     assert drawn["history"].keys() == {"prior", "affinity", "popularity", "likeness", "seen", "liked"}
-    (path := tmp_path / "outcomes.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows if not row["slot"]))
+    (path := tmp_path / "outcomes.jsonl").write_text(
+        "".join(json.dumps(row) + "\n" for row in rows if "slot" not in row)
+    )
     uniform, learned = evaluated(path, "uniform", "auto")
     assert uniform["ips"]["value"] == pytest.approx(1 / 3, abs=0.06)
     assert learned["snips"]["value"] > 0.6
 
 
-def test_a_learner_that_recovers_reaches_the_recommendations_of_a_clean_run(location):
-    def previews(shop):
-        return [shop.preview(arms=ITEMS, similar_to=[arm]) for arm in ("tea0", "gin1", "jam2")]
+@pytest.mark.parametrize("name", ["outcomes.jsonl", "outcomes.parquet"])
+def test_a_whole_export_of_shortlists_is_evaluated_though_some_units_were_erased(location, tmp_path, name):
+    with ListeningService(location) as service:
+        shop = Shop(service).put(arms=[{"id": arm, "features": {"size": arm[3:]}} for arm in ITEMS]).load(orders())
+        shop.click_on(shop.pages(customers("tea", 100)), lambda arm: arm.startswith("tea"))
+        for unit in customers("tea", 100)[::7]:
+            ok(service.http.delete(f"/units/{unit}"))
+        shop.wait_for(learned=400)
+        assert command("export", shop.name, tmp_path / name, "--url", service.url).exit_code == 0
+    assert [0 <= each["snips"]["value"] <= 1 for each in evaluated(tmp_path / name, "auto", "thompson")] == [True] * 2
 
-    events = orders()
-    with InProcessService(location, checkpoint_seconds=0.1) as first:
-        shop = Shop(first).put().load(events[:700])
-        shop.click_on(shop.pages(customers("tea")), lambda arm: arm.startswith("tea"))
-        shop.wait_for(learned=160)
-        before = previews(shop)
-        # The first learner never reads these.
-        assert Counter(shop.record_many(events[700:])) == {"accepted": 800}
-        first._learner.shut_down()
-    with InProcessService(location, checkpoint_seconds=0.1) as second:
-        shop = Shop(second, shop.name)
-        assert [each["because"] for each in previews(shop)] == [each["because"] for each in before]
-        shop.wait_for(events=1500, learned=160)
-        assert not ok(second.http.get(shop.path))["history_pending"]
-        assert_checkpoint_equals_a_clean_run(second.store, shop.name)
-        assert share_of("jam", shop.pages([f"jam-{at}" for at in range(200, 300, 3)])) > 0.8
+
+def test_an_imported_row_keeps_its_signals_only_where_the_bandit_has_history(service):
+    def imported(shop, prior):
+        outcome = {"format": 1, "arms": [{"id": "tea0", "history": {"prior": prior}}], "arm": "tea0", "reward": 1}
+        return service.http.post(f"{shop.path}/history", json={"rows": [{"key": str(prior), "outcome": outcome}]})
+
+    for history in True, False:
+        ok(imported(shop := Shop(service).put(history=history), -2))
+        assert (b"signals" in shop.log()) == history
+    assert "history" in refusal(imported(Shop(service).put(), 1e300))[2]

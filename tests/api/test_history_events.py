@@ -2,9 +2,13 @@
 
 import json
 
+import msgspec
 import pytest
 
-from support.aisles import Shop, orders, share_of, shown
+from banditd.engine.books import ids
+from banditd.records.events import LIKED, decode_liked
+from banditd.store.base import RECOMMENDER
+from support.aisles import Shop, customers, orders, share_of, shown
 from support.calls import ok, refusal
 from support.keys import bearer, key_table, mount
 from support.service import InProcessService
@@ -130,28 +134,102 @@ def test_a_merge_passes_on_likes_and_event_ids(service, shop):
 
 
 def test_an_erased_units_history_is_gone_from_its_look_up_the_log_and_its_pages(service, shop):
-    def log():
-        position, entries = service.store.bandits.states([shop.name])[shop.name].position, []
-        while len(entries) < position:
-            entries += service.store.log.read(shop.name, len(entries), 1000)
-        return b"".join(entry.body for entry in entries)
-
     shop.load(orders())
     units = [f"person{number}" for number in range(30)]
     shop.load([{"unit": unit, "arm": arm} for unit in units for arm in ("tea0", "tea1", "private")])
     shop.click_on(before := shop.pages(units, explain=True), lambda arm: arm == "tea2")
     shop.wait_for(learned=120)
     assert "history" in json.dumps(shop.outcomes())
-    assert b"private" in log() and share_of("tea", before) > 0.75
+    assert b"private" in shop.log() and share_of("tea", before) > 0.75
 
     for unit in units:
-        ok(service.http.delete(f"/units/{unit}"))
-    assert not any(map(shop.held, units))
-    assert b"private" not in log() and b"person" not in log()
+        assert ok(service.http.delete(f"/units/{unit}"))["entries"] == 1
+    assert not any(map(shop.held, units)) and not any(map(shop.stored_unit, units))
+    assert b"private" not in shop.log() and b"person" not in shop.log()
     exported = shop.outcomes()
     assert len(exported) == 120 and "person" not in json.dumps(exported)
     assert "history" not in json.dumps(exported)
     assert not any(page.get("because") for page in shop.pages(units, explain=True))
+
+
+def test_erasure_follows_a_merge_and_takes_the_reasons_out_of_an_answer_kept_for_retries(service, shop):
+    shop.load([*orders(), {"unit": "cookie", "arm": "tea0"}, {"unit": "cookie", "arm": "private"}])
+    ok(service.http.post("/units/ann/merge", json={"from": "cookie"}))
+    request = {"context": {"town": "Ayr"}, "unit": "ann", "slots": 4, "explain": True, "decision_id": "page"}
+    first = shop.decide(**request)
+    ok(service.http.delete("/units/ann"))
+    assert first.pop("because") and shop.decide(**request) == first
+    assert shop.send("reward", first, slot=0, reward=1) == "accepted"
+    assert not shop.held("ann") and b"private" not in shop.log() and b"kinds" not in shop.log()
+
+
+def test_a_slot_with_no_unit_is_one_like_however_many_rewards_it_gets(service):
+    shop = Shop(service).put(feedback={"aggregate": "sum"})
+    page = shop.decide(slots=2)
+    assert [shop.send("reward", page, slot=slot, reward=1) for slot in (0, 0, 1, 0)] == ["accepted"] * 4
+    assert [decode_liked(each.body).arms for each in shop.entries() if each.kind == LIKED] == [
+        [arm] for arm in shown([page])
+    ]
+
+
+def test_merging_a_cookie_again_and_again_does_not_push_out_event_ids(service, shop):
+    shop.record("ann", "tea1", event_id="first")
+    shop.record_many([{"unit": "cookie", "arm": "tea1", "event_id": str(number)} for number in range(1000)])
+    for number in range(5):
+        shop.record("ann", "gin1", event_id=str(number))
+        shop.record("cookie", "jam1", event_id=str(number))
+        ok(service.http.post("/units/ann/merge", json={"from": "cookie"}))
+    assert shop.record("ann", "tea1", event_id="first") == "duplicate"
+
+
+def test_a_history_of_long_ids_leaves_room_for_open_showings(shop):
+    arms = [str(number).ljust(256, "é") for number in range(400)]
+    page = shop.decide(unit="ann")
+    shop.record_many([{"unit": "ann", "arm": arm, "reward": at % 2} for at, arm in enumerate(arms)])
+    assert len(shop.stored_unit("ann")) <= 128 << 10 and shop.held("ann")["liked"][0] == arms[-1]
+    assert shop.report(unit="ann", arm=page["arm"], reward=1) == "accepted"
+
+
+def test_events_answer_for_a_caps_metric_and_make_no_other_overdue(service):
+    def warning():
+        service.learn()
+        return "".join(each["message"] for each in shop.view()["findings"] if each["code"] == "metric_never_reported")
+
+    arms = ["gin1", {"id": "tea1", "budget": {"limit": 9, "of": "usd"}}]
+    shop = Shop(service).put(arms=arms, caps=[{"limit": 1, "of": "purchase"}])
+    shop.load([order | {"metrics": {"purchase": 1, "usd": 3}} for order in orders()])
+    assert not warning()
+    shop.play([None] * 200)
+    assert "usd" in warning() and "purchase" not in warning()
+
+
+def test_a_history_outlasts_being_turned_off_and_ends_a_year_after_its_last_activity(service, shop):
+    shop.load([*orders(), {"unit": "ann", "arm": "tea0", "event_id": "order-1"}]).patch(history=False)
+    assert refusal(shop.try_record("ann", "gin0"))[1] == "history_off"
+    page = shop.decide(unit="ann", slots=4, explain=True)
+    assert "because" not in page and shop.send("reward", page, slot=0, reward=1) == "accepted"
+    service.pass_time(364 * 86_400)
+    # New records, and a learner's heartbeat, make each store drop those that have ended.
+    shop.pages([f"passer-by {number}" for number in range(1000)])
+    service.store.leases.heartbeat("sweeper")
+    service.store.leases.heartbeat("sweeper", leaving=True)
+    shop.patch(history=True)
+    service.learn()
+    assert shop.held("ann")["liked"] == ["tea0"] and shop.record("ann", "tea0", event_id="order-1") == "duplicate"
+    assert share_of("jam", shop.pages(customers("jam"))) > 0.85
+    service.pass_time(2 * 86_400)
+    assert not (shop.held("ann") or {}).get("liked") and shop.held("jam-2")["liked"]
+
+
+def test_a_bandit_without_history_stores_nothing_of_it(service):
+    shop = Shop(service).put(history=False)
+    page = shop.decide({"town": "Ayr"}, unit="ann", slots=2, decision_id="page")
+    assert shop.send("reward", page, slot=0, reward=1) == "accepted"
+    shop.wait_for(learned=1)
+    stored = shop.stored_unit("ann"), shop.stored(ids.showing_key("page", shop.name))
+    assert [len(msgspec.msgpack.decode(record)) for record in stored] == [4, 15]
+    assert LIKED not in {entry.kind for entry in shop.entries()} and b"signals" not in shop.log()
+    assert not service.store.blobs.get(shop.name, RECOMMENDER)
 
 
 def test_a_reset_discards_histories(shop):
@@ -160,3 +238,5 @@ def test_a_reset_discards_histories(shop):
     assert not (shop.held("tea-0") or {}).get("liked")
     shop.record("ann", "tea0")
     assert not shop.decide(unit="ann", slots=4, explain=True).get("because")
+    shop.wait_for(events=1)
+    assert share_of("jam", shop.load(orders()).pages(customers("jam"))) > 0.85

@@ -57,7 +57,7 @@ class Judge:
             (caller, row)
             for caller, events in enumerate(calls)
             for row, event in enumerate(events)
-            if row == 0 or (may_reorder and event.kind == "decide")
+            if row == 0 or (event.kind == "decide" and (may_reorder or _may_overtake(model, event, events[:row])))
         ]
         if not turns:
             yield model, []
@@ -79,6 +79,11 @@ class Judge:
         except Disagreement as disagreement:
             self._disagreements.append(f"{event.kind}: {disagreement}")
             return []
+
+
+def _may_overtake(model, event, earlier):
+    """With history, a batch's requests that have a unit wait for it to be read, apart from the others."""
+    return model.settings["history"] and all(("unit" in each.request) != ("unit" in event.request) for each in earlier)
 
 
 def _apply(model, event, overlaps):

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from banditd.engine.books import ids
 from support.calls import Bandit, ok
 
 AISLES = ("tea", "gin", "jam")
@@ -16,6 +17,10 @@ def orders(customers=300, items=20):
         for at in range(customers)
         for number in rng.choice(items, 5, replace=False, p=weights / weights.sum())
     ]
+
+
+def customers(aisle, count=40):
+    return [f"{aisle}-{at}" for at in range(AISLES.index(aisle), 3 * count, 3)]
 
 
 def shown(decisions):
@@ -68,6 +73,22 @@ class Shop(Bandit):
         ]
         results = ok(self.server.http.post("/reward/batch", json={"requests": requests}))["results"]
         assert {result.get("status") for result in results} == {"accepted"}
+
+    def entries(self):
+        store, entries = self.server.store, []
+        while len(entries) < store.bandits.states([self.name])[self.name].position:
+            entries += store.log.read(self.name, len(entries), 1000)
+        return entries
+
+    def log(self):
+        return b"".join(entry.body for entry in self.entries())
+
+    def stored(self, key):
+        record = self.server.store.records.read(self.name, [key]).records.get(key)
+        return record and record.value
+
+    def stored_unit(self, unit):
+        return self.stored(ids.unit_key(ids.digest_of(unit, self.server.settings)))
 
     def held(self, unit):
         return ok(self.server.http.get(f"/units/{unit}"))["bandits"].get(self.name)

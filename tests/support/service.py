@@ -105,6 +105,12 @@ class InProcessService:
                 return self._follow()
         raise AssertionError("the learner never came to rest")
 
+    def kill_learner(self):
+        """It saves nothing more, and another starts as if its leases had run out."""
+        for lease in self._learner._leases.values():
+            self.store.leases.renew(lease, release=True)
+        self._learner = Learner(self.store, self.settings, self._clock)
+
     def pass_time(self, seconds):
         """For every bandit that exists. The learner does not run meanwhile."""
         for name in self.store.bandits.names():

@@ -44,7 +44,7 @@ class Metrics:
         self._repeats = cache(counter("repeated_decisions", "Sticky decisions given again.", "bandit").labels)
         self._fallbacks = cache(counter("fallback_decisions", "Uniform because the model failed.", "bandit").labels)
         self._rewards = cache(counter("rewards", "Rewards acknowledged.", "bandit", "status").labels)
-        self._errors = cache(counter("errors", "Decisions and rewards refused.", "code").labels)
+        self._errors = cache(counter("errors", "Decisions, rewards and events refused.", "code").labels)
         self._values = cache(histogram("reward_value", "Accepted rewards.", "bandit", _REWARD_BUCKETS).labels)
         self._latency = cache(histogram("request_seconds", "Time to answer.", "route", _LATENCY_BUCKETS).labels)
         self._arms: dict[str, set[str]] = {}

@@ -152,8 +152,8 @@ class EventRequest(Record):
     def _is_clear(self) -> Self:
         if self.reward is not None and self.metrics is not None:
             raise ValueError('Send either "reward" or "metrics"')
-        if self.arm == "":
-            raise ValueError('"arm" is empty')
+        if "" in (self.unit, self.arm):
+            raise ValueError('"unit" is empty' if self.arm != "" else '"arm" is empty')
         return self
 
     @property

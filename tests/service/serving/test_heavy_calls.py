@@ -9,6 +9,7 @@ import pytest
 from banditd.api.app import create_app
 from banditd.engine.deciding import predicted
 from banditd.records.requests import RewardRequest
+from banditd.service.serving import feedback
 from banditd.service.settings import Settings
 from support.calls import Bandit, ok, refusal
 from support.service import InProcessService
@@ -84,6 +85,17 @@ async def test_a_large_batch_is_parsed_in_slices(tmp_path, monkeypatch):
     async with serving(tmp_path) as http:
         response, most = await most_in_one_turn(http.post("/reward/batch", json=batch), parsed)
     assert len(ok(response)["results"]) == len(parsed) == 100 and most < 100_000
+
+
+@pytest.mark.anyio
+async def test_the_contexts_of_many_events_are_flattened_in_slices(tmp_path, monkeypatch):
+    sizes, flatten = [], feedback.flatten
+    monkeypatch.setattr(feedback, "flatten", lambda each, limits: (sizes.append(len(each)), flatten(each, limits))[1])
+    event = {"bandit": "few", "unit": "ann", "arm": "a", "context": {f"feature{at}": 1 for at in range(1000)}}
+    async with serving(tmp_path) as http:
+        ok(await http.patch("/bandits/few", json={"history": True}))
+        response, most = await most_in_one_turn(http.post("/events/batch", json={"requests": [event] * 50}), sizes)
+    assert ok(response)["results"] == [{"status": "accepted"}] * 50 and most <= 10_000
 
 
 @pytest.mark.anyio
