@@ -39,6 +39,8 @@ def decide(service, **fields):
         ("POST", "/decide/batch", {"requests": []}, [401, 401, 200, 200]),
         ("POST", "/reward", {"decision_id": "x", "reward": 1}, [401, 401, 404, 404]),
         ("POST", "/reward/batch", {"requests": []}, [401, 401, 200, 200]),
+        ("POST", "/events", {"bandit": "nobody", "unit": "ann", "arm": "a"}, [401, 401, 404, 404]),
+        ("POST", "/events/batch", {"requests": []}, [401, 401, 200, 200]),
         ("GET", "/bandits", None, [401, 401, 200, 200]),
         ("GET", "/bandits/open", None, [401, 401, 200, 200]),
         ("PUT", "/bandits/other", {}, [401, 401, 403, 200]),

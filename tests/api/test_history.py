@@ -2,12 +2,18 @@
 
 import json
 
+import msgspec
 import numpy as np
 import pytest
 
+from banditd.engine.model.model import Model
+from banditd.features.flatten import NO_FEATURES
+from banditd.offline.logs.survey import Offers
+from banditd.records.config import BanditConfig
+from banditd.records.logged import LoggedArm
 from support.aisles import AISLES, ITEMS, Shop, customers, orders, share_of, shown
 from support.calls import ok, refusal
-from support.logs import command, evaluated
+from support.logs import command, evaluated, outcome
 from support.service import InProcessService, ListeningService
 
 NEWCOMERS = [f"new-{number}" for number in range(40)]
@@ -129,14 +135,20 @@ def test_a_whole_export_of_shortlists_is_evaluated_though_some_units_were_erased
         for unit in customers("tea", 100)[::7]:
             ok(service.http.delete(f"/units/{unit}"))
         shop.wait_for(learned=400)
-        assert command("export", shop.name, tmp_path / name, "--url", service.url).exit_code == 0
+        assert command("export", shop.name, "--out", tmp_path / name, "--url", service.url).exit_code == 0
     assert [0 <= each["snips"]["value"] <= 1 for each in evaluated(tmp_path / name, "auto", "thompson")] == [True] * 2
+
+
+def test_a_row_that_has_lost_its_signals_takes_none_from_the_rows_after_it():
+    offers, read = Offers(), [{"id": "tea0", "history": {"prior": -2}}]
+    erased, kept = (offers.of(outcome(arms=arms)) for arms in (["tea0"], msgspec.convert(read, list[LoggedArm])))
+    assert Model(BanditConfig(), 0).encode([NO_FEATURES] * 2, [erased, kept]).priors.tolist() == [[0], [-2]]
 
 
 def test_an_imported_row_keeps_its_signals_only_where_the_bandit_has_history(service):
     def imported(shop, prior):
-        outcome = {"format": 1, "arms": [{"id": "tea0", "history": {"prior": prior}}], "arm": "tea0", "reward": 1}
-        return service.http.post(f"{shop.path}/history", json={"rows": [{"key": str(prior), "outcome": outcome}]})
+        row = {"format": 1, "arms": [{"id": "tea0", "history": {"prior": prior}}], "arm": "tea0", "reward": 1}
+        return service.http.post(f"{shop.path}/history", json={"rows": [{"key": str(prior), "outcome": row}]})
 
     for history in True, False:
         ok(imported(shop := Shop(service).put(history=history), -2))

@@ -30,6 +30,7 @@ def feedback(**fields):
 
 DECISIONS = [{"bandit": "NAME"}]
 REWARDS = [*feedback(reward=1), {"bandit": "NAME", "unit": "ann", "reward": 1}]
+EVENT = {"bandit": "NAME", "unit": "ann", "arm": "a"}
 FOR_ADMINS = Case([{}], is_for_admins=True)
 ONE_BANDIT = {
     "POST /decide": Case(DECISIONS),
@@ -38,6 +39,8 @@ ONE_BANDIT = {
     "POST /void": Case(feedback()),
     "POST /decide/batch": Case([{"requests": [each]} for each in DECISIONS]),
     "POST /reward/batch": Case([{"requests": [each]} for each in REWARDS]),
+    "POST /events": Case([EVENT]),
+    "POST /events/batch": Case([{"requests": [EVENT]}]),
     "GET /bandits/{name}": Case(),
     "PUT /bandits/{name}": FOR_ADMINS,
     "PATCH /bandits/{name}": Case([{"rollout": 0.5}], is_for_admins=True),

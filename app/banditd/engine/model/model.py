@@ -61,8 +61,8 @@ class Model(Stateful):
     def encode(self, contexts: Sequence[Features], offers: Sequence[Offer]) -> Offers:
         """The offers must have equally many arms."""
         arm_features, described, signals, priors = None, bytearray(), None, None
-        if offers[0].signals is not None:
-            none = np.zeros_like(offers[0].signals)
+        if known := [offer.signals for offer in offers if offer.signals is not None]:
+            none = np.zeros_like(known[0])
             signals = np.concatenate([none if offer.signals is None else offer.signals for offer in offers])
             priors = signals[:, 0].reshape(len(offers), -1).copy()
         if self.policy.reads_arm_features and (signals is not None or any(offer.descriptions for offer in offers)):
