@@ -42,6 +42,7 @@ class _Bandit(msgspec.Struct):
     stats: _Stats
     history: bool = False
     history_pending: bool = False
+    events_served: int = 0
     learner_error: str | None = None
 
 
@@ -171,7 +172,8 @@ class EventUpload:
             # A learner that restarts may count again from its last checkpoint.
             if last > now.stats.events == 0 or not now.history:
                 raise Unavailable(f"{self._name} was reset, or its history turned off, during the import.")
-            if now.stats.events - self._read_before >= events and not (published and now.history_pending):
+            done = now.events_served if published and now.history_pending else now.stats.events
+            if done - self._read_before >= events:
                 return
             moved = time.monotonic() if now.stats.events > last else moved
             if now.learner_error or time.monotonic() - moved > _STALLED_SECONDS:
