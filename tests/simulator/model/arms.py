@@ -5,7 +5,6 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from simulator.model.history import TRIAL_SHARE
 from simulator.model.verdicts import expect, expect_among
 
 IMPRESSIONS, SHOWINGS = "impressions", "showings"
@@ -151,7 +150,7 @@ class Offer:
             return False
         return self._go_together(arms) and (len(arms) >= len(self.arms) or not self._next_after(arms))
 
-    def chances(self, arms, source, on_trial=None):
+    def chances(self, arms, source, on_trial=None, trial_share=0):
         """Checks that these could have been drawn, and yields each one's propensity and the arms that it beat."""
         expect("the arms that could fill one more slot", self._next_after(arms), [])
         baseline_chance = 1 - self.policy_share
@@ -162,7 +161,7 @@ class Offer:
             if source == "baseline":
                 expect("the baseline's arm", arm, baseline)
             by_baseline = baseline_chance * (arm == baseline)
-            trial = TRIAL_SHARE * (on_trial in left)
+            trial = trial_share * (on_trial in left)
             propensity = (1 - baseline_chance) * ((1 - trial) / len(left) + trial * (arm == on_trial)) + by_baseline
             baseline_chance = by_baseline / propensity
             yield propensity, sorted(left)

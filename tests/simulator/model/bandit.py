@@ -7,10 +7,11 @@ the product is free to choose, such as an id or a drawn arm, and returns a word 
 import pickle
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
+from itertools import product
 
 from simulator.model.arms import ON_OFFER, RESTING, SHOWINGS, Catalogue, Offer, View
 from simulator.model.caps import Allowance, counted_by, counts_of
-from simulator.model.history import DAY_SECONDS, event_is_a_like, joined, reward_is_a_like
+from simulator.model.history import DAY_SECONDS, TRIAL_SHARES, event_is_a_like, joined, reward_is_a_like
 from simulator.model.showings import PENDING, SEEN, VOIDED, Showing, Slot
 from simulator.model.verdicts import Disagreement, Undecided, answered, expect, expect_among
 
@@ -196,8 +197,8 @@ class Model:
         expect("repeat", answer.get("repeat", False), False)
         arms, stated = zip(*[(slot["arm"], slot["propensity"]) for slot in answer.get("slate", [answer])], strict=True)
         # With history, the product may put any one arm on trial for the whole slate.
-        for on_trial in [*(offer.arms if self.settings["history"] else ()), None]:
-            propensities, offered = zip(*offer.chances(list(arms), answer["source"], on_trial), strict=True)
+        for trial in [*product(offer.arms if self.settings["history"] else (), TRIAL_SHARES), ()]:
+            propensities, offered = zip(*offer.chances(list(arms), answer["source"], *trial), strict=True)
             if all(abs(one - other) < 1e-6 for one, other in zip(stated, propensities, strict=True)):
                 propensities = stated
                 break

@@ -12,8 +12,9 @@ _LATEST = 50
 class Profile:
     """What some arms have in common."""
 
-    def __init__(self, catalogue: Catalogue, arms: Sequence[str]) -> None:
-        self._rows, features = catalogue.rows, catalogue.features
+    def __init__(self, catalogue: Catalogue, arms: Sequence[str], weight: float = 0.0) -> None:
+        """`weight` is the log-odds that a full likeness is worth."""
+        self.weight, self._rows, features = weight, catalogue.rows, catalogue.features
         self._levels, self._vectors = features.levels, features.vectors
         rows = [self._rows[arm] for arm in arms[-_LATEST:] if arm in self._rows]
         rarity = self._levels.rarity

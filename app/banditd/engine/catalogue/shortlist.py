@@ -22,7 +22,6 @@ _RANDOM_SHARE, _NEWEST_SHARE, _NEWEST_ARMS = 0.1, 0.1, 256
 # Each request scores the rare features of this many arms anew, which is how a title's words come to count.
 _RESCORED_ARMS = 6
 _MOST_TRACKED = 1024
-_LIKENESS = np.float32(0.5)  # The log-odds for each unit of resemblance to what the unit likes.
 
 
 class _Probes(NamedTuple):
@@ -106,7 +105,10 @@ def _rough_worth(
         _rescore_rare_features(catalogue, model, rng)
         own, of_arms = own + catalogue.rare_scores, catalogue.features.levels.of_arms
     if profile:
-        weights, of_arms = weights + _LIKENESS * profile.level_weights, catalogue.features.levels.of_arms
+        weights, of_arms = (
+            weights + np.float32(profile.weight) * profile.level_weights,
+            catalogue.features.levels.of_arms,
+        )
     scores = _summed(eligible, own, of_arms, weights, 2 * int(rng.integers(1 << 30)) + 1)
     if not catalogue.priced:
         return scores

@@ -31,7 +31,8 @@ class Offer:
     """Tells whether a sticky unit may keep an arm that is missing, since a shortlist or pacing has left it out."""
     signals: np.ndarray | None = None  # [k, SIGNALS], where the bandit keeps history
     trial: str = ""
-    """A new arm that gets a chance whatever the policy thinks of it."""
+    """A new arm that gets `trial_share` of each slot, whatever the policy thinks of it."""
+    trial_share: float = 0.0
     reasons: dict[str, list[str]] | None = None
     """Where they are asked for: the likes that speak for each arm."""
 
@@ -47,7 +48,9 @@ class Offer:
         sent, features = [self.sent[arm] for arm in arms], [self.features[arm] for arm in arms]
         prices = None if self.prices is None else self.prices[:, arms]
         ids, signals = tuple(self.ids[arm] for arm in arms), None if self.signals is None else self.signals[arms]
-        return Offer(sent, ids, descriptions, features, prices, signals=signals, trial=self.trial)
+        return Offer(
+            sent, ids, descriptions, features, prices, signals=signals, trial=self.trial, trial_share=self.trial_share
+        )
 
 
 def make_offer(

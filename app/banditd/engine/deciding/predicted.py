@@ -11,9 +11,6 @@ from banditd.engine.model.model import Model
 from banditd.features.flatten import Features
 from banditd.policies.base import Offers, Prediction
 
-TRIAL_SHARE = 0.03
-"""Of each slot, for an offer's arm on trial."""
-
 
 class Predicted:
     def __init__(
@@ -32,7 +29,7 @@ class Predicted:
         self._among: dict[tuple[int, ...], list[list[float]]] = {}
         self._trials: np.ndarray | None = None  # [n, k]: the chance that each arm has by its trial
         if any(offer.trial for offer in offers):
-            self._trials = TRIAL_SHARE * np.array([[arm == offer.trial for arm in offer.ids] for offer in offers])
+            self._trials = np.array([[(arm == each.trial) * each.trial_share for arm in each.ids] for each in offers])
 
     def among(self, arms: list[int]) -> "Predicted":
         """For some of each offer's arms."""
@@ -41,7 +38,8 @@ class Predicted:
             return self
         if prediction := self._model.policy.narrowed(self._prediction, arms):
             prices = None if batch.prices is None else batch.prices[:, :, arms]
-            known = Offers(batch.context, batch.arms[:, arms], None, prices=prices), prediction
+            priors = None if batch.priors is None else batch.priors[:, arms]
+            known = Offers(batch.context, batch.arms[:, arms], None, prices=prices, priors=priors), prediction
         offers = () if known else [offer.among(arms) for offer in self._offers]
         narrowed = Predicted(self._model, self._contexts, offers, self._rng, known)
         narrowed._trials = None if self._trials is None else self._trials[:, arms]

@@ -131,8 +131,9 @@ class Tastes(Stateful):
         """Its weights are as of the last `refit`."""
         arms = self.weights.shape[0]
         likes, shown, paid, is_established = self.sums[[_LIKES, _SHOWN, _PAID, _IS_ESTABLISHED], :arms]
-        counts = np.array([likes, shown * (paid.sum() + 0.5) / (shown.sum() + 5), paid, is_established], np.float32)
-        return Recommender(self.ids[:arms], counts, self.units, self.weights.T.tocsr(), *telling(self.kinds))
+        rate = float((paid.sum() + 0.5) / (shown.sum() + 5))
+        counts = np.array([likes, shown * rate, paid, is_established], np.float32)
+        return Recommender(self.ids[:arms], counts, self.units, rate, self.weights.T.tocsr(), *telling(self.kinds))
 
     def state(self, *, full: bool) -> State:
         return super().state(full=True) | {name: parts_of(getattr(self, name)) for name in _MATRICES}

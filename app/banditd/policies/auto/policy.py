@@ -119,6 +119,8 @@ class Auto(Policy[AutoParameters]):
             if weight:
                 log_odds = moved(log_odds, belief.mean, scaled)
             centre, deviation = log_odds, belief.deviation
+            if offers.priors is not None:
+                deviation = deviation * recipe.history_draw_share
             if prices:
                 # Worth is taken as normal, with the upper tail that the log-odds give it, since that is what wins.
                 centre = prices[0] * expit(log_odds) - prices[1]

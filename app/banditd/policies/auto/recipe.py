@@ -67,6 +67,8 @@ class Recipe:
     first_log_odds: float = -2
     prior_deviation: float = 0.1
     """Before any reward, history's prior is taken about this level, and explored by this much."""
+    history_draw_share: float = 0.5
+    """With history, draws are this much narrower: old arms are known by their likes, and new ones have trials."""
     networks_margin: float = 0.03
     """Networks decide only where they predict better, by as much as a variance of this in the log-odds."""
     telling_share: float = 0.15
