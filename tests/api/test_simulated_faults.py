@@ -127,3 +127,11 @@ def test_a_void_frees_the_cap_of_a_slot_that_was_rewarded_but_never_seen(bandit)
     bandit.send("reward", shown, reward=1)
     bandit.send("void", shown)
     assert bandit.decide(unit="user", arms=["a"])["arm"] == "a"
+
+
+def test_a_feature_is_unknown_once_its_last_arm_is_removed():
+    bandit = Bandit(["a", "b", {"id": "c", "features": {"genre": "jazz"}}])
+    bandit.decide(slots=2, max_per={"genre": 1})
+    bandit.edit_arms(remove=["c"])
+    with pytest.raises(ValueError, match="spelling"):
+        bandit.decide(slots=2, max_per={"genre": 1})

@@ -38,12 +38,14 @@ class FeatureTable:
         self._kinds = bytearray()
         self._indices: dict[Key, int] = {}
         self._paths: dict[str, set[Key]] = {}  # By name, as `where` spells it.
+        self._named: dict[str, list[int]] = {}  # The indices of the keys, likewise.
         # An entry is one feature of one arm. An arm's entries lie together.
         self._rows, self._columns = np.zeros(0, np.int32), np.zeros(0, np.int32)
         self._values = np.zeros(0)  # float64, or `where` would confuse ids of eight digits.
         self._size = 0
         self._filters: dict[str, np.ndarray] = {}
         self._by_value: dict[str, dict[str, np.ndarray]] = {}
+        self._in_use: dict[str, bool] = {}
 
     @property
     def unused_keys(self) -> int:
@@ -60,7 +62,7 @@ class FeatureTable:
         values = np.fromiter(chain.from_iterable(own.values for own in each), np.float64, len(rows))
         new._rows, new._columns = np.append(self._rows[kept], rows), np.append(self._columns[kept], columns)
         new._values, new._size, new._filters = np.append(self._values[kept], values), size, {}
-        new._by_value = {}
+        new._by_value, new._in_use = {}, {}
         for derived in "levels", "vectors":
             vars(new).pop(derived, None)
         return new
@@ -71,11 +73,15 @@ class FeatureTable:
             self._kinds.append(_ELEMENT if is_element else _NUMBER if key[-1] is None else _CATEGORY)
             index = self._indices[key] = len(self._keys)
             self._keys.append(key)
-            self._paths.setdefault(name_of(key), set()).add(key[:-1])
+            self._paths.setdefault(name := name_of(key), set()).add(key[:-1])
+            self._named.setdefault(name, []).append(index)
         return index
 
     def has_feature(self, name: str) -> bool:
-        return name in self._paths
+        """Arms that were removed do not count, or a replica that once knew them would answer otherwise."""
+        if name not in self._in_use and name in self._paths:
+            self._in_use[name] = bool(len(self._entries_of(name)))
+        return self._in_use.get(name, False)
 
     def matching(self, where: Filter) -> np.ndarray:  # bool [arms]
         matches = np.ones(self._size, np.bool_)
@@ -101,11 +107,11 @@ class FeatureTable:
         return mask
 
     def _entries_of(self, name: str, *, numbers_only: bool = False) -> np.ndarray:
-        paths = set(self._paths.get(name, ()))
         if numbers_only:
+            paths = list(self._paths.get(name, ()))
             wanted = [self._indices[key] for path in paths if (key := (*path, None)) in self._indices]
         else:
-            wanted = [index for index, key in enumerate(self._keys.copy()) if key[:-1] in paths] if paths else []
+            wanted = list(self._named.get(name, ()))
         return np.flatnonzero(np.isin(self._columns, wanted))
 
     def rows_by_value(self, name: str) -> dict[str, np.ndarray]:

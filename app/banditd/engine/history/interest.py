@@ -21,14 +21,14 @@ _LIKENESS, _LIKENESS_TO_NAMED, _CHANCE_OF_A_TWIN = 0.3, 3.0, 0.02
 # An arm that was seen and not liked counts against its neighbours, by this share of the chance that it had.
 _PASSED_OVER = 0.7
 # Where likes only echo what was shown, an arm's appeal leads the prior, and its likes keep this share of their say.
-_APPEAL_SLOPE, _ECHO_SHARE, _LOWEST_ECHO = 1.3, 0.1, -3.0
+_APPEAL_SLOPE, _ECHO_SHARE, _LOWEST_ECHO = 1.7, 0.1, -3.0
 _EACH_SHOWING, _MOST_SHOWINGS, _ALREADY_LIKED = -0.5, 6, -1.5
 _LOWEST_PRIOR, _LEADING_ARMS = -6.0, 4
 # Beside `similar_to`, the unit's likes and popularity together count this much.
 _BESIDE_NAMED = 0.2
 _LATEST_NEW, _OLDER_NEW, _GOOD_APPEAL, _MOST_APPEALING = 50, 200, 0.3, 200
 # Of each slot. It is large only while the bandit knows of few likes for each arm on trial.
-_LEAST_TRIAL_SHARE, _MOST_TRIAL_SHARE, _MOST_TRIED_AT_ONCE = 0.04, 0.6, 2000
+_LEAST_TRIAL_SHARE, _MOST_TRIAL_SHARE, _MOST_TRIED_AT_ONCE = 0.04, 0.9, 2000
 # An arm that was listed before the imported likes, and has none of them, has less hope than one that came since.
 _OVERLOOKED_HOPE = 0.1
 _REASONS = 3
