@@ -250,7 +250,8 @@ class Model:
         showing.repeat_to_void = "accepted" if request.get("deferred") or showing.is_seen else None
         if not request.get("deferred"):
             showing.activate(None)
-        if (held := self.units[request["unit"]].showings)[-1] != showing.id:
+        held = self.units[request["unit"]].showings
+        if [id for id in held if not self.open[id].is_voided][-1] != showing.id:
             showing.newest_since = self.step
             held.remove(showing.id)
             held.append(showing.id)
