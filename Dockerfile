@@ -22,7 +22,9 @@ RUN compile="from banditd.engine.model.rehearsal import warm_up; \
 from banditd.policies.registry import POLICIES; \
 from banditd.records.config import BanditConfig, PolicyChoice; \
 [warm_up(BanditConfig(policy=PolicyChoice(name=name)), learning=True) for name in POLICIES]; \
-from banditd.engine.catalogue import catalogue, shortlist; shortlist.prepare(catalogue.Catalogue())" \
+from banditd.engine.catalogue import catalogue, shortlist; shortlist.prepare(catalogue.Catalogue()); \
+from banditd import Bandit; shop = Bandit(['a', 'b'], history=True); \
+shop.record('u', 'a'); shop.record('u', 'b'); shop.decide(unit='u')" \
     && python -c "$compile" \
     && if [ -n "$KERNEL_CPU" ]; then NUMBA_CPU_NAME="$KERNEL_CPU" NUMBA_CPU_FEATURES= python -c "$compile"; fi
 

@@ -159,7 +159,7 @@ class Interest:
             return np.asarray(prior)
         appeal, echo = np.log(recommender.appeal[arms].clip(1e-9)), recommender.echo[arms]
         by_appeal = _APPEAL_SLOPE * (appeal + recommender.doubt[arms]) + _ECHO_SHARE * prior.clip(_LOWEST_ECHO)
-        return np.asarray((1 - echo) * np.maximum(prior, appeal.clip(max=0)) + echo * by_appeal)
+        return np.asarray((1 - echo) * np.maximum(prior, appeal) + echo * by_appeal)
 
     def _reasons(self, ids: Sequence[str], arms: np.ndarray) -> dict[str, list[str]]:
         """The likes that add most to each arm's affinity. One that adds little, beside the strongest, is no reason."""
