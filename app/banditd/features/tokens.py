@@ -26,6 +26,7 @@ from banditd.features.words import words_of
 CATEGORY, WORD, NUMBER, ELEMENT = range(4)
 _CACHED_KEYS, _LONGEST_CACHED_TEXT = 50_000, 300
 _LARGEST_DEVIATION = 3.0
+_LARGEST_RAW = 1e15  # The product of two must fit a float32.
 _pack = struct.Struct("4q").pack
 
 
@@ -136,7 +137,7 @@ def _tokens(
             kind, scale = records[record, 2], scale_of[indices[entry]] if indices[entry] >= 0 else -1
             if kind == CATEGORY or scale >= 0:
                 _copy(records, record, out, count)
-                values[count], raws[count] = 1.0, raw[entry]
+                values[count], raws[count] = 1.0, min(max(raw[entry], -_LARGEST_RAW), _LARGEST_RAW)
                 count += 1
             if kind != CATEGORY and scale >= 0:
                 deviation = (raw[entry] - centre[scale]) / spread[scale]

@@ -313,3 +313,11 @@ def test_a_context_that_is_learned_twice_has_still_come_once(twice_by):
     assert len(model.context_encoder.vocabulary.keys) == 48
     model.learn(outcomes[-1:])
     assert len(model.context_encoder.vocabulary.keys) == 49
+
+
+def test_huge_vectors_of_a_context_and_an_arm_leave_the_scores_finite():
+    *vectors, taste = (1e25 * np.random.default_rng(0).normal(size=(6, 8))).tolist()
+    bandit = Bandit([{"id": at, "features": {"vector": each}} for at, each in enumerate(vectors)], seed=0)
+    for turn in range(40):
+        bandit.reward(bandit.decide({"taste": taste}), turn % 2)
+    assert np.isfinite(list(bandit.decide({"taste": taste}).scores.values())).all()
