@@ -180,6 +180,15 @@ def test_a_cap_in_a_metric_that_never_comes_is_found_after_many_other_rewards(se
     assert "purchase" in findings(bandit)["metric_never_reported"]
 
 
+@pytest.mark.parametrize(("by", "mended"), [("Brand", {"features": {"Brand": "x"}}), ("campaign", {"campaign": "x"})])
+def test_a_cap_by_what_no_arm_has_is_found(service, by, mended):
+    bandit = Bandit(service).put(arms=[{"id": "a", "features": {"brand": "x"}}], caps=[{"limit": 1, "by": by}])
+    assert by in findings(bandit)["cap_covers_no_arm"]
+    bandit.edit({"id": "a", **mended})
+    assert not findings(bandit)
+    assert not findings(Bandit(service).put(arms=[], caps=[{"limit": 1, "by": by}]))
+
+
 def test_a_baseline_that_is_mostly_off_the_offer_is_found(service):
     bandit = ads(service, arms=PLAIN_ADS, rollout=0.1)
     bandit.edit({"id": "c", "enabled": False})

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from banditd.engine.catalogue.catalogue import Catalogue
 from banditd.engine.monitor.monitor import Summary
 from banditd.policies.registry import POLICIES
-from banditd.records.arms import IMPRESSIONS, SHOWINGS
+from banditd.records.arms import BY_ARM, BY_CAMPAIGN, IMPRESSIONS, SHOWINGS
 from banditd.records.config import BanditConfig
 from banditd.records.errors import quoted
 from banditd.records.fields import Record
@@ -165,6 +165,17 @@ def findings_of_metrics(
             "metric_never_reported",
             f"{' '.join(faults[:_NAMED_METRICS])} Such a limit is never reached. Unless the metric is that rare, "
             'correct the name in "of", or send it in the "metrics" of /reward.',
+        )
+
+
+def findings_of_caps(config: BanditConfig, catalogue: Catalogue) -> Iterator[tuple[str, str]]:
+    known = {BY_ARM, BY_CAMPAIGN} if catalogue.has_campaigns else {BY_ARM}
+    unknown = sorted(by for by in {cap.by for cap in config.caps} - known if not catalogue.features.has_feature(by))
+    if unknown and len(catalogue):
+        yield (
+            "cap_covers_no_arm",
+            f"A cap goes by {', '.join(map(quoted, unknown))}, which no listed arm has, so none of them is capped by "
+            'it. Unless requests bring their own arms with that feature, correct the name in "by". Case matters.',
         )
 
 

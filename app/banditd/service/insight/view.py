@@ -13,7 +13,7 @@ from banditd.records.config import MODEL_SETTINGS, BanditConfig
 from banditd.records.fields import Record
 from banditd.service.admin.bandits import config_of, differences
 from banditd.service.insight.arms import findings_of_rules
-from banditd.service.insight.findings import Finding, findings_of, findings_of_metrics
+from banditd.service.insight.findings import Finding, findings_of, findings_of_caps, findings_of_metrics
 from banditd.service.insight.lift import Comparisons, lift_in_own_units, lift_of
 from banditd.service.learning.status import Status, lag_seconds, status_with_lag, summary_of
 from banditd.store.base import BanditState
@@ -113,6 +113,7 @@ def describe(store: Store, state: BanditState, catalogue: Catalogue, now: int) -
     of_rules = (
         *findings_of_rules(store, state.name, catalogue, now),
         *findings_of_metrics(summary, config, catalogue, now),
+        *findings_of_caps(config, catalogue),
     )
     findings += [Finding(code=code, message=text) for code, text in of_rules]
     fields = dict(config)
