@@ -34,11 +34,10 @@ def test_the_first_pages_of_strangers_hold_the_best_sellers(shop):
     assert np.mean([int(arm[3:]) < 5 for arm in shown(shop.pages(NEWCOMERS))]) > 0.7
 
 
-def test_a_reset_lets_a_late_import_start_as_a_first_one_does(service):
+def test_a_late_import_starts_as_well_as_a_first_one(service):
     shop = Shop(service).put()
-    shop.click_on(shop.pages(NEWCOMERS), lambda arm: int(arm[3:]) > 14)
+    shop.click_on(shop.pages(NEWCOMERS), lambda arm: int(arm[3:]) % 7 == 0)
     shop.wait_for(learned=160)
-    shop.patch("?reset=true")
     shop.load(orders())
     assert np.mean([int(arm[3:]) < 5 for arm in shown(shop.pages(NEWCOMERS))]) > 0.7
 

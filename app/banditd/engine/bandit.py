@@ -232,7 +232,8 @@ class Engine(Stateful):
         except ValueError:
             log.error("Passed over the unreadable entry at position %d.", entry.position)
             return
-        self.tastes.add(liked)
+        if self.tastes.add(liked):
+            self.model.trust_signals_anew()
         self.monitor.events_reported(liked.metrics)
         self.events, self.liked_at = self.events + liked.events, entry.time
         self._note_fitted()

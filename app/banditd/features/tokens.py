@@ -21,6 +21,7 @@ from banditd.features.jit import kernel, lean_kernel
 from banditd.features.rows import Rows
 from banditd.features.scales import INTERVALS
 from banditd.features.sealing import sealed_text
+from banditd.features.signals import LEAST_SPREAD, SIGNAL_KEYS
 from banditd.features.words import words_of
 
 CATEGORY, WORD, NUMBER, ELEMENT = range(4)
@@ -63,7 +64,7 @@ def _field_hashes(field: str) -> tuple[int, int, int]:
 
 
 class _Packed(dict[Key, bytes]):
-    """Each key's tokens, as hash, field, kind, and an element's place or a text's count of words."""
+    """Each key's tokens, as hash, field, kind, and an element's place, a text's count of words or a least spread."""
 
     def __missing__(self, key: Key) -> bytes:
         *path, last = key
@@ -81,7 +82,7 @@ class _Packed(dict[Key, bytes]):
         elif type(place := path[-1] if last is None else last) is int:
             packed = _pack(_hash(field, place), _hash(field, "vector"), ELEMENT, place)
         else:
-            packed = _pack(_hash(field, None), _hash(field, "number"), NUMBER, 0)
+            packed = _pack(_hash(field, None), _hash(field, "number"), NUMBER, LEAST_SPREAD * (key in SIGNAL_KEYS))
         if len(self) >= _CACHED_KEYS:
             self.clear()
         if sum(len(part) for part in path if type(part) is str) <= _LONGEST_CACHED_TEXT:
@@ -141,6 +142,8 @@ def _tokens(
                 count += 1
             if kind != CATEGORY and scale >= 0:
                 deviation = (raw[entry] - centre[scale]) / spread[scale]
+                if kind == NUMBER and spread[scale] < records[record, 3]:
+                    deviation = (raw[entry] - centre[scale]) / records[record, 3]
                 values[count - 1] = min(max(deviation, -_LARGEST_DEVIATION), _LARGEST_DEVIATION)
             if kind == NUMBER and scale >= 0:
                 quarter = 0

@@ -337,7 +337,8 @@ class Bandit:
 
     def _take_likes(self) -> None:
         for _, liked in self._books.liked:
-            self._history.tastes.add(liked)
+            if self._history.tastes.add(liked):
+                self._model.trust_signals_anew()
 
     def _note_learned(self, learned: list[Outcome], depth: int = 3) -> None:
         if learned and self._config.history:

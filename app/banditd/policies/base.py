@@ -116,6 +116,9 @@ class Policy(Stateful, ABC, Generic[P]):
         """What `learn` will need to know about how each arm, an index into the offer, came to be chosen."""
         return [[]] * len(chosen)
 
+    def trust_signals_anew(self) -> None:
+        """History's signals now come from an import, and no longer from the bandit's own clicks."""
+
     @abstractmethod
     def reset_arm(self, arm_row: int) -> None:
         """Give the row an untrained model. It is either in use or the next after the highest so far."""

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from banditd import Bandit
+from support.aisles import ITEMS, orders
 
 OLD = [f"old{number}" for number in range(100)]
 
@@ -94,3 +95,15 @@ def test_embeddings_reach_the_shortlist(length):
     by_context = Bandit(arms, seed=0).decide({"taste": vectors[5].tolist()}, explain=True)
     by_name = Bandit(arms, history=True, seed=0).decide(similar_to=["i5"], explain=True)
     assert set(nearest) <= set(by_context.scores) & set(by_name.scores)
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("earlier", [20, 200])
+def test_what_was_learned_before_an_import_does_not_spoil_it(earlier, seed):
+    bandit, rng = Bandit(ITEMS, history=True, seed=seed), np.random.default_rng(seed)
+    for _ in range(earlier):
+        decision = bandit.decide()
+        bandit.reward(decision, float(rng.random() < 0.8 / (4 + int(decision.arm[3:]))))
+    bandit.record_many(orders())
+    shown = [arm for each in bandit.decide_many([{"slots": 4}] * 100) for arm, _ in each.slate]
+    assert np.mean([int(arm[3:]) < 5 for arm in shown]) > 0.9

@@ -19,19 +19,27 @@ MOST_ARMS, _MOST_PAIRS, _MOST_KIND_PAIRS = 2_000_000, 12_000_000, 2_000_000
 _FITS_A_STEP, _GROWTH_TO_REFIT = 20_000, 1.1
 # A unit with this many likes counts for 0.7 of one with few, so that a few busy units do not set everyone's taste.
 _MANY_LIKES = 10
+# Events that outnumber showings by this many are an import. Its arms are established: their likes speak for them.
+_IMPORT_LEAD = 100
 # Likes, their weighted sum, the sum of its pairs now and at its last fit, settled showings, and those that paid.
 _LIKES, _OWN, _MASS, _FITTED_MASS, _SHOWN, _PAID, _IS_ESTABLISHED = range(7)
 _MATRICES = "pairs", "kinds", "weights"
 
 
 class Tastes(Stateful):
-    training = ("ids", "sums", "units", "likes", "showings", "changes", "is_fitted", "pending_pairs", "pending_kinds")
+    training = (
+        *("ids", "sums", "units", "likes", "showings", "paid", "lead", "rests_on_events"),
+        *("changes", "is_fitted", "pending_pairs", "pending_kinds"),
+    )
 
     def __init__(self) -> None:
         self.ids: list[str] = []
         self._indices: dict[str, int] = {}
         self.sums = np.zeros((7, 0))
-        self.units = self.likes = self.showings = 0
+        self.units = self.likes = self.showings = self.paid = 0
+        self.rests_on_events = False
+        self.lead = 0
+        """How far events have lately outnumbered showings."""
         self.changes = 0
         """Likes and showings since the last `refit`."""
         self.is_fitted = True
@@ -61,14 +69,17 @@ class Tastes(Stateful):
             self.sums = grown(self.sums, len(self.ids) * 5 // 4, axis=1)
         return [indices[arm] for arm in arms]
 
-    def add(self, liked: Liked) -> None:
+    def add(self, liked: Liked) -> bool:
+        """Says whether an import has just outgrown the bandit's own clicks, which changes what the signals mean."""
         if not liked.arms:
-            return
+            return False
         new, earlier = self._index(liked.arms), self._index(liked.earlier)
         weight = 1 / math.sqrt(1 + (len(new) + len(earlier)) / _MANY_LIKES)
         self.sums[_LIKES, new] += 1
         self.sums[_OWN, new] += weight
-        if not self.showings:
+        self.lead = min(self.lead + liked.events, 2 * _IMPORT_LEAD)
+        is_import = bool(liked.events) and self.lead > _IMPORT_LEAD
+        if is_import or not self.showings:
             self.sums[_IS_ESTABLISHED, new] = 1
         # Each pair is later counted both ways, so those among the new get half each time.
         self.pending_pairs.add(new, earlier, weight)
@@ -79,12 +90,18 @@ class Tastes(Stateful):
         self.changes += len(new)
         if self.pending_pairs.is_full or self.pending_kinds.is_full or len(self.ids) > MOST_ARMS:
             self._count_pending()
+        if self.rests_on_events or not is_import or self.likes <= 2 * self.paid:
+            return False
+        self.rests_on_events = True
+        return bool(self.showings)
 
     def observe(self, outcomes: Sequence[Outcome]) -> None:
         shown = self._index([outcome.offered[outcome.arm] for outcome in outcomes])
         np.add.at(self.sums[_SHOWN], shown, 1)
-        np.add.at(self.sums[_PAID], shown, [outcome.reward > 0 for outcome in outcomes])
+        np.add.at(self.sums[_PAID], shown, paid := [outcome.reward > 0 for outcome in outcomes])
+        self.paid += int(sum(paid))
         self.showings += len(shown)
+        self.lead = max(self.lead - len(shown), 0)
         self.changes += len(shown)
 
     def _count_pending(self) -> None:
@@ -131,7 +148,7 @@ class Tastes(Stateful):
         """Its weights are as of the last `refit`."""
         arms = self.weights.shape[0]
         likes, shown, paid, is_established = self.sums[[_LIKES, _SHOWN, _PAID, _IS_ESTABLISHED], :arms]
-        rate = float((paid.sum() + 0.5) / (shown.sum() + 5))
+        rate = (self.paid + 0.5) / (self.showings + 5)
         counts = np.array([likes, shown * rate, paid, is_established], np.float32)
         return Recommender(self.ids[:arms], counts, self.units, rate, self.weights.T.tocsr(), *telling(self.kinds))
 

@@ -100,6 +100,10 @@ class Model(Stateful):
             self.policy.learn_early(self._encoded(batch))
         self.version += 1
 
+    def trust_signals_anew(self) -> None:
+        self.policy.trust_signals_anew()
+        self.version += 1
+
     def recall(self, rows: np.ndarray) -> list[Outcome]:
         """Outcomes of the memory, with the features that have an index. Each is still to be given its reward."""
         memory, ids, batch = self.memory, self.arms.ids_by_row(), self.memory.recall(rows)

@@ -178,6 +178,11 @@ class Auto(Policy[AutoParameters]):
         self.logistic.reset_arm(arm_row)
         self.networks.reset_arm(arm_row)
 
+    def trust_signals_anew(self) -> None:
+        """Every weight was learned as a correction of the old priors. What each arm earned is kept in the new ones."""
+        self.logistic.restart(float(expit(self.logistic.offset)))
+        self.handover = Handover(self.recipe)
+
     def learn(self, outcomes: Outcomes) -> None:
         count, was_flat, scale = len(outcomes.reward), not self.scale.span, self.scale
         self._rescale(outcomes.reward, self.memory.size - count)
