@@ -30,10 +30,11 @@ EVERY_OPTION = {
     "extraVolumes": [{"name": "ca", "secret": {"secretName": "ca"}}],
     "extraVolumeMounts": [{"name": "ca", "mountPath": "/ca"}],
 }
-# The Dockerfile's step, for the one policy that the pods use.
+# The Dockerfile's step, for the one policy that the pods use, and for the default, which every decider loads.
 COMPILE = """from banditd.engine.model.rehearsal import warm_up
 from banditd.records.config import BanditConfig, PolicyChoice
-warm_up(BanditConfig(policy=PolicyChoice(name="uniform")), learning=True)"""
+warm_up(BanditConfig(policy=PolicyChoice(name="uniform")), learning=True)
+warm_up(BanditConfig(), learning=False)"""
 
 
 def helm(*arguments, values):
