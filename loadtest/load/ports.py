@@ -5,6 +5,7 @@ server answers. So these come from below the range that the system picks from, a
 """
 
 import socket
+import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import cycle, islice
@@ -22,11 +23,12 @@ def _own_ports() -> Iterator[int]:
                 yield from cycle(range(first, first + _BLOCK))
 
 
-_ports = _own_ports()
+_ports, _lock = _own_ports(), threading.Lock()
 
 
 def free_port() -> int:
-    for port in islice(_ports, _BLOCK):
-        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
-            return port
+    with _lock:
+        for port in islice(_ports, _BLOCK):
+            with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+                return port
     raise OSError(f"Found no free port from {_FIRST_PORTS.start} to {_FIRST_PORTS.stop}.")

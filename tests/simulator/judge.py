@@ -82,8 +82,14 @@ class Judge:
 
 
 def _may_overtake(model, event, earlier):
-    """With history, a batch's requests that have a unit wait for it to be read, apart from the others."""
-    return model.settings["history"] and all(("unit" in each.request) != ("unit" in event.request) for each in earlier)
+    """With history, a batch's requests that have a unit wait for it to be read, apart from the others.
+
+    One whose unit's caps have moved meanwhile is planned again, and so it waits once more.
+    """
+    has_unit, settings = "unit" in event.request, model.settings
+    return settings["history"] and all(
+        ("unit" in each.request) != has_unit or (has_unit and settings["caps"]) for each in earlier
+    )
 
 
 def _apply(model, event, overlaps):
