@@ -52,6 +52,12 @@ def test_trials_go_to_new_arms_before_those_that_never_sold():
     assert kinds["old"] > 0.9 * kinds.total()
 
 
+def test_arms_that_never_sold_get_few_slots():
+    bandit = shop(0, [f"unsold{number}" for number in range(100)] + OLD)
+    kinds = Counter(arm[:3] for each in bandit.decide_many([{"slots": 4}] * 500) for arm, _ in each.slate)
+    assert 0 < kinds["uns"] < 0.02 * kinds.total()
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_with_no_events_it_finds_the_few_good_arms_among_many(seed):
     bandit = Bandit([f"arm{number}" for number in range(300)], history=True, seed=seed)

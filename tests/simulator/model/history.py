@@ -3,7 +3,7 @@
 from simulator.model.verdicts import Disagreement, expect
 
 DAY_SECONDS = 86_400
-TRIAL_SHARES = [share * (1 - 0.002) for share in (0.04, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)]
+TRIAL_SHARES = [share * (1 - 0.002) for share in (0.01, 0.04, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)]
 """Of each slot that a new arm could fill, apart from what the default `min_exploration` spreads evenly."""
 
 

@@ -30,7 +30,7 @@ _LATEST_NEW, _OLDER_NEW, _GOOD_APPEAL, _MOST_APPEALING = 50, 200, 0.3, 200
 # Of each slot. It is large only while the bandit knows of few likes for each arm on trial.
 _LEAST_TRIAL_SHARE, _MOST_TRIAL_SHARE, _MOST_TRIED_AT_ONCE = 0.04, 0.9, 2000
 # An arm that was listed before the imported likes, and has none of them, has less hope than one that came since.
-_OVERLOOKED_HOPE = 0.1
+_OVERLOOKED_HOPE, _OVERLOOKED_SHARE = 0.1, 0.01
 _REASONS = 3
 
 
@@ -141,8 +141,9 @@ class Interest:
         if tried := [at for at in np.flatnonzero(recommender.is_on_trial[arms]) if ids[at] not in self._penalties]:
             rows = np.array([self._catalogue.rows.get(ids[at], len(self._catalogue.items)) for at in tried])
             hopes = self._hopes(arms[tried], rows, rng) * np.exp(self.profile.weight * likeness[tried])
-            offer.trial = ids[tried[hopes.argmax()]]
-            offer.trial_share = listing_of(recommender, self._catalogue).trial_share
+            listing, best = listing_of(recommender, self._catalogue), hopes.argmax()
+            offer.trial = ids[tried[best]]
+            offer.trial_share = _OVERLOOKED_SHARE if rows[best] < listing.last_established else listing.trial_share
         if explains:
             offer.reasons = self._reasons(ids, arms)
         return offer
