@@ -135,3 +135,14 @@ def test_a_feature_is_unknown_once_its_last_arm_is_removed():
     bandit.edit_arms(remove=["c"])
     with pytest.raises(ValueError, match="spelling"):
         bandit.decide(slots=2, max_per={"genre": 1})
+
+
+def test_a_repeat_that_is_not_deferred_confirms_slots_that_a_reward_only_implied(bandit):
+    bandit.patch(sticky_seconds=1000)
+    request = {"unit": "user", "arms": ["a", "b"], "slots": 2}
+    shown = bandit.decide(**request, deferred=True)
+    bandit.send("reward", shown, reward=1, slot=0)
+    assert bandit.decide(**request)["repeat"]
+    bandit.send("activate", shown, slots=[0])
+    feedback = ok(bandit.server.http.get(f"/decisions/{shown['decision_id']}"))["feedback"]
+    assert len(feedback) == 3, feedback

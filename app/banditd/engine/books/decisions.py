@@ -109,7 +109,7 @@ def _repeat(books: Books, order: Order, assignment: Assignment, planned: Plan) -
     if shown is None or sticky.is_counted(books, assignment, planned, order):
         return _show_again(books, order, assignment, planned)
     repeat = Repeat.SEPARATE if request.deferred or shown.seen else Repeat.NONE
-    if not request.deferred and shown.seen != (1 << len(shown.arms)) - 1:
+    if not request.deferred and (shown.has_doubts or shown.seen != (1 << len(shown.arms)) - 1):
         activate_all(books, shown.key)
     if shown.repeat != repeat or shown is not unit.showings[-1]:
         shown.repeat = repeat

@@ -206,7 +206,7 @@ def _save(books: Books, key: str, showing: Showing, above_zero: Iterable[tuple[s
     books.keep(key, showing)
     books.hold(key, showing)
     if showing.unit and (shown := (unit := books.unit(showing.unit)).find(key)):
-        shown.seen = showing.seen
+        shown.seen, shown.has_doubts = showing.seen, bool(showing.doubts)
         for name, slot in above_zero:
             shown.above_zero = shown.above_zero or {}
             shown.above_zero[name] = shown.above_zero.get(name, 0) | 1 << slot

@@ -58,6 +58,8 @@ class OpenShowing(msgspec.Struct, array_like=True, omit_defaults=True, gc=False)
     """The slots in which each metric has come above 0."""
     counted: list[tuple[int, str, str, int]] | None = None
     """What it added to the unit's `counts`: a slot, the two keys, and the time."""
+    has_doubts: bool = False
+    """Some slots may count as seen only because another was rewarded, which an activation could still undo."""
 
     @property
     def seen_arms(self) -> list[str]:

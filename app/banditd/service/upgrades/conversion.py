@@ -133,7 +133,9 @@ class Conversion:
             showing.needs_activation = not decision.rule.reward_activates
         if decision.unit is not None:
             showing.unit = ids.digest_of(decision.unit, _ANY_LENGTH)
-            self._units[showing.unit].add(OpenShowing(key, indexed.deadline, arms, showing.seen, turn=indexed.position))
+            shown = OpenShowing(key, indexed.deadline, arms, showing.seen, turn=indexed.position)
+            shown.has_doubts = bool(showing.doubts)
+            self._units[showing.unit].add(shown)
         marks = self._replay(key, showing, entries) if entries else []
         showing.is_voided |= indexed.is_voided
         if showing.unit:
@@ -180,6 +182,7 @@ class Conversion:
             showing.unit = sticky.unit
             yield put_of(key, showing)
             shown = OpenShowing(key, showing.deadline, showing.arms, showing.seen, turn=showing.position)
+            shown.has_doubts = bool(showing.doubts)
             unit.showings.insert(0, shown)
         if shown:
             shown.side = side
