@@ -14,6 +14,8 @@ from banditd.records.objective import PLAIN_OBJECTIVE, MetricName
 DEFAULT_POLICY = "auto"
 MODEL_SETTINGS = ("policy", "reward_range", "objective")
 """What a model has learned holds only under the values of these that it learned under."""
+SERVICE_FIELDS: tuple[str, ...] = ()
+"""Only the service itself changes these. PUT and PATCH leave them as they are."""
 LONGEST_WINDOW_SECONDS = 90 * 86400
 _LONGEST_STICKY_SECONDS = 3650 * 86400
 _UNIT_SECONDS = 365 * 86400
@@ -79,6 +81,10 @@ class BanditConfig(Record):
     """How often one `unit` may be shown an arm, a campaign, or arms that share a feature."""
     campaigns: list[Campaign] = Field([], max_length=5000)
     """A PUT without this field keeps them. PATCH /bandits/{name}/campaigns changes them one by one."""
+    goal: Literal["earn", "decide"] = "earn"
+    """`decide` spends traffic on the arms that might still be best until one is proven, and then earns."""
+    min_effect: float = Field(0.1, ge=0, le=1)
+    """Under `decide`, arms are too close to matter once they are shown to differ by less than this share."""
 
     @field_validator("timezone")
     @classmethod

@@ -9,7 +9,7 @@ from banditd.engine.catalogue.catalogue import Catalogue
 from banditd.engine.catalogue.edits import check_rules
 from banditd.engine.deciding.offer import make_offer
 from banditd.policies.registry import is_same_policy, spelled_out
-from banditd.records.config import MODEL_SETTINGS, BanditConfig
+from banditd.records.config import MODEL_SETTINGS, SERVICE_FIELDS, BanditConfig
 from banditd.records.errors import Conflict, Invalid, NotFound, quoted
 from banditd.records.fields import BANDIT_NAME, DEFAULT_BANDIT
 from banditd.records.limits import Limits
@@ -141,6 +141,8 @@ class Bandits:
             state = self._find(name)
             present = config_of(state) if state else None
             config, is_edited = change(present), bool(state and state.edited)
+            before = present or BanditConfig()
+            config = config.model_copy(update={field: getattr(before, field) for field in SERVICE_FIELDS})
             config = self.checked(
                 name, config.model_copy(update={"arms": []}) if is_edited and not sets_arms else config
             )

@@ -15,34 +15,10 @@ from banditd.service.admin.bandits import config_of, differences
 from banditd.service.insight.arms import findings_of_rules
 from banditd.service.insight.findings import Finding, findings_of, findings_of_caps, findings_of_metrics
 from banditd.service.insight.lift import Comparisons, lift_in_own_units, lift_of
+from banditd.service.insight.stats import Stats, stats_of
 from banditd.service.learning.status import Status, lag_seconds, status_with_lag, summary_of
 from banditd.store.base import BanditState
 from banditd.store.protocols import Store
-
-
-class Stats(Record):
-    decisions: int
-    rewards: int
-    """Accepted; duplicates do not count."""
-    unmatched: int
-    """Rewards for a unit that had no open decision."""
-    learned: int
-    """Outcomes that the model has trained on: one for each slot, and each imported row."""
-    imported: int
-    events: int
-    """Those that the learner has read."""
-    pending: int
-    """Decisions that wait for a reward, for their window to close, or for the learner."""
-    expired: int
-    """Decisions whose window closed in a silence that is ignored."""
-    unseen: int
-    """Decisions that were voided, or deferred and never activated."""
-    clipped: int
-    """Rewards that were outside `reward_range`. Where several combine, it is their total that counts."""
-    skipped: int
-    """Outcomes that are not in the model: their log entry was unreadable, or an unsound model was undone."""
-    mean_reward: float | None
-    """Over the learned outcomes, after clipping."""
 
 
 class RewardPoint(Record):
@@ -169,24 +145,6 @@ def progress_of(store: Store, state: BanditState) -> Progress:
 
 def _model_age(state: BanditState, status: Status) -> float | None:
     return max(state.now - status.model_time, 0) / 1000 if status.model_time else None
-
-
-def stats_of(state: BanditState, status: Status) -> Stats:
-    arrived = state.decisions + status.further_slots + status.imported
-    return Stats(
-        decisions=state.decisions,
-        rewards=state.rewards,
-        unmatched=state.unmatched,
-        learned=status.learned,
-        imported=status.imported,
-        events=status.events,
-        pending=arrived - status.learned - status.expired - status.unseen - status.skipped,
-        expired=status.expired,
-        unseen=status.unseen,
-        clipped=state.clipped + status.clipped,
-        skipped=status.skipped,
-        mean_reward=status.reward_sum / status.learned if status.learned else None,
-    )
 
 
 def _reward_point(point: Point, state: BanditState) -> RewardPoint:
