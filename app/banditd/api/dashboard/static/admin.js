@@ -55,6 +55,14 @@ export function adminActions(parent, name, path, done) {
         send: () => patch(path, { rollout: 0 }),
       });
     },
+    resume({ stopped, rollout }) {
+      ask({
+        title: ["Resume ", id(name), "?"],
+        content: [h("p", {}, stopped.reason), h("p", {}, `The policy will again decide ${percent(rollout)} of requests. Mend the cause first.`)],
+        verb: "Resume the rollout",
+        send: () => call(`${path}/resume`, { method: "POST" }),
+      });
+    },
     togglePause(arm) {
       const isPaused = arm.enabled === false;
       ask({
@@ -62,7 +70,7 @@ export function adminActions(parent, name, path, done) {
         content: h("p", {}, isPaused ? "It goes back on offer within a second."
           : "It goes off the offer within a second, and what was learned is kept. A request that has no other arm left will be refused."),
         verb: isPaused ? "Resume the arm" : "Pause the arm",
-        send: () => patch(`${path}/arms`, { upsert: [{ id: arm.id, enabled: isPaused ? null : false }] }),
+        send: () => patch(`${path}/arms`, { update: [{ id: arm.id, enabled: isPaused ? null : false }] }),
       });
     },
     toggleCampaignPause(campaign) {

@@ -13,8 +13,8 @@ export const key = {
 export const serverNow = () => Date.now() + clockLead;
 
 // JavaScript would round a long integer id, so it keeps its digits.
-const exactIds = (name, value, context) =>
-  (name === "id" || name === "campaign") && typeof value === "number" && !Number.isSafeInteger(value) && context ? JSON.rawJSON(context.source) : value;
+const exactIds = (_, value, context) =>
+  typeof value === "number" && !Number.isSafeInteger(value) && /^-?\d+$/.test(context?.source) ? JSON.rawJSON(context.source) : value;
 export const idText = (id) => id.rawJSON ?? String(id);
 
 export async function call(path, { method = "GET", body, query = {}, signal } = {}) {
@@ -25,7 +25,7 @@ export async function call(path, { method = "GET", body, query = {}, signal } = 
   let response, reply;
   try {
     response = await fetch(search.size ? `${path}?${search}` : path, { method, headers, body, signal: AbortSignal.any(limits) });
-    reply = JSON.parse(await response.text(), /\/(arms|campaigns)$/.test(path) ? exactIds : undefined);
+    reply = JSON.parse(await response.text(), /^(decisions|units)\/|\/(arms|campaigns)$/.test(path) ? exactIds : undefined);
   } catch {
     throw new Error("The server does not answer.");
   }

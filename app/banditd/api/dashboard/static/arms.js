@@ -2,32 +2,41 @@
 
 import { linkWith } from "./address.js";
 import { idText } from "./api.js";
-import { budgetCell, pauseButton, statesOf, tag } from "./budget.js";
+import { budgetCell, isOffOffer, pauseButton, statesOf, tag } from "./budget.js";
 import { fill, h, hint, id, onClick } from "./dom.js";
-import { count, counted, orDash, percent, range } from "./format.js";
+import { belief, count, counted, orDash, percent, range } from "./format.js";
+import { listings } from "./listings.js";
+import { figureOf } from "./standing.js";
 
-const FIRST_ROWS = 20;
+const FIRST_ROWS = 20, FEWEST_FOR_MEAN = 30;
+const meanOf = (row) => (row.too_little_data && row.shown < FEWEST_FOR_MEAN ? null : row.mean);
 const COLUMNS = {
   Arm: { meaning: "", of: (row) => row.arm },
   Shown: { meaning: "Outcomes in this time span", of: (row) => row.shown },
-  "Mean where shown": { meaning: "Flattered: the policy picks where", of: (row) => row.mean, ranks: true },
-  "If always shown": { meaning: "The fair comparison, with 95% range", of: (row) => row.if_always_shown?.value, ranks: true },
+  "Mean where shown": { meaning: "Flattered: the policy picks where", of: meanOf, ranks: true },
+  "If always shown": { meaning: "The fair comparison, with 95% range", of: (row) => figureOf(row)?.value, ranks: true },
+  "Chance best": { meaning: "A belief, not proof", of: (row) => row.chance_best, ranks: true },
   Share: { meaning: "Of recent decisions", of: (row) => row.share },
   Budget: { meaning: "Spent, of the limit", of: ({ listed }) => (listed?.budget ? listed.spent / listed.budget.limit || 0 : null) },
 };
 
-function rowsOf(report, bandit, only) {
-  const rows = new Map(report.arms.map((arm) => [arm.arm, { ...arm }]));
-  for (const listed of report.listed.arms) {
-    const arm = idText(listed.id);
-    const isUnshown = report.arms.length >= report.arm_count;
-    if (!only || rows.has(arm) || arm === only) rows.set(arm, { arm, shown: isUnshown ? 0 : null, ...rows.get(arm), listed });
+function rowsOf(report, bandit, text, lookedUp) {
+  const isFound = (arm) => report.isNarrowed || arm.toLowerCase().includes(text.toLowerCase());
+  const rows = new Map(report.arms.filter(({ arm }) => isFound(arm)).map((arm) => [arm.arm, { ...arm }]));
+  const listed = new Map([...report.listed.arms, ...report.matches].map((each) => [idText(each.id), each]));
+  const isWhole = report.arms.length >= report.arm_count;
+  for (const arm of text ? report.matches.map((each) => idText(each.id)) : listed.keys()) {
+    // A narrowed report says nothing of other arms, so they are left to a search that is no arm's whole id.
+    if (!rows.has(arm) && (!report.isNarrowed || arm === text)) rows.set(arm, { arm, shown: isWhole || report.isNarrowed ? 0 : null });
   }
   const shares = new Map(Object.entries(bandit.activity.arm_shares));
   const campaigns = new Map(report.campaigns.map((each) => [idText(each.id), each]));
   for (const row of rows.values()) {
-    row.share = row.listed?.share ?? shares.get(row.arm);
+    row.needsLookUp = !listed.has(row.arm) && report.listed.next !== null;
+    row.listed = row.needsLookUp ? lookedUp(row.arm) : listed.get(row.arm);
     row.campaign = campaigns.get(idText(row.listed?.campaign ?? ""));
+    row.isOff = [row.listed, row.campaign].some((owner) => owner && isOffOffer(owner));
+    row.share = row.isOff ? 0 : row.listed?.share ?? shares.get(row.arm);
   }
   report.groups.forEach(({ arms, best_arm }, group) => {
     for (const arm of arms.filter((arm) => rows.has(arm))) {
@@ -47,50 +56,58 @@ function inOrder(rows, { column, direction }) {
     || (ranks && one.group - other.group) || direction * compare(of(one) ?? 0, of(other) ?? 0));
 }
 
-function tags({ isBest, group, listed, campaign }, isGrouped) {
+function tags({ isBest, group, listed, campaign }, { groups, direction }) {
+  const isGrouped = groups.length > 1;
   return [
-    isBest && h("span", { class: "tag better" }, isGrouped ? "Winner" : "Winner overall"),
+    isBest && h("span", { class: direction ? "tag better" : "tag" }, direction ? "Winner" : "Highest", !isGrouped && " overall"),
     [isGrouped && group != null && `Test ${group + 1}`, ...statesOf(listed ?? {})].filter(Boolean).map(tag),
     listed?.campaign != null && hint("Campaign ", id(idText(listed.campaign)), statesOf(campaign ?? {}).map(tag)),
   ];
 }
 
-function cells(row, format) {
+function cells(row, format, { direction }) {
   const { min_share, max_share } = row.listed ?? {};
   const bounds = [min_share && `at least ${percent(min_share)}`, max_share && `at most ${percent(max_share)}`].filter(Boolean).join(", ");
   return [
     orDash(row.shown, count),
-    orDash(row.mean, format),
-    orDash(row.if_always_shown, (interval) => [h("b", {}, format(interval.value)), hint(range(interval, format))]),
-    [orDash(row.share, percent), bounds && hint(bounds)],
+    orDash(meanOf(row), format),
+    row.too_little_data ? h("span", { class: "unknown" }, "too little data")
+      : orDash(figureOf(row), (interval) => [h("b", {}, format(interval.value)), hint(range(interval, format))]),
+    orDash(direction ? row.chance_best : null, belief),
+    [orDash(row.share, percent), row.isOff ? hint("off the offer") : bounds && hint(bounds)],
     budgetCell(row.listed ?? {}),
     row.listed && pauseButton(row.listed, row.arm),
   ].map((content, at) => h("td", { "data-label": Object.keys(COLUMNS)[at + 1] }, content));
 }
 
-export function armTable(togglePause) {
+export function armTable(path, signal, togglePause) {
   const body = h("div", { class: "stack" });
-  const find = h("input", { type: "search", "aria-label": "Find an arm and its rivals", placeholder: "An arm's whole id" });
+  const find = h("input", { type: "search", "aria-label": "Find an arm and its rivals", placeholder: "An arm's id, or part of it" });
   const form = h("form", { class: "row" }, find, h("button", { class: "quiet" }, "Find"));
   let order = { column: "Shown", direction: -1 }, showsAll = false, rows = [], last, asked;
+  const others = listings(path, signal, () => last && draw(...last));
 
   const heading = ([name, { meaning }]) => h("th", { scope: "col", "aria-sort": name === order.column && (order.direction > 0 ? "ascending" : "descending") },
     h("button", { "data-sort": name, "data-key": `sort ${name}` }, name), meaning && hint(meaning));
 
-  function draw(report, bandit, format, only = "") {
-    last = [report, bandit, format, only];
-    if (only !== asked) find.value = asked = only;
-    if (!report) return fill(body, hint("Loading…"));
-    rows = inOrder(rowsOf(report, bandit, only), order);
-    const back = only && h("p", {}, h("a", { href: linkWith({ arm: "" }) }, "Back to all arms"));
-    if (!rows.length) return fill(body, hint(only ? "No arm has this id." : "No arm has been shown yet."), back);
-    const total = Math.max(report.arm_count, only ? 0 : bandit.arm_count);
+  // `waiting` stands in while there is no report.
+  function draw(report, bandit, format, text = "", waiting) {
+    last = [report, bandit, format, text, waiting];
+    if (text !== asked) find.value = asked = text;
+    const back = text && h("p", {}, h("a", { href: linkWith({ arm: "" }) }, "Back to all arms"));
+    if (!report) return fill(body, hint(waiting), back);
+    rows = inOrder(rowsOf(report, bandit, text, others.get), order).sort((one, other) => (other.arm === text) - (one.arm === text));
+    const visible = rows.slice(0, showsAll ? Infinity : FIRST_ROWS);
+    others.want(visible.filter(({ needsLookUp }) => needsLookUp).map(({ arm }) => arm));
+    if (!rows.length) return fill(body, hint(text ? ["No arm was found whose id holds “", id(text), "”."] : "No arm has been shown yet."), back);
+    const total = Math.max(report.arm_count, bandit.arm_count);
+    const name = (arm) => (text && !report.isNarrowed && arm !== text ? h("a", { href: linkWith({ arm }) }, id(arm)) : id(arm));
     fill(body, h("table", { id: "arms", class: "stacking" },
       h("thead", {}, h("tr", {}, Object.entries(COLUMNS).map(heading), h("td"))),
-      h("tbody", {}, rows.slice(0, showsAll ? Infinity : FIRST_ROWS).map((row) =>
-        h("tr", {}, h("th", { scope: "row" }, id(row.arm), tags(row, report.groups.length > 1)), cells(row, format))))),
+      h("tbody", {}, visible.map((row) => h("tr", {}, h("th", { scope: "row" }, name(row.arm), tags(row, report)), cells(row, format, report))))),
     rows.length > FIRST_ROWS && h("p", {}, h("button", { class: "quiet", "data-more": true }, showsAll ? "Show fewer" : `Show ${counted(rows.length, "arm")}`)),
-    !only && total > rows.length && hint(`The table holds ${count(rows.length)} of ${counted(total, "arm")}. Find any other by its id.`), back);
+    report.isNarrowed && hint("The report now covers only ", id(text), " and the arms that were on offer with it."),
+    !text && total > rows.length && hint(`The table holds ${count(rows.length)} of ${counted(total, "arm")}. Find any other by its id.`), back);
   }
 
   onClick(body, "data-sort", (column) => {
@@ -106,5 +123,5 @@ export function armTable(togglePause) {
     event.preventDefault();
     location.hash = linkWith({ arm: find.value });
   });
-  return { element: h("div", { class: "card stack" }, h("div", { class: "row spread" }, h("h3", {}, "Arms"), form), body), draw };
+  return { element: h("div", { class: "card stack" }, h("div", { class: "row spread" }, h("h3", {}, "Arms"), form), body), draw, refresh: others.refresh };
 }

@@ -5,13 +5,15 @@ import { adminActions } from "./admin.js";
 import { call } from "./api.js";
 import { armTable } from "./arms.js";
 import { campaignTable, capList } from "./campaigns.js";
-import { fill, h, hint, id, say } from "./dom.js";
+import { fill, h, hint, id, onClick, say } from "./dom.js";
+import { experimentCard } from "./experiment.js";
 import { feed } from "./feed.js";
 import { brief, clock, counted, percent } from "./format.js";
-import { committee, figures, healthSummary, isUsed, problemsOf } from "./health.js";
+import { committee, figures, healthSummary, isUsed, problemsOf, silenceCaveat } from "./health.js";
 import { importance, learnedSummary, segments, tests } from "./learned.js";
-import { liftDetails, liftsIn, liftSummary } from "./lift.js";
+import { liftDetails, liftSummary, measureOf, metricTable } from "./lift.js";
 import { menu, reportAsker, since, SPANS } from "./question.js";
+import { safeguards, stopNotice } from "./rollout.js";
 import { isRate } from "./smoothing.js";
 import { firstStep } from "./start.js";
 import { timeline } from "./timeline.js";
@@ -41,9 +43,10 @@ function frame(name, { menus, buttons, arms, campaigns, chart, form }) {
   const element = h("div", { class: "page", hidden: true },
     h("div", { class: "row spread" }, h("div", {}, h("h1", { id: "name" }, id(name)), place("setup", "p", { class: "hint" })),
       h("div", { class: "row" }, buttons)),
-    place("start"),
+    place("stop"), place("start"),
     h("div", { class: "answers" }, answer("Is it healthy?", "health"), answer("Is it winning?", "winning"), answer("What has it learned?", "learned")),
     place("findings", "ul", { class: "stack", "aria-label": "Problems" }),
+    place("caveat", "p", { class: "notice", hidden: true }), place("experiment"), place("safeguards"), place("all-metrics"),
     h("div", { class: "row spread heading" }, h("div", {}, h("h2", {}, "Which arm wins, and for whom"), place("coverage", "p", { class: "hint" })),
       h("div", { class: "row" }, menus.metric.element, menus.span.element)),
     place("report-problem", "p", { class: "notice", role: "alert", hidden: true }),
@@ -65,36 +68,40 @@ export function banditPage(main, { name, warn, signal }) {
   if (!NAME.test(name)) return () => {};
   absence.hidden = true;
   const path = `bandits/${name}`;
-  const admin = adminActions(main, name, path, () => [refreshBandit(), refreshReport()]);
+  const admin = adminActions(main, name, path, () => [refreshBandit(), refreshReport(), arms.refresh()]);
   const menus = { metric: menu("metric", "Metric"), span: menu("span", "Time span"), by: menu("by", "Split by") };
   const [change, stop] = ["Change rollout", "Stop rollout"].map((text) => h("button", { class: "quiet" }, text));
-  const [arms, chart, form] = [armTable(admin.togglePause), timeline(), trial(path, signal)];
+  const [arms, chart, form] = [armTable(path, signal, admin.togglePause), timeline(), trial(path, signal)];
   const campaigns = campaignTable(admin.toggleCampaignPause);
   const { element, at } = frame(name, { menus, buttons: [change, stop], arms, campaigns, chart, form });
   const loading = hint("Loading…");
   main.append(loading, element);
   let bandit = null, trouble = null, report = null, reportTrouble = null, known = { metrics: [], features: [] };
 
-  function drawBandit({ metric }, what) {
-    const lifts = liftsIn(bandit, metric);
-    fill(at.setup, `The policy “${bandit.policy.name}” decides ${percent(bandit.rollout)} of requests, aiming for ${objectiveOf(bandit)}.`,
-      bandit.rollout < 1 && " The rest get your baseline.");
+  function drawBandit({ metric }, what, format) {
+    const share = percent(bandit.rollout);
+    fill(at.setup, `The policy “${bandit.policy.name}” `, bandit.stopped ? `is stopped, and would decide ${share} of requests` : `decides ${share} of requests`,
+      `, aiming for ${objectiveOf(bandit)}.`, !bandit.stopped && bandit.rollout < 1 && " The rest get your baseline.");
+    fill(at.stop, stopNotice(bandit));
+    say(at.caveat, silenceCaveat(bandit));
+    fill(at.experiment, experimentCard(bandit));
+    fill(at.safeguards, safeguards(bandit));
+    fill(at["all-metrics"], metricTable(bandit, !trouble));
     stop.disabled = bandit.rollout === 0;
     if (isUsed(bandit)) at.start.replaceChildren();
     else if (!at.start.firstChild) at.start.append(firstStep(bandit));
     fill(at.health, healthSummary(bandit, !trouble));
     fill(at.findings, problemsOf(bandit).map((message) => h("li", { class: "notice" }, message)));
-    fill(at.winning, liftSummary(lifts, !trouble, what));
-    fill(at.lifts, liftDetails(lifts, what));
+    fill(at.winning, liftSummary(bandit, metric, !trouble, what, format));
+    fill(at.lifts, liftDetails(measureOf(bandit, metric), what));
     fill(at.figures, figures(bandit));
     fill(at.committee, committee(bandit));
     fill(at.caps, capList(bandit.caps));
     chart.draw(bandit, since());
   }
 
-  function drawReport({ metric, span, by, arm }, what) {
-    const format = (metric ?? "objective") === "objective" && isRate(bandit) ? percent : brief;
-    const waiting = () => hint(reportTrouble ? "Not available." : "Loading…");
+  function drawReport({ metric, span, by, arm }, what, format) {
+    const absent = reportTrouble ? "Not available." : "Loading…", waiting = () => hint(absent);
     known = report ?? known;
     menus.metric.offer([["", `Objective: ${objectiveOf(bandit)}`], ...known.metrics.slice(1).map((each) => [each, each])], metric);
     menus.span.offer(SPANS, span);
@@ -104,10 +111,10 @@ export function banditPage(main, { name, warn, signal }) {
     fill(at.learned, report ? learnedSummary(report, bandit) : waiting());
     fill(at.coverage, report && coverage(report));
     fill(at.segments, report ? segments(report, bandit, format, what) : waiting());
-    fill(at.importance, report ? importance(report, what) : waiting());
+    fill(at.importance, report ? importance(report, bandit, what) : waiting());
     fill(at.tests, report && tests(report));
     campaigns.draw(report?.campaigns ?? [], bandit.timezone);
-    arms.draw(report, bandit, format, arm);
+    arms.draw(report, bandit, format, arm, absent);
     form.suggest(bandit, report);
   }
 
@@ -120,8 +127,9 @@ export function banditPage(main, { name, warn, signal }) {
     const { choices } = address();
     const objective = objectiveOf(bandit);
     const what = choices.metric ?? (objective.includes(" ") ? "reward" : objective);
-    drawBandit(choices, what);
-    drawReport(choices, what);
+    const format = (choices.metric ?? "objective") === "objective" && isRate(bandit) ? percent : brief;
+    drawBandit(choices, what, format);
+    drawReport(choices, what, format);
   }
 
   const refreshBandit = feed({
@@ -134,5 +142,6 @@ export function banditPage(main, { name, warn, signal }) {
   });
   change.addEventListener("click", () => admin.changeRollout(bandit.rollout));
   stop.addEventListener("click", admin.stopRollout);
+  onClick(at.stop, "data-resume", () => admin.resume(bandit));
   return () => refreshReport({ forget: true });
 }

@@ -12,8 +12,13 @@ export const budgetCell = ({ budget, spent }) => orDash(budget, ({ limit, of = "
   hint(id(of), `, ${PERIODS[per]}`, (pace || per === "day") && ", paced"),
 ]);
 
-export const statesOf = ({ enabled, starts, ends }) =>
-  [enabled === false && "Paused", Date.parse(starts) > serverNow() && "Not started", Date.parse(ends) <= serverNow() && "Ended"].filter(Boolean);
+const reasonsOff = ({ enabled, starts, ends, budget, spent }) => [
+  enabled === false && "Paused", Date.parse(starts) > serverNow() && "Not started", Date.parse(ends) <= serverNow() && "Ended",
+  budget && spent >= budget.limit && "Budget spent",
+].filter(Boolean);
+
+export const isOffOffer = (owner) => reasonsOff(owner).length > 0;
+export const statesOf = (owner) => (owner.resting && !isOffOffer(owner) ? ["Resting"] : reasonsOff(owner));
 
 export const tag = (text) => h("span", { class: "tag" }, text);
 

@@ -19,6 +19,7 @@ export const hint = (...text) => h("p", { class: "hint" }, text);
 
 // A user's id, whole, and kept from reordering the text around it.
 export const id = (text) => h("bdi", { class: "id" }, text);
+export const joined = (items) => items.map((item, at) => [at > 0 && ", ", item]);
 
 export function say(notice, message) {
   if (notice.textContent !== message) notice.textContent = message;

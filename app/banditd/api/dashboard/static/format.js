@@ -10,6 +10,8 @@ export const brief = (value) => written(value, { maximumSignificantDigits: 3 });
 export const signed = (value) => written(value, { maximumSignificantDigits: 3, signDisplay: "exceptZero" });
 export const percent = (share) =>
   written(share, { style: "percent", maximumSignificantDigits: Math.abs(share) < 0.1 ? 2 : 3, maximumFractionDigits: 3, roundingPriority: "lessPrecision" });
+// A belief is never shown as a certainty.
+export const belief = (chance) => (chance > 0.99 ? "over 99%" : chance < 0.01 ? "under 1%" : `${Math.round(100 * chance)}%`);
 export const orDash = (value, format) => (value == null ? "–" : format(value));
 export const range = ({ low, high }, format) => `${format(low)} to ${format(high)}`;
 
@@ -26,6 +28,8 @@ export function dateIn(time, timeZone) {
     return `${write("UTC")} UTC`;
   }
 }
+
+export const moment = (time) => new Date(time).toLocaleString("en", { dateStyle: "medium", timeStyle: "long", hourCycle: "h23" });
 
 export function clock(time) {
   const isRecent = Math.abs(Date.now() - new Date(time)) < 12 * 3_600_000;

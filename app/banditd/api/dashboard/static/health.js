@@ -3,7 +3,7 @@
 import { h, hint } from "./dom.js";
 import { brief, count, counted, duration, orDash, percent } from "./format.js";
 
-export const isUsed = ({ stats }) => stats.decisions + stats.imported > 0;
+export const isUsed = ({ stats }) => stats.decisions + stats.imported + stats.refused > 0;
 
 // A loss is a problem even where it comes before its finding.
 export function problemsOf({ findings, lift }) {
@@ -14,6 +14,7 @@ export function problemsOf({ findings, lift }) {
 export function healthBadge(bandit, isLive) {
   const problems = problemsOf(bandit).length;
   if (!isLive) return h("strong", { class: "unknown" }, "Unknown");
+  if (bandit.stopped) return h("strong", { class: "worse" }, "⚠ Stopped");
   if (problems) return h("strong", { class: "worse" }, `⚠ ${counted(problems, "problem")}`);
   return isUsed(bandit) ? h("strong", { class: "better" }, "✓ Healthy") : h("strong", { class: "unknown" }, "No traffic yet");
 }
@@ -23,17 +24,24 @@ export function healthSummary(bandit, isLive) {
   return [
     healthBadge(bandit, isLive),
     hint(`${counted(stats.decisions, "decision")} made, and ${counted(stats.learned, "outcome")} learned from.`),
+    stats.refused > 0 && hint(`${counted(stats.refused, "request")} refused.`),
     stats.events > 0 && hint(`${counted(stats.events, "event")} in its history.`),
     stats.expired > 0 && hint(`${count(stats.expired)} expired without a reward.`),
     retraining && hint(`A new model is training: ${count(retraining.done)} of ${count(retraining.total)} outcomes.`),
   ];
 }
 
+// Silence that was once ignored took the failures with it, and the successes of that time are still counted.
+export const silenceCaveat = ({ feedback, stats }) => (feedback.on_silence !== "ignore" && stats.expired > 0.01 * stats.learned
+  ? `${counted(stats.expired, "decision")} expired while silence was ignored. The rewards of that time still count, without those silences, so the lift `
+    + "and any figure that reaches back to then may be too high. Choose a later time span, or reset the bandit." : "");
+
 export function figures({ stats, activity, feedback, history, history_pending }) {
   const window = duration(feedback.window_seconds);
   const silence = feedback.on_silence === "ignore" ? "so they taught nothing" : `when silence is ignored. Here it counts as ${feedback.on_silence}`;
   return [
     ["Decisions", count(stats.decisions), "Requests answered and logged."],
+    ["Refused", count(stats.refused), "Requests that got an error, and no arm."],
     ["Feedback received", orDash(activity.rewarded_share, percent), "Decisions that got any reward, even 0. Not a success rate."],
     ["Learned", count(stats.learned), "Outcomes that the model has trained on."],
     ...(history ? [["Events", count(stats.events), `What units did elsewhere, such as past orders.${history_pending ? " The latest are still being added." : ""}`]] : []),

@@ -2,12 +2,13 @@
 
 import { linkWith } from "./address.js";
 import { bar, intervalBars } from "./bars.js";
-import { h, hint, id } from "./dom.js";
-import { brief, count, counted, percent, range } from "./format.js";
+import { h, hint, id, joined } from "./dom.js";
+import { belief, brief, count, counted, range } from "./format.js";
+import { figureOf, isShortlisted, ranked, standingIn, testsIn } from "./standing.js";
 
 const ARMS_IN_SEGMENT = 5, SUMMARY_LINES = 4, MOST_FEATURES = 8, MOST_TESTS = 6;
 const CLEAR_LEAD = 1.25;
-const FAVOURED_SHARE = 2 / 3, FEWEST_TO_FAVOUR = 100, ENOUGH_EXPLORATION = 0.2;
+const UNSPLIT = "A catalogue's shortlists differ from one request to the next, so they are not split into segments.";
 
 // The feature to open on. It gives way only to a clearly stronger one, so the page does not flicker between two.
 export function leadingFeature({ importance, features }, current) {
@@ -17,87 +18,117 @@ export function leadingFeature({ importance, features }, current) {
   return known[0]?.feature ?? features[0]?.name;
 }
 
-const testsIn = ({ groups }) => groups.filter(({ arms }) => arms.length > 1);
-const winner = (arm) => h("b", {}, id(arm));
+const named = (arm) => h("b", {}, id(arm));
 const where = (by, segment) => ["Where ", id(by), " is ", h("b", {}, id(segment)), ", "];
+const differ = (standings) => new Set(standings.map(({ arm }) => arm)).size > 1;
+const bySegment = (report, bandit) => report.segments.map((each) => ({ segment: each.segment, ...standingIn(each, report, bandit) })).filter(({ kind }) => kind);
 
-// The arm that got most of the policy's own traffic, even if every outcome of the baseline's went to it too.
-function favouredIn({ arms, outcomes }, { rollout, activity }) {
-  const total = (field) => activity.reward_over_time.reduce((sum, point) => sum + point[field], 0);
-  const heldOut = Math.max(1 - rollout, total("baseline_outcomes") / total("outcomes") || 0);
-  const share = arms[0]?.shown / outcomes;
-  return outcomes >= FEWEST_TO_FAVOUR && share - heldOut > FAVOURED_SHARE * (1 - heldOut) ? { arm: arms[0].arm, share } : null;
+// Nothing wins or is ahead on a metric whose direction is unknown.
+const wins = ({ direction, metric }) => ({ up: " wins", down: [" wins, with the lowest ", id(metric)] })[direction] ?? [" has the highest ", id(metric)];
+const leads = ({ direction }) => (direction ? " is ahead so far" : " is highest so far");
+
+function words({ kind, arm, rival }, report) {
+  if (kind === "proven") return [named(arm), wins(report), "."];
+  if (kind === "ahead") return [named(arm), leads(report), ", not yet proven."];
+  return ["the policy favours ", named(arm), rival === undefined ? ", not yet proven." : [", though ", named(rival), leads(report), ". Neither is proven."]];
 }
 
-const toProve = ({ min_exploration }) => (min_exploration < ENOUGH_EXPLORATION
-  ? `The policy seldom shows arms that look worse, so proof is slow. To get it sooner, set min_exploration to ${ENOUGH_EXPLORATION}, at some cost in reward.`
-  : "Proof needs more outcomes.");
-
-// The arm that a segment's sentence names, and the rest of that sentence. Null if none stands out.
-function verdictOn(segment, report, bandit) {
-  if (segment.best_arm !== null) return { arm: segment.best_arm, isProven: true, words: [winner(segment.best_arm), " wins."] };
-  const favoured = testsIn(report).length === 1 && favouredIn(segment, bandit);
-  return favoured ? { arm: favoured.arm, words: ["the policy favours ", winner(favoured.arm), ", not yet proven."] } : null;
+function toProve(bandit, { metric }) {
+  if (bandit.history || isShortlisted(bandit)) return "It picks for each request, so judge it by its lift, and not by one winner.";
+  if (bandit.stopped || bandit.rollout === 0) return "The policy gets no traffic now, so no more proof is coming.";
+  if (bandit.goal === "decide" || metric !== "objective") return "Proof needs more outcomes.";
+  return "The policy seldom shows arms that look worse, so proof is slow. To prove one arm best overall, set goal to “decide”, at some cost in reward.";
 }
 
 export function learnedSummary(report, bandit) {
   if (!report.outcomes) return [h("strong", { class: "unknown" }, "Nothing yet"), hint("There is no outcome in this time span.")];
-  const verdicts = report.segments.map((each) => ({ ...each, ...verdictOn(each, report, bandit) })).filter(({ words }) => words);
-  const proven = verdicts.filter(({ isProven }) => isProven);
-  const differ = (some) => new Set(some.map(({ arm }) => arm)).size > 1;
-  const lines = [
-    verdicts.slice(0, SUMMARY_LINES).map(({ segment, words }) => h("p", {}, where(report.by, segment), words)),
-    proven.length < verdicts.length && hint(toProve(bandit)),
-  ];
-  const tests = testsIn(report);
-  if (differ(proven)) return [h("strong", {}, "The best arm depends on ", id(report.by)), lines];
-  const best = report.best_arm ?? (tests.length === 1 ? tests[0].best_arm : null);
-  if (best !== null) return [h("strong", {}, id(best), " wins overall"), hint("It has beaten every arm that was on offer with it.")];
+  const [overall, standings, tests] = [standingIn(report, report, bandit), bySegment(report, bandit), testsIn(report)];
+  const [proven, favoured] = ["proven", "favoured"].map((wanted) => standings.filter(({ kind }) => kind === wanted));
+  const lines = (some) => some.slice(0, SUMMARY_LINES).map((each) => h("p", {}, where(report.by, each.segment), words(each, report)));
+  const advice = toProve(bandit, report);
+  const dependent = (title) => [h("strong", {}, title, " depends on ", id(report.by)), lines(standings), proven.length < standings.length && hint(advice)];
+  const isProven = overall?.kind === "proven";
+  if (differ(isProven ? [overall, ...proven] : proven)) return dependent(report.direction ? "The best arm" : "The highest arm");
+  if (isProven) {
+    return [h("strong", {}, id(overall.arm), report.direction ? " wins overall" : wins(report)),
+      hint({ up: "It has beaten every arm that was on offer with it.", down: ["Its ", id(report.metric), " is proven lower than that of every arm on offer with it."] }[report.direction]
+        ?? "That is proven. Whether it is good is unknown: a guardrail, or a weight in the objective, would say."),
+      lines(favoured.filter(({ arm }) => arm !== overall.arm))];
+  }
   if (tests.length > 1) {
     const won = tests.filter(({ best_arm }) => best_arm !== null).length;
-    return [h("strong", {}, `A winner in ${count(won)} of ${counted(tests.length, "test")}`), hint("A test is a set of arms that were on offer together.")];
+    return [h("strong", {}, `${report.direction ? "A winner" : "A highest arm"} in ${count(won)} of ${counted(tests.length, "test")}`),
+      hint("A test is a set of arms that were on offer together.")];
   }
-  if (differ(verdicts)) return [h("strong", {}, "The favoured arm depends on ", id(report.by)), lines];
-  const favoured = tests.length === 1 && favouredIn(report, bandit);
-  if (favoured) {
-    return [h("strong", {}, "The policy favours ", id(favoured.arm)),
-      hint(`It had ${percent(favoured.share)} of the outcomes, but is not proven best. ${toProve(bandit)}`)];
+  if (report.metric === "objective" && bandit.experiment?.state === "too_close") {
+    return [h("strong", {}, "Too close to matter"), hint(bandit.experiment.verdict)];
   }
-  return [h("strong", { class: "unknown" }, "No overall winner yet"), verdicts.length ? lines : hint(`No arm has been shown to beat all the others. ${toProve(bandit)}`)];
+  if (differ([...proven, ...favoured])) return dependent("The favoured arm");
+  if (overall?.kind === "favoured") {
+    return [h("strong", {}, "The policy favours ", id(overall.arm)),
+      hint("It is not proven best", overall.rival !== undefined && [", and ", named(overall.rival), leads(report)], `. ${advice}`), lines(proven)];
+  }
+  if (overall) return [h("strong", {}, id(overall.arm), leads(report), ", not yet proven"), hint(`Chance could still explain the gap. ${advice}`), lines(proven)];
+  if (isShortlisted(bandit)) return [h("strong", {}, "It ranks a catalogue"), hint(advice)];
+  return [h("strong", { class: "unknown" }, report.direction ? "No overall winner yet" : "No arm is proven highest"), lines(standings), hint(advice)];
 }
 
 export function tests(report) {
   const all = testsIn(report);
+  const [none, beats] = report.direction ? ["No winner yet between ", " beats "] : ["No proven difference between ", " is higher than "];
   return all.length > 1 && h("div", { class: "card stack" }, h("h3", {}, "Separate tests"),
     hint("Arms that were never on offer together are not ranked against each other. To see any other test, find one of its arms below."),
     all.slice(0, MOST_TESTS).map(({ arms, best_arm, outcomes }) => h("p", {},
-      best_arm === null ? ["No winner yet between ", id(arms[0]), " and "] : [winner(best_arm), " beats "],
+      best_arm === null ? [none, id(arms[0]), " and "] : [named(best_arm), beats],
       h("a", { href: linkWith({ arm: arms[0] }) }, counted(arms.length - 1, "other arm")), `, over ${counted(outcomes, "outcome")}.`)));
 }
 
-export function segments(report, bandit, format, what) {
-  if (!report.segments.length) return hint(report.outcomes ? "There is no feature to split by. Send a context with each decision." : "No outcome yet.");
-  const canRank = testsIn(report).length <= 1;
-  const shownOf = ({ arms, best_arm }) => arms.filter((arm) => arm.if_always_shown)
-    .sort((one, other) => (other.arm === best_arm) - (one.arm === best_arm) || (canRank ? other.if_always_shown.value - one.if_always_shown.value : 0))
-    .slice(0, ARMS_IN_SEGMENT);
-  const draw = intervalBars(report.segments.flatMap(shownOf).map((arm) => arm.if_always_shown));
-  return [h("div", { class: "segments" }, report.segments.map((each) => {
-    const arms = shownOf(each);
-    const verdict = verdictOn(each, report, bandit)?.words ?? "no arm has beaten all the others yet.";
-    return h("div", { class: "segment" }, h("p", { class: "sentence" }, where(report.by, each.segment), verdict),
-      arms.map(({ arm, if_always_shown: interval }) => h("div", { class: "barred", title: `95% range: ${range(interval, format)}` },
-        id(arm), draw(interval, arm === each.best_arm), h("span", {}, format(interval.value)))),
-      hint(counted(each.outcomes, "outcome"), each.arms.length > arms.length && `, ${arms.length} of ${counted(each.arms.length, "arm")}`));
-  })), hint(`A dot is an arm's ${what} per outcome, if it were always shown there. Its band is the 95% range.`)];
+function whyUnsplit(report, bandit) {
+  if (!report.outcomes) return "No outcome yet.";
+  if (isShortlisted(bandit)) return UNSPLIT;
+  if (Object.keys(report.example_context).length) return "No feature of the context has had two common values yet.";
+  return bandit.history ? "It recommends from each unit's history, which is not split into segments."
+    : "There is no feature to split by. Segments need a context with categories or numbers that recur.";
 }
 
-export function importance(report, what) {
-  if (!report.importance.some(({ value }) => value > 0)) return hint("No feature has been seen to matter yet.");
+export function segments(report, bandit, format, what) {
+  if (!report.segments.length) return hint(whyUnsplit(report, bandit));
+  const canRank = testsIn(report).length <= 1;
+  const parts = report.segments.map((each) => {
+    const standing = standingIn(each, report, bandit);
+    const isNamed = ({ arm }) => arm === standing?.arm || arm === standing?.rival;
+    const order = [...(canRank ? ranked(each.arms, report.direction) : each.arms.filter(figureOf)), ...each.arms.filter((arm) => !figureOf(arm))];
+    const room = ARMS_IN_SEGMENT - order.filter(isNamed).length, others = order.filter((arm) => !isNamed(arm)).slice(0, room);
+    return { each, standing, arms: order.filter((arm) => isNamed(arm) || others.includes(arm)) };
+  });
+  const draw = intervalBars(parts.flatMap(({ arms }) => arms.map(figureOf)).filter(Boolean));
+  const row = (arm, isBest) => (figureOf(arm)
+    ? h("div", { class: "barred", title: `95% range: ${range(figureOf(arm), format)}` }, id(arm.arm), draw(figureOf(arm), isBest), h("span", {}, format(figureOf(arm).value)))
+    : h("div", { class: "barred" }, id(arm.arm), h("span", { class: "unknown wide" }, "too little data")));
+  return [h("div", { class: "segments" }, parts.map(({ each, standing, arms }) => {
+    const chance = standing && standing.kind !== "proven" && report.direction ? arms.find(({ arm }) => arm === standing.arm)?.chance_best : null;
+    return h("div", { class: "segment" },
+      h("p", { class: "sentence" }, where(report.by, each.segment), standing ? words(standing, report) : `no arm is proven ${report.direction ? "best" : "highest"} yet.`),
+      arms.map((arm) => row(arm, Boolean(report.direction) && arm.arm === each.best_arm)),
+      chance != null && hint("Chance that ", id(standing.arm), ` is best: ${belief(chance)}. This is a belief, not proof.`),
+      hint(counted(each.outcomes, "outcome"), each.arms.length > arms.length && `, ${arms.length} of ${counted(each.arms.length, "arm")}`));
+  })), hint(`A dot is an arm's ${what} per outcome, if it were always shown there. Its band is the 95% range. A lead is unproven while chance could explain it.`)];
+}
+
+export function importance(report, bandit, what) {
+  const proven = report.importance.filter(({ value }) => value > 0), rest = report.importance.filter(({ value }) => !(value > 0));
+  if (!report.importance.length && isShortlisted(bandit)) return hint("This is not measured for a catalogue. “Try a context” shows what moves its answer.");
+  if (!proven.length) {
+    const winnersDiffer = differ(bySegment(report, bandit).filter(({ kind }) => kind === "proven"));
+    return hint(winnersDiffer ? [id(report.by), " changes it, but there is too little data to say how much that gains."] : "No feature has been proven to matter yet.");
+  }
+  // Against the metric's own level, so that a slight gain has a slight bar even where it is the largest.
+  const level = Math.abs(report.arms.reduce((sum, { mean, shown }) => sum + mean * shown, 0) / report.arms.reduce((sum, { shown }) => sum + shown, 0)) || 0;
+  const link = (feature) => (report.features.some(({ name }) => name === feature) ? h("a", { href: linkWith({ by: feature }), "data-key": feature }, id(feature)) : id(feature));
   return [
-    report.importance.slice(0, MOST_FEATURES).map(({ feature, value }) => h("div", { class: "barred" },
-      report.features.some(({ name }) => name === feature) ? h("a", { href: linkWith({ by: feature }), "data-key": feature }, id(feature)) : id(feature),
-      bar(value / report.importance[0].value), h("span", {}, brief(value)))),
-    hint(`The gain in ${what} per outcome from giving each segment its own best arm. A feature that moves all arms alike counts for nothing.`),
+    proven.slice(0, MOST_FEATURES).map(({ feature, value }) =>
+      h("div", { class: "barred" }, link(feature), bar(value / Math.max(level, proven[0].value)), h("span", {}, brief(value)))),
+    rest.length > 0 && hint("Not proven to matter: ", joined(rest.slice(0, MOST_FEATURES).map(({ feature }) => link(feature))), rest.length > MOST_FEATURES && " and others", "."),
+    hint(`How much ${what} per outcome changes when each segment gets its own ${report.direction ? "best" : "highest"} arm. A full bar is the mean ${what}, or more.`),
   ];
 }

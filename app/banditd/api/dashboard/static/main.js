@@ -4,6 +4,7 @@ import { address } from "./address.js";
 import { key } from "./api.js";
 import { banditPage } from "./bandit.js";
 import { $, say } from "./dom.js";
+import { LOOKUPS } from "./lookup.js";
 import { overviewPage } from "./overview.js";
 import { offerThemes } from "./theme.js";
 
@@ -28,7 +29,8 @@ function open() {
   $("#change-key").hidden = $("#sign-out").hidden = !key.get();
   const [{ name }, life] = [address(), new AbortController()];
   if (name) document.title = `${name} · banditd`;
-  page = { name, life, follow: (name ? banditPage : overviewPage)($("main"), { name, warn, signal: life.signal }) };
+  const build = LOOKUPS.get(name) ?? (name ? banditPage : overviewPage);
+  page = { name, life, follow: build($("main"), { name, warn, signal: life.signal }) };
 }
 
 function askForKey() {

@@ -6,20 +6,20 @@ import { fill, h, hint, id } from "./dom.js";
 import { feed } from "./feed.js";
 import { count, counted, percent } from "./format.js";
 import { healthBadge, isUsed, problemsOf } from "./health.js";
-import { liftBadge } from "./lift.js";
+import { liftBadge, measureOf, sideEffects } from "./lift.js";
 import { firstStep } from "./start.js";
 
-const isTroubled = (bandit) => problemsOf(bandit).length > 0;
+const isTroubled = (bandit) => Boolean(bandit.stopped) || problemsOf(bandit).length > 0;
 const byNeed = (one, other) =>
   isTroubled(other) - isTroubled(one) || isUsed(other) - isUsed(one) || one.name.localeCompare(other.name, "en", { numeric: true });
 
 const row = (bandit, isLive) => h("tr", {},
   h("th", { scope: "row" }, h("a", { href: `#${bandit.name}`, "data-key": bandit.name }, id(bandit.name)),
-    isTroubled(bandit) && hint(problemsOf(bandit)[0])),
+    isTroubled(bandit) && hint(bandit.stopped?.reason ?? problemsOf(bandit)[0])),
   h("td", { "data-label": "Is it healthy?" }, healthBadge(bandit, isLive)),
-  h("td", { "data-label": "Is it winning?" }, liftBadge(bandit.lift, isLive)),
+  h("td", { "data-label": "Is it winning?" }, liftBadge(measureOf(bandit), isLive), sideEffects(bandit)),
   h("td", { "data-label": "Decisions" }, count(bandit.stats.decisions)),
-  h("td", { "data-label": "Rollout" }, percent(bandit.rollout)));
+  h("td", { "data-label": "Rollout" }, bandit.stopped ? "Stopped" : percent(bandit.rollout)));
 
 const unreadableRow = ([name, reason]) => h("tr", {},
   h("th", { scope: "row" }, id(name), hint(reason)), h("td", { colspan: 4 }, h("strong", { class: "worse" }, "⚠ Unreadable")));

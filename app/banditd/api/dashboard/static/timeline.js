@@ -5,6 +5,7 @@ import { brief, clock, count, counted, percent, range } from "./format.js";
 import { isRate, smoothed } from "./smoothing.js";
 
 const SIDES = { policy: "Policy", baseline: "Baseline" };
+const MOST_POINTS = 60, WIDEST_MS = 1000 << 14;
 const compact = (value) => value.toLocaleString("en", { maximumSignificantDigits: 3, notation: "compact" });
 
 // Round numbers, in ascending order, that span zero and every value in about five steps.
@@ -42,15 +43,22 @@ function chart(series, format) {
         shape("title", {}, `${clock(dot.time)}: ${describe(dot, format)}`))))));
 }
 
+// A point gives only its start. Points start a second apart, and their width doubles until they all fit.
+function endingAfter(points, since) {
+  const length = Date.parse(points.at(-1)?.time) - Date.parse(points[0]?.time);
+  let width = 1000;
+  while (width < WIDEST_MS && length >= MOST_POINTS * width) width *= 2;
+  return points.filter(({ time }) => Date.parse(time) + width > since);
+}
+
 export function timeline() {
   const [drawing, rows] = [h("div"), h("tbody")];
   const numbers = h("details", {}, h("summary", {}, "The counts behind each point"), h("table", { id: "points" }, rows));
 
   function draw(bandit, since) {
-    const points = bandit.activity.reward_over_time.filter((_, at, all) => !all[at + 1] || Date.parse(all[at + 1].time) > since);
-    const isOver = Date.parse(points.at(-1)?.time) < since && points.length === 1;
+    const points = endingAfter(bandit.activity.reward_over_time, since);
     const format = isRate(bandit) ? percent : brief;
-    const series = Object.keys(SIDES).map((side) => [side, smoothed(isOver ? [] : points, side, format === percent)]).filter(([, dots]) => dots.length);
+    const series = Object.keys(SIDES).map((side) => [side, smoothed(points, side, format === percent)]).filter(([, dots]) => dots.length);
     numbers.hidden = !series.length;
     if (!series.length) return fill(drawing, hint("No outcome in this time span. Where silence is a reward, each waits for its window to close."));
     fill(drawing,

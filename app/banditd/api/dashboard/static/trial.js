@@ -2,7 +2,7 @@
 
 import { call } from "./api.js";
 import { bar } from "./bars.js";
-import { fill, h, hint, id } from "./dom.js";
+import { fill, h, hint, id, joined } from "./dom.js";
 import { brief, orDash, percent, signed } from "./format.js";
 
 const MOST_ARMS = 20;
@@ -27,7 +27,7 @@ function idsIn(field) {
 
 function reason(liked, isPersonal) {
   return liked?.length > 0 && h("p", { class: "hint because" }, isPersonal ? "because they liked " : "because it goes with ",
-    liked.map((arm, at) => [at > 0 && ", ", id(arm)]));
+    joined(liked.map(id)));
 }
 
 function explained({ probabilities, scores, influences, because }, isPersonal) {
