@@ -9,12 +9,11 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from playwright.sync_api import expect
 
-from support.browser import offline_page
+from support.browser import MARKUP, arm_row, cleaned_after, fits, offline_page, press, sign_in, stub, visit
 from support.calls import Bandit, ok, refusal
 from support.fleet import lean_server
 from support.servers import paused
 
-MARKUP = '<img src=x onerror="document.title=1">'
 FAVOURITES = {"phone": MARKUP, "desktop": "plain"}
 LOOKALIKES = [
     "x" * 80 + "-one",
@@ -26,8 +25,6 @@ LOOKALIKES = [
     "__proto__",
 ]
 UNIFORM = {"name": "uniform"}
-
-expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")
@@ -73,58 +70,19 @@ def spare(server):
 
 @pytest.fixture(scope="module")
 def browser(server):
-    with offline_page(server.url) as (page, faults):
-        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-        page.set_default_timeout(30_000)
-        yield page, faults
+    with offline_page(server.url) as opened:
+        yield opened
 
 
 @pytest.fixture
 def page(browser):
-    page, faults = browser
-    page.set_viewport_size({"width": 1280, "height": 800})
-    yield page
-    page.evaluate("sessionStorage.clear(), localStorage.clear()")
-    page.unroute_all(behavior="ignoreErrors")
-    page.goto("about:blank")
-    seen, faults[:] = faults[:], []
-    assert seen == []
+    with cleaned_after(*browser) as page:
+        yield page
 
 
 def reported(bandit):
     learned = bandit.settled()["stats"]["learned"]
     bandit.server.until(lambda: bandit.learned()["outcomes"] == learned)
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
-
-
-def sign_in(page, key):
-    page.get_by_label("API key").fill(key)
-    page.keyboard.press("Enter")
-
-
-def visit(page, fragment, key="caller"):
-    page.goto(f"/{fragment}")
-    sign_in(page, key)
-
-
-def stub(page, path, reply):
-    """The server still refuses a call without a key, which is what makes the page ask for one."""
-
-    def answer(route):
-        return route.fulfill(json=reply) if "authorization" in route.request.headers else route.fallback()
-
-    page.route(f"**{path}", answer)
-
-
-def arm_row(page, arm):
-    return page.locator("#arms tbody tr").filter(has=page.get_by_text(arm, exact=True))
-
-
-def fits(page):
-    return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
 def test_it_shows_nothing_without_the_right_key_and_keeps_the_key_until_sign_out(page, shop):
@@ -201,9 +159,9 @@ def test_an_arm_with_most_of_the_traffic_and_no_proof_is_favoured_and_not_a_winn
     spare.play([{"device": device} for device in FAVOURITES] * 200, lambda *_: 1)
     reported(spare)
     visit(page, f"#{spare.name}")
-    expect(page.locator("#learned")).to_contain_text(re.compile("The policy favours red.*not proven.*min_exploration"))
+    expect(page.locator("#learned")).to_contain_text(re.compile("The policy favours red.*not proven.*goal to “decide”"))
     expect(page.locator(".sentence")).to_contain_text(["the policy favours red, not yet proven"] * 2)
-    expect(page.locator("#importance")).to_have_text("No feature has been seen to matter yet.")
+    expect(page.locator("#importance")).to_have_text("No feature has been proven to matter yet.")
     expect(arm_row(page, "red")).not_to_contain_text("Winner")
 
 

@@ -80,7 +80,12 @@ export function adminActions(parent, name, path, done) {
         content: h("p", {}, isPaused ? "Its arms go back on offer within a second, if their own rules allow."
           : "All its arms go off the offer within a second. A request that has no other arm left will be refused."),
         verb: isPaused ? "Resume the campaign" : "Pause the campaign",
-        send: () => patch(`${path}/campaigns`, { upsert: [{ id: campaign.id, enabled: isPaused ? null : false }] }),
+        async send() {
+          // An upsert would bring back one that was removed while the question stood.
+          const { campaigns } = await call(`${path}/campaigns`);
+          if (!campaigns.some((each) => idText(each.id) === idText(campaign.id))) throw Object.assign(new Error("The campaign has been removed."), { status: 404 });
+          await patch(`${path}/campaigns`, { upsert: [{ id: campaign.id, enabled: isPaused ? null : false }] });
+        },
       });
     },
   };

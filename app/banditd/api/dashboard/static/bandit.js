@@ -9,7 +9,7 @@ import { fill, h, hint, id, onClick, say } from "./dom.js";
 import { experimentCard } from "./experiment.js";
 import { feed } from "./feed.js";
 import { brief, clock, counted, percent } from "./format.js";
-import { committee, figures, healthSummary, isUsed, problemsOf, silenceCaveat } from "./health.js";
+import { committee, figures, healthSummary, isUsed, problemsOf } from "./health.js";
 import { importance, learnedSummary, segments, tests } from "./learned.js";
 import { liftDetails, liftSummary, measureOf, metricTable } from "./lift.js";
 import { menu, reportAsker, since, SPANS } from "./question.js";
@@ -46,7 +46,7 @@ function frame(name, { menus, buttons, arms, campaigns, chart, form }) {
     place("stop"), place("start"),
     h("div", { class: "answers" }, answer("Is it healthy?", "health"), answer("Is it winning?", "winning"), answer("What has it learned?", "learned")),
     place("findings", "ul", { class: "stack", "aria-label": "Problems" }),
-    place("caveat", "p", { class: "notice", hidden: true }), place("experiment"), place("safeguards"), place("all-metrics"),
+    place("experiment"), place("safeguards"), place("all-metrics"),
     h("div", { class: "row spread heading" }, h("div", {}, h("h2", {}, "Which arm wins, and for whom"), place("coverage", "p", { class: "hint" })),
       h("div", { class: "row" }, menus.metric.element, menus.span.element)),
     place("report-problem", "p", { class: "notice", role: "alert", hidden: true }),
@@ -83,7 +83,6 @@ export function banditPage(main, { name, warn, signal }) {
     fill(at.setup, `The policy “${bandit.policy.name}” `, bandit.stopped ? `is stopped, and would decide ${share} of requests` : `decides ${share} of requests`,
       `, aiming for ${objectiveOf(bandit)}.`, !bandit.stopped && bandit.rollout < 1 && " The rest get your baseline.");
     fill(at.stop, stopNotice(bandit));
-    say(at.caveat, silenceCaveat(bandit));
     fill(at.experiment, experimentCard(bandit));
     fill(at.safeguards, safeguards(bandit));
     fill(at["all-metrics"], metricTable(bandit, !trouble));

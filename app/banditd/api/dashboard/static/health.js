@@ -31,11 +31,6 @@ export function healthSummary(bandit, isLive) {
   ];
 }
 
-// Silence that was once ignored took the failures with it, and the successes of that time are still counted.
-export const silenceCaveat = ({ feedback, stats }) => (feedback.on_silence !== "ignore" && stats.expired > 0.01 * stats.learned
-  ? `${counted(stats.expired, "decision")} expired while silence was ignored. The rewards of that time still count, without those silences, so the lift `
-    + "and any figure that reaches back to then may be too high. Choose a later time span, or reset the bandit." : "");
-
 export function figures({ stats, activity, feedback, history, history_pending }) {
   const window = duration(feedback.window_seconds);
   const silence = feedback.on_silence === "ignore" ? "so they taught nothing" : `when silence is ignored. Here it counts as ${feedback.on_silence}`;

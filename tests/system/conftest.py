@@ -1,0 +1,34 @@
+import pytest
+
+from support.browser import cleaned_after, offline_page
+from support.calls import Bandit
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    """A service with keys for a browser to visit. It learns only when told to, so its runs repeat."""
+    # Imported here so that numpy loads after the thread counts are set.
+    from support.service import ListeningService
+
+    with ListeningService({"data_dir": tmp_path_factory.mktemp("site")}, api_key="caller", admin_key="admin") as service:
+        service.http.headers["authorization"] = "Bearer admin"
+        yield service
+
+
+@pytest.fixture(scope="module")
+def site_browser(site):
+    with offline_page(site.url) as opened:
+        yield opened
+
+
+@pytest.fixture
+def tab(site_browser):
+    with cleaned_after(*site_browser) as page:
+        yield page
+
+
+@pytest.fixture
+def watched(site):
+    """A bandit of `site`, for the test to configure."""
+    yield Bandit(site, "watched")
+    site.delete_bandits()

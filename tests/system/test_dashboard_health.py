@@ -1,0 +1,66 @@
+"""What the dashboard says of refused requests, of a change in what silence means, and of past days."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from support.browser import press, visit
+
+UNIFORM = {"name": "uniform"}
+DAY = 86_400
+
+
+@pytest.mark.parametrize("cause", ["baseline_required", "no_arms"])
+def test_it_is_not_healthy_while_requests_are_refused(tab, site, watched, cause):
+    watched.put(policy=UNIFORM, arms=["red"]).play([{}] * 20)
+    site.learn()
+    visit(tab, "#watched", "admin")
+    expect(tab.locator("#health strong")).to_have_text("✓ Healthy")
+    for button in ("Pause red", "Pause the arm") if cause == "no_arms" else ("Stop rollout", "Stop the rollout"):
+        press(tab, button)
+    expect(tab.get_by_role("dialog")).to_have_count(0)
+    site.learn()
+    assert {watched.try_decide().json()["error"]["code"] for _ in range(30)} == {cause}
+    watched.wait_for(refused=30)
+    expect(tab.locator("#health")).to_contain_text(re.compile("⚠ 1 problem.*30 requests refused"))
+    expect(tab.locator("#findings")).to_contain_text(cause)
+
+
+def test_following_the_advice_for_clicks_only_tells_of_the_earlier_successes_and_of_no_change(tab, site, watched):
+    def click_on_a_tenth(rounds):
+        watched.play([{}] * rounds, lambda turn, _: None if turn % 10 else 1)
+        site.pass_time(61)
+        site.learn()
+
+    watched.put(policy=UNIFORM, feedback={"window_seconds": 60})
+    click_on_a_tenth(1000)
+    click_on_a_tenth(1000)
+    assert [each["code"] for each in watched.view()["findings"]] == ["only_successes"]
+    watched.patch(feedback={"window_seconds": 60, "on_silence": 0})
+    click_on_a_tenth(500)
+    visit(tab, "#watched")
+    expect(tab.locator("#findings li")).to_have_text([re.compile("successes from when silence was ignored")])
+
+
+def test_each_time_span_holds_its_own_days_in_the_report_and_in_the_chart(tab, site, watched):
+    watched.put(policy=UNIFORM, arms=["red", "green"])
+    for rounds, winner, days_to_next in (2000, "red", 6), (400, "green", 2.5), (200, "green", 0.5), (100, "green", 0):
+        watched.play([{}] * rounds, lambda _, arm, winner=winner: int(arm == winner))
+        site.learn()
+        site.pass_time(days_to_next * DAY)
+    visit(tab, "#watched")
+    for span, outcomes, points, winner in [
+        ("Last 30 days", "2,700", 4, "red"),
+        ("Last 7 days", "700", 3, "green"),
+        ("Last 24 hours", "300", 2, "green"),
+        ("Last hour", "100", 1, "green"),
+    ]:
+        tab.get_by_label("Time span").select_option(label=span)
+        expect(tab.locator("#coverage")).to_contain_text(f"From {outcomes} outcomes")
+        expect(tab.locator("#rewards circle")).to_have_count(points)
+        expect(tab.locator("#learned")).to_contain_text(f"{winner} wins overall")
+    site.pass_time(2 * DAY)
+    tab.get_by_label("Time span").select_option(label="Last 24 hours")
+    expect(tab.locator("#learned")).to_contain_text("There is no outcome in this time span.")
+    expect(tab.locator("#rewards")).to_have_count(0)
