@@ -11,6 +11,7 @@ from banditd.engine.joining.columns import Columns
 from banditd.engine.joining.early import EarlyLooks
 from banditd.engine.joining.join import Join, Settled
 from banditd.engine.joining.joined import Archive, Ready, imported_outcomes, look_up, look_up_shown, outcomes_of
+from banditd.engine.model.contests import Contests
 from banditd.engine.model.file import read_model
 from banditd.engine.model.model import Model
 from banditd.engine.model.outcome import Outcome
@@ -19,6 +20,7 @@ from banditd.engine.monitor.monitor import Monitor
 from banditd.engine.report import observations
 from banditd.engine.report.ledger import Ledger
 from banditd.engine.report.tally import Tally
+from banditd.estimators.repeats import Repeats
 from banditd.policies.registry import policy_type
 from banditd.records import events
 from banditd.records.config import BanditConfig
@@ -79,6 +81,8 @@ class Engine(Stateful):
         "join",
         "monitor",
         "tally",
+        "repeats",
+        "deciding_since",
         "ledger",
         "model",
         *_OF_HISTORY,
@@ -118,6 +122,8 @@ class Engine(Stateful):
         """The positions of imported rows not yet learned."""
         self.model_parts: list[tuple[int, int]] = []
         """The position and time of each piece of a model that is still arriving."""
+        self.deciding_since = 0
+        """The position at which its contests began. Decisions before it were not drawn for them."""
         self.join = Join()
         self.monitor, self.tally, self.ledger = Monitor(), Tally(), Ledger()
         self.model = Model(config, seed=generation)
@@ -129,6 +135,10 @@ class Engine(Stateful):
         self._archive = archive
         self._take_config(config)
         self.monitor.reconfigured(config, config)
+
+    @property
+    def repeats(self) -> Repeats:
+        return self.tally.repeats
 
     @property
     def has_unlearned(self) -> bool:
@@ -252,6 +262,8 @@ class Engine(Stateful):
         self.monitor.reconfigured(self.config, config)
         if config.objective != self.config.objective:
             self.tally.take_objective(config.objective)
+        if config.goal != self.config.goal:
+            self._restart_contests()
         self._take_config(config)
         self.model.memory.keep_metrics(config.metrics)
         if self.model.fits(config):
@@ -274,6 +286,14 @@ class Engine(Stateful):
             self.retrained_version = model.version
         self.model, self.retraining = model, None
         self.looks.taught.clear()
+        self._restart_contests()
+
+    def _restart_contests(self) -> None:
+        if self.model.contests:
+            self.model.contests = Contests()
+            self.model.version += 1
+        self.deciding_since = self.position
+        self.tally.take_proven([])
 
     def _settle(self, settled: Settled) -> None:
         position, slot, reward, _, metrics, is_addition, is_filled_in = settled
@@ -354,7 +374,11 @@ class Engine(Stateful):
         self.monitor.played(outcomes, self.time)
         if self.config.history:
             self.tastes.observe(outcomes)
-        self.tally.add(observations.observed(batch, outcomes, self.config.reward_range))
+        self.tally.add(observed := observations.observed(batch, outcomes, self.config.reward_range))
+        if self.config.goal == "decide":
+            is_current = np.array([each.key // events.MAX_SLOTS > self.deciding_since for each in outcomes])
+            self.model.contests.add(observed.drawn(is_current), self.config.min_effect)
+            self.tally.take_proven(self.model.contests.winners)
 
     def _learn_early(self) -> None:
         joined, count = look_up(self.early, self._archive, self.model.objective)
@@ -436,6 +460,8 @@ class Engine(Stateful):
         bandit = cls(checkpoint["generation"], BanditConfig.from_fields(checkpoint["config"]), archive)
         bandit.restore({name: saved for name, saved in checkpoint["bandit"].items() if name != "model"})
         bandit.model = _model_in(checkpoint)
+        if "repeats" not in checkpoint["bandit"]:
+            bandit.tally.repeats = Repeats(len(bandit.tally.metrics))
         if "ledger" not in checkpoint["bandit"]:
             bandit.ledger.began = bandit.time
         if retraining := checkpoint.get("retraining"):

@@ -1,76 +1,119 @@
 """What an arm would earn if it were always shown, from sums over the outcomes in which it was.
 
-Each outcome has a weight w, which is 1 over its propensity, and the value is the weighted mean of the rewards r. The
-interval is Wilson's, for the number of unweighted outcomes that the sample is worth.
+Each outcome has a weight w, which is 1 over its propensity, and the value is the weighted mean of the rewards r. So
+every arm's value covers the same decisions, and a good season lifts them all alike.
 
 Once a policy has all but dropped an arm, a few huge weights drown the early outcomes, which said the most. So each
 outcome also has a steadied weight u: w times a factor that falls as exploration does, and is the same for every arm.
 The mean under u leans towards the times of more exploration, so it serves to compare arms and is never reported.
+
+One unit's outcomes tend to be alike. PAIRS counts the ordered pairs of an arm's outcomes that share a unit, and CROSS
+sums the products of their deviations from the usual reward. The variance grows by that sum.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
+from banditd.estimators.sequence import ERROR_RATE, margin
+
 # The columns of a row of sums. Those from R on are there once for each metric.
-SHOWN, WEIGHED, W, WW, U, UU, R, WR, WWR, UR, UUR, WRR, WWRR, UURR = range(14)
-METRIC_COLUMNS = UURR + 1 - R
+SHOWN, WEIGHED, W, WW, U, UU, PAIRS, R, WR, WWR, UR, UUR, WRR, WWRR, UURR, CROSS = range(16)
+METRIC_COLUMNS = CROSS + 1 - R
 LINEAR_COLUMNS = WRR - R
-Z_95 = 1.96
+# The margin's mixture is the variance of 25 outcomes that are as often the lowest reward as the highest.
+_MIXTURE = 25 / 4
+# So few units cannot show how alike one unit's outcomes are, so each is taken to be worth a single outcome.
+_FEW_UNITS = 10
 Bounds = tuple[float, float]
 """The lowest and the highest reward."""
 
 
-class Values(NamedTuple):
-    value: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
+def terms(w: np.ndarray, u: np.ndarray, rewards: np.ndarray, repeats: np.ndarray) -> np.ndarray:
+    """A row of sums for each outcome. `rewards` is (outcomes, metrics), and w is 0 where there is no propensity.
 
-
-def terms(w: np.ndarray, u: np.ndarray, rewards: np.ndarray) -> np.ndarray:
-    """A row of sums for each outcome. `rewards` is (outcomes, metrics), and w is 0 where there is no propensity."""
+    `repeats` has PAIRS, and then each metric's CROSS.
+    """
     ones = np.ones(len(w))
-    factors = np.column_stack([ones, w, w * w, u, u * u, w, w * w, u * u])
+    factors = np.column_stack([ones, w, w * w, u, u * u, w, w * w, u * u, ones])
     powers = np.where(np.arange(METRIC_COLUMNS) < LINEAR_COLUMNS, rewards[:, :, None], rewards[:, :, None] ** 2)
-    return np.column_stack([ones, w > 0, w, w * w, u, u * u, (factors[:, None, :] * powers).reshape(len(w), -1)])
+    powers[:, :, CROSS - R] = repeats[:, 1:]
+    by_metric = (factors[:, None, :] * powers).reshape(len(w), -1)
+    return np.column_stack([ones, w > 0, w, w * w, u, u * u, repeats[:, 0], by_metric])
 
 
-def values_of(sums: np.ndarray, offered: np.ndarray, bounds: Bounds, z: float = Z_95, steady: bool = False) -> Values:
-    """`offered` counts the decisions that offered each arm. An arm with no outcome may be anywhere in `bounds`."""
-    lowest, span = bounds[0], bounds[1] - bounds[0] or 1.0
+class Means(NamedTuple):
+    """Of some arms. All but `value` are for rewards within a span of 1."""
+
+    value: np.ndarray
+    variance: np.ndarray
+    """Of `value`, as its outcomes show it."""
+    size: np.ndarray
+    """How many independent, unweighted outcomes they are worth."""
+    spread: np.ndarray
+    """The variance of one reward."""
+    span: float
+
+    def take(self, rows: np.ndarray) -> "Means":
+        return Means(self.value[rows], self.variance[rows], self.size[rows], self.spread[rows], self.span)
+
+
+def means_of(sums: np.ndarray, offered: np.ndarray, bounds: Bounds, *, steady: bool = False) -> Means:
+    """`offered` is what each arm's weights should add up to: with plain weights, the decisions that offered it."""
+    span = bounds[1] - bounds[0] or 1.0
     columns = [U, UU, UR, UUR, UURR] if steady else [W, WW, WR, WWR, WWRR]
     total, squares, earned, square_earned, square_earned_twice = sums[:, columns].T
     value = ratio(earned, total)
-    share = np.clip((value - lowest) / span, 0, 1)
-
-    # The weights should add up to the decisions that offered the arm. A shortfall beyond chance means that it was
-    # next to never shown in some of them, and these count as one outcome of that whole weight.
-    missing = np.maximum(offered - sums[:, W] - np.sqrt(sums[:, WW]), 0)
-    unevenness = ratio(squares, total**2, 1.0) + ratio(missing, offered) ** 2
-
-    # How far the rewards spread, as a share of the most that their mean and bounds allow. It is 1 for clicks.
-    mean = ratio(sums[:, WR], sums[:, W])
-    spread = ratio(ratio(sums[:, WRR], sums[:, W]) - mean**2, (mean - lowest) * (lowest + span - mean), 1.0)
-    spread = (np.clip(spread, 0, 1) + 2 * unevenness) / (1 + 2 * unevenness)
-
-    variance = ratio(square_earned_twice - 2 * value * square_earned + value**2 * squares, (total * span) ** 2)
-    size = 1 / np.maximum(spread * unevenness, np.minimum(ratio(variance, share * (1 - share)), 1))
-    low = np.where(total > 0, _wilson_low(share, size, z), 0)
-    high = np.where(total > 0, 1 - _wilson_low(1 - share, size, z), 1)
-    return Values(value, np.minimum(lowest + span * low, value), np.maximum(lowest + span * high, value))
+    deviations = np.maximum(square_earned_twice - 2 * value * square_earned + value**2 * squares, 0)
+    spread = ratio(deviations, squares)
+    inflation = inflation_by_units(sums, spread)
+    # A shortfall of the weights beyond chance means that the arm was next to never shown in some of the decisions.
+    # These count as one outcome of that whole weight.
+    missing = ratio(np.maximum(offered - total - 2 * np.sqrt(squares * inflation), 0), offered) ** 2
+    size = 1 / np.minimum(inflation * ratio(squares, total**2, 1.0) + missing, 1)
+    return Means(value, spread / span**2 / size, size, spread / span**2, span)
 
 
-def is_ahead(leader: Values, rival: Values) -> np.ndarray:
-    """Whether the interval of the difference, put together from the two intervals, is above 0."""
-    return np.asarray(leader.value - rival.value > np.hypot(leader.value - leader.low, rival.high - rival.value))
+def inflation_by_units(sums: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """By how much repeating units multiply the variance. `spread` is that of one reward."""
+    count, pairs = sums[:, WEIGHED], np.maximum(sums[:, PAIRS], 0)
+    doubt = np.minimum(_FEW_UNITS * ratio(count + pairs, count**2), 1)
+    observed = np.minimum(ratio(np.maximum(sums[:, CROSS], 0), spread, np.inf), count**2)
+    return 1 + ratio(np.maximum(np.where(pairs > 0, observed, 0), doubt * pairs), count)
+
+
+def margin_of(variance: np.ndarray, size: np.ndarray, error_rate: float = ERROR_RATE) -> np.ndarray:
+    """For a mean, or a difference of means, of rewards within a span of 1."""
+    return margin(variance, 1 / size, _MIXTURE / size**2, error_rate)
+
+
+def interval_of(means: Means, bounds: Bounds) -> tuple[np.ndarray, np.ndarray]:
+    reach = means.span * margin_of(means.variance, means.size)
+    lowest, highest = np.minimum(bounds[0], means.value), np.maximum(bounds[1], means.value)
+    return np.maximum(means.value - reach, lowest), np.minimum(means.value + reach, highest)
+
+
+class Leads(NamedTuple):
+    """Of one arm over another, for some pairs, in the reward's own units."""
+
+    value: np.ndarray
+    error: np.ndarray
+    """The standard error."""
+    margin: np.ndarray
+
+    @property
+    def is_proven(self) -> np.ndarray:
+        return np.asarray(self.value > self.margin)
+
+
+def leads_of(leader: Means, rival: Means, error_rate: float = ERROR_RATE) -> Leads:
+    lead, share = leader.value - rival.value, leader.size / (leader.size + rival.size)
+    # A seldom shown arm with no click shows no spread, so it is given at least that which it would have if equal.
+    pooled = share * leader.spread + (1 - share) * rival.spread + share * (1 - share) * (lead / leader.span) ** 2
+    variance = np.maximum(leader.variance + rival.variance, pooled / leader.size + pooled / rival.size)
+    size = np.minimum(leader.size, rival.size)
+    return Leads(lead, leader.span * np.sqrt(variance + 1 / size**2), leader.span * margin_of(variance, size, error_rate))
 
 
 def ratio(above: np.ndarray, below: np.ndarray, otherwise: float = 0.0) -> np.ndarray:
     return np.asarray(np.divide(above, below, out=np.full(np.shape(above), otherwise), where=below > 0))
-
-
-def _wilson_low(share: np.ndarray, size: np.ndarray, z: float) -> np.ndarray:
-    """With the correction for continuity, which a handful of clicks needs."""
-    share = np.maximum(share - 0.5 / size, 0)
-    margin = z * np.sqrt(share * (1 - share) * size + z * z / 4)
-    return np.asarray(np.maximum((share * size + z * z / 2 - margin) / (size + z * z), 0))

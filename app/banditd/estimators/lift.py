@@ -2,23 +2,20 @@
 
 An outcome's term is (reward - centre) * contrast. The contrast is a difference of two importance weights, so its
 expectation is 0: any centre fixed before the outcome leaves the term unbiased, and a good one lowers its variance.
-The interval is the normal-mixture boundary on the terms' sum, with their observed variance: an asymptotic confidence
-sequence for the average lift so far, which may drift as the policy learns.
+The interval is for the average lift so far, which may drift as the policy learns.
 
 Where whole users are assigned to a side, one user's terms move together. Users are then hashed into groups, which
 are independent, and the spread between the groups' sums stands for the variance of those terms if it is larger.
 """
 
-import math
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
 from banditd.estimators.moments import Estimate
+from banditd.estimators.sequence import margin
 
-_ERROR_RATE = 0.05
-# The boundary is tightest where the summed variance is about ten times this, and loosens slowly after.
 _MIXTURE_VARIANCE = 25.0
 NO_GROUP = -1
 
@@ -114,10 +111,6 @@ class RunningLift(msgspec.Struct):
         mean = self.total / self.count
         between_groups = sum((group.total - group.count * mean) ** 2 for group in self.groups.values())
         observed = self.variance + max(between_groups - self.variance_in_groups, 0.0)
-        # The largest possible term joins the sample, since a rare, heavy term is most often absent from it.
-        variance = observed + self.largest_contrast**2 + _MIXTURE_VARIANCE
-        surprisal = math.log(variance / (_MIXTURE_VARIANCE * _ERROR_RATE**2))
-        # The second part is the largest Cornish-Fisher correction for skew. Rare clicks in an uneven split need it.
-        margin = math.sqrt(variance * surprisal) + self.largest_contrast * surprisal / 6
-        sums = self.total, self.total - margin, self.total + margin
+        reach = float(margin(observed, self.largest_contrast, _MIXTURE_VARIANCE))
+        sums = self.total, self.total - reach, self.total + reach
         return Estimate(*(min(max(each / self.count, -1.0), 1.0) for each in sums))

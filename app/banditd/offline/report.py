@@ -93,4 +93,5 @@ def _observation(outcome: LoggedOutcome) -> Observation:
         metrics={PLAIN: outcome.reward} if outcome.metrics is None else outcome.metrics,
         worth=worth,
         is_shortlist=is_shortlist,
+        unit=outcome.unit,
     )

@@ -51,7 +51,15 @@ def _state_2_to_3(state: dict[str, Any]) -> None:
         state["bandit"]["earlier_window"] = 0, 0
 
 
-STATE_STEPS: dict[int, Callable[[dict[str, Any]], None]] = {1: _state_1_to_2, 2: _state_2_to_3}
+def _state_3_to_4(state: dict[str, Any]) -> None:
+    """A report's sums gain a column for units that repeat, and one more for each metric. So far none has repeated."""
+    tally = state.get("bandit", {}).get("tally", state)
+    for history in ("totals", "segments"):
+        for period in tally.get(history, {}).get("periods", ()):
+            period["sums"] = np.insert(period["sums"], range(6, period["sums"].shape[1] + 1, 8), 0.0, axis=1)
+
+
+STATE_STEPS: dict[int, Callable[[dict[str, Any]], None]] = {1: _state_1_to_2, 2: _state_2_to_3, 3: _state_3_to_4}
 """Each step changes a checkpoint, a serving model or a model file in place, from its format to the next."""
 
 

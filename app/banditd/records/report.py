@@ -7,6 +7,7 @@ from typing_extensions import TypedDict
 
 OBJECTIVE, WORTH = "objective", "worth"
 MOST_ARMS = 10_000
+Direction = Literal["up", "down"]
 
 
 class Question(NamedTuple):
@@ -17,6 +18,8 @@ class Question(NamedTuple):
     arm: str | None = None
     """Only this arm and those that were on offer with it."""
     limit: int = MOST_ARMS
+    direction: Direction | None = None
+    """Which way `metric` is good, if that is known."""
 
 
 class GroupQuestion(NamedTuple):
@@ -58,6 +61,10 @@ class ArmReport(TypedDict):
     """What it earned where the policy chose to show it, which flatters it."""
     if_always_shown: Interval | None
     """Over all the decisions that offered it, with a 95% interval. Null without propensities for a first slot."""
+    too_little_data: bool
+    """The `value` of `if_always_shown` is mostly luck."""
+    chance_best: float | None
+    """A belief, not a proof: how likely it is to be the best of the arms that were on offer with it."""
 
 
 class Group(TypedDict):
@@ -78,7 +85,7 @@ class Segment(TypedDict):
 class Importance(TypedDict):
     feature: str
     value: float
-    """The reward of an outcome that would be lost by not knowing it."""
+    """The reward of an outcome that would be lost by not knowing it. 0 until the data show that it matters."""
 
 
 class Feature(TypedDict):
@@ -90,6 +97,8 @@ class Report(TypedDict):
     metric: str
     metrics: list[str]
     """Those that may be asked for."""
+    direction: Direction | None
+    """Which way the metric is good. Where that is not known, the best arm is only the highest."""
     outcomes: int
     since: datetime | None
     segments_since: datetime | None
@@ -105,6 +114,20 @@ class Report(TypedDict):
     features: list[Feature]
     """Those that `by` may name."""
     example_context: dict[str, Any]
+
+
+class Experiment(TypedDict):
+    """Under `goal: decide`."""
+
+    state: Literal["running", "proven", "too_close"]
+    arms: list[str]
+    contenders: list[str]
+    """Those that may still be the best, the leader first."""
+    best_arm: str | None
+    outcomes: int
+    outcomes_needed: int | None
+    """About how many more, if the arms go on as they have."""
+    verdict: str
 
 
 class Influence(TypedDict):

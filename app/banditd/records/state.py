@@ -11,7 +11,7 @@ import safetensors.numpy
 from banditd.records.errors import Damaged, NewerFormat
 from banditd.records.migrations import upgraded_state
 
-FORMAT = 3
+FORMAT = 4
 _CHECKSUM_BYTES = 4
 
 State = dict[str, Any]

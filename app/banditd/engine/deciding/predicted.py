@@ -27,9 +27,9 @@ class Predicted:
         self._prediction = known[1] if known else model.policy.predict(self._batch, rng)
         self._explored: np.ndarray | None = None
         self._among: dict[tuple[int, ...], list[list[float]]] = {}
-        self._trials: np.ndarray | None = None  # [n, k]: the chance that each arm has by its trial
-        if any(offer.trial for offer in offers):
-            self._trials = np.array([[(arm == each.trial) * each.trial_share for arm in each.ids] for each in offers])
+        self._reserved: np.ndarray | None = None  # [n, k]
+        if any(offer.trial or offer.split for offer in offers):
+            self._reserved = np.array([offer.reserved() for offer in offers])
 
     def among(self, arms: list[int]) -> "Predicted":
         """For some of each offer's arms."""
@@ -40,17 +40,15 @@ class Predicted:
             prices = None if batch.prices is None else batch.prices[:, :, arms]
             priors = None if batch.priors is None else batch.priors[:, arms]
             known = Offers(batch.context, batch.arms[:, arms], None, prices=prices, priors=priors), prediction
-        offers = () if known else [offer.among(arms) for offer in self._offers]
-        narrowed = Predicted(self._model, self._contexts, offers, self._rng, known)
-        narrowed._trials = None if self._trials is None else self._trials[:, arms]
-        return narrowed
+        offers = () if known and self._reserved is None else [offer.among(arms) for offer in self._offers]
+        return Predicted(self._model, self._contexts, offers, self._rng, known)
 
     @property
     def explored(self) -> np.ndarray:  # [n, k]
         if self._explored is None:
             self._explored = self._model.policy.explore(self._batch, self._prediction, self._rng)
-            if (trials := self._trials) is not None:
-                self._explored = self._explored * (1 - trials.sum(axis=1, keepdims=True)) + trials
+            if (reserved := self._reserved) is not None:
+                self._explored = self._explored * (1 - reserved.sum(axis=1, keepdims=True)).clip(0) + reserved
         return self._explored
 
     @cached_property
@@ -73,8 +71,8 @@ class Predicted:
         traces = model.policy.trace(self._batch, self._prediction, chosen, self._rng)
         # Where the floor or a rule had a hand, the policy's own account of the choice would be untrue.
         if any(traces):
-            by_trial = False if self._trials is None else self._trials.any(axis=1)
-            for at in np.flatnonzero(by_floor | by_trial | (probabilities != explored).any(axis=1)):
+            is_reserved = False if self._reserved is None else self._reserved.any(axis=1)
+            for at in np.flatnonzero(by_floor | is_reserved | (probabilities != explored).any(axis=1)):
                 traces[at] = []
         scores = model.as_rewards(self._prediction.mean)
         return list(map(Choice, chosen.tolist(), mixed.tolist(), scores.tolist(), traces))

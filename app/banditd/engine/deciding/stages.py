@@ -5,7 +5,8 @@
     then, for each slot:
       encode      features and arm ids to the model's indices
       predict     each arm's reward
-      explore     from each arm's worth, which is its value times that less its cost, to its probability
+      explore     from each arm's worth, which is its value times that less its cost, to its probability. Under
+                  `goal: decide`, a contest gives the first slot's probabilities instead
       constrain   those probabilities, to the arms' minimum and maximum shares
       draw        one arm, and its propensity
     record    the decision as the log keeps it
@@ -14,6 +15,7 @@ Replay calls `choose`, which is the stages of one slot.
 """
 
 from collections.abc import Generator, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -33,7 +35,7 @@ from banditd.engine.model.model import Model
 from banditd.features.flatten import Features, flatten
 from banditd.records.config import BanditConfig
 from banditd.records.errors import Invalid, history_off
-from banditd.records.events import Decision, Rule, Slot
+from banditd.records.events import Decision, Rule, Slot, candidates
 from banditd.records.objective import PLAIN_OBJECTIVE
 from banditd.records.requests import DecideRequest
 
@@ -94,6 +96,9 @@ def plan(
     if layout.slots > 1 and (request.max_per or room is not None or catalogue.campaigns):
         limits, rooms = slate_limits(request, offer, setting, room, layout.slots)
         layout = layout._replace(limits=limits, rooms=rooms)
+    if setting.config.goal == "decide" and not offer.is_shortlist:
+        first = [offer.ids[arm] for arm in candidates(len(offer.ids), [], layout.excluded)]
+        offer = replace(offer, split=setting.model.contests.split(first))
     return Plan(context, offer, layout)
 
 

@@ -17,7 +17,7 @@ def write_model(
 ) -> bytes:
     """`counts` are of the budgets of a `Bandit`, which has no store to keep them or its `history` in."""
     # A server keeps its own values of these, and `Bandit.load` has no other source for them.
-    rules = {"arms", "campaigns", "caps", "timezone", "sticky_seconds", "history"}
+    rules = {"arms", "campaigns", "caps", "timezone", "sticky_seconds", "history", "goal", "min_effect"}
     defaults = config.model_dump(include={"min_exploration", "metrics", "shortlist", *rules})
     return pack(
         {

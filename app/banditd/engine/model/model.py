@@ -10,6 +10,7 @@ from banditd.engine.deciding.descriptions import UNDESCRIBED
 from banditd.engine.deciding.offer import Offer
 from banditd.engine.model.arm_cache import ArmCache
 from banditd.engine.model.arm_table import ArmTable
+from banditd.engine.model.contests import Contests
 from banditd.engine.model.outcome import Outcome
 from banditd.engine.model.outcome_memory import OutcomeMemory
 from banditd.features.encoder import Encoder
@@ -26,7 +27,7 @@ _RECENT_REQUESTS = 8
 
 
 class Model(Stateful):
-    serving = ("version", "context_encoder", "arm_encoder", "arms", "policy", "made_under")
+    serving = ("version", "context_encoder", "arm_encoder", "arms", "policy", "made_under", "contests")
     training = ("rng", "memory")
 
     def __init__(self, config: BanditConfig, seed: int) -> None:
@@ -44,6 +45,7 @@ class Model(Stateful):
         self.reward_range = self._lowest, self._highest = config.reward_range
         self.memory = OutcomeMemory(parameters.remembered_outcomes)
         self.policy.replay_from(self.memory)
+        self.contests = Contests()
         self.objective, self._choice = config.objective, config.policy
         self.made_under = config.model_dump(include=set(MODEL_SETTINGS))
 

@@ -11,13 +11,15 @@ from banditd.engine.report.importance import importance_of
 from banditd.engine.report.levels import LEVELS, MOST_FEATURES
 from banditd.engine.report.roster import UNLISTED
 from banditd.engine.report.tally import OBJECTIVE_COLUMN, WORTH_COLUMN, Tally
-from banditd.engine.report.winners import OFFERED, completed, groups_of, winners
-from banditd.estimators.arm_values import METRIC_COLUMNS, SHOWN, R, W, ratio, values_of
+from banditd.engine.report.winners import OFFERED, Standing, completed, groups_of, standings
+from banditd.estimators.arm_values import LINEAR_COLUMNS, METRIC_COLUMNS, SHOWN, R, W, interval_of, means_of, ratio
+from banditd.estimators.sequence import ERROR_RATE
 from banditd.records.errors import Invalid, quoted
 from banditd.records.objective import PLAIN
 from banditd.records.report import OBJECTIVE, WORTH, ArmReport, Feature, Importance, Question, Report, Segment
 
 _PUBLIC_NAMES = {OBJECTIVE_COLUMN: OBJECTIVE, WORTH_COLUMN: WORTH}
+_FEWEST_FOR_A_FIGURE = 30
 
 
 def answer(tally: Tally, question: Question, as_datetime: Callable[[int], datetime | None]) -> Report:
@@ -25,10 +27,12 @@ def answer(tally: Tally, question: Question, as_datetime: Callable[[int], dateti
     (totals, since), (levels, segments_since) = scope.cells(tally.totals), scope.cells(tally.segments)
     totals = completed(totals, tally.roster)
     arms = scope.arm_reports(totals).get(0, [])
+    arms.sort(key=lambda each: each["arm"] != question.arm)
 
     groups = dict(list(groups_of(totals, tally.roster).items())[: question.limit])
-    contests = [np.unique(totals.arm).tolist(), *(tally.roster.offers[offer] for offer in groups)]
-    best_arm, *best_of_groups = scope.named(winners(totals, [(0, arms) for arms in contests], scope.bounds))
+    fields = [np.unique(totals.arm).tolist(), *(tally.roster.offers[offer] for offer in groups)]
+    found = standings(scope.oriented(totals), [(0, field) for field in fields], scope.bounds)
+    best_arm, *best_of_groups = scope.judge(arms, scope.with_proven(found, fields))
 
     outcomes = np.bincount(levels.level, levels.sums[:, SHOWN], len(tally.levels.features) * LEVELS).reshape(-1, LEVELS)
     features: list[Feature] = []
@@ -39,12 +43,13 @@ def answer(tally: Tally, question: Question, as_datetime: Callable[[int], dateti
         if len(parts) > 1 or (parts and feature.name == question.by):
             cells = completed(_segmented(levels, place, list(parts.values())), tally.roster)
             features.append({"name": feature.name, "kind": "number" if feature.is_number else "category"})
-            importance.append({"feature": feature.name, "value": importance_of(cells)})
+            importance.append({"feature": feature.name, "value": importance_of(scope.oriented(cells))})
             if feature.name == question.by:
                 segments = scope.segments(cells, list(parts))
     return {
         "metric": scope.metric,
         "metrics": scope.metrics,
+        "direction": scope.direction,
         "outcomes": round(totals.sums[:, SHOWN].sum()),
         "since": None if since is None else as_datetime(since),
         "segments_since": None if segments_since is None else as_datetime(segments_since),
@@ -96,6 +101,40 @@ class _Scope:
             raise Invalid(f"The report has no outcome that offered the arm {quoted(question.arm)}.")
         self._columns = [*range(R), *range(R + place * METRIC_COLUMNS, R + (place + 1) * METRIC_COLUMNS)]
         self.bounds = tuple(tally.bounds[place].tolist())
+        self.direction = "up" if tally.metrics[place] in _PUBLIC_NAMES else question.direction
+        is_contested = place == places.get(WORTH, 0) and question.since is None
+        self._proven = tally.proven if is_contested else []
+
+    def oriented(self, cells: Cells) -> Cells:
+        """With more of the metric being better."""
+        if self.direction != "down":
+            return cells
+        sums = cells.sums.copy()
+        sums[:, R : R + LINEAR_COLUMNS] *= -1
+        return Cells(cells.keys, sums)
+
+    def with_proven(self, found: list[Standing], fields: list[list[int]]) -> list[Standing]:
+        """A contest's proof stands after the policy has stopped showing the losers, unless another arm's replaces it."""
+        numbers = self._roster.arm_numbers
+        proven = {frozenset(map(numbers.get, arms)): numbers.get(winner) for winner, *arms in self._proven}
+        return [
+            own._replace(winner=proven.get(frozenset(field))) if own.winner is None else own
+            for own, field in zip(found, fields, strict=True)
+        ]
+
+    def judge(self, reports: list[ArmReport], found: list[Standing]) -> list[str | None]:
+        """Gives each winner, and notes in the arms' reports how they stand. An arm goes by its first standing."""
+        by_number = {self._roster.arm_numbers[each["arm"]]: each for each in reports}
+        for winner, chances in reversed(found):
+            best = by_number[winner]["if_always_shown"] if winner in by_number else None
+            for arm in chances.keys() & by_number.keys():
+                report = by_number[arm]
+                report["chance_best"] = chances[arm]
+                # A beaten arm whose figure is on top has had a lucky reward with a heavy weight.
+                if arm != winner and best and (own := report["if_always_shown"]):
+                    is_on_top = (own["value"] > best["value"]) != (self.direction == "down")
+                    report["too_little_data"] |= is_on_top and own["low"] <= best["high"] and best["low"] <= own["high"]
+        return [None if each.winner is None else self._roster.arms[each.winner] for each in found]
 
     def cells(self, history: History) -> tuple[Cells, int | None]:
         """And the time of the earliest outcome in them."""
@@ -114,19 +153,27 @@ class _Scope:
         arms = cells.by_arm()
         arms = arms.where(np.argsort(-arms.sums[:, SHOWN], kind="stable")[: np.count_nonzero(arms.sums[:, SHOWN])])
         unlisted = Cells(cells.keys, cells.sums[:, W] * (cells.offer == UNLISTED)).by_arm().at(arms.keys)
-        values = values_of(arms.sums, arms.sums[:, OFFERED] + unlisted, self.bounds)
+        means = means_of(arms.sums, arms.sums[:, OFFERED] + unlisted, self.bounds)
         columns = (
             arms.level,
             arms.arm,
             arms.sums[:, SHOWN],
             ratio(arms.sums[:, R], arms.sums[:, SHOWN]),
             arms.sums[:, W],
+            means.size,
+            means.value,
+            *interval_of(means, self.bounds),
         )
         reports: dict[int, list[ArmReport]] = {}
-        for level, arm, shown, mean, weight, value, low, high in zip(
-            *map(np.ndarray.tolist, columns + values), strict=True
-        ):
-            report = ArmReport(arm=self._roster.arms[arm], shown=round(shown), mean=mean, if_always_shown=None)
+        for level, arm, shown, mean, weight, size, value, low, high in zip(*map(np.ndarray.tolist, columns), strict=True):
+            report = ArmReport(
+                arm=self._roster.arms[arm],
+                shown=round(shown),
+                mean=mean,
+                if_always_shown=None,
+                too_little_data=bool(weight) and round(size) < _FEWEST_FOR_A_FIGURE,
+                chance_best=None,
+            )
             if weight:
                 report["if_always_shown"] = {"value": value, "low": low, "high": high}
             reports.setdefault(level, []).append(report)
@@ -134,19 +181,18 @@ class _Scope:
 
     def segments(self, cells: Cells, names: list[str]) -> list[Segment]:
         reports, by_arm = self.arm_reports(cells), cells.by_arm()
-        contests = [(level, by_arm.arm[by_arm.level == level].tolist()) for level in range(len(names))]
+        comparisons = [(level, by_arm.arm[by_arm.level == level].tolist()) for level in range(len(names))]
+        # Each segment is one more chance of a false winner, so they share the error rate.
+        found = standings(self.oriented(cells), comparisons, self.bounds, ERROR_RATE / len(names))
         return [
             {
                 "segment": names[level],
                 "outcomes": sum(report["shown"] for report in reports[level]),
-                "best_arm": best,
+                "best_arm": self.judge(reports[level], [standing])[0],
                 "arms": reports[level][: self._question.limit],
             }
-            for level, best in enumerate(self.named(winners(cells, contests, self.bounds)))
+            for level, standing in enumerate(found)
         ]
-
-    def named(self, arms: list[int | None]) -> list[str | None]:
-        return [None if arm is None else self._roster.arms[arm] for arm in arms]
 
 
 def _listed(names: list[str]) -> str:

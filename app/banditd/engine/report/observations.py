@@ -1,11 +1,13 @@
 """Outcomes in columns, as a tally takes them."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
 from banditd.engine.joining.columns import Columns
+from banditd.engine.model.contests import Drawn
 from banditd.engine.model.outcome import Outcome
 from banditd.features.flatten import Features
 from banditd.records.objective import Metrics
@@ -50,6 +52,12 @@ class Observations(NamedTuple):
         return cls(
             times, context, offered, arm, propensities, leasts, rewards, metrics, rewards, worths, is_shortlist, unit
         )
+
+    def drawn(self, among: np.ndarray) -> list[Drawn]:
+        """Those that a contest may count. `among` is bool [n]."""
+        rewards = np.where(np.isnan(self.worth), self.reward, self.worth).tolist()
+        rows = map(Drawn, self.offered, self.arm, self.propensity.tolist(), rewards, self.unit)
+        return list(compress(rows, among & ~np.isnan(self.propensity) & ~self.is_shortlist))
 
 
 def observed(batch: Columns, outcomes: Sequence[Outcome], reward_range: Sequence[float]) -> Observations:

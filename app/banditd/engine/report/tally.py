@@ -11,6 +11,7 @@ from banditd.engine.report.levels import FEWEST_TO_NAME, Levels
 from banditd.engine.report.observations import Observations
 from banditd.engine.report.roster import UNLISTED, Roster
 from banditd.estimators.arm_values import LINEAR_COLUMNS, METRIC_COLUMNS, R, terms
+from banditd.estimators.repeats import Repeats
 from banditd.records.objective import PLAIN, Metrics
 from banditd.records.state import Stateful
 
@@ -24,7 +25,7 @@ _ROWS_AT_ONCE = 8192
 
 
 class Tally(Stateful):
-    training = ("totals", "segments", "levels", "roster", "metrics", "bounds", "changes", "pruned_size")
+    training = ("totals", "segments", "levels", "roster", "metrics", "bounds", "changes", "pruned_size", "proven")
 
     def __init__(self, most_bytes: int = _MOST_BYTES, fewest_to_name: int = FEWEST_TO_NAME) -> None:
         self.totals, self.segments = History(most_bytes), History(most_bytes)
@@ -33,6 +34,10 @@ class Tally(Stateful):
         self.bounds = np.zeros((1, 2))
         """Each metric's lowest and highest value, with 0 between them."""
         self.changes = self.pruned_size = 0
+        self.proven: list[list[str]] = []
+        """As `Contests.winners` gives them."""
+        self.repeats = Repeats()
+        """Not in its state, since only adding needs it, and a report reads that state whole."""
 
     def add(self, batch: Observations, *, amends: bool = False) -> None:
         """With `amends`, they bring further metrics of outcomes that have been added."""
@@ -47,7 +52,8 @@ class Tally(Stateful):
         self.bounds = np.column_stack(
             [np.minimum(self.bounds[:, 0], rewards.min(0)), np.maximum(self.bounds[:, 1], rewards.max(0))]
         )
-        sums = terms(weights, weights * factors, rewards)
+        units = [unit if weight else None for unit, weight in zip(batch.unit, weights.tolist(), strict=True)]
+        sums = terms(weights, weights * factors, rewards, self.repeats.add(units, batch.arm, rewards, amends=amends))
         if amends:
             sums[:, :R] = 0
         self.totals.add(batch.time, sums, np.arange(len(keys)), keys, amends=amends)
@@ -77,6 +83,10 @@ class Tally(Stateful):
             rows = kept[places[part]]
             self.segments.add(batch.time, sums, rows, keys_of(levels[part], 0, 0) | keys[rows], amends=amends)
 
+    def take_proven(self, proven: list[list[str]]) -> None:
+        self.changes += proven != self.proven
+        self.proven = proven
+
     def keep_metrics(self, names: Sequence[str]) -> None:
         """A new one counts as 0 so far. Until there is any, the plain reward has been the objective."""
         kept: dict[str, str | None] = {
@@ -98,6 +108,7 @@ class Tally(Stateful):
             return Cells(cells.keys, np.column_stack([padded[:, :R], *(by_metric[:, place] for place in places)]))
 
         self._change(changed)
+        self.repeats.combine(np.eye(len(self.metrics), len(self.metrics) + 1)[:, places])
         self.metrics, self.bounds = list(sources), np.vstack([self.bounds, [0, 0]])[places]
 
     def take_objective(self, objective: Metrics) -> None:
@@ -111,11 +122,12 @@ class Tally(Stateful):
             by_metric = cells.sums[:, R:].reshape(len(cells.keys), len(weights), METRIC_COLUMNS)
             linear, squares = by_metric[:, :, :LINEAR_COLUMNS], by_metric[:, :, LINEAR_COLUMNS:]
             cells.sums[:, R : R + METRIC_COLUMNS] = np.hstack(
-                [weights @ linear, (abs(weights) @ np.sqrt(squares)) ** 2]
+                [weights @ linear, (abs(weights) @ np.sqrt(squares.clip(0))) ** 2]
             )
             return cells
 
         self._change(changed)
+        self.repeats.combine(np.column_stack([weights, np.eye(len(weights))[:, 1:]]))
         self.bounds[0] = np.sort(weights[:, None] * self.bounds).sum(axis=0)
 
     def _prune_roster(self) -> None:

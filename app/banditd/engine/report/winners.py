@@ -2,19 +2,27 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from banditd.engine.report.cells import Cells, keys_of
 from banditd.engine.report.roster import UNLISTED, Roster
-from banditd.estimators.arm_values import SHOWN, UR, WEIGHED, Bounds, R, U, is_ahead, ratio, values_of
+from banditd.estimators.arm_values import SHOWN, UR, WEIGHED, Bounds, Leads, R, U, leads_of, means_of, ratio
+from banditd.estimators.sequence import ERROR_RATE
 
 OFFERED = -1
 """The column that `completed` adds: the decisions that offered the arm."""
-# Stricter than 95%, since a report is read many times, and for many segments.
-_Z_98 = 2.33
-Contest = tuple[int, Sequence[int]]
+_DRAWS, _MOST_RIVALS = 1000, 1000
+Comparison = tuple[int, Sequence[int]]
 """A level, and the arms that compete in it."""
+
+
+class Standing(NamedTuple):
+    winner: int | None
+    chances: dict[int, float]
+    """Each arm's, of being the best. Empty where some were never on offer with the leader."""
 
 
 def completed(cells: Cells, roster: Roster) -> Cells:
@@ -27,34 +35,69 @@ def completed(cells: Cells, roster: Roster) -> Cells:
     return Cells.merged([Cells(cells.keys, np.pad(cells.sums, ((0, 0), (0, 1)))), Cells(keys, offered)])
 
 
-def winners(cells: Cells, contests: Sequence[Contest], bounds: Bounds) -> list[int | None]:
-    """`cells` are completed ones."""
+def standings(
+    cells: Cells, comparisons: Sequence[Comparison], bounds: Bounds, error_rate: float = ERROR_RATE
+) -> list[Standing]:
+    """`cells` are completed ones. `error_rate` is that of each comparison."""
     cells = cells.where(cells.offer != UNLISTED)
     offers_of, advantage = _offers_of(cells), _advantages(cells)
-    leaders: list[int | None] = []
-    pairs: list[tuple[int, int, int, int]] = []
+    fields: dict[int, list[int]] = {}  # By comparison: its leader, and then the rivals.
+    pairs: list[tuple[int, int, int]] = []
     shared: list[set[int]] = []
-    for number, (level, arms) in enumerate(contests):
+    for number, (level, arms) in enumerate(comparisons):
         leader = max(arms, key=lambda arm: advantage.get((level, arm), -np.inf), default=0)
         common = {rival: offers_of[level, leader] & offers_of[level, rival] for rival in arms if rival != leader}
-        leaders.append(leader if common and all(common.values()) else None)
-        if leaders[-1] is not None:
-            pairs += [(number, level, leader, rival) for rival in common]
+        if common and all(common.values()):
+            fields[number] = [leader, *common]
+            pairs += [(level, leader, rival) for rival in common]
             shared += common.values()
-    if pairs:
-        numbers, levels, *sides = np.array(pairs).T
-        rows = np.repeat(np.arange(len(pairs)), list(map(len, shared)))
-        offers = np.array([offer for common in shared for offer in common])
-        sums = [Cells.summed(rows, cells.at(keys_of(levels[rows], offers, arms[rows]))).sums for arms in sides]
-        plain, steadied = (
-            is_ahead(*(values_of(side, side[:, OFFERED], bounds, _Z_98, steady) for side in sums))
-            for steady in (False, True)
-        )
-        # The steadied test leans towards the past, so it counts only while the plain one does not contradict it.
-        is_behind = is_ahead(*(values_of(side, side[:, OFFERED], bounds, 1.0) for side in reversed(sums)))
-        for number in numbers[~(plain | steadied & ~is_behind)].tolist():
-            leaders[number] = None
-    return leaders
+    found = [Standing(None, {})] * len(comparisons)
+    if not pairs:
+        return found
+    levels, *sides = np.array(pairs).T
+    rows = np.repeat(np.arange(len(pairs)), list(map(len, shared)))
+    offers = np.array([offer for common in shared for offer in common])
+    ahead, behind = (Cells.summed(rows, cells.at(keys_of(levels[rows], offers, arms[rows]))).sums for arms in sides)
+    is_beaten, leads, leader_error = _judged(ahead, behind, bounds, error_rate)
+    start = 0
+    for number, arms in fields.items():
+        own = slice(start, start := start + len(arms) - 1)
+        chances = _chances(leads.value[own], leads.error[own], float(leader_error[own].min()))
+        found[number] = Standing(arms[0] if is_beaten[own].all() else None, dict(zip(arms, chances, strict=True)))
+    return found
+
+
+def _judged(
+    leader: np.ndarray, rival: np.ndarray, bounds: Bounds, error_rate: float
+) -> tuple[np.ndarray, Leads, np.ndarray]:
+    """For each pair: whether the rival is beaten, the lead under the more precise weights, and the leader's error."""
+    plain_means = [means_of(sums, sums[:, OFFERED], bounds) for sums in (leader, rival)]
+    total = np.maximum(leader[:, U], rival[:, U])
+    steadied_means = [means_of(sums, total, bounds, steady=True) for sums in (leader, rival)]
+    # Either weighting may give the proof, so each has half of the error rate.
+    plain, steadied = leads_of(*plain_means, error_rate / 2), leads_of(*steadied_means, error_rate / 2)
+    # Steadied weights lean towards the past, so they count only while the plain ones do not contradict them.
+    is_current = plain.value > -plain.error
+    is_steadied = is_current & (steadied.error < plain.error)
+    leads = Leads(*np.where(is_steadied, steadied, plain))
+    variance = np.where(is_steadied, steadied_means[0].variance, plain_means[0].variance)
+    return plain.is_proven | steadied.is_proven & is_current, leads, plain_means[0].span * np.sqrt(variance)
+
+
+def _chances(leads: np.ndarray, errors: np.ndarray, leader_error: float) -> list[float]:
+    """The leader's and each rival's, if each lead is normal about its estimate. All share the leader's own error."""
+    nearest = np.argsort(leads / errors)[:_MOST_RIVALS]
+    means, own_errors = np.append(0, -leads[nearest]), np.sqrt(np.maximum(errors[nearest] ** 2 - leader_error**2, 0))
+    draws = means[:, None] + np.append(leader_error, own_errors)[:, None] * _noise()[: len(means)]
+    best = np.append(0, nearest + 1)[draws.argmax(axis=0)]
+    return list((np.bincount(best, minlength=len(leads) + 1) / _DRAWS).tolist())
+
+
+@cache
+def _noise() -> np.ndarray:
+    """Always the same, so that the same sums give the same report. Each draw also comes with its sign reversed."""
+    half = np.random.default_rng(0).standard_normal((_MOST_RIVALS + 1, _DRAWS // 2), np.float32)
+    return np.hstack([half, -half])
 
 
 def groups_of(cells: Cells, roster: Roster) -> dict[int, int]:

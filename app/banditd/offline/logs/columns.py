@@ -25,6 +25,7 @@ class Columns(NamedTuple):
     decimal: str | None = None
     numeric: Sequence[str] = ()
     blank_reward: float | None = None
+    unit: str | None = None
 
     def spelled_as_in(self, batch: Batch) -> Self:
         propensity = self.propensity or ("propensity" if _has(batch, "propensity") else None)
@@ -38,6 +39,7 @@ class Columns(NamedTuple):
             propensity=propensity and batch.column_named(propensity),
             position=self.position and batch.column_named(self.position),
             arms=self.arms and batch.column_named(self.arms),
+            unit=self.unit and batch.column_named(self.unit),
             ignore=matching_columns(batch, [*self.ignore, *overruled]),
             categorical=matching_columns(batch, self.categorical),
             numeric=matching_columns(batch, self.numeric),
@@ -48,7 +50,7 @@ class Columns(NamedTuple):
 
     @property
     def roles(self) -> list[str]:
-        return [name for name in (self.arm, self.reward, self.propensity, self.position, self.arms) if name]
+        return [name for name in (self.arm, self.reward, self.propensity, self.position, self.arms, self.unit) if name]
 
     def listed_arms(self, batch: Batch) -> list[str]:
         """The arms of every row, where `arms` lists them instead of naming a column."""

@@ -77,13 +77,15 @@ class TableLog(Log):
                 else [propensity_among(len(arms), self._stated_propensity) for arms in offered],
                 self._rewards(batch, cells[columns.reward]),
                 self._slot_numbers(batch) if columns.position else [self._first_slot] * len(played),
+                identifiers(texts(batch, columns.unit)).to_pylist() if columns.unit else [None] * len(played),
                 strict=True,
             )
-            for line, context, arms, arm, propensity, reward, slot_number in fields:
+            for line, context, arms, arm, propensity, reward, slot_number, unit in fields:
                 slot = slot_number - self._first_slot
                 outcome = LoggedOutcome(
                     format=FORMAT, context=context, arms=arms, arm=arm, propensity=propensity, reward=reward, slot=slot
                 )
+                outcome.unit = unit
                 yield Row(line, outcome)
 
     def first_release_readings(self) -> Iterator[Reading]:

@@ -1,0 +1,111 @@
+"""Arms on offer together, under `goal: decide`. The traffic goes to the contenders: those that may still be best.
+
+An arm that the leader is proven to beat is out for good, which a margin that holds at every look allows. The contest
+ends when one arm is left, or when those left are too close to matter.
+"""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal, Self
+
+import numpy as np
+
+from banditd.estimators.arm_values import CROSS, WEIGHED, Bounds, Leads, leads_of, means_of
+from banditd.records.errors import quoted
+from banditd.records.report import Experiment
+
+# Weights must stay moderate for the sums to be precise, so this share is split evenly among the contenders.
+_EVEN_SHARE = 0.3
+# A contest is judged again once its outcomes have grown by this share, and by at least this many.
+_GROWTH, _FEWEST_NEW = 0.005, 20
+_FEWEST_TO_FORECAST = 30
+_MOST_NAMED = 100
+
+
+@dataclass
+class Contest:
+    arms: list[str]
+    sums: np.ndarray  # [arms, columns of estimators/arm_values.py]
+    contenders: list[str]
+    """The leader first."""
+    shares: list[float]
+    """Of the contenders."""
+    state: Literal["running", "proven", "too_close"] = "running"
+    outcomes: int = 0
+    judged_at: int = 0
+    outcomes_needed: int | None = None
+    rival: str = ""
+    lead: list[float] = field(default_factory=list)
+    """The interval of the leader's lead over that rival, which is the hardest to beat."""
+
+    @classmethod
+    def among(cls, arms: list[str]) -> Self:
+        return cls(arms, np.zeros((len(arms), CROSS + 1)), arms, [1 / len(arms)] * len(arms))
+
+    def narrowed(self, arms: list[str]) -> "Contest":
+        """Some of its arms, with the evidence so far. They include the leader."""
+        rows, contenders = list(map(self.arms.index, arms)), [arm for arm in self.contenders if arm in arms]
+        narrowed = Contest(arms, self.sums[rows], contenders, [1 / len(contenders)] * len(contenders))
+        narrowed.state, narrowed.outcomes = "proven" if len(contenders) == 1 else "running", self.outcomes
+        return narrowed
+
+    @property
+    def split(self) -> dict[str, float]:
+        return dict(zip(self.contenders, self.shares, strict=True)) if self.state == "running" else {}
+
+    def add(self, shown: tuple[str, ...], terms: np.ndarray, bounds: Bounds, min_effect: float) -> None:
+        rows = {arm: row for row, arm in enumerate(self.arms)}
+        np.add.at(self.sums, [rows[arm] for arm in shown], terms)
+        self.outcomes += len(shown)
+        if self.outcomes - self.judged_at >= max(_FEWEST_NEW, _GROWTH * self.outcomes):
+            self.judged_at = self.outcomes
+            self._judge(self.sums[[rows[arm] for arm in self.contenders]], bounds, min_effect)
+
+    def _judge(self, sums: np.ndarray, bounds: Bounds, min_effect: float) -> None:
+        means = means_of(sums, np.full(len(sums), float(self.outcomes)), bounds)
+        order = np.lexsort((-means.value, sums[:, WEIGHED] == 0))
+        leader, *rivals = (self.contenders[at] for at in order.tolist())
+        leads = leads_of(means.take(order[:1]), means.take(order[1:]))
+        hardest = int((leads.value - leads.margin).argmin())
+        self.rival = rivals[hardest]
+        self.lead = [float(leads.value[hardest] + sign * leads.margin[hardest]) for sign in (-1, 1)]
+        left = np.flatnonzero(~leads.is_proven)
+        self.contenders, leads = [leader, *(rivals[at] for at in left)], Leads(*np.array(leads)[:, left])
+        # The margin at which each rival is either beaten, or known to be too close to matter.
+        enough = np.maximum(leads.value, min_effect * abs(means.value[order[0]]) - leads.value)
+        if not len(left) or (leads.margin < enough).all():
+            self.state, self.outcomes_needed, self.shares = "too_close" if len(left) else "proven", None, []
+            return
+        can_tell = means.size[order[0]] >= _FEWEST_TO_FORECAST and enough.min() > 0
+        # A margin falls with the root of the outcomes.
+        growth = float((leads.margin / enough).max()) ** 2 - 1 if can_tell else math.inf
+        self.outcomes_needed = math.ceil(float(f"{growth * self.outcomes:.2g}")) if growth < 1e6 else None
+        # A rival needs outcomes in proportion to 1 / lead². The leader is in every comparison, so it gets the most.
+        needs = 1 / ((leads.value / means.span) ** 2 + 2 * (leads.error / means.span) ** 2)
+        needs = np.append(np.linalg.norm(needs), needs)
+        self.shares = ((1 - _EVEN_SHARE) * needs / needs.sum() + _EVEN_SHARE / len(needs)).tolist()
+
+    def described(self, min_effect: float) -> Experiment:
+        return Experiment(
+            state=self.state,
+            arms=self.arms[:_MOST_NAMED],
+            contenders=self.contenders[:_MOST_NAMED],
+            best_arm=self.contenders[0] if self.state == "proven" else None,
+            outcomes=self.outcomes,
+            outcomes_needed=self.outcomes_needed,
+            verdict=self._verdict(min_effect),
+        )
+
+    def _verdict(self, min_effect: float) -> str:
+        leader, count = quoted(self.contenders[0]), len(self.contenders)
+        if self.state == "proven":
+            lead = self.lead and f" It leads {quoted(self.rival)} by {self.lead[0]:.2g} to {self.lead[1]:.2g}."
+            return f"{leader} is proven the best arm.{lead or ''} The policy now earns."
+        if self.state == "too_close":
+            return (
+                f"The {count} leading arms are too close to matter: each is within {100 * min_effect:g}% of {leader}. "
+                "The policy now earns."
+            )
+        needed = self.outcomes_needed
+        forecast = f"About {needed:,} more outcomes should settle it" if needed else "It is too early to tell how long"
+        return f"{count} of {len(self.arms)} arms may still be the best. {forecast}."

@@ -1,0 +1,118 @@
+"""`goal: decide`: a contest for each set of arms that is on offer together."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from banditd.engine.model.contest import Contest
+from banditd.estimators.arm_values import terms
+from banditd.estimators.repeats import Repeats
+from banditd.records.report import Experiment
+from banditd.records.state import State, Stateful
+
+_MOST_PLACES = 10_000
+# Where each request brings its own mix of the same arms, no contest would ever end. So only this many may overlap.
+_MOST_OVERLAPPING = 64
+_LARGEST = 1e30
+Arms = tuple[str, ...]
+"""In sorted order."""
+
+
+class Drawn(NamedTuple):
+    """The outcome of a first slot that was freshly drawn."""
+
+    offered: tuple[str, ...]
+    arm: str
+    propensity: float
+    reward: float
+    """Its worth, where arms have values or costs."""
+    unit: str | int | None
+
+
+class Contests(Stateful):
+    def __init__(self) -> None:
+        self._contests: dict[Arms, Contest] = {}  # The latest to have had outcomes is last.
+        self._splits: dict[Arms, dict[str, float]] = {}  # All that deciding reads of them.
+        self._repeats, self._bounds = Repeats(), (0.0, 0.0)
+        self._index()
+
+    def _index(self) -> None:
+        self._known: set[str] = set()
+        self._places = self._overlapping = 0
+        for arms in self._splits:
+            self._note(arms)
+
+    def _note(self, arms: Arms) -> None:
+        self._overlapping += not self._known.isdisjoint(arms)
+        self._known.update(arms)
+        self._places += len(arms)
+
+    def __bool__(self) -> bool:
+        return bool(self._splits)
+
+    def _admits(self, arms: Arms) -> bool:
+        return len(arms) > 1 and (self._overlapping < _MOST_OVERLAPPING or self._known.isdisjoint(arms))
+
+    def split(self, offered: Iterable[str]) -> dict[str, float]:
+        """The chance of each arm that has one. Empty where the policy is to decide."""
+        if (split := self._splits.get(arms := tuple(sorted(offered)))) is not None:
+            return split
+        return dict.fromkeys(arms, 1 / len(arms)) if self._admits(arms) else {}
+
+    def add(self, outcomes: Sequence[Drawn], min_effect: float) -> None:
+        by_offer: dict[tuple[str, ...], list[Drawn]] = {}
+        for each in outcomes:
+            if each.propensity < 1:  # Under a stop, no other arm had a chance.
+                by_offer.setdefault(each.offered, []).append(each)
+        for offered, own in by_offer.items():
+            arms = tuple(sorted(offered))
+            if contest := self._contests.pop(arms, None) or self._opened(arms):
+                if contest.state == "running":
+                    self._count(contest, own, min_effect)
+                self._contests[arms], self._splits[arms] = contest, contest.split
+        if self._places > 2 * _MOST_PLACES:
+            while self._places > _MOST_PLACES and len(self._contests) > 1:
+                del self._contests[oldest := next(iter(self._contests))], self._splits[oldest]
+                self._places -= len(oldest)
+            self._index()
+
+    def _opened(self, arms: Arms) -> Contest | None:
+        """Where an arm other than the leader has left the offer, the others keep their evidence."""
+        if not self._admits(arms):
+            return None
+        earlier = reversed(self._contests.values()) if self._known.issuperset(arms) else ()
+        whole = next((each for each in earlier if each.contenders[0] in arms and set(each.arms) >= set(arms)), None)
+        self._note(arms)
+        return whole.narrowed(list(arms)) if whole else Contest.among(list(arms))
+
+    def _count(self, contest: Contest, outcomes: list[Drawn], min_effect: float) -> None:
+        _, shown, propensities, values, units = zip(*outcomes, strict=True)
+        rewards, weights = np.array(values, np.float64).clip(-_LARGEST, _LARGEST)[:, None], 1 / np.array(propensities)
+        self._bounds = min(self._bounds[0], float(rewards.min())), max(self._bounds[1], float(rewards.max()))
+        sums = terms(weights, weights, rewards, self._repeats.add(units, shown, rewards))
+        contest.add(shown, sums, self._bounds, min_effect)
+
+    @property
+    def winners(self) -> list[list[str]]:
+        """For each contest that has one: its winner, and then all its arms."""
+        return [[each.contenders[0], *each.arms] for each in self._contests.values() if each.state == "proven"]
+
+    def latest(self, min_effect: float) -> Experiment | None:
+        """The contest of the latest outcome."""
+        return next((each.described(min_effect) for each in reversed(self._contests.values())), None)
+
+    def state(self, *, full: bool) -> State:
+        state: State = {"splits": [[arms, list(split.items())] for arms, split in self._splits.items()]}
+        if full:
+            contests = [vars(each) for each in self._contests.values()]
+            state |= {"contests": contests, "repeats": self._repeats.state(full=True), "bounds": self._bounds}
+        return state
+
+    def restore(self, state: State) -> None:
+        self._splits = {tuple(arms): dict(split) for arms, split in state["splits"]}
+        if "contests" in state:
+            self._contests = {tuple(each["arms"]): Contest(**each) for each in state["contests"]}
+            self._repeats.restore(state["repeats"])
+            self._bounds = tuple(state["bounds"])
+        self._index()
