@@ -10,11 +10,12 @@ from banditd.records.arms import Campaign, Cap, Listed
 from banditd.records.events import Rule
 from banditd.records.fields import Record, one_error
 from banditd.records.objective import PLAIN_OBJECTIVE, MetricName
+from banditd.records.rollout import Direction, Guardrail, Ramp, RolloutEvent, Stop
 
 DEFAULT_POLICY = "auto"
 MODEL_SETTINGS = ("policy", "reward_range", "objective")
 """What a model has learned holds only under the values of these that it learned under."""
-SERVICE_FIELDS: tuple[str, ...] = ()
+SERVICE_FIELDS: tuple[str, ...] = ("stopped", "ramping", "rollout_events")
 """Only the service itself changes these. PUT and PATCH leave them as they are."""
 LONGEST_WINDOW_SECONDS = 90 * 86400
 _LONGEST_STICKY_SECONDS = 3650 * 86400
@@ -85,6 +86,16 @@ class BanditConfig(Record):
     """`decide` spends traffic on the arms that might still be best until one is proven, and then earns."""
     min_effect: float = Field(0.1, ge=0, le=1)
     """Under `decide`, arms are too close to matter once they are shown to differ by less than this share."""
+    guardrails: dict[MetricName, Guardrail] = {}
+    """How far the policy may move each metric from the baseline's level."""
+    ramp: Ramp | None = None
+    """Raises `rollout` step by step, while the guardrails hold. New steps start at the first."""
+    stopped: Stop | None = None
+    """While it is set, every request gets its baseline. Only POST /bandits/{name}/resume lifts it."""
+    ramping: bool = False
+    """Whether the ramp has a step left to take. Your own change of `rollout` ends that. PUT and PATCH ignore it."""
+    rollout_events: list[RolloutEvent] = []
+    """The latest steps, stops and resumptions, oldest first. PUT and PATCH ignore it."""
 
     @field_validator("timezone")
     @classmethod
@@ -124,6 +135,12 @@ class BanditConfig(Record):
         return objective
 
     @property
+    def directions(self) -> dict[str, Direction]:
+        """Which way is good, for each metric of which that is known. The objective outranks a guardrail."""
+        guarded = {name: way for name, guardrail in self.guardrails.items() if (way := guardrail.direction)}
+        return guarded | {name: "up" if weight > 0 else "down" for name, weight in self.objective.items() if weight}
+
+    @property
     def keep_ms(self) -> int:
         """How long a unit's record outlasts the last thing in it."""
         return max([self.sticky_ms, *(math.ceil(1000 * (cap.seconds or _UNIT_SECONDS)) for cap in self.caps)])
@@ -144,6 +161,10 @@ class BanditConfig(Record):
         weighed = {name for name, weight in self.objective.items() if weight}
         awaited = () if self.objective == PLAIN_OBJECTIVE else tuple(sorted(weighed))
         return Rule(silence, self.feedback.aggregate, self.reward_activates, awaited)
+
+    def as_served(self) -> "BanditConfig":
+        """A stop is served as a rollout of 0."""
+        return self.model_copy(update={"rollout": 0.0}) if self.stopped else self
 
     def under(self, model_settings: dict[str, Any]) -> "BanditConfig":
         """A copy with a model's own `MODEL_SETTINGS`."""
