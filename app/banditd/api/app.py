@@ -21,6 +21,7 @@ from banditd.api.openapi import document
 from banditd.api.personalizer.calls import Calls
 from banditd.api.personalizer.routes import PersonalizerRoutes
 from banditd.api.probes import Readiness, probe_routes
+from banditd.api.resume import resume_routes
 from banditd.api.traffic import TrafficRoutes
 from banditd.api.transfers import transfer_routes
 from banditd.api.units import unit_routes
@@ -41,7 +42,7 @@ def create_app(settings: Settings) -> ASGIApp:
         swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},
         lifespan=lambda _: service.running(),
     )
-    for router in (bandit_routes, transfer_routes, unit_routes, dashboard_routes):
+    for router in (bandit_routes, resume_routes, transfer_routes, unit_routes, dashboard_routes):
         app.include_router(router(service))
     app.include_router(probe_routes(service.readiness, metrics))
     for kind in (BanditdError, RequestValidationError, HTTPException, Exception):

@@ -131,6 +131,9 @@ class _LearnerCollector(Collector):
         age = gauge("snapshot_age_seconds", "Time since the serving model was published.")
         pending = gauge("pending_decisions", "Slots of decisions that are not yet settled and learned.")
         weights = gauge("committee_weight", "A member's weight in its committee.", "member")
+        rollout = gauge("rollout", "The share of requests that the policy decides; 0 during a stop.")
+        guard_stop = gauge("rollout_stopped", "1 where a guardrail has stopped the bandit.")
+        breached = gauge("guardrail_breached", "1 where the data show a breach of the guardrail.", "metric")
         outcomes = CounterMetricFamily("banditd_outcomes", "Decisions settled.", labels=["bandit", "result"])
         rollbacks = CounterMetricFamily("banditd_model_rollbacks", "Unsound models undone.", labels=["bandit"])
         for bandit in bandits:
@@ -142,10 +145,15 @@ class _LearnerCollector(Collector):
             lead.add_metric(name, bandit.clock_lead_seconds)
             pending.add_metric(name, bandit.pending)
             rollbacks.add_metric(name, status.rollbacks)
+            rollout.add_metric(name, 0 if bandit.rollout.stopped else bandit.rollout.rollout)
+            guard_stop.add_metric(name, bandit.rollout.stopped is not None)
+            for metric, is_breached in bandit.breaches.items():
+                breached.add_metric([*name, metric], is_breached)
             if bandit.model_age_seconds is not None:
                 age.add_metric(name, bandit.model_age_seconds)
             for member, weight in status.committee.items():
                 weights.add_metric([*name, member], weight)
             for result in ("learned", "expired", "unseen", "skipped"):
                 outcomes.add_metric([*name, result], getattr(status, result))
-        return [lag, lag_seconds, stopped, full, lead, age, pending, weights, outcomes, rollbacks]
+        of_rollout = rollout, guard_stop, breached
+        return [lag, lag_seconds, stopped, full, lead, age, pending, weights, outcomes, rollbacks, *of_rollout]

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
 _COUNTS = ("decisions", "rewards", "learned", "pending")
+_LATEST_EVENTS = 5
 
 
 class _Listing(msgspec.Struct):
@@ -69,6 +70,12 @@ def _as_text(bandits: list[dict[str, Any]], unreadable: dict[str, str]) -> Itera
         for against, lift in bandit["lift"].items():
             if lift["measurable"] or (against == "baseline" and 0 < bandit["rollout"] < 1):
                 yield f"{bandit['name']}: {lift['verdict']}"
+        for line in (*_of_metrics(bandit), *_of_rollout(bandit)):
+            yield f"{bandit['name']}: {line}"
+        if experiment := bandit.get("experiment"):
+            yield f"{bandit['name']}: {experiment['verdict']}"
+        if refused := bandit["stats"].get("refused"):
+            yield f"{bandit['name']}: Requests refused: {refused:,}."
     findings = [
         f"{bandit['name']}: {finding['message']} ({finding['code']})"
         for bandit in bandits
@@ -76,3 +83,31 @@ def _as_text(bandits: list[dict[str, Any]], unreadable: dict[str, str]) -> Itera
     ]
     findings += unreadable.values()
     yield from findings or ["No findings."]
+
+
+def _of_metrics(bandit: dict[str, Any]) -> Iterator[str]:
+    for metric, lifts in bandit.get("lift_by_metric", {}).items():
+        lift, direction = lifts["baseline"], bandit.get("directions", {}).get(metric)
+        if not lift["measurable"] or metric in bandit.get("guardrail_states", {}):
+            continue
+        moved = "up" if lift["low"] > 0 else "down" if lift["high"] < 0 else None
+        words = {"up": "is higher than", "down": "is lower than", None: "shows no clear difference from"}[moved]
+        worth = (" That is better." if moved == direction else " That is worse.") if moved and direction else ""
+        yield f"'{metric}' {words} the baseline's: {lift['low']:+.3g} to {lift['high']:+.3g} an outcome.{worth}"
+
+
+def _of_rollout(bandit: dict[str, Any]) -> Iterator[str]:
+    if bandit.get("stopped"):
+        yield "Stopped by a guardrail. Every request gets its baseline."
+    elif ramp := bandit.get("ramp"):
+        steps, rollout = ramp["steps"], bandit["rollout"]
+        if bandit["ramping"]:
+            yield f"The ramp is at {rollout:g}, step {steps.index(rollout) + 1} of {len(steps)}."
+        elif rollout == steps[-1]:
+            yield f"The ramp has reached its last step, {rollout:g}."
+        else:
+            yield f"The ramp is off, since the rollout was set to {rollout:g}."
+    for state in bandit.get("guardrail_states", {}).values():
+        yield f"{state['verdict']} ({state['state']})"
+    for event in bandit.get("rollout_events", [])[-_LATEST_EVENTS:]:
+        yield f"{event['time'][:19].replace('T', ' ')} UTC, {event['kind']}: {event['reason']}"

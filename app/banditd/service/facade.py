@@ -28,6 +28,7 @@ from banditd.service.insight.decisions import DecisionView, look_up_decision
 from banditd.service.insight.report import Reports
 from banditd.service.insight.units import UnitView, look_up_unit
 from banditd.service.insight.view import BanditList, BanditView, Progress, describe, progress_of
+from banditd.service.rollout.steering import resume
 from banditd.service.serving.batcher import Answer as Answer
 from banditd.service.serving.batcher import gathering as gathering
 from banditd.service.serving.counters import Counters
@@ -153,6 +154,11 @@ class Service:
 
     def patch(self, name: str, changes: dict[str, Any], *, reset: bool, retrain: bool = False) -> BanditView:
         self._bandits.patch(name, changes, reset=reset, retrain=retrain)
+        return self._changed(name)
+
+    def resume(self, name: str) -> BanditView:
+        while not resume(self._store, state := self._bandits.state(name), config_of(state)):
+            pass
         return self._changed(name)
 
     def delete(self, name: str) -> None:

@@ -84,8 +84,9 @@ def layout_of(
         # The policy steps in, unless it has been stopped. The arms then follow in the order offered.
         return layout._replace(rollout=float(rollout > 0), by_baseline=not rollout, forced=True)
     if not layout.baseline:
+        why = f"This bandit's rollout is {rollout:g}" + ", or a guardrail has stopped it" * (not rollout)
         raise Invalid(
-            f'This bandit\'s rollout is {rollout:g}, so "baseline" must name the arm that you would show without it.',
+            f'{why}, so "baseline" must name the arm that you would show without it.',
             "baseline_required",
         )
     if (key := request.unit if request.rollout_key is None else request.rollout_key) is None:

@@ -3,7 +3,8 @@
 from datetime import datetime
 from typing import NamedTuple
 
-from pydantic import Field
+import msgspec
+from pydantic import Field, computed_field
 
 from banditd.engine.catalogue.catalogue import LARGE, Catalogue
 from banditd.engine.monitor.monitor import Summary
@@ -11,12 +12,15 @@ from banditd.engine.monitor.timeline import Point
 from banditd.records.arms import Listed
 from banditd.records.config import MODEL_SETTINGS, BanditConfig
 from banditd.records.fields import Record
+from banditd.records.rollout import Direction
 from banditd.service.admin.bandits import config_of, differences
 from banditd.service.insight.arms import findings_of_rules
 from banditd.service.insight.findings import Finding, findings_of, findings_of_caps, findings_of_metrics
 from banditd.service.insight.lift import Comparisons, lift_in_own_units, lift_of
 from banditd.service.insight.stats import Stats, stats_of
-from banditd.service.learning.status import Status, lag_seconds, status_with_lag, summary_of
+from banditd.service.learning.status import Status, lag_seconds, readings_of, status_with_lag, summary_of
+from banditd.service.rollout.findings import findings_of_guardrails
+from banditd.service.rollout.readings import GuardrailState
 from banditd.store.base import BanditState
 from banditd.store.protocols import Store
 
@@ -68,12 +72,19 @@ class BanditView(BanditConfig):
     """In each metric's own units. Empty while the bandit has only the plain reward."""
     lift_in_worth: Comparisons | None
     """In value times reward, less cost. Null while no arm has had either."""
+    guardrail_states: dict[str, GuardrailState]
     retraining: Retraining | None
     activity: Activity
     history_pending: bool
     """The recommendations do not yet include all that has been logged. Steady traffic keeps it true."""
     events_served: int
     """Of `stats.events`, those that the recommendations include."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def directions(self) -> dict[str, Direction]:
+        """Which way is good, by the objective and the guardrails. A metric that is absent has no known direction."""
+        return super().directions
 
 
 class BanditList(Record):
@@ -83,16 +94,18 @@ class BanditList(Record):
 
 
 def describe(store: Store, state: BanditState, catalogue: Catalogue, now: int) -> BanditView:
-    status, config = status_with_lag(store, state), config_of(state)
-    summary = summary_of(status)
-    findings = findings_of(state, status, summary, config, store.bandits.fullness(state.name))
+    status, stored = status_with_lag(store, state), config_of(state)
+    config, summary, guardrail_states = stored.as_served(), summary_of(status), readings_of(status).under(stored)
+    of_guardrails = findings_of_guardrails(state.name, config, guardrail_states)
+    findings = [Finding(code=code, message=text) for code, text in of_guardrails]
+    findings += findings_of(state, status, summary, config, store.bandits.fullness(state.name))
     of_rules = (
         *findings_of_rules(store, state.name, catalogue, now),
         *findings_of_metrics(summary, config, catalogue, now),
         *findings_of_caps(config, catalogue),
     )
     findings += [Finding(code=code, message=text) for code, text in of_rules]
-    fields = dict(config)
+    fields = dict(stored)
     if state.edited:
         fields["arms"] = [item.arm for item in catalogue] if len(catalogue) <= LARGE else None
     return BanditView(
@@ -107,6 +120,7 @@ def describe(store: Store, state: BanditState, catalogue: Catalogue, now: int) -
         lift=lift_of(summary.lifts, config),
         lift_by_metric={name: lift_in_own_units(own, config) for name, own in summary.by_metric.metrics.items()},
         lift_in_worth=lift_in_own_units(summary.worth, config) if summary.worth else None,
+        guardrail_states=guardrail_states,
         retraining=_retraining(state, status, config),
         activity=_activity(state, status, summary, config),
         history_pending=config.history and (status.has_stale_tastes or status.unread_since is not None),
@@ -123,6 +137,14 @@ def _retraining(state: BanditState, status: Status, config: BanditConfig) -> Ret
     return Retraining(done=done, total=total) if status.retraining else None
 
 
+class Rollout(msgspec.Struct):
+    """The part of a configuration that metrics show."""
+
+    rollout: float = 1.0
+    stopped: dict[str, object] | None = None
+    guardrails: dict[str, object] = {}
+
+
 class Progress(NamedTuple):
     """How far learning has come. It needs no configuration, so it is known for an unreadable bandit too."""
 
@@ -134,13 +156,25 @@ class Progress(NamedTuple):
     model_age_seconds: float | None
     store_is_full: bool
     clock_lead_seconds: float
+    rollout: Rollout
+    breaches: dict[str, bool]
+    """For each guardrail."""
 
 
 def progress_of(store: Store, state: BanditState) -> Progress:
     status = status_with_lag(store, state)
     pending, unread = stats_of(state, status).pending, state.position - status.position
     ages, is_full = (lag_seconds(state, status), _model_age(state, status)), bool(store.bandits.fullness(state.name))
-    return Progress(state.name, status, pending, unread, *ages, is_full, state.clock.lead / 1000)
+    rollout, states = _rollout_of(state), readings_of(status).states
+    breaches = {name: states.get(name, {}).get("state") == "breached" for name in rollout.guardrails}
+    return Progress(state.name, status, pending, unread, *ages, is_full, state.clock.lead / 1000, rollout, breaches)
+
+
+def _rollout_of(state: BanditState) -> Rollout:
+    try:
+        return msgspec.json.decode(state.config, type=Rollout)
+    except ValueError:
+        return Rollout()
 
 
 def _model_age(state: BanditState, status: Status) -> float | None:

@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from banditd.engine.monitor.monitor import Summary
+from banditd.service.rollout.readings import Readings
 from banditd.store.base import BanditState
 from banditd.store.protocols import Store
 
@@ -64,6 +65,8 @@ class Status(msgspec.Struct):
     """Two earlier counts. Rewards since the older are called recent, and every 200 rewards both move up."""
     window_ms: int = 0
     """The window that the tallies were taken under."""
+    guardrails: msgspec.Raw = msgspec.field(default_factory=lambda: msgspec.Raw(b"{}"))
+    """The `Readings`, undecoded as `report` is."""
     unread_since: int | None = None
     """The time of the entry after `position`. A learner cannot publish this, so `status_with_lag` fills it in."""
 
@@ -87,6 +90,10 @@ def status_with_lag(store: Store, state: BanditState) -> Status:
 
 def summary_of(status: Status) -> Summary:
     return msgspec.json.decode(status.report, type=Summary)
+
+
+def readings_of(status: Status) -> Readings:
+    return msgspec.json.decode(status.guardrails, type=Readings)
 
 
 def lag_seconds(state: BanditState, status: Status) -> float:

@@ -17,7 +17,8 @@ from banditd.records.config import BanditConfig
 from banditd.records.state import State, is_finite, pack
 from banditd.service.learning.log_reader import LogReader, Rewound
 from banditd.service.learning.retention import settled_before, with_milestone
-from banditd.service.learning.status import Status, next_tallies, status_of
+from banditd.service.learning.status import Status, next_tallies, readings_of, status_of
+from banditd.service.rollout.steering import Steering
 from banditd.service.settings import Settings
 from banditd.service.snapshots.checkpoints import Checkpoints, unrecoverable
 from banditd.service.snapshots.saved_models import SavedModel, saved_models, write_saved
@@ -42,6 +43,7 @@ class Trainer:
         self._log = LogReader(store, state.name)
         self.bandit = self._recover(state)
         self._published = status_of(state)
+        self._steering = Steering(store, readings_of(self._published))
         self._trimmed = self._published.trimmed
         self._published_version = -1 if self._published.model_time else 0
         self._published_fit = 0  # So each trainer publishes once, which mends a damaged recommender.
@@ -85,6 +87,7 @@ class Trainer:
             self._last_tick = self._store.log.tick(self.lease)
             self._next_tick = self._clock() + _TICK_SECONDS
             self._read()
+        self._steering.steer(bandit, state)
         try:
             if self._clock() >= self._next_checkpoint:
                 self._checkpoint(state)
@@ -150,7 +153,7 @@ class Trainer:
             if not is_sound(bandit.model):
                 self._roll_back()
             model = pack({"generation": bandit.generation, "model": bandit.model.state(full=False)})
-        has_work = bandit.has_unlearned or not is_served
+        has_work = bandit.has_unlearned or not is_served or self._steering.owes_change
         wake_times = [bandit.next_deadline, self._trim_at, bandit.time if has_work else None]
         report, window_ms = self._published.report, bandit.config.feedback.window_ms
         if bandit.position != self._published.position:
@@ -184,6 +187,7 @@ class Trainer:
             report=report,
             tallies=next_tallies(state, self._published, window_ms),
             window_ms=window_ms,
+            guardrails=msgspec.Raw(msgspec.json.encode(self._steering.readings)),
         )
         if status != self._published:
             self._store.leases.publish(self.lease, msgspec.json.encode(status), bandit.position, model)

@@ -1,0 +1,1 @@
+"""What the log says about a bandit's guardrails and its ramp."""

@@ -1,0 +1,1 @@
+"""Guardrails and the ramp: reading the evidence, and acting on it."""
