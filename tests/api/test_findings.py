@@ -10,6 +10,7 @@ from banditd.service.insight.view import describe
 from banditd.service.learning.status import Status
 from banditd.service.settings import Settings
 from support.calls import Bandit, ok
+from support.service import InProcessService
 
 DESCRIBED = [{"id": f"item-{number}", "features": {"price": number + 0.5}} for number in range(3)]
 
@@ -51,8 +52,65 @@ def test_only_successes_show_before_any_window_closes(service, cure):
     assert "on_silence" in only_finding(bandit, "only_successes")
     if cure == "on_silence":
         ok(service.http.patch(bandit.path, json={"feedback": {"on_silence": 0}}))
+        assert "12 successes" in only_finding(bandit, "earlier_successes")
+        bandit.patch("?reset=true")
     else:
         bandit.play([{}] * 10)
+    assert_clears(bandit)
+
+
+@pytest.mark.parametrize("policy", ["uniform", "auto"])
+def test_counting_silence_is_no_change_of_the_world(service, policy):
+    bandit, rng = (
+        Bandit(service).put(policy={"name": policy}, feedback={"window_seconds": 60}),
+        np.random.default_rng(0),
+    )
+
+    def codes_after_traffic():
+        for _ in range(4):
+            bandit.play([{}] * 250, lambda turn, arm: 1 if rng.random() < 0.3 else None)
+            service.pass_time(20)
+            service.learn()
+        return findings(bandit).keys()
+
+    assert [codes_after_traffic() for _ in range(2)] == [{"only_successes"}] * 2
+    bandit.patch(feedback={"on_silence": 0})
+    assert [codes_after_traffic() for _ in range(3)] == [{"earlier_successes"}] * 3
+
+
+@pytest.mark.parametrize(
+    ("fault", "code", "advice"),
+    [
+        ({"rollout": 0}, "baseline_required", 'send no "baseline"'),
+        ({"arms": [{"id": "red", "enabled": False}]}, "no_arms", "Enable or add an arm"),
+    ],
+)
+def test_refused_requests_are_counted_and_named_until_one_succeeds(service, fault, code, advice):
+    bandit = uniform(service)
+    bandit.decide()
+    bandit.patch(**fault)
+    before = service.store.bandits.states([bandit.name])[bandit.name].commits
+    bandit.decide_many([{}] * 10)
+    assert [bandit.try_decide().status_code for _ in range(2)] == [422] * 2
+    message = only_finding(bandit, "requests_refused")
+    assert "12 of the last 12" in message and code in message and advice in message
+    assert service.store.bandits.states([bandit.name])[bandit.name].commits == before + 1
+    bandit.patch(rollout=1, arms=["red"])
+    bandit.decide()
+    assert_clears(bandit)
+    assert bandit.stats()["refused"] == 12 and bandit.patch("?reset=true")["stats"]["refused"] == 0
+
+
+def test_refusals_add_up_over_deciders_and_show_while_some_requests_succeed(service, module_location):
+    bandit = uniform(service, rollout=0.5)
+    with InProcessService(module_location) as other:
+        for each in (service, other, service):
+            Bandit(each, bandit.name).decide_many([{}] * 5)
+            each.learn()
+            bandit.decide_many([{}] * 5, baseline="red")
+    assert "15 of the last 25" in findings(bandit)["requests_refused"] and bandit.stats()["refused"] == 15
+    bandit.decide_many([{}] * 100, baseline="red")
+    bandit.try_decide()
     assert_clears(bandit)
 
 

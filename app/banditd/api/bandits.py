@@ -1,6 +1,7 @@
 """The routes that manage bandits."""
 
 import re
+import sys
 from datetime import UTC, date, datetime
 from typing import Annotated, Any, Literal
 
@@ -134,8 +135,17 @@ def bandit_routes(service: Service) -> APIRouter:
         return Response(groups_as_csv(report), media_type="text/csv") if form == "csv" else report
 
     @router.get("/{name}/arms", summary="List a bandit's arms, by id", responses=error_responses(404, 422))
-    def list_arms(name: Name, after: str = "", limit: Annotated[int, Query(ge=1, le=10_000)] = 1000) -> ArmPage:
-        return service.list_arms(name, after, limit)
+    def list_arms(
+        name: Name,
+        after: str = "",
+        limit: Annotated[int, Query(ge=1, le=10_000)] = 1000,
+        search: Annotated[str, Query(description="Only the arms whose id contains this, in any case.")] = "",
+    ) -> ArmPage:
+        page = service.list_arms(name, after, sys.maxsize if search else limit)
+        if search:
+            found = [arm for arm in page.arms if search.casefold() in str(arm.id).casefold()]
+            page.arms, page.next = found[:limit], str(found[limit - 1].id) if len(found) > limit else None
+        return page
 
     @router.patch(
         "/{name}/arms", summary="Add, change and remove arms", responses=write_errors, openapi_extra=body_of(ArmEdit)

@@ -131,6 +131,8 @@ class ArmEdit(Record):
     upsert: list[Any] = []
     """Arms as in a bandit's `arms`. One that exists changes only in the fields given, and null clears a field.
     `set_spent` corrects what its budget has spent."""
+    update: list[Any] = []
+    """As `upsert`, but an arm that is not listed is an error, and is not added."""
     remove: list[ArmId] = []
 
 

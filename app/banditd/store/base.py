@@ -24,6 +24,8 @@ RECOMMENDER = "recommender"  # The blob of what deciders know of tastes.
 MODEL = "model"  # The blob of the serving model.
 STATS = ("decisions", "rewards", "named", "clipped", "late", "unmatched")
 """The counts of a bandit's state that a transaction may add to."""
+REFUSED = "refused"
+"""One more such count. SQLite keeps it among the counters, with the generation as its period."""
 
 
 class Stale(Exception):
@@ -73,6 +75,8 @@ class BanditState(NamedTuple):
     """When the first of its timed records expires, or 0."""
     edited: int
     """The position of the latest edit of its arms. 0 while its configuration holds them."""
+    refused: int
+    """Requests for a decision that got an error."""
     status: bytes
     """What the learner last published, or empty."""
     origin: str

@@ -10,10 +10,11 @@ from banditd.engine.catalogue.overbooking import overbooked
 from banditd.engine.deciding.offer import check_id_length, make_offer
 from banditd.policies.registry import check_weighs_worth
 from banditd.records.arms import ArmCounts, ArmEdit, Budget, Campaign, CampaignCounts, CampaignEdit, Listed, ListedArm
-from banditd.records.errors import Invalid, quoted
+from banditd.records.errors import Invalid, NotFound, quoted
 from banditd.records.limits import Limits
 
 _NAMED_ARMS = 10
+_REPORTED = "spent", "share", "resting", "arm_count"  # GET adds these, and its answer may be sent back.
 
 
 class Edited(NamedTuple):
@@ -30,11 +31,15 @@ def apply_edit(catalogue: Catalogue, edit: ArmEdit, policy: str, limits: Limits)
     bodies: dict[str, bytes | None] = {id: None for id in removals if id in catalogue.rows}
     spent: dict[str, float] = {}
     removed, ordinals = list(bodies), count(catalogue.items[-1].ordinal + 1 if catalogue.items else 0)
-    for at, given in enumerate(edit.upsert):
+    items = [(field, *each) for field in ("upsert", "update") for each in enumerate(getattr(edit, field))]
+    for field, at, given in items:
         sent = given.get("id") if isinstance(given, dict) else given
         if type(sent) not in (str, int):
-            raise Invalid(f'Item {at} of "upsert" has no id, which is a string or an integer. Nothing was changed.')
+            raise Invalid(f'Item {at} of "{field}" has no id, which is a string or an integer. Nothing was changed.')
         row = catalogue.rows.get(id := str(sent))
+        if row is None and field == "update":
+            message = f'Arm {quoted(sent)} is not listed. To add it, send it in "upsert". Nothing was changed.'
+            raise NotFound(message, "unknown_arm")
         old = None if row is None else catalogue.items[row]
         try:
             if id in upserted or id in removals:
@@ -70,8 +75,7 @@ def _merged_fields(old: Any, given: Any) -> dict[str, Any]:
     budgets = [each.get("budget") for each in (old, given) if isinstance(each, dict)]
     if len(budgets) == 2 and all(isinstance(budget, dict) for budget in budgets):
         fields["budget"] = budgets[0] | budgets[1]  # type: ignore[operator]
-    # GET adds the first three, and its answer may be sent back.
-    return {name: value for name, value in fields.items() if name not in ("spent", "share", "arm_count", "set_spent")}
+    return {name: value for name, value in fields.items() if name not in (*_REPORTED, "set_spent")}
 
 
 def _set_spent(id: str, given: Any, budget: Budget | None) -> dict[str, float]:

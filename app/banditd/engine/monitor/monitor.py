@@ -36,6 +36,9 @@ _RECENT_SAMPLES = 50
 _OUTCOMES_TO_ADAPT = 2000
 _FEWEST_UNCONFIRMED = 20
 _RECENT_REQUESTS = 200
+# A policy's own detector compares stretches of up to 8,192 outcomes, and may take a few of them to fire.
+_OUTCOMES_TO_SETTLE = 32_768
+_NOTABLE_SHARE = 0.05  # Of the rewarded outcomes.
 
 
 class Summary(msgspec.Struct, omit_defaults=True):
@@ -47,6 +50,8 @@ class Summary(msgspec.Struct, omit_defaults=True):
     rewarded: int = 0
     """Outcomes whose reward is not that of silence."""
     only_successes: bool = False
+    unmatched_successes: int = 0
+    """Those from when only successes came and silence was ignored, while they are still a notable share."""
     ids: list[str] = []
     quoted_numbers: list[str] = []
     quoted_arm_numbers: list[str] = []
@@ -90,6 +95,11 @@ class _Sums(msgspec.Struct):
     reported: dict[str, int] = {}
     requests: float = 0.0
     forced: float = 0.0
+    unmatched_successes: int = 0
+    awaits_silence: bool = False
+    """Silence has a new worth, and no outcome has closed in it yet. Until one does, successes come alone."""
+    unsettled: int = 0
+    """For this many more outcomes, a change that the policy notices is put down to that new worth."""
 
 
 def _metric_of(reward: bytes) -> str:
@@ -156,9 +166,15 @@ class Monitor(Stateful):
         sums.counted_since_activation += int(batch.deferred.sum())
         sums.run.add(rewards[ignores_silence], ((scaled > 0) & (rewards != 0))[ignores_silence])
         sums.since_change += len(rewards)
+        if sums.unmatched_successes:  # Decisions that were open at the change still go by the earlier rule.
+            sums.unmatched_successes += int((ignores_silence & (scaled > 0)).sum())
+        sums.awaits_silence &= not (batch.reward == batch.silence).any()
+        if sums.awaits_silence:
+            return
+        sums.unsettled = max(sums.unsettled - len(rewards), 0)
         of_policy = scaled[~batch.by_baseline]
         if len(of_policy) and sum(detector.fell(of_policy) for detector in sums.falls):
-            self.world_changed(now)
+            sums.changed_at, sums.since_change = now, 0
 
     def amended(self, additions: Columns) -> None:
         self._sums.by_metric.amend(additions, comparisons_of(additions))
@@ -200,10 +216,10 @@ class Monitor(Stateful):
         if before.rollout != after.rollout:
             sums.requests = sums.forced = 0.0
         if before.feedback.on_silence != after.feedback.on_silence:
-            sums.run = SuccessRun()
+            self._take_silence(after.rule.on_silence)
         if before.objective != after.objective:
             sums.lifts, sums.timeline, sums.run = Lifts(), Timeline(), SuccessRun()
-            sums.worth = None
+            sums.worth, sums.unmatched_successes = None, 0
         elif before.reward_range != after.reward_range:
             (lowest, highest), (new_lowest, new_highest) = before.reward_range, after.reward_range
             span, is_wider = new_highest - new_lowest, new_lowest <= lowest and highest <= new_highest
@@ -214,8 +230,18 @@ class Monitor(Stateful):
             return
         sums.falls = list(map(FallDetector, _FALL_HORIZONS))
 
+    def _take_silence(self, worth: float | None) -> None:
+        """The level of the rewards moves with it, though the world has not changed."""
+        sums = self._sums
+        if sums.run.lacks_failures:
+            sums.unmatched_successes += sums.run.successes
+        sums.run, sums.falls = SuccessRun(), list(map(FallDetector, _FALL_HORIZONS))
+        sums.awaits_silence, sums.unsettled = worth is not None, _OUTCOMES_TO_SETTLE
+
     def world_changed(self, now: int) -> None:
-        self._sums.changed_at, self._sums.since_change = now, 0
+        """As the policy sees it."""
+        if not self._sums.unsettled:
+            self._sums.changed_at, self._sums.since_change = now, 0
 
     @property
     def arm_shares(self) -> ArmShares:
@@ -226,6 +252,7 @@ class Monitor(Stateful):
         sums = self._sums
         most_played = Counter(sums.plays).most_common(_SHOWN_ARMS)
         unconfirmed = sums.counted_since_activation, sums.unseen_since_activation
+        unmatched = sums.unmatched_successes
         return Summary(
             lifts=sums.lifts,
             by_metric=sums.by_metric,
@@ -234,6 +261,7 @@ class Monitor(Stateful):
             arm_shares={arm: round(plays / sums.all_plays, 4) for arm, plays in most_played},
             rewarded=sums.rewarded,
             only_successes=sums.run.hides_failures(waiting),
+            unmatched_successes=unmatched if unmatched >= _NOTABLE_SHARE * sums.rewarded else 0,
             ids=sums.contexts.ids()[:_SHOWN_FEATURES],
             quoted_numbers=sums.contexts.quoted_numbers()[:_SHOWN_FEATURES],
             quoted_arm_numbers=sums.arm_features.quoted_numbers()[:_SHOWN_FEATURES],

@@ -28,12 +28,15 @@ class SuccessRun(msgspec.Struct):
             self.varied |= bool((rewards != (self.latest if self.successes else rewards[0])).any())
             self.successes, self.latest = self.successes + len(rewards), float(rewards[-1])
 
+    @property
+    def lacks_failures(self) -> bool:
+        # Where failures have been reported before, a long run of successes may only mean a good policy.
+        return self.successes >= (200 if self.follows_failure else 3 if self.expired >= 20 else 8)
+
     def hides_failures(self, waiting: int) -> bool:
         # An open decision may yet be rewarded. It counts as silent only where all rewards are equal, as clicks are.
         silent = self.expired + (0 if self.varied else waiting)
-        # Where failures have been reported before, a long run of successes may only mean a good policy.
-        enough = 200 if self.follows_failure else 3 if self.expired >= 20 else 8
-        return self.successes >= enough and silent >= max(20, self.successes / 4)
+        return self.lacks_failures and silent >= max(20, self.successes / 4)
 
 
 class SilenceWatch(msgspec.Struct):

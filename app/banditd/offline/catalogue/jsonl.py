@@ -14,7 +14,7 @@ from banditd.offline.tables.batch import listed
 from banditd.records.errors import Invalid, quoted
 
 # The API lists these beside an arm's fields.
-_REPORTED = ("spent", "share")
+_REPORTED = ("spent", "share", "resting")
 _REPORTED_OF_CAMPAIGN = ("spent", "arm_count")
 
 

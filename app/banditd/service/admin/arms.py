@@ -19,7 +19,7 @@ _CORRECTIONS, _CORRECTIONS_MS = f"{BRIEF}*corrections", 60_000
 
 
 def edit_arms(store: Store, bandits: Bandits, name: str, edit: ArmEdit, limits: Limits, *, dry_run: bool) -> ArmCounts:
-    if (items := len(edit.upsert) + len(edit.remove)) > limits.max_batch_items:
+    if (items := len(edit.upsert) + len(edit.update) + len(edit.remove)) > limits.max_batch_items:
         message = f"This edit has {items} items; max_batch_items is {limits.max_batch_items}. Send it in parts."
         raise Invalid(message, "limit_exceeded")
     # An edit is merged with the arms as they stand, so one that another process overtakes is worked out again.

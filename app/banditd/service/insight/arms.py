@@ -5,12 +5,14 @@ from bisect import bisect_right
 from collections.abc import Iterator
 
 import msgspec
+import numpy as np
 
 from banditd.engine.catalogue.catalogue import Catalogue
 from banditd.engine.catalogue.edits import named
 from banditd.engine.monitor.arm_watch import ArmShares
 from banditd.records.arms import Campaign, ListedArm
 from banditd.records.fields import Record
+from banditd.service.insight.findings import findings_of_refusals
 from banditd.store.base import ARM_SHARES
 from banditd.store.protocols import Store
 
@@ -22,7 +24,10 @@ class ArmView(ListedArm):
     spent: float | None
     """Of its budget: in the present day or month, unless it is a total."""
     share: float | None
-    """Of the policy's recent decisions that offered it. Null if there are next to none."""
+    """Of the policy's recent decisions that offered it. Null if there are next to none, and while it is paused,
+    outside its dates or out of budget."""
+    resting: bool
+    """Its budget, or its campaign's, is ahead of its pace, so it is off the offer for a while."""
 
 
 class ArmPage(Record):
@@ -58,25 +63,44 @@ def shares_of(store: Store, name: str) -> ArmShares:
         return {}
 
 
+def _open_rows(catalogue: Catalogue, now: int) -> np.ndarray:  # bool [rows]
+    """Enabled, within their dates, and with budget left."""
+    (starts, ends), budgets = catalogue.dates, catalogue.budgets
+    return np.asarray((starts <= now) & (now < ends) & budgets.open_rows(budgets.used_up(now)))
+
+
+def without_closed(shares: dict[str, float], catalogue: Catalogue, now: int) -> dict[str, float]:
+    """Less the listed arms that can no longer be shown."""
+    is_open, rows = _open_rows(catalogue, now), catalogue.rows
+    return {id: share for id, share in shares.items() if id not in rows or is_open[rows[id]]}
+
+
 def arm_views(catalogue: Catalogue, ids: list[str], shares: ArmShares, now: int) -> list[ArmView]:
     spent, views = catalogue.budgets.spent_by_owner(now), []
+    is_open, is_in_pace = _open_rows(catalogue, now), catalogue.budgets.open_rows(catalogue.budgets.withheld(now))
     for id in ids:
-        offers, shows = shares.get(id, (0, 0))
-        measured = {"spent": spent.get(id), "share": round(shows / offers, 4) if offers else None}
-        views.append(ArmView.model_validate(catalogue.items[catalogue.rows[id]].fields | measured))
+        row, (offers, shows) = catalogue.rows[id], shares.get(id, (0, 0))
+        measured = {
+            "spent": spent.get(id),
+            "share": round(shows / offers, 4) if offers and is_open[row] else None,
+            "resting": bool(is_open[row] and not is_in_pace[row]),
+        }
+        views.append(ArmView.model_validate(catalogue.items[row].fields | measured))
     return views
 
 
-def arm_page(catalogue: Catalogue, shares: ArmShares, now: int, after: str, limit: int) -> ArmPage:
-    start = bisect_right(catalogue.sorted_ids, after)
-    ids = catalogue.sorted_ids[start : start + limit]
-    last = ids[-1] if start + limit < len(catalogue) else None
+def arm_page(catalogue: Catalogue, shares: ArmShares, now: int, after: str, limit: int, search: str = "") -> ArmPage:
+    found, part = catalogue.sorted_ids, search.casefold()
+    if part:
+        found = [id for id in found if part in id.casefold()]
+    start = bisect_right(found, after)
+    ids = found[start : start + limit]
+    last = ids[-1] if start + limit < len(found) else None
     return ArmPage(arms=arm_views(catalogue, ids, shares, now), next=last, arm_count=len(catalogue))
 
 
 def findings_of_rules(store: Store, name: str, catalogue: Catalogue, now: int) -> Iterator[tuple[str, str]]:
-    starts, ends = catalogue.dates
-    is_current = (starts <= now) & (now < ends)
+    yield from findings_of_refusals(store, name)
     budgets = catalogue.budgets
     flights = [each for each, is_spent in zip(budgets.flights, budgets.used_up(now), strict=True) if is_spent]
     if flights := [each for each in flights if each.starts <= now < each.ends]:
@@ -94,7 +118,7 @@ def findings_of_rules(store: Store, name: str, catalogue: Catalogue, now: int) -
             f"Arms belong to {named(unknown)}, which is not among the campaigns, so no campaign's budget or dates hold "
             "for them. Check the spelling, or add it with PATCH /bandits/{name}/campaigns.",
         )
-    is_current &= budgets.open_rows(budgets.used_up(now))
+    is_current = _open_rows(catalogue, now)
     shares, unmet = shares_of(store, name) if catalogue.shares else {}, []
     for id, (least, most) in catalogue.shares.items():
         offers, shows = shares.get(id, (0, 0))

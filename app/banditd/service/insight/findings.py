@@ -11,7 +11,9 @@ from banditd.records.errors import quoted
 from banditd.records.fields import Record
 from banditd.service.insight.lift import lift_in_own_units, lift_of
 from banditd.service.learning.status import Status, lag_seconds, recent_rewards
+from banditd.service.refusals import present_spell
 from banditd.store.base import BanditState
+from banditd.store.protocols import Store
 
 BEHIND_SECONDS = 10
 _NEWS_MS = 86_400_000
@@ -23,6 +25,13 @@ _SHARE_OF_REWARDS = 0.05
 _SILENT_OUTCOMES = 1000
 _OTHER_REWARDS = 200
 _NAMED_METRICS = 3
+# An error's own message may quote a request, so a finding goes by its code.
+_REMEDIES = {
+    "baseline_required": 'they send no "baseline", which every request needs while the rollout is below 1 or the '
+    "bandit is stopped. Send the arm that you would show without the bandit, or give the policy all traffic again",
+    "no_arms": "no arm is on offer. Enable or add an arm, and check campaigns, budgets, dates, caps and the requests' "
+    '"where" and "without"',
+}
 
 
 class Finding(Record):
@@ -56,6 +65,18 @@ def _of_store(state: BanditState, fullness: str | None) -> Iterator[tuple[str, s
             "clock_stepped",
             f"The store's clock stepped back by {lead / 1000:,.0f} seconds. Learning goes on, but if it had first "
             "jumped ahead, the windows that were open then closed early. Check the time service of its machine.",
+        )
+
+
+def findings_of_refusals(store: Store, name: str) -> Iterator[tuple[str, str]]:
+    state = store.bandits.states([name]).get(name)
+    if spell := state and present_spell(store, state):
+        code = max(sorted(spell.causes), key=spell.causes.__getitem__)
+        cause = _REMEDIES.get(code, "the error's message names a fault. Read it in the answer to one of them")
+        yield (
+            "requests_refused",
+            f"{spell.refused:,} of the last {spell.refused + spell.served:,} requests to /decide were refused, so "
+            f"their callers got no arm. The commonest error is {code}: {cause}.",
         )
 
 
@@ -104,6 +125,13 @@ def _of_rewards(
             "only_successes",
             "Only successes are reported, and the decisions that hear nothing are ignored, so every arm looks "
             "perfect. Set feedback.on_silence to 0, or report the failures too.",
+        )
+    elif summary.unmatched_successes:
+        yield (
+            "earlier_successes",
+            f"The figures and the model still include {summary.unmatched_successes:,} successes from when silence was "
+            "ignored, without the failures that went with them, so arms look better than they are. They fade as "
+            f"traffic comes. To drop them, with all else that was learned, PATCH /bandits/{state.name}?reset=true.",
         )
     recent = recent_rewards(state, status)
     many = max(_FEWEST_REWARDS, _SHARE_OF_REWARDS * recent.sent)

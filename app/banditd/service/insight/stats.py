@@ -7,6 +7,8 @@ from banditd.store.base import BanditState
 
 class Stats(Record):
     decisions: int
+    refused: int
+    """Well-formed requests for a decision that got an error. The count may be a second behind."""
     rewards: int
     """Accepted; duplicates do not count."""
     unmatched: int
@@ -34,6 +36,7 @@ def stats_of(state: BanditState, status: Status) -> Stats:
     arrived = state.decisions + status.further_slots + status.imported
     return Stats(
         decisions=state.decisions,
+        refused=state.refused,
         rewards=state.rewards,
         unmatched=state.unmatched,
         learned=status.learned,

@@ -305,6 +305,8 @@ class Decider:
             self._counters.fell_back(ticket.request.bandit)
         if isinstance(reply, dict):
             self._counters.decided(ticket.request.bandit, reply)
+        else:
+            self._follower.refusals[ticket.request.bandit][reply.code] += 1
         ticket.finish(_BUDGET_UNKNOWN if ticket.withholds_budgets and reply is ticket.refusal else reply)
 
     def _work_of(self, ticket: Ticket) -> int:

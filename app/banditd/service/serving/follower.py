@@ -2,12 +2,14 @@
 
 import asyncio
 import time
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from banditd.records.errors import BanditdError, Unavailable, quoted
 from banditd.records.fields import DEFAULT_BANDIT
 from banditd.service.admin.bandits import Bandits, is_bandit_name, unknown_bandit
 from banditd.service.outage import OutageLog
+from banditd.service.refusals import add_refusals
 from banditd.service.serving.served import ServedBandits
 from banditd.service.serving.writer import finished
 from banditd.store.base import PATIENCE_SECONDS
@@ -15,17 +17,21 @@ from banditd.store.protocols import Store
 
 _POLL_SECONDS = 0.08
 _POLLS_A_SWEEP = 40
+_REFUSALS_SECONDS = 1.0
 
 
 class Follower:
     def __init__(self, store: Store, bandits: Bandits) -> None:
-        self._bandits = bandits
+        self._store, self._bandits = store, bandits
         self.served = ServedBandits(store, bandits.catalogues)
         self.is_loaded = False
         self.outage = OutageLog("The decider")
         self._is_cut_off = False  # An outage of the whole store, and not of one node.
         self._clock_offset = 0
         self._lookups: dict[str, asyncio.Task[bool]] = {}
+        self.refusals: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        """By bandit and error code, those that the store has yet to hear of."""
+        self._refusals_due = 0.0
 
     async def sync(self, *, active_only: bool) -> None:
         try:
@@ -40,6 +46,17 @@ class Follower:
             self.outage.failed(failure)
         else:
             self.outage.succeeded()
+        if self.refusals and not (active_only and time.monotonic() < self._refusals_due):
+            await self._store_refusals()
+
+    async def _store_refusals(self) -> None:
+        refusals, self.refusals = self.refusals, defaultdict(Counter)
+        self._refusals_due = time.monotonic() + _REFUSALS_SECONDS
+        try:
+            for name, causes in refusals.items():
+                await asyncio.to_thread(add_refusals, self._store, name, causes)
+        except Exception as error:  # As in `sync`.
+            self.outage.failed(error)
 
     def _sync(self, active_only: bool) -> Unavailable | None:
         """Returns the error of a node that is down, if the rest of the store is not."""

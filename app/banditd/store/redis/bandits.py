@@ -16,7 +16,7 @@ from banditd.store.clock import LogClock
 from banditd.store.redis.connection import OUT_OF_MEMORY, translated_errors
 from banditd.store.redis.scripts import BANDITS_KEY, CLOCK, EVEN_WHEN_FULL, HEAD, Scripts, pieces, prefix_of
 
-_COUNTS = ("first", "position", *base.STATS, "last_late", "commits", "due", "edited")
+_COUNTS = ("first", "position", *base.STATS, "last_late", "commits", "due", "edited", base.REFUSED)
 _FIELDS = ("generation", "revision", "config", "status", "origin", "time", "lead", "steps", *_COUNTS)
 _KEYS_A_SCAN = 1000
 _SEARCH_SECONDS = 30.0
@@ -54,7 +54,7 @@ if ARGV[3] == '1' or revision == 0 then
     redis.call('HSETNX', KEYS[1], 'first', 1)
     redis.call('HSET', KEYS[1], 'generation', generation, 'read_up_to', generation,
                'decisions', 0, 'rewards', 0, 'clipped', 0, 'late', 0, 'last_late', 0, 'status', '',
-               'named', 0, 'unmatched', 0, 'origin', ARGV[4])
+               'named', 0, 'unmatched', 0, 'refused', 0, 'origin', ARGV[4])
 end
 redis.call('HSET', KEYS[1], 'keep_ms', ARGV[6])
 expire_shelves()

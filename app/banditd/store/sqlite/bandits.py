@@ -10,7 +10,7 @@ from banditd.store.base import BanditState
 from banditd.store.clock import LogClock
 from banditd.store.sqlite.blobs import drop_all
 from banditd.store.sqlite.database import DISK_FULL, Database, as_json
-from banditd.store.sqlite.records import DUE, drop_ended, space_of
+from banditd.store.sqlite.records import DUE, REFUSALS, drop_ended, space_of
 from banditd.store.sqlite.tables import append, head_of, now, trim
 
 
@@ -26,7 +26,7 @@ class SqliteBandits:
     def states(self, names: Sequence[str]) -> dict[str, BanditState]:
         rows = self._database.query(
             f"SELECT name, generation, revision, config, first, position, {', '.join(base.STATS)}, last_late, commits,"
-            f" {DUE}, edited, status, origin, time, lead, steps"
+            f" {DUE}, edited, {REFUSALS}, status, origin, time, lead, steps"
             " FROM logs WHERE generation > 0 AND name IN (SELECT value FROM json_each(?))",
             [as_json(names)],
         )

@@ -24,7 +24,7 @@ from banditd.records.transaction import (
     Snapshot,
     Transaction,
 )
-from banditd.store.base import STATS
+from banditd.store.base import REFUSED, STATS
 from banditd.store.sqlite.database import Database, as_json, insert
 from banditd.store.sqlite.tables import (
     ADVANCED,
@@ -57,6 +57,10 @@ def _space(shelf: str, generation: str = "generation") -> str:
 
 
 DUE = f"coalesce((SELECT min(expires) FROM records WHERE space = {_space(TIMED, '0')}), 0)"
+REFUSALS = (
+    "coalesce((SELECT CAST(amount AS INT) FROM counters"
+    f" WHERE counters.log = logs.log AND counters.key = '{REFUSED}' AND period = logs.generation), 0)"
+)
 _ENDED = f"space >= {_space(BRIEF, '1')} AND space < {_space(BRIEF, 'iif(generation, generation, position + 1)')}"
 _EXPIRED = (
     f"space = {_space(BRIEF)} AND expires < ?1 + lead",
@@ -98,6 +102,10 @@ class SqliteRecords:
             put_records(db, head, transaction.puts)
             insert_entries(db, head, transaction.appends)
             stats = transaction.stats
+            if REFUSED in stats:
+                refused = [Amount(REFUSED, head.generation, stats[REFUSED])]
+                (count,) = _increased(_counts_of(db, head, refused), refused, 0)
+                insert(db, "counters", [(head.log, *count)])
             added = [stats.get(name, 0) for name in STATS]
             db.execute(_ADVANCE, [len(transaction.appends), head.time, head.log, *added, head.time * ("late" in stats)])
             return Result(True, head.revision, head.time, [], moved)
