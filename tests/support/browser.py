@@ -37,7 +37,7 @@ def cleaned_after(page, faults):
     page.set_default_timeout(30_000)
     page.set_viewport_size({"width": 1280, "height": 800})
     yield page
-    page.evaluate("sessionStorage.clear(), localStorage.clear()")
+    page.evaluate("location.host && (sessionStorage.clear(), localStorage.clear())")
     page.unroute_all(behavior="ignoreErrors")
     page.goto("about:blank")
     seen, faults[:] = faults[:], []

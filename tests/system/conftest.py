@@ -10,7 +10,8 @@ def site(tmp_path_factory):
     # Imported here so that numpy loads after the thread counts are set.
     from support.service import ListeningService
 
-    with ListeningService({"data_dir": tmp_path_factory.mktemp("site")}, api_key="caller", admin_key="admin") as service:
+    settings = {"api_key": "caller", "admin_key": "admin", "max_arms": 2000, "max_batch_items": 3000}
+    with ListeningService({"data_dir": tmp_path_factory.mktemp("site")}, **settings) as service:
         service.http.headers["authorization"] = "Bearer admin"
         yield service
 

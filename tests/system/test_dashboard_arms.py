@@ -73,9 +73,10 @@ def test_pausing_what_was_just_removed_does_not_bring_it_back(tab, site, watched
 def test_a_paused_arm_has_no_share_a_resting_one_is_marked_and_a_budget_keeps_its_fractions(tab, site, watched):
     watched.put(policy=UNIFORM, arms=[{"id": "red", "min_share": 0.73}, "green"]).play([{}] * 200)
     site.learn()
-    paced = {"budget": {"limit": 100, "pace": True}, "ends": "2099-01-01T00:00:00Z", "set_spent": 90}
+    paced = {"budget": {"limit": 100, "pace": True}, "ends": "2099-01-01T00:00:00Z"}
     money = {"budget": {"limit": 2.5, "of": "usd"}, "set_spent": 0.59}
     watched.edit({"id": "red", "enabled": False}, {"id": "paced"} | paced, {"id": "money"} | money)
+    watched.play([{}] * 30)
     site.learn()
     visit(tab, "#watched")
     expect(arm_row(tab, "red").locator("[data-label=Share]")).to_have_text("0%off the offer")

@@ -66,6 +66,8 @@ def test_the_ramp_shows_its_step_and_the_evidence_for_it(tab, site, watched):
     expect(tab.locator("#ramp")).to_contain_text("The step to 90% comes after at least 60 min")
     expect(tab.locator("#guardrails")).to_contain_text("✓ Safe")
     expect(tab.locator("#rollout-events li").first).to_contain_text(re.compile("Stepped to 50%.*unsubscribe: .*outcomes"))
+    watched.patch(rollout=0.3)
+    expect(tab.locator("#ramp")).to_contain_text("It has ended")
 
 
 @pytest.mark.parametrize("weight", [-20, None])

@@ -35,22 +35,23 @@ function confirmChange(parent, { title, content, verb, send, done }) {
 export function adminActions(parent, name, path, done) {
   const patch = (where, changes) => call(where, { method: "PATCH", body: JSON.stringify(changes) });
   const ask = (question) => confirmChange(parent, { ...question, done });
-  const warning = () => h("p", { class: "notice" }, NEEDS_BASELINE);
+  const warning = (ramping) => h("p", { class: "notice" }, NEEDS_BASELINE, ramping && " This also ends the ramp.");
   return {
-    changeRollout(now) {
+    changeRollout({ rollout: now, ramping, stopped }) {
       const share = h("input", { type: "number", min: 0, max: 100, step: "any", required: true, value: Number((100 * now).toFixed(6)) });
       ask({
         title: ["Change the rollout of ", id(name), "?"],
-        content: [h("p", {}, `The policy now decides ${percent(now)} of requests, and the rest get their baseline.`),
-          h("label", {}, "New share, in percent", share), warning()],
+        content: [h("p", {}, stopped ? "The bandit is stopped, so the new share holds only once you resume."
+          : `The policy now decides ${percent(now)} of requests, and the rest get their baseline.`),
+          h("label", {}, "New share, in percent", share), warning(ramping)],
         verb: "Change the rollout",
         send: () => patch(path, { rollout: Number((share.valueAsNumber / 100).toFixed(8)) }),
       });
     },
-    stopRollout() {
+    stopRollout({ ramping }) {
       ask({
         title: ["Stop the rollout of ", id(name), "?"],
-        content: [h("p", {}, "The rollout goes to 0%, so every request gets its baseline. What was learned is kept."), warning()],
+        content: [h("p", {}, "The rollout goes to 0%, so every request gets its baseline. What was learned is kept."), warning(ramping)],
         verb: "Stop the rollout",
         send: () => patch(path, { rollout: 0 }),
       });

@@ -139,8 +139,8 @@ export function banditPage(main, { name, warn, signal }) {
     ask: reportAsker(path), everyMs: 4000, signal,
     show(...news) { [report, reportTrouble] = news; draw(); },
   });
-  change.addEventListener("click", () => admin.changeRollout(bandit.rollout));
-  stop.addEventListener("click", admin.stopRollout);
+  change.addEventListener("click", () => admin.changeRollout(bandit));
+  stop.addEventListener("click", () => admin.stopRollout(bandit));
   onClick(at.stop, "data-resume", () => admin.resume(bandit));
   return () => refreshReport({ forget: true });
 }

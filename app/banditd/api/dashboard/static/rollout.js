@@ -28,15 +28,15 @@ function guardrailTable({ guardrails, guardrail_states }) {
   ];
 }
 
-function rampSteps({ ramp, rollout, stopped, guardrails }) {
+function rampSteps({ ramp, ramping, rollout, stopped, guardrails }) {
   if (!ramp) return null;
   const next = ramp.steps.find((step) => step > rollout);
   const waits = `after at least ${duration(ramp.min_seconds)} at this one${Object.keys(guardrails).length ? ", once every guardrail is safe" : ""}`;
   return h("div", { id: "ramp", class: "stack" }, h("h3", {}, "Ramp"),
     h("ol", { class: "steps" }, ramp.steps.map((step) =>
       h("li", { class: step <= rollout && "reached", "aria-current": step === rollout && "step" }, percent(step)))),
-    hint(stopped ? "It waits until you resume." : next === undefined ? "It has reached its last step."
-      : rollout === 0 ? "It waits while the rollout is 0%." : `The step to ${percent(next)} comes ${waits}.`));
+    hint(next === undefined ? "It has no step left." : !ramping ? "It has ended, since the rollout was changed by hand."
+      : stopped ? "It waits until you resume." : `The step to ${percent(next)} comes ${waits}.`));
 }
 
 function record({ rollout_events: events }) {
