@@ -11,6 +11,7 @@ _STATUS: dict[type[errors.BanditdError], int] = {
     errors.Conflict: 409,
     errors.WindowClosed: 410,
     errors.CursorExpired: 410,
+    errors.PreconditionFailed: 412,
     errors.TooLarge: 413,
     errors.Invalid: 422,
     errors.Unavailable: 503,

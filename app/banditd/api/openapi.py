@@ -32,6 +32,7 @@ _ERRORS = {
     404: "The bandit or the decision is unknown.",
     409: "The request conflicts with what is stored.",
     410: "The decision's window has closed.",
+    412: "The bandit is not as If-Match or If-None-Match asks.",
     413: "The body is too large.",
     422: "A field is unknown, wrong or over a limit.",
     503: "The store is unavailable; see Retry-After.",

@@ -5,8 +5,10 @@ from typing import Annotated
 
 import typer
 
+from banditd.cli.apply import apply
 from banditd.cli.arms import arms
 from banditd.cli.demo import demo
+from banditd.cli.dump import dump
 from banditd.cli.evaluate import evaluate
 from banditd.cli.export import export
 from banditd.cli.import_ import import_
@@ -34,6 +36,8 @@ app.command()(export)
 app.command()(evaluate)
 app.command("import")(import_)
 app.command()(arms)
+app.command()(dump)
+app.command()(apply)
 
 
 def _show_version(asked: bool) -> None:

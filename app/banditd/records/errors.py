@@ -59,6 +59,10 @@ class Conflict(BanditdError):
     code = "conflict"
 
 
+class PreconditionFailed(BanditdError):
+    code = "precondition_failed"
+
+
 class WindowClosed(BanditdError):
     code = "window_closed"
 

@@ -27,8 +27,8 @@ class Bandits(Protocol):
 
     def configure(
         self, name: str, config: bytes, *, revision: int, reset: bool, replaces_arms: bool = False, keep_ms: int = 0
-    ) -> None:
-        """Log a configuration, if `revision` is still the bandit's (0: it does not exist); else `Stale`.
+    ) -> int:
+        """Log a configuration and return its position. `Stale` unless `revision` is the bandit's (0: there is none).
 
         A reset starts a generation. It drops stats, lease, status, blobs, event keys, and all but the timed records.
         Edited arms stay, unless the configuration `replaces_arms`. `keep_ms` holds for every lasting record.
@@ -90,8 +90,11 @@ class Records(Protocol):
 class Arms(Protocol):
     """A bandit's arms once they have been edited one by one."""
 
-    def edit(self, state: BanditState, event: bytes, bodies: Mapping[str, bytes | None]) -> None:
-        """Log the event, and set or remove these. `Stale` if the arms or the configuration changed since `state`."""
+    def edit(self, state: BanditState, event: bytes, bodies: Mapping[str, bytes | None]) -> int:
+        """Log the event, set or remove these, and return the event's position.
+
+        `Stale` if the arms or the configuration changed since `state`.
+        """
 
     def bodies(self, name: str) -> list[bytes]:
         """Not atomic: an arm that is edited meanwhile may be missing, or come twice."""

@@ -12,19 +12,29 @@ from banditd.records.errors import Invalid
 from banditd.records.limits import Limits
 from banditd.records.transaction import ABSENT, BRIEF, Put, Transaction
 from banditd.service.admin.bandits import Bandits, config_of
+from banditd.service.admin.preconditions import Precondition, tag_of
 from banditd.store.base import Stale
 from banditd.store.protocols import Store
 
 _CORRECTIONS, _CORRECTIONS_MS = f"{BRIEF}*corrections", 60_000
 
 
-def edit_arms(store: Store, bandits: Bandits, name: str, edit: ArmEdit, limits: Limits, *, dry_run: bool) -> ArmCounts:
+def edit_arms(
+    store: Store,
+    bandits: Bandits,
+    name: str,
+    edit: ArmEdit,
+    limits: Limits,
+    *,
+    dry_run: bool,
+    only_if: Precondition | None = None,
+) -> ArmCounts:
     if (items := len(edit.upsert) + len(edit.update) + len(edit.remove)) > limits.max_batch_items:
         message = f"This edit has {items} items; max_batch_items is {limits.max_batch_items}. Send it in parts."
         raise Invalid(message, "limit_exceeded")
     # An edit is merged with the arms as they stand, so one that another process overtakes is worked out again.
     while True:
-        state = bandits.state(name)
+        state = bandits.state(name, only_if)
         before = bandits.catalogues.of(state)
         if before.version != (state.edited or state.revision):
             continue
@@ -41,18 +51,27 @@ def edit_arms(store: Store, bandits: Bandits, name: str, edit: ArmEdit, limits: 
         upserted = [msgspec.Raw(body) for body in bodies.values() if body]
         event = events.ArmsEdited(upserted, [id for id, body in bodies.items() if not body])
         try:
-            store.arms.edit(state, events.encode_event(event), bodies)
+            edited = store.arms.edit(state, events.encode_event(event), bodies)
         except Stale:
             continue
+        if only_if:
+            only_if.tag = tag_of(state.revision, edited)
         break
     _correct_spend(store, bandits, name, spent, is_campaign=False)
     return counts
 
 
 def change_campaigns(
-    store: Store, bandits: Bandits, name: str, edit: CampaignEdit, limits: Limits, *, dry_run: bool
+    store: Store,
+    bandits: Bandits,
+    name: str,
+    edit: CampaignEdit,
+    limits: Limits,
+    *,
+    dry_run: bool,
+    only_if: Precondition | None = None,
 ) -> CampaignCounts:
-    present = config_of(bandits.state(name))
+    present = config_of(bandits.state(name, only_if))
     after, counts, spent = edit_campaigns(present.campaigns, edit, limits)
 
     def changes_for(config: BanditConfig) -> dict[str, Any]:
@@ -63,7 +82,7 @@ def change_campaigns(
     if dry_run:
         present.patched({"campaigns": after})
     else:
-        bandits.change(name, changes_for)
+        bandits.change(name, changes_for, only_if)
         _correct_spend(store, bandits, name, spent, is_campaign=True)
     return counts
 

@@ -14,6 +14,7 @@ from banditd.records.errors import Conflict, Invalid, NotFound, quoted
 from banditd.records.fields import BANDIT_NAME, DEFAULT_BANDIT
 from banditd.records.limits import Limits
 from banditd.records.objective import with_names
+from banditd.service.admin.preconditions import Precondition, tag_of
 from banditd.service.catalogues import Catalogues
 from banditd.service.learning.status import status_of
 from banditd.store.base import BanditState, Stale
@@ -47,34 +48,66 @@ class Bandits:
         self._store, self._limits = store, limits
         self.catalogues = Catalogues(store)
 
-    def state(self, name: str) -> BanditState:
+    def state(self, name: str, only_if: Precondition | None = None) -> BanditState:
         if (state := self._find(name)) is None:
             raise unknown_bandit(name)
+        if only_if:
+            only_if.check(name, state)
         return state
 
     def states(self) -> list[BanditState]:
         return sorted(self._store.bandits.states(self._store.bandits.names()).values())
 
-    def put(self, name: str, config: BanditConfig, *, reset: bool, retrain: bool = False) -> None:
+    def put(
+        self,
+        name: str,
+        config: BanditConfig,
+        *,
+        reset: bool,
+        retrain: bool = False,
+        only_if: Precondition | None = None,
+    ) -> None:
         def replaced(present: BanditConfig | None) -> BanditConfig:
             # Rewards add to the list of metrics, so a PUT that does not mention it must not empty it.
             # Campaigns are edited one by one too, and dropping one would lift its budget.
             kept = {"campaigns", *["metrics"] * (not reset)} - config.model_fields_set
             return config.model_copy(update={field: getattr(present, field) for field in kept}) if present else config
 
-        self._change(name, replaced, reset, retrain, "arms" in config.model_fields_set)
+        self._change(name, replaced, reset, retrain, "arms" in config.model_fields_set, only_if)
 
-    def patch(self, name: str, changes: dict[str, Any], *, reset: bool, retrain: bool = False) -> None:
-        self._change(name, lambda present: _existing(name, present).patched(changes), reset, retrain, "arms" in changes)
+    def patch(
+        self,
+        name: str,
+        changes: dict[str, Any],
+        *,
+        reset: bool,
+        retrain: bool = False,
+        only_if: Precondition | None = None,
+    ) -> None:
+        sets_arms = "arms" in changes
+        self._change(
+            name, lambda present: _existing(name, present).patched(changes), reset, retrain, sets_arms, only_if
+        )
 
-    def change(self, name: str, changes_for: Callable[[BanditConfig], dict[str, Any]]) -> None:
+    def change(
+        self, name: str, changes_for: Callable[[BanditConfig], dict[str, Any]], only_if: Precondition | None = None
+    ) -> None:
         """`changes_for` is called again if another process changes the bandit first."""
-        self._change(name, lambda present: (own := _existing(name, present)).patched(changes_for(own)), False, False)
+        self._change(
+            name,
+            lambda present: (own := _existing(name, present)).patched(changes_for(own)),
+            False,
+            False,
+            False,
+            only_if,
+        )
 
     def add_metrics(self, name: str, metrics: Iterable[str]) -> None:
         self.change(name, lambda config: {"metrics": with_names(config.metrics, metrics)})
 
-    def delete(self, name: str) -> None:
+    def delete(self, name: str, only_if: Precondition | None = None) -> None:
+        if only_if and only_if.is_set:
+            self.state(name, only_if)
         if not (is_bandit_name(name) and self._store.bandits.delete(name)):
             raise unknown_bandit(name)
         if name == DEFAULT_BANDIT:
@@ -97,13 +130,12 @@ class Bandits:
                 except Invalid as unreadable:
                     log.warning("%s", unreadable)
                     continue
-                compared = (
-                    BanditConfig.model_fields.keys() - {"metrics", *["arms"] * bool(state.edited)} - {"campaigns"}
-                )
+                moving = {"metrics", "campaigns", *SERVICE_FIELDS, *["arms"] * bool(state.edited)}
+                compared = BanditConfig.model_fields.keys() - moving - ({"rollout"} - config.model_fields_set)
                 if fields := differences(present, config, compared):
                     log.warning(
                         "Bandit %s exists and differs from the config file in: %s. It was left as it is; "
-                        "change it with PUT or PATCH /bandits/%s.",
+                        "change it with banditd apply, or PUT or PATCH /bandits/%s.",
                         *(name, ", ".join(sorted(fields)), name),
                     )
 
@@ -133,14 +165,17 @@ class Bandits:
         reset: bool,
         retrain: bool,
         sets_arms: bool = False,
+        only_if: Precondition | None = None,
     ) -> None:
         """Arms that have been edited one by one stay, unless the change `sets_arms`."""
         if reset and retrain:
             raise Invalid("?reset=true discards what was learned, and ?retrain=true keeps it. Send one of them.")
+        only_if = only_if or Precondition()
         while True:
             state = self._find(name)
             present = config_of(state) if state else None
             config, is_edited = change(present), bool(state and state.edited)
+            only_if.check(name, state)
             before = present or BanditConfig()
             config = config.model_copy(update={field: getattr(before, field) for field in SERVICE_FIELDS})
             config = self.checked(
@@ -157,10 +192,10 @@ class Bandits:
                     "would_discard_learning",
                 )
             if config == present and not reset and not (is_edited and sets_arms):
-                return None
+                return
             try:
                 revision, body = state.revision if state else 0, config.model_dump_json().encode()
-                return self._store.bandits.configure(
+                revision = self._store.bandits.configure(
                     name,
                     body,
                     revision=revision,
@@ -170,6 +205,8 @@ class Bandits:
                 )
             except Stale:
                 continue
+            only_if.tag = tag_of(revision, state.edited if state and not sets_arms else 0)
+            return
 
 
 def _existing(name: str, config: BanditConfig | None) -> BanditConfig:

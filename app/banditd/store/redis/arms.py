@@ -20,6 +20,7 @@ end
 append('{events.ARMS}', ARGV[2], ARGV[4])
 redis.call('HSET', KEYS[1], 'edited', position)
 save()
+return position
 """
 
 
@@ -27,10 +28,12 @@ save()
 class RedisArms:
     _redis: Scripts
 
-    def edit(self, state: BanditState, event: bytes, bodies: Mapping[str, bytes | None]) -> None:
+    def edit(self, state: BanditState, event: bytes, bodies: Mapping[str, bytes | None]) -> int:
         self._redis.touch(state.name)
         packed = msgspec.msgpack.encode({id: (body or b"").decode() for id, body in bodies.items()})
-        self._redis.write(state.name, _EDIT, state.revision, state.edited, self._redis.max_backlog, event, packed)
+        return int(
+            self._redis.write(state.name, _EDIT, state.revision, state.edited, self._redis.max_backlog, event, packed)
+        )
 
     def bodies(self, name: str) -> list[bytes]:
         with translated_errors():

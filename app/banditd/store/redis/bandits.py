@@ -61,6 +61,7 @@ expire_shelves()
 append('{events.CONFIGURED}', generation, ARGV[1])
 redis.call('HSET', KEYS[1], 'revision', position, 'config', ARGV[1])
 save()
+return position
 """
 
 _DELETE = f"""{EVEN_WHEN_FULL}{HEAD}
@@ -193,13 +194,13 @@ class RedisBandits:
 
     def configure(
         self, name: str, config: bytes, *, revision: int, reset: bool, replaces_arms: bool = False, keep_ms: int = 0
-    ) -> None:
+    ) -> int:
         if revision:
             self._redis.touch(name)
         else:
             self._redis.enlist(name)
         values = config, revision, int(reset), base.new_origin(), int(replaces_arms), keep_ms
-        self._redis.write(name, _CONFIGURE, *values)
+        return int(self._redis.write(name, _CONFIGURE, *values))
 
     def delete(self, name: str) -> bool:
         """The name stays listed for a while, so that every decider sees it go. `states` then prunes it."""

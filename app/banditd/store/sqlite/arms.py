@@ -17,7 +17,7 @@ class SqliteArms:
     _database: Database
     _max_backlog: int
 
-    def edit(self, state: BanditState, event: bytes, bodies: Mapping[str, bytes | None]) -> None:
+    def edit(self, state: BanditState, event: bytes, bodies: Mapping[str, bytes | None]) -> int:
         with self._database.transaction(synced=True) as db:
             head = head_of(db, state.name)
             edited = db.execute("SELECT edited FROM logs WHERE log = ?", [head.log]).fetchone()
@@ -29,6 +29,7 @@ class SqliteArms:
             db.executemany("DELETE FROM arms WHERE log = ? AND id = ?", removed)
             append(db, head, [Append(events.ARMS, state.edited, event)])
             db.execute("UPDATE logs SET edited = ? WHERE log = ?", [head.position + 1, head.log])
+        return head.position + 1
 
     def bodies(self, name: str) -> list[bytes]:
         rows: list[tuple[bytes, bytes]] = []

@@ -47,7 +47,7 @@ class SqliteBandits:
 
     def configure(
         self, name: str, config: bytes, *, revision: int, reset: bool, replaces_arms: bool = False, keep_ms: int = 0
-    ) -> None:
+    ) -> int:
         with self._database.transaction(synced=True) as db:
             db.execute("INSERT OR IGNORE INTO logs (name) VALUES (?)", [name])
             head = head_of(db, name)
@@ -74,6 +74,7 @@ class SqliteBandits:
         if head.generation not in (0, generation):
             drop_all(self._database, head)
             drop_ended(self._database, head.log)
+        return position
 
     def delete(self, name: str) -> bool:
         with self._database.transaction(synced=True) as db:

@@ -1,0 +1,1 @@
+"""A bandit's settings, campaigns and arms as a file."""
