@@ -42,7 +42,7 @@ class _Changes(Record):
 
 def _settable(body: bytes) -> dict[str, Any]:
     """Without the fields that only GET has, so that its answer can be edited and sent back."""
-    shown_only = BanditView.model_fields.keys() - BanditConfig.model_fields.keys()
+    shown_only = {*BanditView.model_fields, *BanditView.model_computed_fields} - BanditConfig.model_fields.keys()
     fields = _Changes.from_json(body or b"{}").model_extra or {}
     return {name: value for name, value in fields.items() if name not in shown_only and (name, value) != ("arms", None)}
 

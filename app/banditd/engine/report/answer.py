@@ -165,7 +165,9 @@ class _Scope:
             *interval_of(means, self.bounds),
         )
         reports: dict[int, list[ArmReport]] = {}
-        for level, arm, shown, mean, weight, size, value, low, high in zip(*map(np.ndarray.tolist, columns), strict=True):
+        for level, arm, shown, mean, weight, size, value, low, high in zip(
+            *map(np.ndarray.tolist, columns), strict=True
+        ):
             report = ArmReport(
                 arm=self._roster.arms[arm],
                 shown=round(shown),

@@ -72,6 +72,8 @@ def _calls(plan: Plan, flag: str, limits: Limits) -> Iterator[Call]:
         fields["campaigns"] = list((present | campaigns).values())
     query = flag if fields.keys() & MODEL_SETTINGS else ""
     settings = [("PATCH" if plan.present else "PUT", path + query, _encode(fields), 0)] * bool(fields)
+    if fields.get("ramp") and (rollout := plan.wanted.settings.get("rollout", 1)) < fields["ramp"]["steps"][0]:
+        settings.append(("PATCH", path, _encode({"rollout": rollout}), 0))  # New steps have moved it to the first.
     edits = (("PATCH", f"{path}/arms", body, size) for body, size in _edits(plan.arms, limits))
     # A policy that cannot weigh values and costs is refused while any arm still has one.
     had_prices = any(old and old.keys() & {"value", "cost"} for old, _ in plan.arms.values())

@@ -72,7 +72,7 @@ class Plan:
         yield from (f"  {_line(name, *change)}" for name, change in self.settings.items())
         for noun, changes in ("campaign", self.campaigns), ("arm", self.arms):
             yield from _lines_of(noun, changes)
-        if not self.present and not {"rollout", "ramp"} & self.settings.keys():
+        if not self.present and "rollout" not in self.settings:
             yield "  The file names no rollout or ramp, so the policy decides every request."
         if self.present and self.present.is_stopped:
             yield f"  It is stopped, and stays so until POST /bandits/{self.name}/resume."
@@ -89,8 +89,8 @@ def after(present: dict[str, Fields], changes: Changes) -> dict[str, Fields]:
 
 def plan_for(name: str, wanted: Definition, present: Deployed | None) -> Plan:
     before, settings = present.settings if present else {}, dict(wanted.settings)
-    if "rollout" in before:
-        settings.setdefault("rollout", before["rollout"])
+    if (rollout := _rollout(before, settings)) is not None:
+        settings["rollout"] = rollout
     # Rewards add to the metrics, and taking one off would drop its figures.
     settings["metrics"] = with_names(before.get("metrics", []), [*settings["metrics"], *settings["objective"]])
     changes = changes_between(before, settings)
@@ -102,6 +102,15 @@ def plan_for(name: str, wanted: Definition, present: Deployed | None) -> Plan:
         _listed_changes(present.campaigns if present else {}, wanted.campaigns),
         _listed_changes(present.arms if present else {}, wanted.arms),
     )
+
+
+def _rollout(before: Fields, wanted: Fields) -> float | None:
+    """Under a ramp a file may lower the rollout, but not raise it. New steps start at the first."""
+    if "ramp" not in wanted:
+        return wanted.get("rollout", before.get("rollout"))  # type: ignore[no-any-return]
+    steps = wanted["ramp"]["steps"]
+    reached = before["rollout"] if steps == before.get("ramp", {}).get("steps") else steps[0]
+    return float(min(reached, wanted.get("rollout", 1)))
 
 
 def _listed_changes(present: dict[str, Fields], wanted: dict[str, Fields] | None) -> Changes:

@@ -17,6 +17,7 @@ from banditd.records.objective import with_names
 from banditd.service.admin.preconditions import Precondition, tag_of
 from banditd.service.catalogues import Catalogues
 from banditd.service.learning.status import status_of
+from banditd.service.rollout.changes import replacing, succeeding
 from banditd.store.base import BanditState, Stale
 from banditd.store.protocols import Store
 
@@ -71,7 +72,9 @@ class Bandits:
             # Rewards add to the list of metrics, so a PUT that does not mention it must not empty it.
             # Campaigns are edited one by one too, and dropping one would lift its budget.
             kept = {"campaigns", *["metrics"] * (not reset)} - config.model_fields_set
-            return config.model_copy(update={field: getattr(present, field) for field in kept}) if present else config
+            if present is None:
+                return config
+            return replacing(present, config.model_copy(update={field: getattr(present, field) for field in kept}))
 
         self._change(name, replaced, reset, retrain, "arms" in config.model_fields_set, only_if)
 
@@ -115,7 +118,7 @@ class Bandits:
 
     def create_missing(self, configs: dict[str, BanditConfig]) -> None:
         """Create these and `default` where they are missing. One that exists is never changed."""
-        checked = {name: self.checked(name, config) for name, config in configs.items()}
+        checked = {name: self.checked(name, succeeding(BanditConfig(), config)) for name, config in configs.items()}
         for name, config in ({DEFAULT_BANDIT: self.checked(DEFAULT_BANDIT, BanditConfig())} | checked).items():
             state = self._find(name)
             if state is None:
@@ -131,7 +134,7 @@ class Bandits:
                     log.warning("%s", unreadable)
                     continue
                 moving = {"metrics", "campaigns", *SERVICE_FIELDS, *["arms"] * bool(state.edited)}
-                compared = BanditConfig.model_fields.keys() - moving - ({"rollout"} - config.model_fields_set)
+                compared = BanditConfig.model_fields.keys() - moving - {*["rollout"] * bool(config.ramp)}
                 if fields := differences(present, config, compared):
                     log.warning(
                         "Bandit %s exists and differs from the config file in: %s. It was left as it is; "
@@ -176,8 +179,7 @@ class Bandits:
             present = config_of(state) if state else None
             config, is_edited = change(present), bool(state and state.edited)
             only_if.check(name, state)
-            before = present or BanditConfig()
-            config = config.model_copy(update={field: getattr(before, field) for field in SERVICE_FIELDS})
+            config = succeeding(present or BanditConfig(), config)
             config = self.checked(
                 name, config.model_copy(update={"arms": []}) if is_edited and not sets_arms else config
             )

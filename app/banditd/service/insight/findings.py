@@ -28,7 +28,7 @@ _NAMED_METRICS = 3
 # An error's own message may quote a request, so a finding goes by its code.
 _REMEDIES = {
     "baseline_required": 'they send no "baseline", which every request needs while the rollout is below 1 or the '
-    "bandit is stopped. Send the arm that you would show without the bandit, or give the policy all traffic again",
+    "bandit is stopped. Send the arm that you would show without the bandit",
     "no_arms": "no arm is on offer. Enable or add an arm, and check campaigns, budgets, dates, caps and the requests' "
     '"where" and "without"',
 }

@@ -131,7 +131,7 @@ class ServedBandits:
         if present and (present.generation, present.revision) == (state.generation, state.revision):
             present.notes.lead = state.clock.lead
             return present
-        config = BanditConfig.from_json(state.config)
+        config = BanditConfig.from_json(state.config).as_served()
         if config.policy.name not in self._warm:
             warm_up(config, learning=False)
             self._warm.add(config.policy.name)
