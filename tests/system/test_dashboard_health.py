@@ -1,6 +1,9 @@
 """What the dashboard says of refused requests, of a change in what silence means, and of past days."""
 
 import re
+import time
+from contextlib import contextmanager
+from unittest import mock
 
 import pytest
 from playwright.sync_api import expect
@@ -43,24 +46,35 @@ def test_following_the_advice_for_clicks_only_tells_of_the_earlier_successes_and
     expect(tab.locator("#findings li")).to_have_text([re.compile("successes from when silence was ignored")])
 
 
+@contextmanager
+def days_ago(days):
+    now = time.time_ns
+
+    def then():
+        return now() - round(days * DAY * 1e9)
+
+    with mock.patch("time.time_ns", then), mock.patch("time.time", lambda: then() / 1e9):
+        yield
+
+
 def test_each_time_span_holds_its_own_days_in_the_report_and_in_the_chart(tab, site, watched):
-    watched.put(policy=UNIFORM, arms=["red", "green"])
-    for rounds, winner, days_to_next in (2000, "red", 6), (400, "green", 2.5), (200, "green", 0.5), (100, "green", 0):
-        watched.play([{}] * rounds, lambda _, arm, winner=winner: int(arm == winner))
-        site.learn()
-        site.pass_time(days_to_next * DAY)
+    with days_ago(10):
+        watched.put(policy=UNIFORM, arms=["red", "green"])
+    for days, rounds, winner in (9, 2000, "red"), (3, 400, "green"), (0.5, 200, "green"):
+        with days_ago(days):
+            site.learn()
+            watched.play([{}] * rounds, lambda _, arm, winner=winner: int(arm == winner))
+            site.learn()
     visit(tab, "#watched")
     for span, outcomes, points, winner in [
-        ("Last 30 days", "2,700", 4, "red"),
-        ("Last 7 days", "700", 3, "green"),
-        ("Last 24 hours", "300", 2, "green"),
-        ("Last hour", "100", 1, "green"),
+        ("Last 30 days", "2,600", 3, "red"),
+        ("Last 7 days", "600", 2, "green"),
+        ("Last 24 hours", "200", 1, "green"),
     ]:
         tab.get_by_label("Time span").select_option(label=span)
         expect(tab.locator("#coverage")).to_contain_text(f"From {outcomes} outcomes")
         expect(tab.locator("#rewards circle")).to_have_count(points)
         expect(tab.locator("#learned")).to_contain_text(f"{winner} wins overall")
-    site.pass_time(2 * DAY)
-    tab.get_by_label("Time span").select_option(label="Last 24 hours")
+    tab.get_by_label("Time span").select_option(label="Last hour")
     expect(tab.locator("#learned")).to_contain_text("There is no outcome in this time span.")
     expect(tab.locator("#rewards")).to_have_count(0)

@@ -5,10 +5,10 @@ import { brief, count, counted, duration, orDash, percent } from "./format.js";
 
 export const isUsed = ({ stats }) => stats.decisions + stats.imported + stats.refused > 0;
 
-// A loss is a problem even where it comes before its finding.
-export function problemsOf({ findings, lift }) {
+// A loss is a problem even where it comes before its finding. A stop has a notice of its own.
+export function problemsOf({ findings, lift, stopped }) {
   const isUnlisted = lift.baseline.high < 0 && !findings.some(({ code }) => code === "losing_to_baseline");
-  return [...findings.map(({ message }) => message), ...(isUnlisted ? [lift.baseline.verdict] : [])];
+  return [...findings.filter(({ code }) => !stopped || code !== "guardrail_breached").map(({ message }) => message), ...(isUnlisted ? [lift.baseline.verdict] : [])];
 }
 
 export function healthBadge(bandit, isLive) {

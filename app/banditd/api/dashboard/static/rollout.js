@@ -18,8 +18,8 @@ function guardrailTable({ guardrails, guardrail_states }) {
   const row = ([metric, { max_rise, max_fall, stop }]) => {
     const [tone, state] = STATES[states.get(metric)?.state] ?? STATES.unknown;
     const limits = [max_rise != null && `rise by ${amount(max_rise)}`, max_fall != null && `fall by ${amount(max_fall)}`].filter(Boolean);
-    return h("tr", {}, h("th", { scope: "row" }, id(metric), hint(stop ? "A breach stops the rollout" : "A breach only warns")),
-      [`May ${limits.join(", or ")}`, measured(states.get(metric)), h("strong", { class: tone }, state)].map((content, at) => h("td", { "data-label": columns[at] }, content)));
+    return h("tr", {}, h("th", { scope: "row" }, id(metric), hint(states.get(metric)?.verdict)),
+      [[`May ${limits.join(", or ")}`, hint(stop ? "A breach stops the rollout" : "A breach only warns")], measured(states.get(metric)), h("strong", { class: tone }, state)].map((content, at) => h("td", { "data-label": columns[at] }, content)));
   };
   return Object.keys(guardrails).length > 0 && [
     h("table", { id: "guardrails", class: "stacking" },
