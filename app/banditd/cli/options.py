@@ -43,6 +43,7 @@ PropensityColumn = Annotated[
     ),
 ]
 PositionColumn = Annotated[str | None, _column("Its place on the page, from 0 or 1.")]
+UnitColumn = Annotated[str | None, _column("The user, so that one who returns is not counted as many.")]
 ArmsColumn = Annotated[
     str | None, _column("The arms on offer, as in a|b|c; or, for all rows, a,b,c.", show_default="all that were shown")
 ]

@@ -14,6 +14,7 @@ from typer import Argument, Option
 from banditd.cli import options
 from banditd.records.errors import Invalid, quoted
 from banditd.records.report import MOST_ARMS, GroupReport, Question, Report
+from banditd.records.rollout import Direction
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -68,6 +69,11 @@ def report(
     numeric: options.Numeric = None,
     decimal: options.Decimal = None,
     blank_reward: options.BlankReward = None,
+    unit: options.UnitColumn = None,
+    good: Annotated[
+        Direction | None,
+        Option(help="For a log: which way is good, as `down` is for unsubscribes.", show_default="up for the reward"),
+    ] = None,
 ) -> None:
     """Show which arm wins, for whom, and which features matter; or totals by campaign."""
     from banditd.cli.report_formats import as_csv, as_text, groups_as_text, printable
@@ -76,10 +82,12 @@ def report(
 
     if as_json and form not in (None, "json"):
         raise Invalid(f"Give either --json or --format {form}.")
-    question = Question(by, None if since is None else parse_since(since, time.time()), metric, arm_id)
+    question = Question(by, None if since is None else parse_since(since, time.time()), metric, arm_id, direction=good)
     columns = Columns(
         arm, reward, propensity, position, arms, ignore or (), categorical or (), decimal, numeric or (), blank_reward
-    )
+    )._replace(unit=unit)
+    if good and url:
+        raise Invalid("--good is for a log. A bandit goes by its guardrails, and by the weights of its objective.")
     form = "json" if as_json else form
     if group:
         if url is None or by or metric or arm_id or columns != Columns():
@@ -103,7 +111,7 @@ def report(
     if form == "csv":
         sys.stdout.write(as_csv(answer, for_terminal=sys.stdout.isatty()))
     else:
-        _print(answer, None if form == "json" else as_text(answer, question))
+        _print(answer, None if form == "json" else as_text(answer, question, is_live=bool(url)))
 
 
 def _print(answer: Report | GroupReport, text: "Iterable[RenderableType] | None") -> None:
@@ -167,6 +175,7 @@ def _from_file(path: Path, columns: "Columns", question: Question) -> Report:
     from banditd.offline.logs.order import in_fair_order
     from banditd.offline.logs.reader import open_log
     from banditd.offline.logs.survey import survey
+    from banditd.offline.logs.units import unit_like_columns
     from banditd.offline.report import report_on
 
     if not path.exists():
@@ -179,7 +188,13 @@ def _from_file(path: Path, columns: "Columns", question: Question) -> Report:
             question = question._replace(arm=KnownArms(found.played or ()).spelling_of(question.arm))
         with in_fair_order(log, found) as ordered:
             answer = report_on(ordered, question)
+        repeating = unit_like_columns(log)
     notes.print(f"Read {found.rows:,} rows.", *log.notes(), sep="\n")
+    for name in repeating:
+        notes.print(
+            f"Warning: values of {quoted(name)} repeat, each always with one arm. If it names users, pass it as --unit. "
+            "Otherwise one who returns counts as many, and can make a false winner."
+        )
     if found.without_propensity:
         notes.print(
             f"Rows without a propensity, which cannot be used to compare arms: {found.without_propensity:,}. Give "

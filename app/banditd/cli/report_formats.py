@@ -42,7 +42,7 @@ def printable(text: str) -> str:
     )
 
 
-def as_text(report: Report, question: Question) -> Iterator[RenderableType]:
+def as_text(report: Report, question: Question, *, is_live: bool = True) -> Iterator[RenderableType]:
     if not report["outcomes"]:
         narrowed = question.since is not None or question.arm is not None
         yield "No outcomes match --since or --arm-id." if narrowed else "No outcomes yet, so there is nothing to tell."
@@ -53,17 +53,20 @@ def as_text(report: Report, question: Question) -> Iterator[RenderableType]:
     if len(report["groups"]) > 1:
         yield from _groups(report)
     else:
-        yield Text(f"Overall: {_verdict(report['best_arm'], report['arms'])}.", "bold")
-        yield from _arms(report["arms"], report["best_arm"], report["arm_count"])
+        yield Text(f"Overall: {_verdict(report, report['best_arm'], report['arms'])}.", "bold")
+        yield from _arms(report, report["arms"], report["best_arm"], report["arm_count"])
     yield from _segments(report, question.by)
     yield from _importance(report)
     yield "Mean: what the arm earned where it was chosen, which may flatter it."
     yield "If always shown: what it would have earned in every decision that offered it. Compare arms by this."
-    yield "An arm wins once it has been shown to beat each of the others."
-    if _awaits_proof(report):
+    yield f"Chance {'best' if report['direction'] else 'highest'}: a belief, and no proof."
+    yield "A verdict comes once an arm has been shown to be ahead of each of the others. It holds however often you look."
+    if report["direction"] == "down":
+        yield "Less of this metric is better."
+    if is_live and _awaits_proof(report):
         yield (
-            "A bandit seldom shows an arm that looks worse, so proof can take long. To get it sooner, raise the "
-            'bandit\'s min_exploration: PATCH it with {"min_exploration": 0.2}.'
+            "A bandit seldom shows an arm that looks worse, so proof can take long. To have it sample for proof of "
+            'the best arm overall, PATCH it with {"goal": "decide"}.'
         )
     if not question.by and report["features"]:
         weights = {each["feature"]: each["value"] for each in report["importance"]}
@@ -74,23 +77,22 @@ def as_text(report: Report, question: Question) -> Iterator[RenderableType]:
 
 
 def _awaits_proof(report: Report) -> bool:
-    """Whether some comparison lacks a winner that more exploration could find."""
+    """Whether some comparison lacks a winner that `goal: decide` could find."""
     if len(report["groups"]) > 1:
         by_id = {arm["arm"]: arm for arm in report["arms"]}
         contests = [
             (group["best_arm"], [by_id[arm] for arm in group["arms"] if arm in by_id]) for group in report["groups"]
         ]
     else:
-        contests = [(each["best_arm"], each["arms"]) for each in report["segments"]]
-        contests = contests or [(report["best_arm"], report["arms"])]
+        contests = [(report["best_arm"], report["arms"])]
     return any(
         best is None and len(arms) > 1 and any(arm["if_always_shown"] for arm in arms) for best, arms in contests
     )
 
 
-def _verdict(best: str | None, arms: Sequence[ArmReport]) -> str:
+def _verdict(report: Report, best: str | None, arms: Sequence[ArmReport]) -> str:
     if best is not None:
-        return f"{printable(best)} wins"
+        return f"{printable(best)} {'wins' if report['direction'] else 'is highest'}"
     if arms and not any(arm["if_always_shown"] for arm in arms):
         return "without propensities, the data cannot tell which arm wins"
     return "only one arm was shown" if len(arms) == 1 else f"{_CANNOT_TELL} which arm wins"
@@ -102,8 +104,9 @@ def _groups(report: Report) -> Iterator[RenderableType]:
     yield ""
     for number, group in enumerate(groups[:_MOST_GROUPS], 1):
         arms = [by_id[arm] for arm in group["arms"] if arm in by_id]
-        yield Text(f"Group {number}, {group['outcomes']:,} outcomes: {_verdict(group['best_arm'], arms)}.", "bold")
-        yield from _arms(arms, group["best_arm"], len(group["arms"]))
+        verdict = _verdict(report, group["best_arm"], arms)
+        yield Text(f"Group {number}, {group['outcomes']:,} outcomes: {verdict}.", "bold")
+        yield from _arms(report, arms, group["best_arm"], len(group["arms"]))
     if len(groups) > _MOST_GROUPS:
         yield f"And {len(groups) - _MOST_GROUPS:,} more groups. Pick one with --arm-id, or use --format csv."
         yield ""
@@ -121,24 +124,35 @@ def _segments(report: Report, by: str | None) -> Iterator[RenderableType]:
         return
     for segment in report["segments"]:
         whom = f"Where {printable(by)} is" if by else "For"
-        verdict = _verdict(segment["best_arm"], segment["arms"])
+        verdict = _verdict(report, segment["best_arm"], segment["arms"])
         yield Text(f"{whom} {printable(segment['segment'])} ({segment['outcomes']:,} outcomes): {verdict}.", "bold")
-        yield from _arms(segment["arms"], segment["best_arm"], len(segment["arms"]))
+        yield from _arms(report, segment["arms"], segment["best_arm"], len(segment["arms"]))
 
 
-def _arms(arms: Sequence[ArmReport], best: str | None, count: int) -> Iterator[RenderableType]:
+def _arms(report: Report, arms: Sequence[ArmReport], best: str | None, count: int) -> Iterator[RenderableType]:
     def rank(arm: ArmReport) -> tuple[bool, float]:
         estimate = arm["if_always_shown"]
-        return arm["arm"] != best, -estimate["low"] if estimate else math.inf
+        if not estimate:
+            return True, math.inf
+        return arm["arm"] != best, estimate["high"] if report["direction"] == "down" else -estimate["low"]
 
-    table = _table("Arm", "Shown", "Mean", "If always shown", "95% from", "to")
+    table = _table(
+        "Arm",
+        "Shown",
+        "Mean",
+        "If always shown",
+        "95% from",
+        "to",
+        f"Chance {'best' if report['direction'] else 'highest'}",
+    )
     # They are ranked by the least that they earn, since the highest estimates among rare arms are mostly luck.
     listed = sorted(arms, key=lambda arm: (arm["arm"] != best, -arm["shown"]))[:_MOST_ROWS]
     for arm in sorted(listed, key=rank):
         figures = ["-" if value is None else _figure(value) for value in (arm["mean"], *_estimate(arm))]
-        table.add_row(
-            Text(printable(arm["arm"])), f"{arm['shown']:,}", *figures, style="green" if arm["arm"] == best else None
-        )
+        figures[1] = "too little data" if arm["too_little_data"] else figures[1]
+        chance = "-" if arm["chance_best"] is None else f"{arm['chance_best']:.0%}"
+        style = "green" if arm["arm"] == best and report["direction"] else None
+        table.add_row(Text(printable(arm["arm"])), f"{arm['shown']:,}", *figures, chance, style=style)
     yield table
     if count > len(listed):
         yield f"And {count - len(listed):,} arms that were shown less. Use --arm-id or --format csv to see more."

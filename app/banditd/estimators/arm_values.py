@@ -112,7 +112,9 @@ def leads_of(leader: Means, rival: Means, error_rate: float = ERROR_RATE) -> Lea
     pooled = share * leader.spread + (1 - share) * rival.spread + share * (1 - share) * (lead / leader.span) ** 2
     variance = np.maximum(leader.variance + rival.variance, pooled / leader.size + pooled / rival.size)
     size = np.minimum(leader.size, rival.size)
-    return Leads(lead, leader.span * np.sqrt(variance + 1 / size**2), leader.span * margin_of(variance, size, error_rate))
+    return Leads(
+        lead, leader.span * np.sqrt(variance + 1 / size**2), leader.span * margin_of(variance, size, error_rate)
+    )
 
 
 def ratio(above: np.ndarray, below: np.ndarray, otherwise: float = 0.0) -> np.ndarray:

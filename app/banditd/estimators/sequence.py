@@ -10,7 +10,10 @@ ERROR_RATE = 0.05
 
 
 def margin(
-    variance: np.ndarray | float, largest: np.ndarray | float, mixture: np.ndarray | float, error_rate: float = ERROR_RATE
+    variance: np.ndarray | float,
+    largest: np.ndarray | float,
+    mixture: np.ndarray | float,
+    error_rate: float = ERROR_RATE,
 ) -> np.ndarray:
     """`largest` is the size of the largest term that the sum could have had.
 

@@ -38,6 +38,7 @@ from banditd.records.events import MAX_SLOTS
 from banditd.records.fields import ArmId
 from banditd.records.limits import Limits
 from banditd.records.objective import PLAIN, Metrics, with_names
+from banditd.records.report import Experiment
 from banditd.records.requests import DecideRequest, EventRequest, RewardRequest
 
 _LIMITS = Limits()
@@ -55,6 +56,8 @@ _MODEL_FIELDS = (
     "caps",
     "campaigns",
     "history",
+    "goal",
+    "min_effect",
 )
 _REQUEST_FIELDS = (
     "context",
@@ -361,6 +364,10 @@ class Bandit:
         if campaigns:
             return {catalogue.campaigns[id].id: amount for id, amount in spent.items()}
         return {catalogue.items[catalogue.rows[arm]].sent: amount for arm, amount in spent.items()}
+
+    def experiment(self) -> Experiment | None:
+        """How the search for a winner stands under `goal="decide"`, as in GET /bandits/{name}. None before a reward."""
+        return self._model.contests.latest(self._config.min_effect)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the file that PUT /bandits/{name}/model takes."""

@@ -7,6 +7,7 @@ some waits until the next decision. Once such metrics have been seen to come lat
 from collections import OrderedDict
 from collections.abc import Iterable
 
+from banditd.engine.model.contests import Drawn
 from banditd.engine.model.model import Model
 from banditd.engine.model.outcome import Outcome
 from banditd.in_process.books import MOST_DECISIONS
@@ -20,6 +21,9 @@ class Outcomes:
     def __init__(self) -> None:
         self._waiting: OrderedDict[int, tuple[Outcome, int]] = OrderedDict()  # Each with the position when it began to.
         self._position = self._patience = 0  # Both count decisions.
+        self._contested: dict[
+            int, LocalDecision
+        ] = {}  # By key: those not yet learned whose arm was drawn under `decide`.
 
     def take(
         self, rewards: Iterable[tuple[LocalDecision, Reward, bool]], model: Model, config: BanditConfig
@@ -35,6 +39,8 @@ class Outcomes:
                 touched[key] = outcome._replace(metrics=(outcome.metrics or {}) | {metric: value})
             elif is_first:
                 touched[key] = outcome_of(decision, slot)._replace(reward=value, metrics={metric: value})
+                if not slot and decision._plan.offer.split is not None:
+                    self._contested[key] = decision
             else:
                 late.setdefault(key, {})[metric] = value
                 if metric in awaited:
@@ -49,7 +55,7 @@ class Outcomes:
                 whole.append(outcome._replace(metrics=None) if is_plain and len(outcome.metrics) == 1 else outcome)
             else:
                 self._waiting[key] = outcome, self._waiting.get(key, (None, self._position))[1]
-        return _learn(whole, model, config)
+        return self._learn(whole, model, config)
 
     def decided(self, position: int) -> None:
         self._position = position
@@ -62,11 +68,20 @@ class Outcomes:
             if waits and self._position - since < self._patience:
                 break
             due.append(self._waiting.popitem(last=False)[1][0])
-        return _learn(due, model, config)
+        return self._learn(due, model, config)
+
+    def _learn(self, outcomes: list[Outcome], model: Model, config: BanditConfig) -> list[Outcome]:
+        outcomes = [each if each.metrics is None else each.under(config.objective, None) for each in outcomes]
+        if outcomes:
+            model.learn(outcomes)
+        if self._contested:
+            own = ((each, self._contested.pop(each.key)) for each in outcomes if each.key in self._contested)
+            model.contests.add([_drawn(outcome, decision, config) for outcome, decision in own], config.min_effect)
+        return outcomes
 
 
-def _learn(outcomes: list[Outcome], model: Model, config: BanditConfig) -> list[Outcome]:
-    outcomes = [each if each.metrics is None else each.under(config.objective, None) for each in outcomes]
-    if outcomes:
-        model.learn(outcomes)
-    return outcomes
+def _drawn(outcome: Outcome, decision: LocalDecision, config: BanditConfig) -> Drawn:
+    (lowest, highest), prices = config.reward_range, decision._plan.offer.prices
+    value, cost = (1.0, 0.0) if prices is None else prices[:, decision._slate.slots[0].arm].tolist()
+    worth, unit = value * min(max(outcome.reward, lowest), highest) - cost, decision._showing.unit or None
+    return Drawn(outcome.offered, outcome.offered[outcome.arm], outcome.propensity, worth, unit)

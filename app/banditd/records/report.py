@@ -5,9 +5,10 @@ from typing import Any, Literal, NamedTuple
 
 from typing_extensions import TypedDict
 
+from banditd.records.rollout import Direction
+
 OBJECTIVE, WORTH = "objective", "worth"
 MOST_ARMS = 10_000
-Direction = Literal["up", "down"]
 
 
 class Question(NamedTuple):

@@ -12,14 +12,25 @@ from banditd.engine.report.levels import LEVELS, MOST_FEATURES
 from banditd.engine.report.roster import UNLISTED
 from banditd.engine.report.tally import OBJECTIVE_COLUMN, WORTH_COLUMN, Tally
 from banditd.engine.report.winners import OFFERED, Standing, completed, groups_of, standings
-from banditd.estimators.arm_values import LINEAR_COLUMNS, METRIC_COLUMNS, SHOWN, R, W, interval_of, means_of, ratio
+from banditd.estimators.arm_values import (
+    LINEAR_COLUMNS,
+    METRIC_COLUMNS,
+    SHOWN,
+    Means,
+    R,
+    W,
+    interval_of,
+    means_of,
+    ratio,
+)
 from banditd.estimators.sequence import ERROR_RATE
 from banditd.records.errors import Invalid, quoted
 from banditd.records.objective import PLAIN
 from banditd.records.report import OBJECTIVE, WORTH, ArmReport, Feature, Importance, Question, Report, Segment
 
 _PUBLIC_NAMES = {OBJECTIVE_COLUMN: OBJECTIVE, WORTH_COLUMN: WORTH}
-_FEWEST_FOR_A_FIGURE = 30
+# A figure needs this many outcomes' worth, and an error of at most this share of the usual reward.
+_FEWEST_FOR_A_FIGURE, _LARGEST_ERROR = 10, 0.5
 
 
 def answer(tally: Tally, question: Question, as_datetime: Callable[[int], datetime | None]) -> Report:
@@ -80,6 +91,19 @@ def _segmented(levels: Cells, feature: int, parts: list[list[int]]) -> Cells:
     return Cells.summed(keys_of(segment_of[own.level % LEVELS], own.offer, own.arm), own.sums)
 
 
+def _is_mostly_luck(arms: Cells, means: Means) -> np.ndarray:
+    shown = arms.sums[:, SHOWN]
+    outcomes, earned, spread = (
+        np.bincount(arms.level, each) for each in (shown, arms.sums[:, R], shown * means.spread)
+    )
+    usual, spread = (ratio(each, outcomes)[arms.level] for each in (abs(earned) / means.span, spread))
+    # An arm with no click yet shows no spread of its own. A metric that may be negative can average 0.
+    error = np.sqrt(np.maximum(means.variance, spread / means.size))
+    return np.asarray(
+        (means.size.round() < _FEWEST_FOR_A_FIGURE) | (error > _LARGEST_ERROR * np.maximum(usual, spread))
+    )
+
+
 class _Scope:
     """The metric, span and arms that a question is about."""
 
@@ -101,7 +125,7 @@ class _Scope:
             raise Invalid(f"The report has no outcome that offered the arm {quoted(question.arm)}.")
         self._columns = [*range(R), *range(R + place * METRIC_COLUMNS, R + (place + 1) * METRIC_COLUMNS)]
         self.bounds = tuple(tally.bounds[place].tolist())
-        self.direction = "up" if tally.metrics[place] in _PUBLIC_NAMES else question.direction
+        self.direction = question.direction or ("up" if tally.metrics[place] in _PUBLIC_NAMES else None)
         is_contested = place == places.get(WORTH, 0) and question.since is None
         self._proven = tally.proven if is_contested else []
 
@@ -160,18 +184,20 @@ class _Scope:
             arms.sums[:, SHOWN],
             ratio(arms.sums[:, R], arms.sums[:, SHOWN]),
             arms.sums[:, W],
-            means.size,
+            _is_mostly_luck(arms, means),
             means.value,
             *interval_of(means, self.bounds),
         )
         reports: dict[int, list[ArmReport]] = {}
-        for level, arm, shown, mean, weight, size, value, low, high in zip(*map(np.ndarray.tolist, columns), strict=True):
+        for level, arm, shown, mean, weight, is_luck, value, low, high in zip(
+            *map(np.ndarray.tolist, columns), strict=True
+        ):
             report = ArmReport(
                 arm=self._roster.arms[arm],
                 shown=round(shown),
                 mean=mean,
                 if_always_shown=None,
-                too_little_data=bool(weight) and round(size) < _FEWEST_FOR_A_FIGURE,
+                too_little_data=bool(weight) and is_luck,
                 chance_best=None,
             )
             if weight:

@@ -21,6 +21,9 @@ class Lift(Record):
     low: float | None = None
     high: float | None = None
     """With `low`, a 95% interval that stays valid however often it is read."""
+    policy_level: float | None = None
+    other_level: float | None = None
+    """The mean reward of each side. They differ by `value`."""
     verdict: str
 
 

@@ -15,6 +15,7 @@ from banditd.engine.report.tally import Tally
 from banditd.records.errors import Damaged, Invalid, Unavailable
 from banditd.records.report import GroupQuestion, GroupReport, Question, Report
 from banditd.records.state import unpack
+from banditd.service.admin.bandits import config_of
 from banditd.store.base import LEDGER, TALLY, BanditState
 from banditd.store.protocols import Store
 
@@ -39,6 +40,7 @@ class Reports:
 
     def of(self, state: BanditState, question: Question) -> Report:
         """`question.since` is on the machine's clock."""
+        question = question._replace(direction=config_of(state).directions.get(question.metric or ""))
         asked = question._replace(since=_in_log(question.since, state))
         return self._reused(
             state, question, lambda: answer(self._read(state, TALLY, Tally()), asked, state.clock.as_datetime)
