@@ -19,7 +19,6 @@ from banditd.records.report import Question, Report
 from loadtest.script import Row, bounded, new_parser, print_table, run_parts, run_script
 
 LOOK, USERS = 100, 1000
-DEFAULTS = BanditConfig()
 
 
 class World(NamedTuple):
@@ -85,16 +84,16 @@ def reports(world: World, chooser: Chooser, seed: int) -> Iterator[Report]:
 
 def contested(world: World, seed: int, *, is_even: bool = False) -> tuple[str | None, int]:
     """The winner under `decide`, and the rounds that it took. The policy has no say until then, so there is none."""
-    rng, contests, arms, floor = np.random.default_rng([seed, 1]), Contests(), world.arms, DEFAULTS.min_exploration
+    rng, contests, arms = np.random.default_rng([seed, 1]), Contests(), world.arms
+    config = BanditConfig(min_exploration=1) if is_even else BanditConfig()
     for looks, (users, rates) in zip(count(1), world.visits(rng)):
-        split = contests.split(arms)
-        chances = np.array([1 / len(arms) if is_even else split.get(arm, 0) for arm in arms])
-        chances = (1 - floor) * chances + floor / len(arms)
+        sampled, floor = np.isin(arms, contests.to_sample(arms)), config.min_exploration
+        chances = (1 - floor) * sampled / sampled.sum() + floor / len(arms)
         shown = rng.choice(len(arms), LOOK, p=chances)
         clicks = (rng.random(LOOK) < rates[np.arange(LOOK), shown]).tolist()
         rows = zip(shown.tolist(), chances[shown].tolist(), clicks, users, strict=True)
-        contests.add([Drawn(arms, arms[arm], *rest) for arm, *rest in rows], DEFAULTS.min_effect)
-        if (experiment := contests.latest(DEFAULTS.min_effect))["state"] != "running":
+        contests.add([Drawn(arms, arms[arm], *rest) for arm, *rest in rows], config)
+        if (experiment := contests.latest(config.min_effect))["state"] != "running":
             return experiment["best_arm"], looks * LOOK
     return None, world.rounds
 

@@ -192,8 +192,8 @@ def _from_file(path: Path, columns: "Columns", question: Question) -> Report:
     notes.print(f"Read {found.rows:,} rows.", *log.notes(), sep="\n")
     for name in repeating:
         notes.print(
-            f"Warning: values of {quoted(name)} repeat, each always with one arm. If it names users, pass it as --unit. "
-            "Otherwise one who returns counts as many, and can make a false winner."
+            f"Warning: values of {quoted(name)} repeat, each always with one arm. If it names users, pass it as "
+            "--unit. Otherwise one who returns counts as many, and can make a false winner."
         )
     if found.without_propensity:
         notes.print(

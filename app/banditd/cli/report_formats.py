@@ -60,7 +60,7 @@ def as_text(report: Report, question: Question, *, is_live: bool = True) -> Iter
     yield "Mean: what the arm earned where it was chosen, which may flatter it."
     yield "If always shown: what it would have earned in every decision that offered it. Compare arms by this."
     yield f"Chance {'best' if report['direction'] else 'highest'}: a belief, and no proof."
-    yield "A verdict comes once an arm has been shown to be ahead of each of the others. It holds however often you look."
+    yield "A verdict means that an arm is proven to be ahead of each other one, however often you look."
     if report["direction"] == "down":
         yield "Less of this metric is better."
     if is_live and _awaits_proof(report):

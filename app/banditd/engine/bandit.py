@@ -377,7 +377,7 @@ class Engine(Stateful):
         self.tally.add(observed := observations.observed(batch, outcomes, self.config.reward_range))
         if self.config.goal == "decide":
             is_current = np.array([each.key // events.MAX_SLOTS > self.deciding_since for each in outcomes])
-            self.model.contests.add(observed.drawn(is_current), self.config.min_effect)
+            self.model.contests.add(observed.drawn(is_current), self.config)
             self.tally.take_proven(self.model.contests.winners)
 
     def _learn_early(self) -> None:

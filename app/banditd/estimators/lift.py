@@ -60,6 +60,9 @@ class RunningLift(msgspec.Struct):
     groups: dict[int, _Group] = {}
     variance_in_groups: float = 0.0
     """The part of `variance` from outcomes that have a group."""
+    reward_count: int = 0
+    reward_sum: float = 0.0
+    """Earlier formats lack these two, so they may cover fewer outcomes than `count`."""
 
     def add(self, rewards: np.ndarray, how: Contrast) -> None:
         """Each term is centred by the outcomes before it, so the sums do not depend on where a batch ends."""
@@ -72,6 +75,7 @@ class RunningLift(msgspec.Struct):
         totals = _running(self.total, terms)
         self._spread(terms, terms - totals[:-1] / (self.count + 1 + np.arange(len(terms))), how, are_new=True)
         self.count += len(terms)
+        self.reward_count, self.reward_sum = self.reward_count + len(terms), self.reward_sum + float(rewards.sum())
         self.total, self.centre_sum, self.centre_weight = float(totals[-1]), float(sums[-1]), float(weights[-1])
         self.largest_contrast = max(self.largest_contrast, float(how.largest.max()))
 
@@ -80,6 +84,7 @@ class RunningLift(msgspec.Struct):
         terms = rewards * how.value
         self._spread(terms, terms, how, are_new=False)
         self.total += float(terms.sum())
+        self.reward_sum += float(rewards.sum())
         self.centre_sum += float((how.value * terms).sum())
 
     def _spread(self, terms: np.ndarray, deviations: np.ndarray, how: Contrast, *, are_new: bool) -> None:
@@ -99,6 +104,7 @@ class RunningLift(msgspec.Struct):
         return msgspec.structs.replace(
             self,
             total=factor * self.total,
+            reward_sum=offset * self.reward_count + factor * self.reward_sum,
             variance=factor**2 * self.variance,
             centre_sum=offset * self.centre_weight + factor * self.centre_sum,
             groups={key: _Group(group.count, factor * group.total) for key, group in self.groups.items()},

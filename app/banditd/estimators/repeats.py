@@ -32,7 +32,7 @@ class Repeats(Stateful):
     def add(
         self, units: Sequence[str | int | None], arms: Sequence[str], rewards: np.ndarray, *, amends: bool = False
     ) -> np.ndarray:
-        """What each outcome adds to the PAIRS and CROSS of estimators/arm_values.py. With `amends`, they are not new."""
+        """What each outcome adds to PAIRS and CROSS. With `amends`, they bring later metrics."""
         products = np.zeros((len(units), len(self.totals)))
         if not (known := [at for at, unit in enumerate(units) if unit is not None]):
             return products

@@ -39,7 +39,7 @@ class Outcomes:
                 touched[key] = outcome._replace(metrics=(outcome.metrics or {}) | {metric: value})
             elif is_first:
                 touched[key] = outcome_of(decision, slot)._replace(reward=value, metrics={metric: value})
-                if not slot and decision._plan.offer.split is not None:
+                if not slot and decision._plan.offer.contenders is not None:
                     self._contested[key] = decision
             else:
                 late.setdefault(key, {})[metric] = value
@@ -76,7 +76,7 @@ class Outcomes:
             model.learn(outcomes)
         if self._contested:
             own = ((each, self._contested.pop(each.key)) for each in outcomes if each.key in self._contested)
-            model.contests.add([_drawn(outcome, decision, config) for outcome, decision in own], config.min_effect)
+            model.contests.add([_drawn(outcome, decision, config) for outcome, decision in own], config)
         return outcomes
 
 

@@ -33,8 +33,8 @@ class Offer:
     trial: str = ""
     """A new arm that gets `trial_share` of each slot, whatever the policy thinks of it."""
     trial_share: float = 0.0
-    split: dict[str, float] | None = None
-    """Under `goal: decide`: the arms' chances for the first slot, in place of the policy's."""
+    contenders: frozenset[str] | None = None
+    """Under `goal: decide`: the arms that share the first slot evenly. Empty once the policy decides again."""
     reasons: dict[str, list[str]] | None = None
     """Where they are asked for: the likes that speak for each arm."""
 
@@ -50,14 +50,14 @@ class Offer:
         sent, features = [self.sent[arm] for arm in arms], [self.features[arm] for arm in arms]
         prices = None if self.prices is None else self.prices[:, arms]
         ids, signals = tuple(self.ids[arm] for arm in arms), None if self.signals is None else self.signals[arms]
-        narrowed = Offer(sent, ids, descriptions, features, prices, signals=signals, split=self.split)
+        narrowed = Offer(sent, ids, descriptions, features, prices, signals=signals, contenders=self.contenders)
         narrowed.trial, narrowed.trial_share = self.trial, self.trial_share
         return narrowed
 
     def reserved(self) -> list[float]:
         """The chance that each arm has whatever the policy thinks."""
-        if self.split and self.split.keys() <= set(self.ids):  # Once a slot has taken one of them, the split is over.
-            return [self.split.get(arm, 0.0) for arm in self.ids]
+        if self.contenders and self.contenders <= set(self.ids):  # So not after a slot has taken one of them.
+            return [(arm in self.contenders) / len(self.contenders) for arm in self.ids]
         return [(arm == self.trial) * self.trial_share for arm in self.ids]
 
 

@@ -28,7 +28,7 @@ class Predicted:
         self._explored: np.ndarray | None = None
         self._among: dict[tuple[int, ...], list[list[float]]] = {}
         self._reserved: np.ndarray | None = None  # [n, k]
-        if any(offer.trial or offer.split for offer in offers):
+        if any(offer.trial or offer.contenders for offer in offers):
             self._reserved = np.array([offer.reserved() for offer in offers])
 
     def among(self, arms: list[int]) -> "Predicted":

@@ -98,7 +98,7 @@ def plan(
         layout = layout._replace(limits=limits, rooms=rooms)
     if setting.config.goal == "decide" and not offer.is_shortlist:
         first = [offer.ids[arm] for arm in candidates(len(offer.ids), [], layout.excluded)]
-        offer = replace(offer, split=setting.model.contests.split(first))
+        offer = replace(offer, contenders=frozenset(setting.model.contests.to_sample(first)))
     return Plan(context, offer, layout)
 
 

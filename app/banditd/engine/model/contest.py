@@ -1,4 +1,4 @@
-"""Arms on offer together, under `goal: decide`. The traffic goes to the contenders: those that may still be best.
+"""Arms on offer together, under `goal: decide`. Those that may still be best share the traffic evenly.
 
 An arm that the leader is proven to beat is out for good, which a margin that holds at every look allows. The contest
 ends when one arm is left, or when those left are too close to matter.
@@ -6,20 +6,26 @@ ends when one arm is left, or when those left are too close to matter.
 
 import math
 from dataclasses import dataclass, field
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from banditd.estimators.arm_values import CROSS, WEIGHED, Bounds, Leads, leads_of, means_of
+from banditd.estimators.arm_values import CROSS, WEIGHED, Bounds, Leads, leads_of, means_of, terms
+from banditd.records.config import BanditConfig
 from banditd.records.errors import quoted
 from banditd.records.report import Experiment
 
-# Weights must stay moderate for the sums to be precise, so this share is split evenly among the contenders.
-_EVEN_SHARE = 0.3
 # A contest is judged again once its outcomes have grown by this share, and by at least this many.
 _GROWTH, _FEWEST_NEW = 0.005, 20
 _FEWEST_TO_FORECAST = 30
 _MOST_NAMED = 100
+
+
+class Shown(NamedTuple):
+    arms: tuple[str, ...]
+    propensities: np.ndarray  # [n]
+    rewards: np.ndarray  # [n, 1]
+    repeats: np.ndarray  # [n, 2]: as `Repeats.add` gives them
 
 
 @dataclass
@@ -28,10 +34,10 @@ class Contest:
     sums: np.ndarray  # [arms, columns of estimators/arm_values.py]
     contenders: list[str]
     """The leader first."""
-    shares: list[float]
-    """Of the contenders."""
     state: Literal["running", "proven", "too_close"] = "running"
     outcomes: int = 0
+    weight: float = 0.0
+    """The sum of the outcomes' steadying factors."""
     judged_at: int = 0
     outcomes_needed: int | None = None
     rival: str = ""
@@ -40,29 +46,32 @@ class Contest:
 
     @classmethod
     def among(cls, arms: list[str]) -> Self:
-        return cls(arms, np.zeros((len(arms), CROSS + 1)), arms, [1 / len(arms)] * len(arms))
+        return cls(arms, np.zeros((len(arms), CROSS + 1)), arms)
 
     def narrowed(self, arms: list[str]) -> "Contest":
         """Some of its arms, with the evidence so far. They include the leader."""
         rows, contenders = list(map(self.arms.index, arms)), [arm for arm in self.contenders if arm in arms]
-        narrowed = Contest(arms, self.sums[rows], contenders, [1 / len(contenders)] * len(contenders))
-        narrowed.state, narrowed.outcomes = "proven" if len(contenders) == 1 else "running", self.outcomes
+        narrowed = Contest(arms, self.sums[rows], contenders, outcomes=self.outcomes, weight=self.weight)
+        narrowed.state = "proven" if len(contenders) == 1 else "running"
         return narrowed
 
     @property
-    def split(self) -> dict[str, float]:
-        return dict(zip(self.contenders, self.shares, strict=True)) if self.state == "running" else {}
+    def to_sample(self) -> list[str]:
+        return self.contenders if self.state == "running" else []
 
-    def add(self, shown: tuple[str, ...], terms: np.ndarray, bounds: Bounds, min_effect: float) -> None:
-        rows = {arm: row for row, arm in enumerate(self.arms)}
-        np.add.at(self.sums, [rows[arm] for arm in shown], terms)
-        self.outcomes += len(shown)
+    def add(self, shown: Shown, bounds: Bounds, config: BanditConfig) -> None:
+        # Steadied by a contender's chance, weights stay near 1 as arms drop out, and all outcomes count alike.
+        floor, rows = config.min_exploration, {arm: row for row, arm in enumerate(self.arms)}
+        chance, weights = (1 - floor) / len(self.contenders) + floor / len(self.arms), 1 / shown.propensities
+        sums = terms(weights, chance * weights, shown.rewards, shown.repeats)
+        np.add.at(self.sums, [rows[arm] for arm in shown.arms], sums)
+        self.outcomes, self.weight = self.outcomes + len(sums), self.weight + len(sums) * chance
         if self.outcomes - self.judged_at >= max(_FEWEST_NEW, _GROWTH * self.outcomes):
             self.judged_at = self.outcomes
-            self._judge(self.sums[[rows[arm] for arm in self.contenders]], bounds, min_effect)
+            self._judge(self.sums[[rows[arm] for arm in self.contenders]], bounds, config.min_effect)
 
     def _judge(self, sums: np.ndarray, bounds: Bounds, min_effect: float) -> None:
-        means = means_of(sums, np.full(len(sums), float(self.outcomes)), bounds)
+        means = means_of(sums, np.full(len(sums), self.weight), bounds, steady=True)
         order = np.lexsort((-means.value, sums[:, WEIGHED] == 0))
         leader, *rivals = (self.contenders[at] for at in order.tolist())
         leads = leads_of(means.take(order[:1]), means.take(order[1:]))
@@ -74,16 +83,13 @@ class Contest:
         # The margin at which each rival is either beaten, or known to be too close to matter.
         enough = np.maximum(leads.value, min_effect * abs(means.value[order[0]]) - leads.value)
         if not len(left) or (leads.margin < enough).all():
-            self.state, self.outcomes_needed, self.shares = "too_close" if len(left) else "proven", None, []
+            self.state, self.outcomes_needed = "too_close" if len(left) else "proven", None
             return
         can_tell = means.size[order[0]] >= _FEWEST_TO_FORECAST and enough.min() > 0
         # A margin falls with the root of the outcomes.
         growth = float((leads.margin / enough).max()) ** 2 - 1 if can_tell else math.inf
-        self.outcomes_needed = math.ceil(float(f"{growth * self.outcomes:.2g}")) if growth < 1e6 else None
-        # A rival needs outcomes in proportion to 1 / lead². The leader is in every comparison, so it gets the most.
-        needs = 1 / ((leads.value / means.span) ** 2 + 2 * (leads.error / means.span) ** 2)
-        needs = np.append(np.linalg.norm(needs), needs)
-        self.shares = ((1 - _EVEN_SHARE) * needs / needs.sum() + _EVEN_SHARE / len(needs)).tolist()
+        needed = growth * sums[order[0], WEIGHED] * len(self.contenders)
+        self.outcomes_needed = math.ceil(float(f"{needed:.2g}")) if growth < 1e6 else None
 
     def described(self, min_effect: float) -> Experiment:
         return Experiment(

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from banditd.engine.model.contest import Contest
-from banditd.estimators.arm_values import terms
+from banditd.engine.model.contest import Contest, Shown
 from banditd.estimators.repeats import Repeats
+from banditd.records.config import BanditConfig
 from banditd.records.report import Experiment
 from banditd.records.state import State, Stateful
 
@@ -33,14 +33,14 @@ class Drawn(NamedTuple):
 class Contests(Stateful):
     def __init__(self) -> None:
         self._contests: dict[Arms, Contest] = {}  # The latest to have had outcomes is last.
-        self._splits: dict[Arms, dict[str, float]] = {}  # All that deciding reads of them.
+        self._sampled: dict[Arms, list[str]] = {}  # All that deciding reads of them.
         self._repeats, self._bounds = Repeats(), (0.0, 0.0)
         self._index()
 
     def _index(self) -> None:
         self._known: set[str] = set()
         self._places = self._overlapping = 0
-        for arms in self._splits:
+        for arms in self._sampled:
             self._note(arms)
 
     def _note(self, arms: Arms) -> None:
@@ -49,18 +49,18 @@ class Contests(Stateful):
         self._places += len(arms)
 
     def __bool__(self) -> bool:
-        return bool(self._splits)
+        return bool(self._sampled)
 
     def _admits(self, arms: Arms) -> bool:
         return len(arms) > 1 and (self._overlapping < _MOST_OVERLAPPING or self._known.isdisjoint(arms))
 
-    def split(self, offered: Iterable[str]) -> dict[str, float]:
-        """The chance of each arm that has one. Empty where the policy is to decide."""
-        if (split := self._splits.get(arms := tuple(sorted(offered)))) is not None:
-            return split
-        return dict.fromkeys(arms, 1 / len(arms)) if self._admits(arms) else {}
+    def to_sample(self, offered: Iterable[str]) -> Sequence[str]:
+        """The arms to draw among, evenly. Empty where the policy is to decide."""
+        if (contenders := self._sampled.get(arms := tuple(sorted(offered)))) is not None:
+            return contenders
+        return arms if self._admits(arms) else ()
 
-    def add(self, outcomes: Sequence[Drawn], min_effect: float) -> None:
+    def add(self, outcomes: Sequence[Drawn], config: BanditConfig) -> None:
         by_offer: dict[tuple[str, ...], list[Drawn]] = {}
         for each in outcomes:
             if each.propensity < 1:  # Under a stop, no other arm had a chance.
@@ -69,11 +69,11 @@ class Contests(Stateful):
             arms = tuple(sorted(offered))
             if contest := self._contests.pop(arms, None) or self._opened(arms):
                 if contest.state == "running":
-                    self._count(contest, own, min_effect)
-                self._contests[arms], self._splits[arms] = contest, contest.split
+                    self._count(contest, own, config)
+                self._contests[arms], self._sampled[arms] = contest, contest.to_sample
         if self._places > 2 * _MOST_PLACES:
             while self._places > _MOST_PLACES and len(self._contests) > 1:
-                del self._contests[oldest := next(iter(self._contests))], self._splits[oldest]
+                del self._contests[oldest := next(iter(self._contests))], self._sampled[oldest]
                 self._places -= len(oldest)
             self._index()
 
@@ -86,12 +86,12 @@ class Contests(Stateful):
         self._note(arms)
         return whole.narrowed(list(arms)) if whole else Contest.among(list(arms))
 
-    def _count(self, contest: Contest, outcomes: list[Drawn], min_effect: float) -> None:
+    def _count(self, contest: Contest, outcomes: list[Drawn], config: BanditConfig) -> None:
         _, shown, propensities, values, units = zip(*outcomes, strict=True)
-        rewards, weights = np.array(values, np.float64).clip(-_LARGEST, _LARGEST)[:, None], 1 / np.array(propensities)
+        rewards = np.array(values, np.float64).clip(-_LARGEST, _LARGEST)[:, None]
         self._bounds = min(self._bounds[0], float(rewards.min())), max(self._bounds[1], float(rewards.max()))
-        sums = terms(weights, weights, rewards, self._repeats.add(units, shown, rewards))
-        contest.add(shown, sums, self._bounds, min_effect)
+        repeats = self._repeats.add(units, shown, rewards)
+        contest.add(Shown(shown, np.array(propensities), rewards, repeats), self._bounds, config)
 
     @property
     def winners(self) -> list[list[str]]:
@@ -103,14 +103,14 @@ class Contests(Stateful):
         return next((each.described(min_effect) for each in reversed(self._contests.values())), None)
 
     def state(self, *, full: bool) -> State:
-        state: State = {"splits": [[arms, list(split.items())] for arms, split in self._splits.items()]}
+        state: State = {"sampled": list(self._sampled.items())}
         if full:
             contests = [vars(each) for each in self._contests.values()]
             state |= {"contests": contests, "repeats": self._repeats.state(full=True), "bounds": self._bounds}
         return state
 
     def restore(self, state: State) -> None:
-        self._splits = {tuple(arms): dict(split) for arms, split in state["splits"]}
+        self._sampled = {tuple(arms): contenders for arms, contenders in state["sampled"]}
         if "contests" in state:
             self._contests = {tuple(each["arms"]): Contest(**each) for each in state["contests"]}
             self._repeats.restore(state["repeats"])

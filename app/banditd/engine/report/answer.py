@@ -138,7 +138,7 @@ class _Scope:
         return Cells(cells.keys, sums)
 
     def with_proven(self, found: list[Standing], fields: list[list[int]]) -> list[Standing]:
-        """A contest's proof stands after the policy has stopped showing the losers, unless another arm's replaces it."""
+        """A contest's proof stands after the losers have stopped being shown, unless another arm's replaces it."""
         numbers = self._roster.arm_numbers
         proven = {frozenset(map(numbers.get, arms)): numbers.get(winner) for winner, *arms in self._proven}
         return [

@@ -1,5 +1,7 @@
 """A bandit's lift, in the reward's own units and in words."""
 
+from typing import NamedTuple
+
 from banditd.engine.monitor.lifts import Lifts, MetricLifts
 from banditd.estimators.lift import RunningLift
 from banditd.records.config import BanditConfig
@@ -23,7 +25,7 @@ class Lift(Record):
     """With `low`, a 95% interval that stays valid however often it is read."""
     policy_level: float | None = None
     other_level: float | None = None
-    """The mean reward of each side. They differ by `value`."""
+    """The mean reward of each side."""
     verdict: str
 
 
@@ -32,18 +34,32 @@ class Comparisons(Record):
     uniform: Lift
 
 
-def lift_of(lifts: Lifts, config: BanditConfig, span: float | None = None) -> Comparisons:
-    """`lifts` are of rewards divided by `span`, which is that of `reward_range` unless given."""
-    span = span or config.reward_range[1] - config.reward_range[0]
-    return Comparisons(
-        baseline=_lift(lifts.baseline, "the baseline", _against_baseline(lifts, config), span),
-        uniform=_lift(lifts.uniform, "uniform choice", _against_uniform(lifts, config), span, lifts.has_slates),
-    )
+class _Scale(NamedTuple):
+    """What a reward of 0 in the sums stands for, and what one more does."""
+
+    offset: float
+    span: float
+    lowest: float
+    verb: str = "earns {}"
 
 
-def lift_in_own_units(own: MetricLifts, config: BanditConfig) -> Comparisons:
+def lift_of(lifts: Lifts, config: BanditConfig) -> Comparisons:
+    lowest, highest = config.reward_range
+    return _comparisons(lifts, config, _Scale(lowest, highest - lowest, lowest))
+
+
+def lift_in_own_units(own: MetricLifts, config: BanditConfig, *, is_earned: bool = True) -> Comparisons:
+    """A metric that is not known to be good, as unsubscribes are not, is not said to be earned."""
     span = max(own.highest - own.lowest, 1e-30) if own.highest > own.lowest else 1.0
-    return lift_of(own.lifts.mapped(0, 1 / span), config, span)
+    scale = _Scale(0.0, span, own.lowest, "earns {}" if is_earned else "has {} of it")
+    return _comparisons(own.lifts.mapped(0, 1 / span), config, scale)
+
+
+def _comparisons(lifts: Lifts, config: BanditConfig, scale: _Scale) -> Comparisons:
+    baseline = _lift(lifts.baseline, lifts.by_baseline, "the baseline", _against_baseline(lifts, config), scale)
+    uniform = _lift(lifts.uniform, 0, "uniform choice", _against_uniform(lifts, config), scale)
+    uniform.verdict += _SLATES if uniform.measurable and lifts.has_slates else ""
+    return Comparisons(baseline=baseline, uniform=uniform)
 
 
 def _against_baseline(lifts: Lifts, config: BanditConfig) -> str | None:
@@ -78,15 +94,21 @@ def _against_uniform(lifts: Lifts, config: BanditConfig) -> str | None:
     return f"it needs {_FEWEST_OUTCOMES} of the policy's outcomes, and has {lifts.uniform.count} so far"
 
 
-def _lift(sums: RunningLift, other: str, obstacle: str | None, span: float, slates: bool = False) -> Lift:
+def _lift(sums: RunningLift, by_other: int, other: str, obstacle: str | None, scale: _Scale) -> Lift:
+    """`by_other` of the outcomes were the alternative's own."""
     if obstacle or not (estimate := sums.estimate()):
         return Lift(measurable=False, outcomes=sums.count, verdict=f"Not measurable: {obstacle}.")
-    value, low, high = (round(each, _DECIMALS) * span + 0.0 for each in estimate)
+    value, low, high = (round(each, _DECIMALS) * scale.span + 0.0 for each in estimate)
     if low > 0:
-        verdict = f"The policy earns more than {other}, by {low:.3g} to {high:.3g} an outcome."
+        verdict = f"The policy {scale.verb.format('more')} than {other}, by {low:.3g} to {high:.3g} an outcome."
     elif high < 0:
-        verdict = f"The policy earns less than {other}, by {-high:.3g} to {-low:.3g} an outcome."
+        verdict = f"The policy {scale.verb.format('less')} than {other}, by {-high:.3g} to {-low:.3g} an outcome."
     else:
         verdict = f"No difference from {other} is shown yet: it lies between {low:+.3g} and {high:+.3g} an outcome."
-    verdict += _SLATES if slates else ""
-    return Lift(measurable=True, outcomes=sums.count, value=value, low=low, high=high, verdict=verdict)
+    lift = Lift(measurable=True, outcomes=sums.count, value=value, low=low, high=high, verdict=verdict)
+    if sums.reward_count:
+        # The mean of all outcomes lies between the two sides, nearer to the one that had more of them.
+        of_policy = scale.offset + scale.span * sums.reward_sum / sums.reward_count + value * by_other / sums.count
+        levels = (min(max(each, scale.lowest), scale.lowest + scale.span) for each in (of_policy, of_policy - value))
+        lift.policy_level, lift.other_level = levels
+    return lift
