@@ -59,6 +59,26 @@ groups:
         annotations:
           summary: The model of {{ $labels.bandit }} became unsound and was undone. See the learner's log.
 
+      - alert: BanditdRolloutStopped
+        expr: max by (bandit) (banditd_rollout_stopped) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: A guardrail has stopped {{ $labels.bandit }}, which serves only baselines until it is resumed.
+
+      - alert: BanditdGuardrailBreached
+        expr: |
+          max by (bandit, metric) (banditd_guardrail_breached) == 1
+            unless on (bandit) max by (bandit) (banditd_rollout) == 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.bandit }} breaches its guardrail on {{ $labels.metric }}, and its policy still decides."
+
+      - alert: BanditdRolloutRaised
+        expr: max by (bandit) (banditd_rollout) > max by (bandit) (banditd_rollout offset 10m)
+        labels: {severity: info}
+        annotations:
+          summary: The rollout of {{ $labels.bandit }} has risen to {{ $value }}.
+
       - alert: BanditdRewardsStopped
         # An hour ago it had enough rewards that half an hour without one is no accident.
         expr: |

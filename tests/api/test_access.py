@@ -45,6 +45,7 @@ def decide(service, **fields):
         ("GET", "/bandits/open", None, [401, 401, 200, 200]),
         ("PUT", "/bandits/other", {}, [401, 401, 403, 200]),
         ("PATCH", "/bandits/open", {}, [401, 401, 403, 200]),
+        ("POST", "/bandits/open/resume", None, [401, 401, 403, 200]),
         ("DELETE", "/bandits/nobody", None, [401, 401, 403, 404]),
         *(("GET", path, None, [200] * 4) for path in ("/healthz", "/readyz", "/metrics")),
     ],

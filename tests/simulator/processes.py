@@ -171,6 +171,8 @@ class DeciderProcess:
                 return service.put(NAME, BanditConfig.from_json(json.dumps(body).encode()), reset=False)
             case "configure":
                 return service.patch(NAME, body, reset=False, retrain="objective" in body)
+            case "resume":
+                return service.resume(NAME)
             case "edit":
                 return service.edit_arms(NAME, ArmEdit.from_json(json.dumps(body).encode()), dry_run=False)
             case "edit_campaigns":
@@ -229,6 +231,13 @@ class LearnerProcess:
 
     def close(self):
         self._store.close()
+
+    def stop(self):
+        """As at a breach, which an episode has too few outcomes to prove."""
+        state = self._store.bandits.states([NAME])[NAME]
+        config = BanditConfig.from_json(state.config).patched({"stopped": {"reason": "Harm.", "time": "2030-01-01"}})
+        body = config.model_dump_json().encode()
+        self._store.bandits.configure(NAME, body, revision=state.revision, reset=False, keep_ms=config.keep_ms)
 
     # Warming up only compiles kernels ahead of their use, and would be done again for each new learner.
     @mock.patch("banditd.service.learning.learner.warm_up", lambda *_, **__: None)

@@ -17,7 +17,7 @@ _FEEDBACK_SETTINGS = ("window_seconds", "aggregate", "on_silence")
 _DAY_SECONDS, _SECONDS_CLEAR_OF_MIDNIGHT = 86_400, 1200
 # A belief that only a decision would act on. None is one that feedback would act on too, as after an edit.
 _OUTDATED = []
-_SAFE_TO_SEND_AGAIN = ("merge", "erase", "edit", "edit_campaigns", "configure")
+_SAFE_TO_SEND_AGAIN = ("merge", "erase", "edit", "edit_campaigns", "configure", "resume")
 
 
 class ServiceWorld:
@@ -58,7 +58,7 @@ class ServiceWorld:
         return [arm | {"starts": self._start} if (arm.get("budget") or {}).get("per") == "day" else arm for arm in arms]
 
     def play(self, step, models):
-        self._truth = [(each.catalogue.view(), each.settings["rollout"] < 1) for each in models]
+        self._truth = [(each.catalogue.view(), each.rollout.share < 1) for each in models]
         # A decider may have seen an arm run out, though it has come back since.
         self._beliefs = [_OUTDATED if belief not in (None, self._truth) else belief for belief in self._beliefs]
         if step["do"] in ("together", "overtaken", "fault", "audit", "poll", "restart"):
@@ -90,6 +90,9 @@ class ServiceWorld:
         if step["do"] == "learn":
             self._learner.catch_up()
             return [Event("learn", {}, None)]
+        if step["do"] == "stop":
+            self._learner.stop()
+            return [Event("stop", {}, None)]
         if not (rows := self._resolved(step.get("calls", [step]))):
             return []
         answers = self._deciders[on].ask_many(rows[0]["do"], list(map(self._body, rows)))
@@ -141,6 +144,8 @@ class ServiceWorld:
             calls.append(self._events(first, on))
         self._beliefs = [None, None]
         if ran:
+            # The learner goes on after the other call, and so may move the ramp both before it and after.
+            calls[1] *= 1 + (first["do"] == "learn")
             yield calls
             yield f"overtaken: {first['do']}"
         else:

@@ -19,6 +19,9 @@ SETTINGS = {
     "sticky_seconds": [0, 350, 1550, 100_050, 100_050],
     "window_seconds": [250, 50, 650, 2050],
     "rollout": [1, 1, 0, 0.3, 0.7],
+    "ramp": [None, None, *({"steps": steps, "min_seconds": 350} for steps in ([0.3, 0.7, 1], [0.2, 0.5, 0.8]))],
+    # No data can show a lift to be exactly 0, so this guardrail holds a ramp for good.
+    "guardrails": [{}, {}, {}, {"sale": {"max_rise": 0, "max_fall": 0, "stop": False}}],
     "aggregate": ["first", "first", "sum", "max"],
     "on_silence": ["ignore", "ignore", 0, -1],
     "reward_activates": [True, True, True, False],
@@ -49,6 +52,8 @@ WEIGHTS = {
     "edit_campaigns": 4,
     "configure": 5,
     "set_caps": 2,
+    "stop": 0.6,
+    "resume": 2,
     "campaign_spend": 2,
     "wait": 10,
     "learn": 1,
@@ -92,6 +97,7 @@ _ANY_CALL = [
     "edit_campaigns",
     "configure",
     "set_caps",
+    "resume",
     "learn",
 ]
 
@@ -280,6 +286,12 @@ class Author:
     def configure(self):
         name = self._dice.pick(["sticky_seconds", *self._changeable])
         return self._call("configure", {name: self._dice.pick(SETTINGS[name])})
+
+    def stop(self):
+        return {"do": "stop", "body": {}}
+
+    def resume(self):
+        return self._call("resume", {})
 
     def wait(self):
         return {"do": "wait", "body": {"seconds": self._dice.pick(WAITS)}}

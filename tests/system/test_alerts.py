@@ -12,6 +12,8 @@ from support.programs import require
 RULES = Path(__file__).parents[2] / "deploy/alerts.yml"
 UP, REWARDS = 'up{job="banditd"}', 'banditd_rewards_total{bandit="b"}'
 WITHIN_25_MS = 'banditd_request_seconds_bucket{route="/decide",le="0.025"}'
+ROLLOUT, STOPPED = 'banditd_rollout{bandit="b"}', 'banditd_rollout_stopped{bandit="b"}'
+BREACHED = 'banditd_guardrail_breached{bandit="b",metric="m"}'
 # Two hours, a value a minute.
 HEALTHY = {
     UP: "1x120",
@@ -27,6 +29,9 @@ HEALTHY = {
     'banditd_learner_stopped{bandit="b"}': "0x120",
     'banditd_learner_lag_seconds{bandit="b"}': "0x118 90 90",
     'banditd_model_rollbacks_total{bandit="b"}': "1x120",
+    ROLLOUT: "0.05x60 0.25x60",
+    STOPPED: "0x120",
+    BREACHED: "0x120",
 }
 FAULTS = {
     "BanditdDown": {UP: "1x100 0x20"},
@@ -37,6 +42,9 @@ FAULTS = {
     "BanditdLearnerStopped": {'banditd_learner_stopped{bandit="b"}': "0x100 1x20"},
     "BanditdLearnerBehind": {'banditd_learner_lag_seconds{bandit="b"}': "0x100 0+60x20"},
     "BanditdModelRolledBack": {'banditd_model_rollbacks_total{bandit="b"}': "0x115 1x5"},
+    "BanditdRolloutStopped": {STOPPED: "0x115 1x5", BREACHED: "0x115 1x5", ROLLOUT: "0.25x115 0x5"},
+    "BanditdGuardrailBreached": {BREACHED: "0x115 1x5"},
+    "BanditdRolloutRaised": {ROLLOUT: "0.25x115 0.5x5"},
     "BanditdRewardsStopped": {REWARDS: "0+20x80 1600x40"},
 }
 

@@ -29,6 +29,9 @@ def counts(model, _request, view):
     totals = model.counts + Counter(slot.fate for _, _, slot in _slots(model))
     expect("the stats", {name: view["stats"][name] for name in _STATS}, {name: totals[name] for name in _STATS})
     expect("the names of metrics", sorted(view["metrics"]), sorted(model.metrics))
+    rollout, events = model.rollout, [(event["kind"], event["rollout"]) for event in view["rollout_events"]]
+    found = view["rollout"], view["ramping"], view["stopped"] is not None, events
+    expect("the rollout", found, (rollout.value, rollout.is_ramping, rollout.is_stopped, rollout.events[-50:]))
     # The timeline starts again under a new objective.
     if not model.was_retrained:
         points = view["activity"]["reward_over_time"]

@@ -12,6 +12,7 @@ from itertools import product
 from simulator.model.arms import ON_OFFER, RESTING, SHOWINGS, Catalogue, Offer, View
 from simulator.model.caps import Allowance, counted_by, counts_of
 from simulator.model.history import DAY_SECONDS, TRIAL_SHARES, event_is_a_like, joined, reward_is_a_like
+from simulator.model.rollout import Rollout
 from simulator.model.showings import PENDING, SEEN, VOIDED, Showing, Slot
 from simulator.model.verdicts import Disagreement, Undecided, answered, expect, expect_among
 
@@ -51,6 +52,7 @@ class Unit:
 class Model:
     settings: dict
     catalogue: Catalogue = field(default_factory=Catalogue)
+    rollout: Rollout = field(default_factory=Rollout)
     now: float = 0
     step: int = 0
     metrics: set = field(default_factory=set)
@@ -73,7 +75,9 @@ class Model:
 
     @classmethod
     def of(cls, setup):
-        model = cls(setup["settings"], metrics={*setup["metrics"], *setup["settings"]["objective"]} - {"reward"})
+        settings = setup["settings"]
+        model = cls(settings, metrics={*setup["metrics"], *settings["objective"], *settings["guardrails"]} - {"reward"})
+        model.rollout.configure(settings, 0)
         model.catalogue.edit("arm", setup["arms"])
         model.catalogue.edit("campaign", setup["campaigns"])
         return model
@@ -128,7 +132,7 @@ class Model:
     def _offer(self, request, view):
         caps, unit = self.settings["caps"] if "unit" in request else [], self.units.get(request.get("unit"), Unit())
         allowance = Allowance(caps, self.catalogue, unit.counts, self.now)
-        return Offer(request, view, self.settings["rollout"], self.catalogue, allowance)
+        return Offer(request, view, self.rollout.share, self.catalogue, allowance)
 
     def _is_counted(self, assignment):
         return any(
@@ -229,7 +233,7 @@ class Model:
             id=id,
             deadline=self.now + self.settings["window_seconds"],
             slots=slots,
-            settings=self.settings,
+            settings=self.settings | {"rollout": self.rollout.share},
             unit=unit,
             context=request.get("context"),
             source=answer["source"],
@@ -467,14 +471,25 @@ class Model:
         return answered(answer, "answered")
 
     def configure(self, changes, answer):
-        if len(names := self.metrics | changes.get("objective", {}).keys() - {"reward"}) > MOST_METRICS:
+        named = {*changes.get("objective", ()), *changes.get("guardrails", ())}
+        if len(names := self.metrics | named - {"reward"}) > MOST_METRICS:
             return answered(answer, "too_many_metrics")
         for _, _, assignment in self._assignments():
             assignment.may_be_gone |= not self._is_live(assignment)
         settings = self.settings | changes
         self.was_retrained |= settings["objective"] != self.settings["objective"]
         self.settings, self.metrics = settings, names
+        self.rollout.configure(changes, self.now)
         return answered(answer, "answered")
+
+    def stop(self, _request, _answer):
+        self.rollout.is_stopped = True
+        return "stopped"
+
+    def resume(self, _request, answer):
+        was_stopped = self.rollout.is_stopped
+        self.rollout.resume(self.now)
+        return answered(answer, "answered") + ", lifted" * was_stopped
 
     def wait(self, request, _answer):
         self.now += request["seconds"]
@@ -503,6 +518,8 @@ class Model:
     def learn(self, _request, _answer):
         owed, self.to_give_back = self.to_give_back, Counter()
         self.catalogue.spent.subtract(owed)
+        if not self.settings["guardrails"] and self.rollout.step_if_due(self.now):
+            return "stepped"
         return "gave back" if owed else "caught up"
 
 

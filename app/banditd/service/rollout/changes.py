@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 from typing import Any, Literal
 
+from banditd.engine.rollout.watch import RolloutWatch
 from banditd.records.config import SERVICE_FIELDS, BanditConfig
 from banditd.records.objective import with_names
 from banditd.records.rollout import MOST_EVENTS, RolloutEvent, Stop
@@ -31,7 +32,14 @@ def resumed(config: BanditConfig, now: datetime) -> BanditConfig:
     return _recorded(config, "resume", config.rollout, reason, {}, now, stopped=None)
 
 
-def stopped_by(config: BanditConfig, states: States, now: datetime) -> BanditConfig | None:
+def next_config(
+    watch: RolloutWatch, config: BanditConfig, states: States, now: datetime, *, may_step: bool = True
+) -> BanditConfig | None:
+    """After the stop or the step that is due, if one is."""
+    return _stopped(config, states, now) or (_stepped(config, states, now) if may_step and watch.has_waited else None)
+
+
+def _stopped(config: BanditConfig, states: States, now: datetime) -> BanditConfig | None:
     breaches = [own.verdict for name, own in states.items() if own.state == "breached" and config.guardrails[name].stop]
     if config.stopped or not breaches:
         return None
@@ -39,8 +47,7 @@ def stopped_by(config: BanditConfig, states: States, now: datetime) -> BanditCon
     return _recorded(config, "stop", 0, reason, states, now, stopped=Stop(reason=reason, time=_as_text(now)))
 
 
-def stepped_by(config: BanditConfig, states: States, now: datetime) -> BanditConfig | None:
-    """For a ramp that has waited long enough at its present step."""
+def _stepped(config: BanditConfig, states: States, now: datetime) -> BanditConfig | None:
     if any(own.state != "safe" for own in states.values()):
         return None
     step = next(step for step in _steps(config) if step > config.rollout)

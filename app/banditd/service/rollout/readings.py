@@ -7,12 +7,11 @@ import msgspec
 
 from banditd.engine.rollout.evidence import MetricEvidence, Span
 from banditd.engine.rollout.watch import RolloutWatch, stage_of
+from banditd.estimators.sequence import ERROR_RATE
 from banditd.records.config import BanditConfig
 from banditd.records.errors import quoted
 from banditd.records.rollout import Evidence, Guardrail
 from banditd.service.insight.lift import lift_in_own_units
-
-_ERROR_RATE = 0.05
 
 
 class GuardrailState(Evidence):
@@ -86,9 +85,9 @@ def _measured(span: Span, config: BanditConfig) -> Evidence:
 def _widening(number: int) -> float:
     """Recent span k gets 1 / (k (k + 1)) of the error rate, so that all of them together err no more than one.
 
-    A margin grows as the root of the logarithm of one over the error rate, or more slowly.
+    A margin grows about as the root of the logarithm of one over the error rate.
     """
-    return math.sqrt(1 - math.log(number * (number + 1)) / math.log(_ERROR_RATE)) if number else 1.0
+    return math.sqrt(1 - math.log(number * (number + 1)) / math.log(ERROR_RATE)) if number else 1.0
 
 
 def _breach(lift: Evidence, guardrail: Guardrail) -> str | None:

@@ -2,23 +2,16 @@
 
 import logging
 from contextlib import suppress
-from datetime import datetime
 
 from banditd.engine.bandit import Engine
 from banditd.engine.rollout.watch import stage_of
 from banditd.records.config import BanditConfig
-from banditd.service.rollout.changes import resumed, stepped_by, stopped_by
-from banditd.service.rollout.readings import Readings, States, states_of
+from banditd.service.rollout.changes import next_config, resumed
+from banditd.service.rollout.readings import Readings, states_of
 from banditd.store.base import BanditState, Full, Stale
 from banditd.store.protocols import Store
 
 log = logging.getLogger(__name__)
-
-
-def next_config(bandit: Engine, states: States, now: datetime, *, may_step: bool = True) -> BanditConfig | None:
-    if stopped := stopped_by(bandit.config, states, now):
-        return stopped
-    return stepped_by(bandit.config, states, now) if may_step and bandit.rollout.has_waited else None
 
 
 class Steering:
@@ -41,8 +34,9 @@ class Steering:
         states = states_of(bandit.rollout, config)
         self.readings = Readings(stage_of(config), {name: own.model_dump() for name, own in states.items()})
         # Harm that is proven stays proven. But the unread part of the log may hold a reason not to step.
-        now, is_caught_up = state.clock.as_datetime(state.now), bandit.position >= state.position
-        changed = next_config(bandit, states, now, may_step=is_caught_up) if bandit.position >= state.revision else None
+        now, changed = state.clock.as_datetime(state.now), None
+        if bandit.position >= state.revision:
+            changed = next_config(bandit.rollout, config, states, now, may_step=bandit.position >= state.position)
         self._judged, self.owes_change = bandit.position, changed is not None
         if changed:
             with suppress(Stale, Full):
