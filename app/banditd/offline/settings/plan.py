@@ -107,7 +107,7 @@ def plan_for(name: str, wanted: Definition, present: Deployed | None) -> Plan:
 def _rollout(before: Fields, wanted: Fields) -> float | None:
     """Under a ramp a file may lower the rollout, but not raise it. New steps start at the first."""
     if "ramp" not in wanted:
-        return wanted.get("rollout", before.get("rollout"))  # type: ignore[no-any-return]
+        return wanted.get("rollout", before.get("rollout"))
     steps = wanted["ramp"]["steps"]
     reached = before["rollout"] if steps == before.get("ramp", {}).get("steps") else steps[0]
     return float(min(reached, wanted.get("rollout", 1)))
