@@ -26,10 +26,11 @@ const bySegment = (report, bandit) => report.segments.map((each) => ({ segment: 
 // Nothing wins or is ahead on a metric whose direction is unknown.
 const wins = ({ direction, metric }) => ({ up: " wins", down: [" wins, with the lowest ", id(metric)] })[direction] ?? [" has the highest ", id(metric)];
 const leads = ({ direction }) => (direction ? " is ahead so far" : " is highest so far");
+const unproven = (kind, report) => `${kind === "likely" ? " is likely best" : leads(report)}, not yet proven`;
 
 function words({ kind, arm, rival }, report) {
   if (kind === "proven") return [named(arm), wins(report), "."];
-  if (kind === "ahead") return [named(arm), leads(report), ", not yet proven."];
+  if (kind !== "favoured") return [named(arm), unproven(kind, report), "."];
   return ["the policy favours ", named(arm), rival === undefined ? ", not yet proven." : [", though ", named(rival), leads(report), ". Neither is proven."]];
 }
 
@@ -64,11 +65,14 @@ export function learnedSummary(report, bandit) {
     return [h("strong", {}, "Too close to matter"), hint(bandit.experiment.verdict)];
   }
   if (differ([...proven, ...favoured])) return dependent("The favoured arm");
+  // Among the segments of a feature that is noise, some beliefs are strong by luck.
+  const firm = standings.filter(({ kind }) => kind !== "ahead");
+  if (differ(firm) && report.importance.some(({ feature, value }) => feature === report.by && value > 0)) return dependent("The leading arm");
   if (overall?.kind === "favoured") {
     return [h("strong", {}, "The policy favours ", id(overall.arm)),
       hint("It is not proven best", overall.rival !== undefined && [", and ", named(overall.rival), leads(report)], `. ${advice}`), lines(proven)];
   }
-  if (overall) return [h("strong", {}, id(overall.arm), leads(report), ", not yet proven"), hint(`Chance could still explain the gap. ${advice}`), lines(proven)];
+  if (overall) return [h("strong", {}, id(overall.arm), unproven(overall.kind, report)), hint(`Chance could still explain the gap. ${advice}`), lines(firm)];
   if (isShortlisted(bandit)) return [h("strong", {}, "It ranks a catalogue"), hint(advice)];
   return [h("strong", { class: "unknown" }, report.direction ? "No overall winner yet" : "No arm is proven highest"), lines(standings), hint(advice)];
 }

@@ -44,9 +44,17 @@ export function liftBadge(measure, isLive, rival = measure && rivalIn(measure.li
 
 const levels = ({ policy_level, other_level }, format) => policy_level != null && other_level != null && `${format(policy_level)} against ${format(other_level)}`;
 
+// An objective that is just one metric needs no line beside that metric's own, which then comes first.
+function distinctMeasures(bandit) {
+  const [[metric, weight], ...others] = Object.entries(bandit.objective);
+  const all = measuresOf(bandit), same = !others.length && weight === 1 && all.find((each) => each.metric === metric);
+  return same ? [same, ...all.slice(1).filter((each) => each !== same)] : all;
+}
+
 // A lead in one metric must not hide that another is proven to have moved, unless for the better.
 export function sideEffects(bandit, shown) {
-  return measuresOf(bandit).filter(({ metric }) => metric !== (shown || "objective")).map(({ metric, lifts, good }) => {
+  const measures = distinctMeasures(bandit);
+  return measures.filter(({ metric }) => metric !== (isObjective(shown) ? measures[0].metric : shown)).map(({ metric, lifts, good }) => {
     const lift = lifts[rivalIn(lifts)], kind = tone(lift, good), both = levels(lift, brief);
     return ["worse", "neutral"].includes(kind) && h("p", { class: kind }, kind === "worse" && "⚠ ", id(metric),
       ` is ${lift.low > 0 ? "higher" : "lower"} than with ${RIVALS[rivalIn(lifts)]}`, both && `: ${both}`, ".");
@@ -62,6 +70,7 @@ export function liftSummary(bandit, metric, isLive, what, format) {
     hint(lift.measurable ? [
       both && `${both}. That is `, `${signed(lift.value)} ${what} per outcome, compared with ${RIVALS[rival]}. Very likely ${range(lift, signed)}`,
       provenSign(lift) ? "." : ", which still includes 0.",
+      !provenSign(lift) && rival === "uniform" && " Arms that are seldom shown keep this range wide. A baseline gives proof sooner.",
     ] : lift.verdict),
     sideEffects(bandit, metric),
   ];
@@ -81,7 +90,7 @@ export function liftDetails(measure, what) {
 }
 
 export function metricTable(bandit, isLive) {
-  const measures = measuresOf(bandit), rival = rivalIn(bandit.lift);
+  const measures = distinctMeasures(bandit), rival = rivalIn(bandit.lift);
   const columns = ["Policy", rival === "baseline" ? "Baseline" : "At random", "Difference", "Verdict"];
   const cells = (measure, lift) => [
     orDash(lift.policy_level, brief), orDash(lift.other_level, brief),

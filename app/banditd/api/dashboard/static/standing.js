@@ -34,20 +34,21 @@ function mostChosen({ arms, listed }, bandit) {
 }
 
 // Of a segment, or of the whole report: null if no arm stands out, or else the `arm` and its `kind` of standing, which
-// is "proven", "favoured" or "ahead". `rival` is an arm whose figure is better than a favoured one's.
+// is "proven", "favoured", "likely" or "ahead". `rival` is an arm whose figure is better than a favoured one's.
 export function standingIn(scope, report, bandit) {
   const tests = testsIn(report);
   const best = scope.best_arm ?? (scope === report && tests.length === 1 ? tests[0].best_arm : null);
   if (best !== null) return { kind: "proven", arm: best };
   if (tests.length !== 1) return null;
   const order = ranked(scope.arms, report.direction);
-  const believed = () => scope.arms.find(({ chance_best }) => chance_best >= STRONG_BELIEF)?.arm;
   const favoured = report.metric === "objective" && bandit.goal === "earn"
-    ? (scope === report ? mostChosen(report, bandit) : undefined) ?? mostShown(scope, bandit) ?? believed() : undefined;
+    ? (scope === report ? mostChosen(report, bandit) : undefined) ?? mostShown(scope, bandit) : undefined;
   if (favoured !== undefined) {
     const own = order.find(({ arm }) => arm === favoured);
     const isBehind = own && figureOf(order[0]).value - figureOf(own).value > 1e-9;
     return { kind: "favoured", arm: favoured, rival: isBehind ? order[0].arm : undefined };
   }
+  const likely = report.direction && scope.arms.find(({ chance_best }) => chance_best >= STRONG_BELIEF);
+  if (likely && (!figureOf(likely) || likely === order[0])) return { kind: "likely", arm: likely.arm };
   return order.length > 1 && isNotable(figureOf(order[0]).value, figureOf(order[1]).value) ? { kind: "ahead", arm: order[0].arm } : null;
 }
