@@ -51,6 +51,8 @@ def load(bandit, path, *flags):
 
 def listed(bandit):
     arms = ok(bandit.server.http.get(f"{bandit.path}/arms", params={"limit": 1000}))["arms"]
+    for arm in arms:
+        del arm["resting"]
     return {arm.pop("id"): {name: value for name, value in arm.items() if value is not None} for arm in arms}
 
 

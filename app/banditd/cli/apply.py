@@ -1,5 +1,7 @@
 """`banditd apply`."""
 
+import io
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -29,6 +31,8 @@ def apply(
     from banditd.offline.settings.definition import definition_of
     from banditd.service.admin.config_file import read_config_file
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # An id may have characters that a pipe's encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     if retrain and reset:
         raise Invalid("--reset discards what was learned, and --retrain keeps it. Give one of them.")
     configs, limits, plans = read_config_file(path), limits_from_environment(), []
