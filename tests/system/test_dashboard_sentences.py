@@ -55,7 +55,9 @@ def check_page(seen):
     assert "The best arm depends" not in seen["headline"] or "No feature" not in seen["importance"]
     policy, other, lift, low, high = (float(each) for each in re.findall(r"[-+]?\d+\.?\d*", seen["lift"])[:5])
     assert (policy - other) / 100 == pytest.approx(lift, abs=0.002)
-    if seen["winning"] == "No clear difference yet":
+    if seen["winning"] == "Too early to tell":
+        assert low <= 0 <= high and min(policy, other) >= 0.66 * max(policy, other)
+    elif seen["winning"] == "No clear difference yet":
         assert low <= 0 <= high and min(policy, other) >= 0.89 * max(policy, other)
     else:
         assert seen["winning"].startswith("Ahead" if lift > 0 else "Behind")
@@ -73,7 +75,6 @@ def test_with_phones_and_desktops_under_defaults_every_sentence_agrees_with_its_
             visit(tab, f"#{bandit.name}")
         expect(tab.locator(".segment")).to_have_count(2)
         seen = tab.evaluate(READ_PAGE)
-        print(seen)
         check_page(seen)
     assert "arm depends on device" in seen["headline"]
 

@@ -7,6 +7,7 @@ import { isNotable } from "./standing.js";
 
 const RIVALS = { baseline: "your baseline", uniform: "choosing at random" };
 const SHORT_NAMES = { baseline: "the baseline", uniform: "random" };
+const WIDE_GAP = 1 / 3;
 const rivalIn = (lifts) => (lifts.baseline.measurable ? "baseline" : "uniform");
 const isObjective = (metric) => !metric || metric === "objective";
 const provenSign = ({ measurable, low, high }) => (!measurable ? 0 : low > 0 ? 1 : high < 0 ? -1 : 0);
@@ -33,7 +34,9 @@ function verdict({ lifts, good }, rival) {
   const side = good > 0 ? (sign > 0 ? "Ahead of" : "Behind") : `${sign > 0 ? "Higher" : "Lower"} than`;
   const claim = `${side} ${SHORT_NAMES[rival]}`;
   if (provenSign(lift)) return claim + (good < 0 ? `, which is ${sign > 0 ? "worse" : "better"}` : "");
-  const other = lift.other_level ?? 0;
+  const other = lift.other_level ?? 0, level = Math.max(Math.abs(other), Math.abs(other + lift.value));
+  // Where the range dwarfs the levels themselves, only a wide gap is worth a word.
+  if (lift.high - lift.low > 2 * level && Math.abs(lift.value) <= WIDE_GAP * level) return "Too early to tell";
   return isNotable(other + lift.value, other) ? `${claim} so far, not yet proven` : "No clear difference yet";
 }
 
