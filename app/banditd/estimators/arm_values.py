@@ -66,7 +66,7 @@ def means_of(sums: np.ndarray, offered: np.ndarray, bounds: Bounds, *, steady: b
     value = ratio(earned, total)
     deviations = np.maximum(square_earned_twice - 2 * value * square_earned + value**2 * squares, 0)
     spread = ratio(deviations, squares)
-    inflation = inflation_by_units(sums, spread)
+    inflation = _inflation_by_units(sums, spread)
     # A shortfall of the weights beyond chance means that the arm was next to never shown in some of the decisions.
     # These count as one outcome of that whole weight.
     missing = ratio(np.maximum(offered - total - 2 * np.sqrt(squares * inflation), 0), offered) ** 2
@@ -74,12 +74,18 @@ def means_of(sums: np.ndarray, offered: np.ndarray, bounds: Bounds, *, steady: b
     return Means(value, spread / span**2 / size, size, spread / span**2, span)
 
 
-def inflation_by_units(sums: np.ndarray, spread: np.ndarray) -> np.ndarray:
+def unweighted(sums: np.ndarray, weighted: Means) -> Means:
+    """The plain means, which are precise but prove nothing: the policy chose when, and to whom, each arm was shown."""
+    size = np.maximum(sums[:, SHOWN] / _inflation_by_units(sums, weighted.spread * weighted.span**2), 1)
+    return weighted._replace(value=ratio(sums[:, R], sums[:, SHOWN]), variance=weighted.spread / size, size=size)
+
+
+def _inflation_by_units(sums: np.ndarray, spread: np.ndarray) -> np.ndarray:
     """By how much repeating units multiply the variance. `spread` is that of one reward."""
     count, pairs = sums[:, WEIGHED], np.maximum(sums[:, PAIRS], 0)
     doubt = np.minimum(_FEW_UNITS * ratio(count + pairs, count**2), 1)
     observed = np.minimum(ratio(np.maximum(sums[:, CROSS], 0), spread, np.inf), count**2)
-    return 1 + ratio(np.maximum(np.where(pairs > 0, observed, 0), doubt * pairs), count)
+    return np.asarray(1 + ratio(np.maximum(np.where(pairs > 0, observed, 0), doubt * pairs), count))
 
 
 def margin_of(variance: np.ndarray, size: np.ndarray, error_rate: float = ERROR_RATE) -> np.ndarray:

@@ -155,3 +155,51 @@ def test_a_batch_of_large_sets_takes_little_memory():
         assert tracemalloc.get_traced_memory()[1] < 100e6
     finally:
         tracemalloc.stop()
+
+
+def by_users(seed, *, are_known):
+    """Thirty users come forty times each, and some of them always click."""
+    rng, tally = np.random.default_rng(seed), Tally()
+    users = [(f"u{at}", "ab"[at % 2], float(rng.random() < 0.3)) for at in range(30)]
+    for _ in range(10):
+        rows = [Observation(0, NO_FEATURES, ("a", "b"), arm, 0.5, 0.5, click, {}) for _, arm, click in users]
+        tally.add(
+            [row._replace(unit=user[0] if are_known else None) for row, user in zip(rows, users, strict=True)] * 4
+        )
+    return report_of(tally)["best_arm"]
+
+
+def test_users_who_return_count_once():
+    assert sum(bool(by_users(seed, are_known=False)) for seed in range(20)) >= 5
+    assert not any(by_users(seed, are_known=True) for seed in range(20))
+
+
+def test_users_who_come_once_cost_no_precision():
+    rng, widths = np.random.default_rng(0), []
+    rows = [seen(arms=("a", "b") if at % 2 else ("b", "a"), reward=rng.random() < 0.1) for at in range(20_000)]
+    for batch in rows, [row._replace(unit=at) for at, row in enumerate(rows)]:
+        (tally := Tally()).add(batch)
+        interval = report_of(tally)["arms"][0]["if_always_shown"]
+        widths.append(interval["high"] - interval["low"])
+    assert widths[1] == pytest.approx(widths[0], rel=0.02)
+
+
+@pytest.mark.parametrize(("direction", "best"), [("down", "b"), ("up", "a"), (None, "a")])
+def test_the_best_arm_goes_by_which_way_the_metric_is_good(direction, best):
+    tally = Tally()
+    tally.keep_metrics(["unsubscribe"])
+    tally.add([seen(unsubscribe=at % 2) for at in range(200)] + [seen(arms=("b", "a"))] * 200)
+    report = report_of(tally, metric="unsubscribe", direction=direction)
+    assert (report["best_arm"], report["direction"]) == (best, direction)
+    assert {arm["arm"]: arm["chance_best"] for arm in report["arms"]}[best] == 1
+
+
+def test_one_lucky_heavy_outcome_is_too_little_data():
+    tally, usual = Tally(), [seen(reward=at % 10 < 3)._replace(propensity=0.999) for at in range(2000)]
+    tally.add(usual + [seen(arms=("b", "a"), reward=reward)._replace(propensity=0.001) for reward in (0, 1)])
+    assert {arm["arm"]: arm["too_little_data"] for arm in report_of(tally)["arms"]} == {"a": False, "b": True}
+
+
+def test_noise_has_no_importance_in_rare_clicks():
+    reports = [steered(seed, lambda _: np.full((4, 3), 0.01))[0] for seed in range(40)]
+    assert sum(any(each["value"] for each in report["importance"]) for report in reports) <= 2

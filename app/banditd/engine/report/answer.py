@@ -16,6 +16,7 @@ from banditd.estimators.arm_values import (
     LINEAR_COLUMNS,
     METRIC_COLUMNS,
     SHOWN,
+    WEIGHED,
     Means,
     R,
     W,
@@ -29,34 +30,34 @@ from banditd.records.objective import PLAIN
 from banditd.records.report import OBJECTIVE, WORTH, ArmReport, Feature, Importance, Question, Report, Segment
 
 _PUBLIC_NAMES = {OBJECTIVE_COLUMN: OBJECTIVE, WORTH_COLUMN: WORTH}
-# A figure needs this many outcomes' worth, and an error of at most this share of the usual reward.
-_FEWEST_FOR_A_FIGURE, _LARGEST_ERROR = 10, 0.5
+# A figure needs the worth of this many outcomes, and of the larger number if their weights are very uneven.
+_FEWEST_FOR_A_FIGURE = 10, 30
+_LARGEST_ERROR_SHARE = 1 / 3  # Of the usual reward.
 
 
 def answer(tally: Tally, question: Question, as_datetime: Callable[[int], datetime | None]) -> Report:
     scope = _Scope(tally, question)
     (totals, since), (levels, segments_since) = scope.cells(tally.totals), scope.cells(tally.segments)
-    totals = completed(totals, tally.roster)
-    arms = scope.arm_reports(totals).get(0, [])
-    arms.sort(key=lambda each: each["arm"] != question.arm)
-
-    groups = dict(list(groups_of(totals, tally.roster).items())[: question.limit])
-    fields = [np.unique(totals.arm).tolist(), *(tally.roster.offers[offer] for offer in groups)]
-    found = standings(scope.oriented(totals), [(0, field) for field in fields], scope.bounds)
-    best_arm, *best_of_groups = scope.judge(arms, scope.with_proven(found, fields))
-
     outcomes = np.bincount(levels.level, levels.sums[:, SHOWN], len(tally.levels.features) * LEVELS).reshape(-1, LEVELS)
     features: list[Feature] = []
     importance: list[Importance] = []
-    segments: list[Segment] = []
+    asked: tuple[Cells, list[str]] | None = None
     for place, feature in enumerate(tally.levels.features):
         parts = feature.segments(outcomes[place])
         if len(parts) > 1 or (parts and feature.name == question.by):
             cells = completed(_segmented(levels, place, list(parts.values())), tally.roster)
             features.append({"name": feature.name, "kind": "number" if feature.is_number else "category"})
-            importance.append({"feature": feature.name, "value": importance_of(scope.oriented(cells))})
+            importance.append({"feature": feature.name, "value": importance_of(scope.oriented(cells), scope.bounds)})
             if feature.name == question.by:
-                segments = scope.segments(cells, list(parts))
+                asked = cells, list(parts)
+    steering = {each["feature"] for each in importance if each["value"]}
+
+    totals = completed(totals, tally.roster)
+    arms = sorted(scope.arm_reports(totals).get(0, []), key=lambda each: each["arm"] != question.arm)
+    groups = dict(list(groups_of(totals, tally.roster).items())[: question.limit])
+    fields = [np.unique(totals.arm).tolist(), *(tally.roster.offers[offer] for offer in groups)]
+    found = standings(scope.oriented(totals), [(0, each) for each in fields], scope.bounds, is_steered=bool(steering))
+    best_arm, *best_of_groups = scope.judge(arms, scope.with_proven(found, fields))
     return {
         "metric": scope.metric,
         "metrics": scope.metrics,
@@ -75,7 +76,7 @@ def answer(tally: Tally, question: Question, as_datetime: Callable[[int], dateti
             }
             for (offer, count), best in zip(groups.items(), best_of_groups, strict=True)
         ],
-        "segments": segments,
+        "segments": scope.segments(*asked, is_steered=bool(steering - {question.by})) if asked else [],
         "importance": sorted(importance, key=lambda each: -each["value"]),
         "features": features,
         "example_context": tally.levels.example(outcomes),
@@ -99,9 +100,8 @@ def _is_mostly_luck(arms: Cells, means: Means) -> np.ndarray:
     usual, spread = (ratio(each, outcomes)[arms.level] for each in (abs(earned) / means.span, spread))
     # An arm with no click yet shows no spread of its own. A metric that may be negative can average 0.
     error = np.sqrt(np.maximum(means.variance, spread / means.size))
-    return np.asarray(
-        (means.size.round() < _FEWEST_FOR_A_FIGURE) | (error > _LARGEST_ERROR * np.maximum(usual, spread))
-    )
+    is_few = means.size.round() < np.clip(arms.sums[:, WEIGHED] / 2, *_FEWEST_FOR_A_FIGURE)
+    return np.asarray(is_few | (error > _LARGEST_ERROR_SHARE * np.maximum(usual, spread)))
 
 
 class _Scope:
@@ -205,11 +205,13 @@ class _Scope:
             reports.setdefault(level, []).append(report)
         return reports
 
-    def segments(self, cells: Cells, names: list[str]) -> list[Segment]:
+    def segments(self, cells: Cells, names: list[str], *, is_steered: bool) -> list[Segment]:
         reports, by_arm = self.arm_reports(cells), cells.by_arm()
         comparisons = [(level, by_arm.arm[by_arm.level == level].tolist()) for level in range(len(names))]
         # Each segment is one more chance of a false winner, so they share the error rate.
-        found = standings(self.oriented(cells), comparisons, self.bounds, ERROR_RATE / len(names))
+        found = standings(
+            self.oriented(cells), comparisons, self.bounds, is_steered=is_steered, error_rate=ERROR_RATE / len(names)
+        )
         return [
             {
                 "segment": names[level],

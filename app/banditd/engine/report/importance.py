@@ -3,20 +3,23 @@
 import numpy as np
 
 from banditd.engine.report.cells import Cells, keys_of
-from banditd.estimators.arm_values import SHOWN, UR, UU, WR, WRR, R, U, W, ratio
+from banditd.estimators.arm_values import SHOWN, UR, UU, WR, WRR, Bounds, R, U, W, margin_of, ratio
 
 # The best of many noisy gains is above 0 by luck. So a gain within this many errors of 0 counts as none, and a
 # larger one is shrunk by less and less.
+# Even so, some feature of many would show one. So a feature counts only if one of its gains passes the usual margin.
 _ERRORS = 2.5
 
 
-def importance_of(cells: Cells) -> float:
+def importance_of(cells: Cells, bounds: Bounds) -> float:
     """`cells` are completed ones, whose levels are the segments of one feature."""
     # Plain means are precise, but hide a gain where the policy also follows other features. Weighted ones do not.
-    return max(_gain(cells, SHOWN, SHOWN, R), _gain(cells, U, UU, UR))
+    span = bounds[1] - bounds[0] or 1.0
+    gains, proofs = zip(_gain(cells, span, SHOWN, SHOWN, R), _gain(cells, span, U, UU, UR), strict=True)
+    return float(max(gains)) if any(proofs) else 0.0
 
 
-def _gain(cells: Cells, weight: int, square_weight: int, earned: int) -> float:
+def _gain(cells: Cells, span: float, weight: int, square_weight: int, earned: int) -> tuple[float, bool]:
     segment = Cells.summed(cells.level, cells.sums).at(cells.level)
     usual = ratio(segment[:, R], segment[:, SHOWN])
     variance = ratio(segment[:, WRR], segment[:, W]) - ratio(segment[:, WR], segment[:, W]) ** 2
@@ -37,4 +40,7 @@ def _gain(cells: Cells, weight: int, square_weight: int, earned: int) -> float:
     gain = (value - value[common]) * (cells.keys[common] == keys)
     shrunk = np.maximum(gain - ratio(_ERRORS**2 * (error + error[common]), gain), 0) * (error + error[common] > 0)
     starts = np.flatnonzero(np.diff(keys_of(cells.level, cells.offer, 0), prepend=-1))
-    return float(np.maximum.reduceat(shrunk, starts) @ outcomes[starts] / outcomes[starts].sum())
+    reach = span * margin_of((error + error[common]) / span**2, np.minimum(size, size[common]) + 1)
+    return float(np.maximum.reduceat(shrunk, starts) @ outcomes[starts] / outcomes[starts].sum()), bool(
+        (gain > reach).any()
+    )

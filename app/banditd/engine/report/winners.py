@@ -9,7 +9,7 @@ import numpy as np
 
 from banditd.engine.report.cells import Cells, keys_of
 from banditd.engine.report.roster import UNLISTED, Roster
-from banditd.estimators.arm_values import SHOWN, UR, WEIGHED, Bounds, Leads, R, U, leads_of, means_of, ratio
+from banditd.estimators.arm_values import SHOWN, UR, WEIGHED, Bounds, Leads, R, U, leads_of, means_of, ratio, unweighted
 from banditd.estimators.sequence import ERROR_RATE
 
 OFFERED = -1
@@ -36,9 +36,12 @@ def completed(cells: Cells, roster: Roster) -> Cells:
 
 
 def standings(
-    cells: Cells, comparisons: Sequence[Comparison], bounds: Bounds, error_rate: float = ERROR_RATE
+    cells: Cells, comparisons: Sequence[Comparison], bounds: Bounds, *, is_steered: bool, error_rate: float = ERROR_RATE
 ) -> list[Standing]:
-    """`cells` are completed ones. `error_rate` is that of each comparison."""
+    """`cells` are completed ones, and `error_rate` is that of each comparison.
+
+    `is_steered` says that the best arm depends on something other than the level, so plain means flatter each arm.
+    """
     cells = cells.where(cells.offer != UNLISTED)
     offers_of, advantage = _offers_of(cells), _advantages(cells)
     fields: dict[int, list[int]] = {}  # By comparison: its leader, and then the rivals.
@@ -58,7 +61,7 @@ def standings(
     rows = np.repeat(np.arange(len(pairs)), list(map(len, shared)))
     offers = np.array([offer for common in shared for offer in common])
     ahead, behind = (Cells.summed(rows, cells.at(keys_of(levels[rows], offers, arms[rows]))).sums for arms in sides)
-    is_beaten, leads, leader_error = _judged(ahead, behind, bounds, error_rate)
+    is_beaten, leads, leader_error = _judged(ahead, behind, bounds, error_rate, is_steered)
     start = 0
     for number, arms in fields.items():
         own = slice(start, start := start + len(arms) - 1)
@@ -68,20 +71,25 @@ def standings(
 
 
 def _judged(
-    leader: np.ndarray, rival: np.ndarray, bounds: Bounds, error_rate: float
+    leader: np.ndarray, rival: np.ndarray, bounds: Bounds, error_rate: float, is_steered: bool
 ) -> tuple[np.ndarray, Leads, np.ndarray]:
-    """For each pair: whether the rival is beaten, the lead under the more precise weights, and the leader's error."""
-    plain_means = [means_of(sums, sums[:, OFFERED], bounds) for sums in (leader, rival)]
+    """For each pair: whether the rival is beaten, the lead that is believed, and the leader's own part of its error."""
     total = np.maximum(leader[:, U], rival[:, U])
+    plain_means = [means_of(sums, sums[:, OFFERED], bounds) for sums in (leader, rival)]
     steadied_means = [means_of(sums, total, bounds, steady=True) for sums in (leader, rival)]
+    unweighted_means = list(map(unweighted, (leader, rival), steadied_means))
     # Either weighting may give the proof, so each has half of the error rate.
-    plain, steadied = leads_of(*plain_means, error_rate / 2), leads_of(*steadied_means, error_rate / 2)
+    means = plain_means, steadied_means, unweighted_means
+    plain, steadied, counted = (leads_of(own, other, error_rate / 2) for own, other in means)
     # Steadied weights lean towards the past, so they count only while the plain ones do not contradict them.
     is_current = plain.value > -plain.error
-    is_steadied = is_current & (steadied.error < plain.error)
-    leads = Leads(*np.where(is_steadied, steadied, plain))
-    variance = np.where(is_steadied, steadied_means[0].variance, plain_means[0].variance)
-    return plain.is_proven | steadied.is_proven & is_current, leads, plain_means[0].span * np.sqrt(variance)
+    # A belief may rest on the mere counts, as a policy's own does, which assumes that the world holds still.
+    is_credible = (abs(counted.value - plain.value) < 2 * plain.error) & (not is_steered)
+    errors = [plain.error, np.where(is_current, steadied.error, np.inf), np.where(is_credible, counted.error, np.inf)]
+    best, pairs = np.argmin(errors, axis=0), np.arange(len(leader))
+    believed = Leads(*np.array([plain, steadied, counted])[best, :, pairs].T)
+    leader_error = np.array([own.span * np.sqrt(own.variance) for own, _ in means])[best, pairs]
+    return plain.is_proven | steadied.is_proven & is_current, believed, leader_error
 
 
 def _chances(leads: np.ndarray, errors: np.ndarray, leader_error: float) -> list[float]:
