@@ -59,9 +59,9 @@ def as_text(report: Report, question: Question, *, is_live: bool = True) -> Iter
     yield from _importance(report)
     yield "Mean: what the arm earned where it was chosen, which may flatter it."
     yield "If always shown: what it would have earned in every decision that offered it. Compare arms by this."
-    yield f"Chance {'best' if report['direction'] else 'highest'}: a belief, and no proof."
+    yield f"Chance {'best' if _direction(report) else 'highest'}: a belief, and no proof."
     yield "A verdict means that an arm is proven to be ahead of each other one, however often you look."
-    if report["direction"] == "down":
+    if _direction(report) == "down":
         yield "Less of this metric is better."
     if is_live and _awaits_proof(report):
         yield (
@@ -74,6 +74,10 @@ def as_text(report: Report, question: Question, *, is_live: bool = True) -> Iter
         yield f"To see which arm wins for whom, add --by with one of: {_some(names)}."
     if others := [name for name in report["metrics"] if name != report["metric"]]:
         yield f"For another metric, add --metric with one of: {_some(others, 20)}."
+
+
+def _direction(report: Report) -> str | None:
+    return report.get("direction", "up")
 
 
 def _awaits_proof(report: Report) -> bool:
@@ -92,7 +96,7 @@ def _awaits_proof(report: Report) -> bool:
 
 def _verdict(report: Report, best: str | None, arms: Sequence[ArmReport]) -> str:
     if best is not None:
-        return f"{printable(best)} {'wins' if report['direction'] else 'is highest'}"
+        return f"{printable(best)} {'wins' if _direction(report) else 'is highest'}"
     if arms and not any(arm["if_always_shown"] for arm in arms):
         return "without propensities, the data cannot tell which arm wins"
     return "only one arm was shown" if len(arms) == 1 else f"{_CANNOT_TELL} which arm wins"
@@ -134,7 +138,7 @@ def _arms(report: Report, arms: Sequence[ArmReport], best: str | None, count: in
         estimate = arm["if_always_shown"]
         if not estimate:
             return True, math.inf
-        return arm["arm"] != best, estimate["high"] if report["direction"] == "down" else -estimate["low"]
+        return arm["arm"] != best, estimate["high"] if _direction(report) == "down" else -estimate["low"]
 
     table = _table(
         "Arm",
@@ -143,15 +147,15 @@ def _arms(report: Report, arms: Sequence[ArmReport], best: str | None, count: in
         "If always shown",
         "95% from",
         "to",
-        f"Chance {'best' if report['direction'] else 'highest'}",
+        f"Chance {'best' if _direction(report) else 'highest'}",
     )
     # They are ranked by the least that they earn, since the highest estimates among rare arms are mostly luck.
     listed = sorted(arms, key=lambda arm: (arm["arm"] != best, -arm["shown"]))[:_MOST_ROWS]
     for arm in sorted(listed, key=rank):
         figures = ["-" if value is None else _figure(value) for value in (arm["mean"], *_estimate(arm))]
-        figures[1] = "too little data" if arm["too_little_data"] else figures[1]
-        chance = "-" if arm["chance_best"] is None else f"{arm['chance_best']:.0%}"
-        style = "green" if arm["arm"] == best and report["direction"] else None
+        figures[1] = "too little data" if arm.get("too_little_data") else figures[1]
+        chance = "-" if (belief := arm.get("chance_best")) is None else f"{belief:.0%}"
+        style = "green" if arm["arm"] == best and _direction(report) else None
         table.add_row(Text(printable(arm["arm"])), f"{arm['shown']:,}", *figures, chance, style=style)
     yield table
     if count > len(listed):

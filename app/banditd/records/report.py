@@ -1,7 +1,10 @@
-"""What a bandit has learned, as GET /bandits/{name}/report and `banditd report` give it."""
+"""What a bandit has learned, as GET /bandits/{name}/report and `banditd report` give it.
+
+The command also reads the reports of earlier releases, which lack the fields that are not required.
+"""
 
 from datetime import date, datetime
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -62,9 +65,9 @@ class ArmReport(TypedDict):
     """What it earned where the policy chose to show it, which flatters it."""
     if_always_shown: Interval | None
     """Over all the decisions that offered it, with a 95% interval. Null without propensities for a first slot."""
-    too_little_data: bool
+    too_little_data: NotRequired[bool]
     """The `value` of `if_always_shown` is mostly luck."""
-    chance_best: float | None
+    chance_best: NotRequired[float | None]
     """A belief, not a proof: how likely it is to be the best of the arms that were on offer with it."""
 
 
@@ -98,7 +101,7 @@ class Report(TypedDict):
     metric: str
     metrics: list[str]
     """Those that may be asked for."""
-    direction: Direction | None
+    direction: NotRequired[Direction | None]
     """Which way the metric is good. Where that is not known, the best arm is only the highest."""
     outcomes: int
     since: datetime | None
