@@ -7,6 +7,8 @@ from unittest import mock
 import pytest
 
 from banditd.engine.model.file import config_in
+from banditd.records.config import BanditConfig
+from banditd.service.admin.bandits import Bandits, config_of
 from banditd.service.learning.trainer import Trainer
 from banditd.service.settings import Settings
 from banditd.store.base import Full
@@ -277,3 +279,14 @@ def test_the_evidence_and_the_stop_outlast_a_restart(location):
         assert_checkpoint_equals_a_clean_run(service.store, "mail")
     with InProcessService(location) as service:
         assert {each["source"] for each in decided(Bandit(service, "mail"), 40)} == {"baseline"}
+
+
+def test_a_config_file_starts_a_ramp_once(store, caplog):
+    fields = {"ramp": RAMP, "guardrails": GUARD, "stopped": {"reason": "Copied.", "time": "2030-01-01"}}
+    bandits = Bandits(store, Settings())
+    bandits.create_missing({"mail": BanditConfig.from_fields(fields)})
+    first = bandits.state("mail")
+    config = config_of(first)
+    assert (config.rollout, config.metrics, config.stopped) == (0.4, ["unsubscribe"], None)
+    bandits.create_missing({"mail": BanditConfig.from_fields(fields)})
+    assert bandits.state("mail").revision == first.revision and "differs" not in caplog.text
