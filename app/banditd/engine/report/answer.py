@@ -12,40 +12,52 @@ from banditd.engine.report.levels import LEVELS, MOST_FEATURES
 from banditd.engine.report.roster import UNLISTED
 from banditd.engine.report.tally import OBJECTIVE_COLUMN, WORTH_COLUMN, Tally
 from banditd.engine.report.winners import OFFERED, Standing, completed, groups_of, standings
-from banditd.estimators.arm_values import LINEAR_COLUMNS, METRIC_COLUMNS, SHOWN, R, W, interval_of, means_of, ratio
+from banditd.estimators.arm_values import (
+    LINEAR_COLUMNS,
+    METRIC_COLUMNS,
+    SHOWN,
+    WEIGHED,
+    Means,
+    R,
+    W,
+    interval_of,
+    means_of,
+    ratio,
+)
 from banditd.estimators.sequence import ERROR_RATE
 from banditd.records.errors import Invalid, quoted
 from banditd.records.objective import PLAIN
 from banditd.records.report import OBJECTIVE, WORTH, ArmReport, Feature, Importance, Question, Report, Segment
 
 _PUBLIC_NAMES = {OBJECTIVE_COLUMN: OBJECTIVE, WORTH_COLUMN: WORTH}
-_FEWEST_FOR_A_FIGURE = 30
+# A figure needs the worth of this many outcomes, and of the larger number if their weights are very uneven.
+_FEWEST_FOR_A_FIGURE = 10, 30
+_LARGEST_ERROR_SHARE = 1 / 3  # Of the usual reward.
 
 
 def answer(tally: Tally, question: Question, as_datetime: Callable[[int], datetime | None]) -> Report:
     scope = _Scope(tally, question)
     (totals, since), (levels, segments_since) = scope.cells(tally.totals), scope.cells(tally.segments)
-    totals = completed(totals, tally.roster)
-    arms = scope.arm_reports(totals).get(0, [])
-    arms.sort(key=lambda each: each["arm"] != question.arm)
-
-    groups = dict(list(groups_of(totals, tally.roster).items())[: question.limit])
-    fields = [np.unique(totals.arm).tolist(), *(tally.roster.offers[offer] for offer in groups)]
-    found = standings(scope.oriented(totals), [(0, field) for field in fields], scope.bounds)
-    best_arm, *best_of_groups = scope.judge(arms, scope.with_proven(found, fields))
-
     outcomes = np.bincount(levels.level, levels.sums[:, SHOWN], len(tally.levels.features) * LEVELS).reshape(-1, LEVELS)
     features: list[Feature] = []
     importance: list[Importance] = []
-    segments: list[Segment] = []
+    asked: tuple[Cells, list[str]] | None = None
     for place, feature in enumerate(tally.levels.features):
         parts = feature.segments(outcomes[place])
         if len(parts) > 1 or (parts and feature.name == question.by):
             cells = completed(_segmented(levels, place, list(parts.values())), tally.roster)
             features.append({"name": feature.name, "kind": "number" if feature.is_number else "category"})
-            importance.append({"feature": feature.name, "value": importance_of(scope.oriented(cells))})
+            importance.append({"feature": feature.name, "value": importance_of(scope.oriented(cells), scope.bounds)})
             if feature.name == question.by:
-                segments = scope.segments(cells, list(parts))
+                asked = cells, list(parts)
+    steering = {each["feature"] for each in importance if each["value"]}
+
+    totals = completed(totals, tally.roster)
+    arms = sorted(scope.arm_reports(totals).get(0, []), key=lambda each: each["arm"] != question.arm)
+    groups = dict(list(groups_of(totals, tally.roster).items())[: question.limit])
+    fields = [np.unique(totals.arm).tolist(), *(tally.roster.offers[offer] for offer in groups)]
+    found = standings(scope.oriented(totals), [(0, each) for each in fields], scope.bounds, is_steered=bool(steering))
+    best_arm, *best_of_groups = scope.judge(arms, scope.with_proven(found, fields))
     return {
         "metric": scope.metric,
         "metrics": scope.metrics,
@@ -64,7 +76,7 @@ def answer(tally: Tally, question: Question, as_datetime: Callable[[int], dateti
             }
             for (offer, count), best in zip(groups.items(), best_of_groups, strict=True)
         ],
-        "segments": segments,
+        "segments": scope.segments(*asked, is_steered=bool(steering - {question.by})) if asked else [],
         "importance": sorted(importance, key=lambda each: -each["value"]),
         "features": features,
         "example_context": tally.levels.example(outcomes),
@@ -78,6 +90,18 @@ def _segmented(levels: Cells, feature: int, parts: list[list[int]]) -> Cells:
         segment_of[part] = number
     own = levels.where(levels.level // LEVELS == feature)
     return Cells.summed(keys_of(segment_of[own.level % LEVELS], own.offer, own.arm), own.sums)
+
+
+def _is_mostly_luck(arms: Cells, means: Means) -> np.ndarray:
+    shown = arms.sums[:, SHOWN]
+    outcomes, earned, spread = (
+        np.bincount(arms.level, each) for each in (shown, arms.sums[:, R], shown * means.spread)
+    )
+    usual, spread = (ratio(each, outcomes)[arms.level] for each in (abs(earned) / means.span, spread))
+    # An arm with no click yet shows no spread of its own. A metric that may be negative can average 0.
+    error = np.sqrt(np.maximum(means.variance, spread / means.size))
+    is_few = means.size.round() < np.clip(arms.sums[:, WEIGHED] / 2, *_FEWEST_FOR_A_FIGURE)
+    return np.asarray(is_few | (error > _LARGEST_ERROR_SHARE * np.maximum(usual, spread)))
 
 
 class _Scope:
@@ -101,7 +125,7 @@ class _Scope:
             raise Invalid(f"The report has no outcome that offered the arm {quoted(question.arm)}.")
         self._columns = [*range(R), *range(R + place * METRIC_COLUMNS, R + (place + 1) * METRIC_COLUMNS)]
         self.bounds = tuple(tally.bounds[place].tolist())
-        self.direction = "up" if tally.metrics[place] in _PUBLIC_NAMES else question.direction
+        self.direction = question.direction or ("up" if tally.metrics[place] in _PUBLIC_NAMES else None)
         is_contested = place == places.get(WORTH, 0) and question.since is None
         self._proven = tally.proven if is_contested else []
 
@@ -114,7 +138,7 @@ class _Scope:
         return Cells(cells.keys, sums)
 
     def with_proven(self, found: list[Standing], fields: list[list[int]]) -> list[Standing]:
-        """A contest's proof stands after the policy has stopped showing the losers, unless another arm's replaces it."""
+        """A contest's proof stands after the losers have stopped being shown, unless another arm's replaces it."""
         numbers = self._roster.arm_numbers
         proven = {frozenset(map(numbers.get, arms)): numbers.get(winner) for winner, *arms in self._proven}
         return [
@@ -160,18 +184,20 @@ class _Scope:
             arms.sums[:, SHOWN],
             ratio(arms.sums[:, R], arms.sums[:, SHOWN]),
             arms.sums[:, W],
-            means.size,
+            _is_mostly_luck(arms, means),
             means.value,
             *interval_of(means, self.bounds),
         )
         reports: dict[int, list[ArmReport]] = {}
-        for level, arm, shown, mean, weight, size, value, low, high in zip(*map(np.ndarray.tolist, columns), strict=True):
+        for level, arm, shown, mean, weight, is_luck, value, low, high in zip(
+            *map(np.ndarray.tolist, columns), strict=True
+        ):
             report = ArmReport(
                 arm=self._roster.arms[arm],
                 shown=round(shown),
                 mean=mean,
                 if_always_shown=None,
-                too_little_data=bool(weight) and round(size) < _FEWEST_FOR_A_FIGURE,
+                too_little_data=bool(weight) and is_luck,
                 chance_best=None,
             )
             if weight:
@@ -179,11 +205,13 @@ class _Scope:
             reports.setdefault(level, []).append(report)
         return reports
 
-    def segments(self, cells: Cells, names: list[str]) -> list[Segment]:
+    def segments(self, cells: Cells, names: list[str], *, is_steered: bool) -> list[Segment]:
         reports, by_arm = self.arm_reports(cells), cells.by_arm()
         comparisons = [(level, by_arm.arm[by_arm.level == level].tolist()) for level in range(len(names))]
         # Each segment is one more chance of a false winner, so they share the error rate.
-        found = standings(self.oriented(cells), comparisons, self.bounds, ERROR_RATE / len(names))
+        found = standings(
+            self.oriented(cells), comparisons, self.bounds, is_steered=is_steered, error_rate=ERROR_RATE / len(names)
+        )
         return [
             {
                 "segment": names[level],
