@@ -10,6 +10,7 @@ from banditd.engine.monitor.monitor import Monitor
 from banditd.engine.monitor.reward_watch import FallDetector
 from banditd.engine.monitor.timeline import Timeline
 from banditd.records import events
+from banditd.records.config import BanditConfig, Feedback
 from banditd.records.state import pack, unpack
 
 
@@ -31,6 +32,17 @@ def test_it_stays_small_and_goes_on_from_a_checkpoint_as_if_never_stopped():
     saved = pack(monitor.state(full=True))
     assert saved == pack(restored.state(full=True))
     assert len(saved) < 200_000 and len(msgspec.json.encode(monitor.summary(0))) < 5000
+
+
+def test_a_change_that_the_policy_notices_is_no_news_until_a_new_worth_of_silence_has_settled():
+    monitor = Monitor()
+    monitor.reconfigured(BanditConfig(), BanditConfig(feedback=Feedback(on_silence=0)))
+    decision = events.Decision("id", {}, ["a"], [1.0], [events.Slot(0, 1.0)], 0)
+    silent = Columns.of([Joined(0, decision, 0, 0)] * 20_000)._replace(silence=np.zeros(20_000))
+    for now, changed_at in (1, 0), (2, 2):
+        monitor.joined(silent, [0, 1], now)
+        monitor.world_changed(now)
+        assert monitor.summary(0).changed_at == changed_at
 
 
 def test_the_timeline_loses_no_outcome_as_its_buckets_widen():
