@@ -136,7 +136,7 @@ def test_the_overview_fits_long_names_puts_trouble_first_and_searches(page, shop
     expect(rows.nth(1)).to_contain_text(re.compile("the-loser.*⚠.*Behind the baseline"))
     assert fits(page)
     page.get_by_label("Search bandits").fill("SHO")
-    expect(rows).to_have_text([re.compile("shop✓ HealthyAhead of the baseline1,00070%")])
+    expect(rows).to_have_text([re.compile("shop✓ HealthyAhead of the baselinesales is lower.*1,00070%")])
 
 
 @pytest.mark.parametrize("width", [1280, 390])
@@ -187,8 +187,8 @@ def test_the_metric_the_split_and_the_span_can_be_chosen_and_back_undoes_each(pa
     page.get_by_label("Split by").select_option("age")
     expect(page.locator(".sentence").first).to_contain_text("Where age is")
     page.get_by_label("Metric").select_option("sales")
-    expect(page.locator("#learned")).to_contain_text("rare wins overall")
-    expect(page.locator("#winning")).to_contain_text("Behind the baseline")
+    expect(page.locator("#learned")).to_contain_text("rare has the highest sales")
+    expect(page.locator("#winning")).to_contain_text("Lower than the baseline")
     with page.expect_response(re.compile("report.*since=")) as asked:
         page.get_by_label("Time span").select_option(label="Last hour")
     assert asked.value.ok

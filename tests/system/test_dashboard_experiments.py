@@ -43,7 +43,9 @@ def test_a_stop_is_prominent_with_its_evidence_until_it_is_resumed(tab, watched)
     expect(tab.locator("#stop")).to_contain_text(reason)
     expect(tab.locator("#stop")).to_be_in_viewport()
     expect(tab.locator("#setup")).to_contain_text("is stopped")
-    expect(tab.locator("#guardrails tbody")).to_contain_text(re.compile(r"unsubscribe.*May rise by 0.05.*\+0.*Breached"))
+    expect(tab.locator("#guardrails tbody")).to_contain_text(
+        re.compile(r"unsubscribe.*May rise by 0.05.*\+0.*Breached")
+    )
     events = tab.locator("#rollout-events li")
     expect(events).to_have_text([re.compile(r"Stopped.*unsubscribe: \+0.*, from [\d,]+ outcomes")])
     assert fits_a_phone_and_has_no_markup(tab)
@@ -61,11 +63,14 @@ def test_the_ramp_shows_its_step_and_the_evidence_for_it(tab, site, watched):
     expect(tab.locator("#guardrails")).to_contain_text("not measuredNot yet known")
     launch(watched, 3000, unsubscribes=0.01)
     site.pass_time(3601)
-    launch(watched, 100, unsubscribes=0.01)
+    site.learn()
+    launch(watched, 2000, unsubscribes=0.01)
     expect(tab.locator("#ramp [aria-current]")).to_have_text("50%")
     expect(tab.locator("#ramp")).to_contain_text("The step to 90% comes after at least 60 min")
     expect(tab.locator("#guardrails")).to_contain_text("✓ Safe")
-    expect(tab.locator("#rollout-events li").first).to_contain_text(re.compile("Stepped to 50%.*unsubscribe: .*outcomes"))
+    expect(tab.locator("#rollout-events li").first).to_contain_text(
+        re.compile("Stepped to 50%.*unsubscribe: .*outcomes")
+    )
     watched.patch(rollout=0.3)
     expect(tab.locator("#ramp")).to_contain_text("It has ended")
 
@@ -76,7 +81,9 @@ def test_a_rise_in_unsubscribes_is_never_green_and_is_neutral_without_a_directio
     watched.put(policy=UNIFORM, arms=["old", MARKUP], rollout=0.5, **objective)
     launch(watched, 1500, unsubscribes=0.4)
     visit(tab, "#watched")
-    expect(tab.locator("#winning")).to_contain_text(re.compile(r"unsubscribe is higher than with your baseline: 0\.\d+ against 0\.0"))
+    expect(tab.locator("#winning")).to_contain_text(
+        re.compile(r"unsubscribe is higher than with your baseline: 0\.\d+ against 0\.0")
+    )
     lift = watched.view()["lift_by_metric"]["unsubscribe"]["baseline"]
     for side, level in ("Policy", "policy_level"), ("Baseline", "other_level"):
         shown = metric_row(tab, "unsubscribe").locator(f"[data-label={side}]").inner_text()

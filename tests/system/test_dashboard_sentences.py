@@ -38,7 +38,9 @@ def play_devices(bandit, draw, rounds, **fields):
 
 def check_claim(sentence, figures):
     shown = {arm: float(text.rstrip("%")) for arm, text in figures.items() if text != "too little data"}
-    if claim := re.search(r"\b([ab]) (?:wins|is ahead|is likely)", sentence) or re.search(r"favours ([ab])\b", sentence):
+    if claim := re.search(r"\b([ab]) (?:wins|is ahead|is likely)", sentence) or re.search(
+        r"favours ([ab])\b", sentence
+    ):
         assert shown.get(claim[1], 100) >= max(shown.values(), default=0), (sentence, figures)
     elif len(shown) == 2:
         assert min(shown.values()) >= 0.89 * max(shown.values()), (sentence, figures)
