@@ -65,6 +65,8 @@ def test_the_ramp_shows_its_step_and_the_evidence_for_it(tab, site, watched):
     site.pass_time(3601)
     site.learn()
     launch(watched, 2000, unsubscribes=0.01)
+    site.pass_time(1200)  # Its windows close.
+    site.learn()
     expect(tab.locator("#ramp [aria-current]")).to_have_text("50%")
     expect(tab.locator("#ramp")).to_contain_text("The step to 90% comes after at least 60 min")
     expect(tab.locator("#guardrails")).to_contain_text("✓ Safe")

@@ -15,7 +15,8 @@ UNIFORM = {"name": "uniform"}
 BEST = {"phone": "a", "desktop": "b"}
 READ_PAGE = """() => {
   const texts = (parent, selector) => [...parent.querySelectorAll(selector)].map((each) => each.textContent);
-  const figures = (rows, name, figure) => Object.fromEntries([...rows].map((row) => [texts(row, name)[0], texts(row, figure)[0]]));
+  const figures = (rows, name, figure) =>
+    Object.fromEntries([...rows].map((row) => [texts(row, name)[0], texts(row, figure)[0]]));
   return {
     headline: texts(document, "#learned strong")[0], learned: texts(document, "#learned")[0],
     lines: texts(document, "#learned p:not(.hint)"), importance: texts(document, "#importance")[0],

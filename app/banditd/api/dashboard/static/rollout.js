@@ -24,7 +24,7 @@ function guardrailTable({ guardrails, guardrail_states }) {
   return Object.keys(guardrails).length > 0 && [
     h("table", { id: "guardrails", class: "stacking" },
       h("thead", {}, h("tr", {}, ["Guardrail", ...columns].map((name) => h("th", { scope: "col" }, name)))), h("tbody", {}, Object.entries(guardrails).map(row))),
-    hint("A guardrail is safe once its whole range is within the limit, and breached once all of it is beyond. Its lift is of recent traffic, so it may differ from that under “All metrics”."),
+    hint("A guardrail is safe once its whole range is within the limit, for decisions whose windows have closed, and breached once all of it is beyond. Its lift is of recent traffic, so it may differ from that under “All metrics”."),
   ];
 }
 
