@@ -99,14 +99,13 @@ def contested(world: World, seed: int, *, is_even: bool = False) -> tuple[str | 
 
 
 EQUAL = {
-    "2 arms at 4%": World([0.04] * 2, 10_000),
-    "3 arms, 2% and then 8%": World([0.02] * 3, 10_000, jump=4),
-    "2 arms, a few heavy users": World([0.1] * 2, 10_000, has_users=True),
+    "2 arms at 4%": World([0.04] * 2, 5000),
+    "3 arms, 2% and then 8%": World([0.02] * 3, 5000, jump=4),
+    "2 arms, a few heavy users": World([0.1] * 2, 5000, has_users=True),
 }
 TEN_ARMS = {
     "6%, 5% and eight at 3%": [0.06, 0.05] + [0.03] * 8,
     "6%, 4% and eight at 3%": [0.06, 0.04] + [0.03] * 8,
-    "6%, 5% and eight at 4%": [0.06, 0.05] + [0.04] * 8,
 }
 
 

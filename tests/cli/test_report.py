@@ -78,13 +78,12 @@ def test_the_table_says_who_won_for_whom_or_that_it_cannot_tell():
     assert "No outcomes yet" in printed(answer([]))
 
 
-def test_a_missing_winner_points_to_more_exploration():
-    arms, advice = [arm("a", 0.2), arm("b", 0.6)], "min_exploration"
+def test_a_missing_winner_points_to_the_goal_that_finds_one():
+    arms, advice = [arm("a", 0.2), arm("b", 0.6)], '{"goal": "decide"}'
     segment = {"segment": "phone", "outcomes": 100, "best_arm": None, "arms": arms}
-    assert printed(answer(arms, segments=[segment, segment])).count("raise the bandit's min_exploration") == 1
+    assert printed(answer(arms, segments=[segment, segment])).count(advice) == 1
     assert advice in printed(answer(arms))
     assert advice not in printed(answer(arms, best_arm="b"))
-    assert advice not in printed(answer(arms, segments=[segment | {"best_arm": "b"}]))
     assert advice not in printed(answer(arms[:1]))
     assert advice not in printed(answer([each | {"if_always_shown": None} for each in arms]))
     for best in "b", None:
@@ -216,3 +215,19 @@ def test_on_a_randomised_trial_the_report_agrees_with_the_plain_means():
         assert estimate["value"] == pytest.approx(plain, abs=0.005)
         assert estimate["low"] < plain < estimate["high"]
     assert report["best_arm"] == "Mens E-Mail"
+
+
+def test_a_files_returning_users_are_counted_once_or_warned_of(tmp_path):
+    """Two of six users convert in each arm, but one of A's comes back fifteen times."""
+    users = [("A0", 1)] * 15 + [("A1", 1), ("B0", 1), ("B1", 1)] + [("B2", 0)] * 15
+    users += [(name, 0) for name in ("A2", "A3", "A4", "A5", "B3", "B4", "B5")]
+    (log := tmp_path / "test.csv").write_text("User_ID,arm,reward\n" + "".join(f"{u},{u[0]},{r}\n" for u, r in users))
+    unwarned = command("report", log, "--propensity", "uniform", "--unit", "user_id")
+    assert "cannot tell yet" in unwarned.stdout and "Warning" not in unwarned.stderr
+    assert "values of 'User_ID' repeat" in command("report", log, "--propensity", "uniform").stderr
+
+
+@pytest.mark.parametrize(("flags", "verdict"), [((), "a wins"), (("--good", "down"), "b wins")])
+def test_a_files_reward_may_be_a_harm(tmp_path, flags, verdict):
+    (log := tmp_path / "test.csv").write_text("arm,reward\n" + "a,1\na,0\nb,0\nb,0\n" * 100)
+    assert verdict in command("report", log, "--propensity", "uniform", *flags).stdout

@@ -76,7 +76,7 @@ def test_memory_is_bounded_and_the_newest_tests_are_kept():
             [
                 Observation(hour * 3_600_000, CONTEXTS[turn], arms, arms[turn % 2], 0.5, 0.5, turn % 2, {})
                 for arms in tests
-                for turn in range(20 if arms is tests[-1] else 2)
+                for turn in range(40 if arms is tests[-1] else 2)
             ]
         )
     restored = Tally()

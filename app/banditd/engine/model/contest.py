@@ -52,7 +52,7 @@ class Contest:
         """Some of its arms, with the evidence so far. They include the leader."""
         rows, contenders = list(map(self.arms.index, arms)), [arm for arm in self.contenders if arm in arms]
         narrowed = Contest(arms, self.sums[rows], contenders, outcomes=self.outcomes, weight=self.weight)
-        narrowed.state = "proven" if len(contenders) == 1 else "running"
+        narrowed.state = "proven" if len(contenders) == 1 else self.state
         return narrowed
 
     @property

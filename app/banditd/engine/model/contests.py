@@ -30,35 +30,48 @@ class Drawn(NamedTuple):
     unit: str | int | None
 
 
+class _Sampled(NamedTuple):
+    leader: str
+    arms: list[str]
+
+
 class Contests(Stateful):
     def __init__(self) -> None:
         self._contests: dict[Arms, Contest] = {}  # The latest to have had outcomes is last.
-        self._sampled: dict[Arms, list[str]] = {}  # All that deciding reads of them.
+        self._sampled: dict[Arms, _Sampled] = {}  # All that deciding reads of them.
         self._repeats, self._bounds = Repeats(), (0.0, 0.0)
         self._index()
 
     def _index(self) -> None:
-        self._known: set[str] = set()
+        self._latest_with: dict[str, Arms] = {}
         self._places = self._overlapping = 0
         for arms in self._sampled:
-            self._note(arms)
+            self._count_in(arms)
+            self._latest_with.update(dict.fromkeys(arms, arms))
 
-    def _note(self, arms: Arms) -> None:
-        self._overlapping += not self._known.isdisjoint(arms)
-        self._known.update(arms)
+    def _count_in(self, arms: Arms) -> None:
+        self._overlapping += not self._latest_with.keys().isdisjoint(arms)
         self._places += len(arms)
 
     def __bool__(self) -> bool:
         return bool(self._sampled)
 
     def _admits(self, arms: Arms) -> bool:
-        return len(arms) > 1 and (self._overlapping < _MOST_OVERLAPPING or self._known.isdisjoint(arms))
+        return len(arms) > 1 and (self._overlapping < _MOST_OVERLAPPING or self._latest_with.keys().isdisjoint(arms))
+
+    def _wider(self, arms: Arms) -> Arms | None:
+        """Where arms other than the leader have left the offer, the rest keep the evidence of this contest."""
+        wider = self._latest_with.get(arms[0])
+        return wider if wider and self._sampled[wider].leader in arms and set(wider).issuperset(arms) else None
 
     def to_sample(self, offered: Iterable[str]) -> Sequence[str]:
         """The arms to draw among, evenly. Empty where the policy is to decide."""
-        if (contenders := self._sampled.get(arms := tuple(sorted(offered)))) is not None:
-            return contenders
-        return arms if self._admits(arms) else ()
+        if own := self._sampled.get(arms := tuple(sorted(offered))):
+            return own.arms
+        if not self._admits(arms):
+            return ()
+        left = [arm for arm in self._sampled[wider].arms if arm in arms] if (wider := self._wider(arms)) else arms
+        return left if len(left) > 1 else ()
 
     def add(self, outcomes: Sequence[Drawn], config: BanditConfig) -> None:
         by_offer: dict[tuple[str, ...], list[Drawn]] = {}
@@ -70,7 +83,9 @@ class Contests(Stateful):
             if contest := self._contests.pop(arms, None) or self._opened(arms):
                 if contest.state == "running":
                     self._count(contest, own, config)
-                self._contests[arms], self._sampled[arms] = contest, contest.to_sample
+                self._sampled.pop(arms, None)
+                self._contests[arms], self._sampled[arms] = contest, _Sampled(contest.contenders[0], contest.to_sample)
+                self._latest_with.update(dict.fromkeys(arms, arms))
         if self._places > 2 * _MOST_PLACES:
             while self._places > _MOST_PLACES and len(self._contests) > 1:
                 del self._contests[oldest := next(iter(self._contests))], self._sampled[oldest]
@@ -78,13 +93,10 @@ class Contests(Stateful):
             self._index()
 
     def _opened(self, arms: Arms) -> Contest | None:
-        """Where an arm other than the leader has left the offer, the others keep their evidence."""
         if not self._admits(arms):
             return None
-        earlier = reversed(self._contests.values()) if self._known.issuperset(arms) else ()
-        whole = next((each for each in earlier if each.contenders[0] in arms and set(each.arms) >= set(arms)), None)
-        self._note(arms)
-        return whole.narrowed(list(arms)) if whole else Contest.among(list(arms))
+        self._count_in(arms)
+        return self._contests[wider].narrowed(list(arms)) if (wider := self._wider(arms)) else Contest.among(list(arms))
 
     def _count(self, contest: Contest, outcomes: list[Drawn], config: BanditConfig) -> None:
         _, shown, propensities, values, units = zip(*outcomes, strict=True)
@@ -110,7 +122,7 @@ class Contests(Stateful):
         return state
 
     def restore(self, state: State) -> None:
-        self._sampled = {tuple(arms): contenders for arms, contenders in state["sampled"]}
+        self._sampled = {tuple(arms): _Sampled(*own) for arms, own in state["sampled"]}
         if "contests" in state:
             self._contests = {tuple(each["arms"]): Contest(**each) for each in state["contests"]}
             self._repeats.restore(state["repeats"])

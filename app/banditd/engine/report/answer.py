@@ -47,7 +47,7 @@ def answer(tally: Tally, question: Question, as_datetime: Callable[[int], dateti
         if len(parts) > 1 or (parts and feature.name == question.by):
             cells = completed(_segmented(levels, place, list(parts.values())), tally.roster)
             features.append({"name": feature.name, "kind": "number" if feature.is_number else "category"})
-            importance.append({"feature": feature.name, "value": importance_of(scope.oriented(cells), scope.bounds)})
+            importance.append({"feature": feature.name, "value": importance_of(scope.oriented(cells))})
             if feature.name == question.by:
                 asked = cells, list(parts)
     steering = {each["feature"] for each in importance if each["value"]}
