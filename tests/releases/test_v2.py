@@ -132,7 +132,10 @@ def features(request, tmp_path_factory):
 def test_configuration_counts_arms_and_reports_are_unchanged(features, stage, bandit):
     found = features.stages[stage][bandit]
     assert found["view"]["learner_error"] is None
-    assert_holds(found, features.expected[stage][bandit])
+    expected = features.expected[stage][bandit]
+    # That release still gave a paused arm the share that it once had.
+    arms = [arm | {"share": None} if arm.get("enabled") is False else arm for arm in expected["arms"]]
+    assert_holds(found, expected | {"arms": arms})
 
 
 @pytest.mark.parametrize("bandit", ["sticky", "orders", "feed", "ads"])

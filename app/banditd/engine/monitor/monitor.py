@@ -97,7 +97,7 @@ class _Sums(msgspec.Struct):
     forced: float = 0.0
     unmatched_successes: int = 0
     awaits_silence: bool = False
-    """Silence has a new worth, and no outcome has closed in it yet. Until one does, successes come alone."""
+    """Silence has a new worth, and no outcome has closed in it yet. Until one does, only earlier successes come."""
     unsettled: int = 0
     """For this many more outcomes, a change that the policy notices is put down to that new worth."""
 

@@ -24,8 +24,7 @@ class ArmView(ListedArm):
     spent: float | None
     """Of its budget: in the present day or month, unless it is a total."""
     share: float | None
-    """Of the policy's recent decisions that offered it. Null if there are next to none, and while it is paused,
-    outside its dates or out of budget."""
+    """Of the policy's recent decisions that offered it. Null if there are next to none, and while it is paused."""
     resting: bool
     """Its budget, or its campaign's, is ahead of its pace, so it is off the offer for a while."""
 
@@ -69,10 +68,14 @@ def _open_rows(catalogue: Catalogue, now: int) -> np.ndarray:  # bool [rows]
     return np.asarray((starts <= now) & (now < ends) & budgets.open_rows(budgets.used_up(now)))
 
 
-def without_closed(shares: dict[str, float], catalogue: Catalogue, now: int) -> dict[str, float]:
-    """Less the listed arms that can no longer be shown."""
-    is_open, rows = _open_rows(catalogue, now), catalogue.rows
-    return {id: share for id, share in shares.items() if id not in rows or is_open[rows[id]]}
+def _is_paused(catalogue: Catalogue, row: int) -> bool:
+    """By its own `enabled`, or its campaign's."""
+    return bool(catalogue.dates[0, row] == math.inf)
+
+
+def without_paused(shares: dict[str, float], catalogue: Catalogue) -> dict[str, float]:
+    rows = catalogue.rows
+    return {id: share for id, share in shares.items() if not (id in rows and _is_paused(catalogue, rows[id]))}
 
 
 def arm_views(catalogue: Catalogue, ids: list[str], shares: ArmShares, now: int) -> list[ArmView]:
@@ -82,7 +85,7 @@ def arm_views(catalogue: Catalogue, ids: list[str], shares: ArmShares, now: int)
         row, (offers, shows) = catalogue.rows[id], shares.get(id, (0, 0))
         measured = {
             "spent": spent.get(id),
-            "share": round(shows / offers, 4) if offers and is_open[row] else None,
+            "share": round(shows / offers, 4) if offers and not _is_paused(catalogue, row) else None,
             "resting": bool(is_open[row] and not is_in_pace[row]),
         }
         views.append(ArmView.model_validate(catalogue.items[row].fields | measured))
