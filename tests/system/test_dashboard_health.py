@@ -9,6 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from support.browser import press, visit
+from support.calls import Bandit
 
 UNIFORM = {"name": "uniform"}
 DAY = 86_400
@@ -57,15 +58,15 @@ def days_ago(days):
         yield
 
 
-def test_each_time_span_holds_its_own_days_in_the_report_and_in_the_chart(tab, site, watched):
-    with days_ago(10):
-        watched.put(policy=UNIFORM, arms=["red", "green"])
+def test_each_time_span_holds_its_own_days_in_the_report_and_in_the_chart(tab, site):
+    with days_ago(10):  # Under a new name, since the log of a deleted bandit keeps its time.
+        bandit = Bandit(site, "older").put(policy=UNIFORM, arms=["red", "green"])
     for days, rounds, winner in (9, 2000, "red"), (3, 400, "green"), (0.5, 200, "green"):
         with days_ago(days):
             site.learn()
-            watched.play([{}] * rounds, lambda _, arm, winner=winner: int(arm == winner))
+            bandit.play([{}] * rounds, lambda _, arm, winner=winner: int(arm == winner))
             site.learn()
-    visit(tab, "#watched")
+    visit(tab, "#older")
     for span, outcomes, points, winner in [
         ("Last 30 days", "2,600", 3, "red"),
         ("Last 7 days", "600", 2, "green"),

@@ -68,7 +68,7 @@ def check_page(seen):
 
 
 @pytest.mark.parametrize("seed", range(RUNS))
-def test_with_phones_and_desktops_under_defaults_every_sentence_agrees_with_its_figures(tab, site, watched, seed):
+def test_with_phones_and_desktops_under_defaults_every_sentence_agrees_with_its_figures(tab, site, seed):
     bandit, draw = Bandit(site, f"devices-{seed}").put(arms=["a", "b"]), random.Random(seed)
     for look, rounds in enumerate([300, 700, 3000]):
         play_devices(bandit, draw, rounds)
