@@ -56,6 +56,7 @@ ONE_BANDIT = {
     "PUT /bandits/{name}/model": FOR_ADMINS,
     "GET /bandits/{name}/models": FOR_ADMINS,
     "POST /bandits/{name}/rollback": FOR_ADMINS,
+    "POST /bandits/{name}/resume": FOR_ADMINS,
     "POST /bandits/{name}/preview": Case([{}]),
     "POST /ofrep/v1/evaluate/flags/{bandit}": Case([{"context": {"targetingKey": "ann"}}]),
 }
