@@ -10,7 +10,7 @@ from banditd.store.base import BanditState
 from banditd.store.clock import LogClock
 from banditd.store.sqlite.blobs import drop_all
 from banditd.store.sqlite.database import DISK_FULL, Database, as_json
-from banditd.store.sqlite.records import DUE, drop_ended, space_of
+from banditd.store.sqlite.records import DUE, REFUSALS, drop_ended, space_of
 from banditd.store.sqlite.tables import append, head_of, now, trim
 
 
@@ -26,7 +26,7 @@ class SqliteBandits:
     def states(self, names: Sequence[str]) -> dict[str, BanditState]:
         rows = self._database.query(
             f"SELECT name, generation, revision, config, first, position, {', '.join(base.STATS)}, last_late, commits,"
-            f" {DUE}, edited, status, origin, time, lead, steps"
+            f" {DUE}, edited, {REFUSALS}, status, origin, time, lead, steps"
             " FROM logs WHERE generation > 0 AND name IN (SELECT value FROM json_each(?))",
             [as_json(names)],
         )
@@ -47,7 +47,7 @@ class SqliteBandits:
 
     def configure(
         self, name: str, config: bytes, *, revision: int, reset: bool, replaces_arms: bool = False, keep_ms: int = 0
-    ) -> None:
+    ) -> int:
         with self._database.transaction(synced=True) as db:
             db.execute("INSERT OR IGNORE INTO logs (name) VALUES (?)", [name])
             head = head_of(db, name)
@@ -74,6 +74,7 @@ class SqliteBandits:
         if head.generation not in (0, generation):
             drop_all(self._database, head)
             drop_ended(self._database, head.log)
+        return position
 
     def delete(self, name: str) -> bool:
         with self._database.transaction(synced=True) as db:
