@@ -29,6 +29,7 @@ def test_a_paused_arm_has_no_share(service):
     assert bandit.arms()["red"]["share"] > 0.1
     bandit.edit({"id": "red", "enabled": False})
     assert bandit.arms()["red"]["share"] is None and bandit.arms()["blue"]["share"] > 0.1
+    assert bandit.view()["activity"]["arm_shares"].keys() == {"green", "blue"}
 
 
 def test_an_arm_rests_while_it_is_ahead_of_its_pace(service):

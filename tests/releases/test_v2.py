@@ -75,6 +75,13 @@ def assert_holds(found, expected):
     assert restricted(found, expected) == nearly(expected)
 
 
+def without_intervals(report):
+    """That release's held only for a single look, so they were too narrow."""
+    if isinstance(report, dict):
+        return {field: without_intervals(value) for field, value in report.items() if field not in ("low", "high")}
+    return list(map(without_intervals, report)) if isinstance(report, list) else report
+
+
 def without_cursors(outcomes):
     """An old cursor must still be taken, but a row may be given a new one."""
     return [{field: value for field, value in outcome.items() if field != "cursor"} for outcome in outcomes]
@@ -135,7 +142,7 @@ def test_configuration_counts_arms_and_reports_are_unchanged(features, stage, ba
     expected = features.expected[stage][bandit]
     # That release still gave a paused arm the share that it once had.
     arms = [arm | {"share": None} if arm.get("enabled") is False else arm for arm in expected["arms"]]
-    assert_holds(found, expected | {"arms": arms})
+    assert_holds(found, expected | {"arms": arms, "reports": without_intervals(expected["reports"])})
 
 
 @pytest.mark.parametrize("bandit", ["sticky", "orders", "feed", "ads"])

@@ -53,7 +53,7 @@ def create_app(settings: Settings) -> ASGIApp:
     routes = traffic = TrafficRoutes(routes, service, metrics)
     if origins := settings.listed_origins:
         routes = CORSMiddleware(
-            routes, origins, allow_methods=["*"], allow_headers=["*"], expose_headers=["retry-after"]
+            routes, origins, allow_methods=["*"], allow_headers=["*"], expose_headers=["retry-after", "etag"]
         )
     return Lane(HostCheck(routes, settings), traffic, settings)
 

@@ -1,11 +1,10 @@
 """The routes that manage bandits."""
 
 import re
-import sys
 from datetime import UTC, date, datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
-from fastapi import APIRouter, Depends, Path, Query, Request, Response
+from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
 from pydantic import ConfigDict
 
 from banditd.api.access import Rank, key_check
@@ -19,6 +18,7 @@ from banditd.records.errors import Invalid
 from banditd.records.fields import DEFAULT_BANDIT, Record
 from banditd.records.report import MOST_ARMS, GroupQuestion, GroupReport, Question, Report
 from banditd.records.spreadsheet import groups_as_csv
+from banditd.service.admin.preconditions import Precondition
 from banditd.service.facade import Service
 from banditd.service.insight.arms import ArmPage, CampaignList
 from banditd.service.insight.view import BanditList, BanditView
@@ -29,7 +29,25 @@ Retrain = Annotated[
     bool, Query(description="Allow a new objective, policy or reward_range, and keep what was learned.")
 ]
 DryRun = Annotated[bool, Query(description="Check and count the edit, and change nothing.")]
+T = TypeVar("T")
 _TIME = "In UTC, unless it has a zone. With `group`, a date alone is that day's start in the bandit's timezone."
+
+
+def _precondition(
+    if_match: Annotated[list[str] | None, Header(description="Go ahead only if the bandit has this ETag.")] = None,
+    if_none_match: Annotated[list[str] | None, Header(description="With `*`, PUT only creates.")] = None,
+) -> Precondition:
+    wanted, unwanted = (None if lines is None else ",".join(lines) for lines in (if_match, if_none_match))
+    return Precondition(wanted, unwanted)
+
+
+OnlyIf = Annotated[Precondition, Depends(_precondition)]
+
+
+def _tagged(answer: T, only_if: Precondition, response: Response) -> T:
+    # The tag does not follow the counts, so no cache may go by it.
+    response.headers.update({"etag": only_if.tag, "cache-control": "no-store"})
+    return answer
 
 
 class Deleted(Record):
@@ -40,10 +58,13 @@ class _Changes(Record):
     model_config = ConfigDict(extra="allow")
 
 
-def _settable(body: bytes) -> dict[str, Any]:
+def _fields_in(body: bytes) -> dict[str, Any]:
+    return _Changes.from_json(body or b"{}").model_extra or {}
+
+
+def _settable(fields: dict[str, Any]) -> dict[str, Any]:
     """Without the fields that only GET has, so that its answer can be edited and sent back."""
     shown_only = {*BanditView.model_fields, *BanditView.model_computed_fields} - BanditConfig.model_fields.keys()
-    fields = _Changes.from_json(body or b"{}").model_extra or {}
     return {name: value for name, value in fields.items() if name not in shown_only and (name, value) != ("arms", None)}
 
 
@@ -63,7 +84,7 @@ def bandit_routes(service: Service) -> APIRouter:
         responses=error_responses(401, 403, 503),
         dependencies=[checked_key, Depends(refuse_unknown_parameters)],
     )
-    write_errors = error_responses(400, 404, 409, 413, 422)
+    write_errors = error_responses(400, 404, 409, 412, 413, 422)
     body = body_within(service.settings, "max_body_bytes")
 
     @router.get("", summary="List the bandits")
@@ -78,13 +99,22 @@ def bandit_routes(service: Service) -> APIRouter:
         openapi_extra=body_of(BanditConfig),
     )
     def put_bandit(
-        name: Name, fields: Annotated[bytes, body], reset: Reset = False, retrain: Retrain = False
+        name: Name,
+        fields: Annotated[bytes, body],
+        only_if: OnlyIf,
+        response: Response,
+        reset: Reset = False,
+        retrain: Retrain = False,
     ) -> BanditView:
-        return service.put(name, BanditConfig.from_fields(_settable(fields)), reset=reset, retrain=retrain)
+        sent = _fields_in(fields)
+        only_if.omits_arms = sent.get("arms", []) is None and bool(sent.get("arm_count", "name" in sent))
+        config = BanditConfig.from_fields(_settable(sent))
+        return _tagged(service.put(name, config, reset=reset, retrain=retrain, only_if=only_if), only_if, response)
 
-    @router.get("/{name}", summary="Show a bandit", responses=error_responses(404, 422))
-    def get_bandit(name: Name) -> BanditView:
-        return service.show(name)
+    @router.get("/{name}", summary="Show a bandit", responses=error_responses(404, 412, 422))
+    def get_bandit(name: Name, only_if: OnlyIf, response: Response) -> BanditView:
+        only_if.if_none_match = None  # The counts may have changed under the same tag.
+        return _tagged(service.show(name, only_if), only_if, response)
 
     @router.patch(
         "/{name}",
@@ -93,14 +123,20 @@ def bandit_routes(service: Service) -> APIRouter:
         openapi_extra=body_of(BanditConfig, example={"min_exploration": 0.01}),
     )
     def patch_bandit(
-        name: Name, fields: Annotated[bytes, body], reset: Reset = False, retrain: Retrain = False
+        name: Name,
+        fields: Annotated[bytes, body],
+        only_if: OnlyIf,
+        response: Response,
+        reset: Reset = False,
+        retrain: Retrain = False,
     ) -> BanditView:
-        return service.patch(name, _settable(fields), reset=reset, retrain=retrain)
+        changes = _settable(_fields_in(fields))
+        return _tagged(service.patch(name, changes, reset=reset, retrain=retrain, only_if=only_if), only_if, response)
 
-    @router.delete("/{name}", summary="Delete a bandit and its log", responses=error_responses(404, 422))
-    def delete_bandit(name: Name) -> Deleted:
+    @router.delete("/{name}", summary="Delete a bandit and its log", responses=error_responses(404, 412, 422))
+    def delete_bandit(name: Name, only_if: OnlyIf) -> Deleted:
         """`default` comes back at once, empty."""
-        service.delete(name)
+        service.delete(name, only_if)
         return Deleted(deleted=name)
 
     @router.get(
@@ -141,11 +177,7 @@ def bandit_routes(service: Service) -> APIRouter:
         limit: Annotated[int, Query(ge=1, le=10_000)] = 1000,
         search: Annotated[str, Query(description="Only the arms whose id contains this, in any case.")] = "",
     ) -> ArmPage:
-        page = service.list_arms(name, after, sys.maxsize if search else limit)
-        if search:
-            found = [arm for arm in page.arms if search.casefold() in str(arm.id).casefold()]
-            page.arms, page.next = found[:limit], str(found[limit - 1].id) if len(found) > limit else None
-        return page
+        return service.list_arms(name, after, limit, search)
 
     @router.patch(
         "/{name}/arms", summary="Add, change and remove arms", responses=write_errors, openapi_extra=body_of(ArmEdit)
@@ -153,9 +185,12 @@ def bandit_routes(service: Service) -> APIRouter:
     def edit_arms(
         name: Name,
         edit: Annotated[bytes, body_within(service.settings, "max_batch_bytes")],
+        only_if: OnlyIf,
+        response: Response,
         dry_run: DryRun = False,
     ) -> ArmCounts:
-        return service.edit_arms(name, ArmEdit.from_json(edit), dry_run=dry_run)
+        counts = service.edit_arms(name, ArmEdit.from_json(edit), dry_run=dry_run, only_if=only_if)
+        return _tagged(counts, only_if, response)
 
     @router.get("/{name}/campaigns", summary="List a bandit's campaigns", responses=error_responses(404, 422))
     def list_campaigns(name: Name) -> CampaignList:
@@ -167,7 +202,10 @@ def bandit_routes(service: Service) -> APIRouter:
         responses=write_errors,
         openapi_extra=body_of(CampaignEdit),
     )
-    def edit_campaigns(name: Name, edit: Annotated[bytes, body], dry_run: DryRun = False) -> CampaignCounts:
-        return service.edit_campaigns(name, CampaignEdit.from_json(edit), dry_run=dry_run)
+    def edit_campaigns(
+        name: Name, edit: Annotated[bytes, body], only_if: OnlyIf, response: Response, dry_run: DryRun = False
+    ) -> CampaignCounts:
+        counts = service.edit_campaigns(name, CampaignEdit.from_json(edit), dry_run=dry_run, only_if=only_if)
+        return _tagged(counts, only_if, response)
 
     return router

@@ -20,6 +20,7 @@ from banditd.engine.monitor.monitor import Monitor
 from banditd.engine.report import observations
 from banditd.engine.report.ledger import Ledger
 from banditd.engine.report.tally import Tally
+from banditd.engine.rollout.watch import RolloutWatch
 from banditd.estimators.repeats import Repeats
 from banditd.policies.registry import policy_type
 from banditd.records import events
@@ -80,6 +81,7 @@ class Engine(Stateful):
         "model_parts",
         "join",
         "monitor",
+        "rollout",
         "tally",
         "repeats",
         "deciding_since",
@@ -125,6 +127,7 @@ class Engine(Stateful):
         self.deciding_since = 0
         """The position at which its contests began. Decisions before it were not drawn for them."""
         self.join = Join()
+        self.rollout = RolloutWatch()
         self.monitor, self.tally, self.ledger = Monitor(), Tally(), Ledger()
         self.model = Model(config, seed=generation)
         self.tastes = Tastes()
@@ -147,7 +150,7 @@ class Engine(Stateful):
     @property
     def next_deadline(self) -> int | None:
         """When the log's time alone will next give it something to do."""
-        times = self.join.next_deadline, self.looks.next_time, self.refit_time
+        times = self.join.next_deadline, self.looks.next_time, self.refit_time, self.rollout.next_time
         return min((time for time in times if time is not None), default=None)
 
     @property
@@ -210,6 +213,7 @@ class Engine(Stateful):
     def _apply_control(self, entry: Entry, save_model: Callable[[Entry, str], None]) -> None:
         if entry.kind == events.TICK:
             self._learn()
+            self.rollout.ticked(entry.time)
             self._retrain(entry, save_model)
             if (due := self.refit_time) is not None and due < entry.time:
                 self.tastes.refit()
@@ -221,6 +225,7 @@ class Engine(Stateful):
             self.earlier_window = self.longest_window_since(entry.time), until
             self._reconfigure(BanditConfig.from_json(entry.body))
             self.join.await_metrics(self.config.rule.awaited)
+            self.rollout.configured(self.config, entry.time)
         elif entry.kind == events.LIKED:
             self._take_likes(entry)
         elif entry.kind == events.IMPORTED:
@@ -371,6 +376,7 @@ class Engine(Stateful):
     def _count(self, batch: Columns, outcomes: list[Outcome]) -> None:
         self.clipped += sum(map(self.config.clips, batch.totals.tolist()))
         self.monitor.joined(batch, self.config.reward_range, self.time)
+        self.rollout.joined(batch)
         self.monitor.played(outcomes, self.time)
         if self.config.history:
             self.tastes.observe(outcomes)
@@ -399,6 +405,7 @@ class Engine(Stateful):
         if joined:
             batch = Columns.of(joined)
             self.monitor.amended(batch)
+            self.rollout.amended(batch)
             self.tally.add(observations.amendments(batch, outcomes), amends=True)
             self.ledger.add(joined, (), self.time, self.config, amends=True)
         for model in (self.model, *([self.retraining.model] if self.retraining else [])):

@@ -23,6 +23,7 @@ from banditd.service.admin.arms import change_campaigns, edit_arms
 from banditd.service.admin.bandits import Bandits, config_of, unknown_bandit
 from banditd.service.admin.exports import Exports, Extent
 from banditd.service.admin.imports import import_outcomes
+from banditd.service.admin.preconditions import Precondition
 from banditd.service.insight.arms import ArmPage, CampaignList, arm_page, campaign_list, shares_of
 from banditd.service.insight.decisions import DecisionView, look_up_decision
 from banditd.service.insight.report import Reports
@@ -108,8 +109,8 @@ class Service:
         """The others are not read, so no error about them can reach the caller."""
         return sorted(self._store.bandits.states(list(filter(among, self._store.bandits.names()))).values())
 
-    def show(self, name: str) -> BanditView:
-        return self._described(self._bandits.state(name))
+    def show(self, name: str, only_if: Precondition | None = None) -> BanditView:
+        return self._described(self._bandits.state(name, only_if))
 
     def _described(self, state: BanditState) -> BanditView:
         config_of(state)  # Words the error, if a later release configured it.
@@ -122,20 +123,24 @@ class Service:
         state = self._bandits.state(name)
         return self._reports.by_group(state, question, self._bandits.catalogues.of(state))
 
-    def list_arms(self, name: str, after: str, limit: int) -> ArmPage:
+    def list_arms(self, name: str, after: str, limit: int, search: str = "") -> ArmPage:
         catalogue = self._bandits.catalogues.of(self._bandits.state(name))
-        return arm_page(catalogue, shares_of(self._store, name), self._follower.now(), after, limit)
+        return arm_page(catalogue, shares_of(self._store, name), self._follower.now(), after, limit, search)
 
-    def edit_arms(self, name: str, edit: ArmEdit, *, dry_run: bool) -> ArmCounts:
-        counts = edit_arms(self._store, self._bandits, name, edit, self.settings, dry_run=dry_run)
+    def edit_arms(self, name: str, edit: ArmEdit, *, dry_run: bool, only_if: Precondition | None = None) -> ArmCounts:
+        counts = edit_arms(self._store, self._bandits, name, edit, self.settings, dry_run=dry_run, only_if=only_if)
         self._follower.served.refresh([name])
         return counts
 
     def list_campaigns(self, name: str) -> CampaignList:
         return campaign_list(self._bandits.catalogues.of(self._bandits.state(name)), self._follower.now())
 
-    def edit_campaigns(self, name: str, edit: CampaignEdit, *, dry_run: bool) -> CampaignCounts:
-        counts = change_campaigns(self._store, self._bandits, name, edit, self.settings, dry_run=dry_run)
+    def edit_campaigns(
+        self, name: str, edit: CampaignEdit, *, dry_run: bool, only_if: Precondition | None = None
+    ) -> CampaignCounts:
+        counts = change_campaigns(
+            self._store, self._bandits, name, edit, self.settings, dry_run=dry_run, only_if=only_if
+        )
         self._follower.served.refresh([name])
         return counts
 
@@ -148,12 +153,28 @@ class Service:
         self._bandits.create_missing({name: config})
         return self._changed(name)
 
-    def put(self, name: str, config: BanditConfig, *, reset: bool, retrain: bool = False) -> BanditView:
-        self._bandits.put(name, config, reset=reset, retrain=retrain)
+    def put(
+        self,
+        name: str,
+        config: BanditConfig,
+        *,
+        reset: bool,
+        retrain: bool = False,
+        only_if: Precondition | None = None,
+    ) -> BanditView:
+        self._bandits.put(name, config, reset=reset, retrain=retrain, only_if=only_if)
         return self._changed(name)
 
-    def patch(self, name: str, changes: dict[str, Any], *, reset: bool, retrain: bool = False) -> BanditView:
-        self._bandits.patch(name, changes, reset=reset, retrain=retrain)
+    def patch(
+        self,
+        name: str,
+        changes: dict[str, Any],
+        *,
+        reset: bool,
+        retrain: bool = False,
+        only_if: Precondition | None = None,
+    ) -> BanditView:
+        self._bandits.patch(name, changes, reset=reset, retrain=retrain, only_if=only_if)
         return self._changed(name)
 
     def resume(self, name: str) -> BanditView:
@@ -161,8 +182,8 @@ class Service:
             pass
         return self._changed(name)
 
-    def delete(self, name: str) -> None:
-        self._bandits.delete(name)
+    def delete(self, name: str, only_if: Precondition | None = None) -> None:
+        self._bandits.delete(name, only_if)
         self._follower.served.refresh([name])
 
     def forget_unit(self, unit: str, among: Callable[[str], bool]) -> units.Forgotten:

@@ -4,11 +4,11 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from loadtest.quality.winners import EQUAL, World, by_auto, contested, evenly, reports
 
 from banditd import Bandit
 from banditd.engine.model.contests import Contests, Drawn
 from banditd.records.config import BanditConfig
+from loadtest.quality.winners import EQUAL, World, by_auto, contested, evenly, reports
 
 
 def play(bandit, rates, looks, seed=0, **request):

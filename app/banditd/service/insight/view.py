@@ -12,9 +12,10 @@ from banditd.engine.monitor.timeline import Point
 from banditd.records.arms import Listed
 from banditd.records.config import MODEL_SETTINGS, BanditConfig
 from banditd.records.fields import Record
+from banditd.records.report import Experiment
 from banditd.records.rollout import Direction
 from banditd.service.admin.bandits import config_of, differences
-from banditd.service.insight.arms import findings_of_rules
+from banditd.service.insight.arms import findings_of_rules, without_paused
 from banditd.service.insight.findings import Finding, findings_of, findings_of_caps, findings_of_metrics
 from banditd.service.insight.lift import Comparisons, lift_in_own_units, lift_of
 from banditd.service.insight.stats import Stats, stats_of
@@ -73,6 +74,8 @@ class BanditView(BanditConfig):
     lift_in_worth: Comparisons | None
     """In value times reward, less cost. Null while no arm has had either."""
     guardrail_states: dict[str, GuardrailState]
+    experiment: Experiment | None
+    """Under `goal: decide`, from the first outcome on. It is about the arms that were on offer in the latest."""
     retraining: Retraining | None
     activity: Activity
     history_pending: bool
@@ -105,6 +108,7 @@ def describe(store: Store, state: BanditState, catalogue: Catalogue, now: int) -
         *findings_of_caps(config, catalogue),
     )
     findings += [Finding(code=code, message=text) for code, text in of_rules]
+    summary.arm_shares = without_paused(summary.arm_shares, catalogue)
     fields = dict(stored)
     if state.edited:
         fields["arms"] = [item.arm for item in catalogue] if len(catalogue) <= LARGE else None
@@ -118,9 +122,13 @@ def describe(store: Store, state: BanditState, catalogue: Catalogue, now: int) -
         learner_error=status.error,
         findings=findings,
         lift=lift_of(summary.lifts, config),
-        lift_by_metric={name: lift_in_own_units(own, config) for name, own in summary.by_metric.metrics.items()},
+        lift_by_metric={
+            name: lift_in_own_units(own, config, is_earned=config.directions.get(name) == "up")
+            for name, own in summary.by_metric.metrics.items()
+        },
         lift_in_worth=lift_in_own_units(summary.worth, config) if summary.worth else None,
         guardrail_states=guardrail_states,
+        experiment=status.experiment if config.goal == "decide" else None,
         retraining=_retraining(state, status, config),
         activity=_activity(state, status, summary, config),
         history_pending=config.history and (status.has_stale_tastes or status.unread_since is not None),

@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from banditd.engine.monitor.monitor import Summary
+from banditd.records.report import Experiment
 from banditd.service.rollout.readings import Readings
 from banditd.store.base import BanditState
 from banditd.store.protocols import Store
@@ -51,6 +52,7 @@ class Status(msgspec.Struct):
     """The serving model's own settings."""
     retraining: tuple[int, int] | None = None
     """The remembered outcomes that a new model has learned, and all of them."""
+    experiment: Experiment | None = None
     wake_at: int | None = None
     """When a learner is next needed if no event comes: to close a window, or to trim."""
     retention_ms: int | None = None

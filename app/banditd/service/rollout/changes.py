@@ -22,7 +22,9 @@ def succeeding(before: BanditConfig, config: BanditConfig) -> BanditConfig:
     kept = {field: getattr(before, field) for field in SERVICE_FIELDS}
     config = config.model_copy(update=kept | {"metrics": with_names(config.metrics, config.guardrails)})
     is_moved = config.rollout != before.rollout
-    if config.ramp and _steps(config) != _steps(before) and (config.rollout or not is_moved):
+    # Whoever has set the rollout to 0, now or during an earlier ramp, wants the policy off.
+    is_halted = not config.rollout and (is_moved or before.ramp is not None)
+    if config.ramp and _steps(config) != _steps(before) and not is_halted:
         return _at_step(config, config.ramp.steps[0], "The ramp began at its first step", {}, datetime.now(UTC))
     return config.model_copy(update={"ramping": False}) if is_moved or not config.ramp else config
 
