@@ -16,11 +16,11 @@ def test_a_trained_bandit_samples_for_proof_and_keeps_it_through_a_kill(service)
     for _ in range(3):
         play(bandit)
     assert bandit.view()["experiment"] is None
-    assert bandit.decide()["probabilities"]["red"] > 0.9
+    assert bandit.decide(explain=True)["probabilities"]["red"] > 0.9
 
     in_flight = bandit.decide_many([{}] * 50)
     bandit.patch(goal="decide")
-    chances = bandit.decide()["probabilities"]
+    chances = bandit.decide(explain=True)["probabilities"]
     assert chances == pytest.approx(dict.fromkeys(chances, 1 / len(chances)))
     bandit.reward_many(in_flight, [0] * 50)
     bandit.play([{}] * 30, lambda *_: 0)
@@ -32,7 +32,7 @@ def test_a_trained_bandit_samples_for_proof_and_keeps_it_through_a_kill(service)
     bandit.wait_for(learned=1580)
     bandit.wait_until_served()
     assert (bandit.view()["experiment"]["state"], bandit.view()["experiment"]["best_arm"]) == ("proven", "red")
-    assert bandit.decide()["probabilities"]["red"] > 0.9
+    assert bandit.decide(explain=True)["probabilities"]["red"] > 0.9
     service.until(lambda: bandit.learned()["best_arm"] == "red")
 
     bandit.patch(goal="earn")
