@@ -114,6 +114,8 @@ def test_a_large_lead_is_ahead_so_far_a_rare_arm_has_too_little_data_and_a_belie
     report |= {"arms": even, "outcomes": 100}
     report["segments"][0] |= {"arms": even, "outcomes": 100}
     report["segments"][1] |= {"arms": skewed, "outcomes": 1000}
+    unseen = [arm("red", 50, 0.1, 0.01), arm("green", 48, 0.05, 0.01), arm("blue", 4, 1, 0.98)]
+    report["segments"].append({"segment": "tablet", "outcomes": 102, "best_arm": None, "arms": unseen})
     stub(tab, watched.path, view)
     stub(tab, "/report?*", report)
     visit(tab, "#watched")
@@ -125,6 +127,7 @@ def test_a_large_lead_is_ahead_so_far_a_rare_arm_has_too_little_data_and_a_belie
         [
             "green is ahead so far, not yet proven.green58%red33%bluetoo little dataChance that green is best: 70%",
             "the policy favours red, though green is ahead so far. Neither is proven.",
+            "no arm is proven best yet.",
         ]
     )
     expect(arm_row(tab, "blue")).to_contain_text("too little data10%")

@@ -17,6 +17,6 @@ export function experimentCard({ goal, experiment }) {
     h("strong", { class: state === "proven" && "better" }, { proven: [id(best_arm), " is proven best"], too_close: "Too close to matter" }[state] ?? "Still running"),
     h("p", {}, verdict),
     isRunning && outcomes_needed != null && bar(outcomes / (outcomes + outcomes_needed)),
-    hint(counted(outcomes, "outcome"), " so far", isRunning && outcomes_needed != null && `, and about ${count(outcomes_needed)} more to go`, ". ",
+    hint(counted(outcomes, "outcome"), " so far. ",
       state !== "proven" && contenders.length > 0 && ["Might be best: ", names(contenders), " "], out.length > 0 && ["Ruled out: ", names(out)]));
 }

@@ -11,6 +11,9 @@ const WIDE_GAP = 1 / 3;
 const rivalIn = (lifts) => (lifts.baseline.measurable ? "baseline" : "uniform");
 const isObjective = (metric) => !metric || metric === "objective";
 const provenSign = ({ measurable, low, high }) => (!measurable ? 0 : low > 0 ? 1 : high < 0 ? -1 : 0);
+const levelOf = ({ value, other_level }) => Math.max(Math.abs(other_level ?? 0), Math.abs((other_level ?? 0) + value));
+// Its range dwarfs the levels themselves, so only a wide gap is worth a word.
+const isVague = (lift) => lift.high - lift.low > 2 * levelOf(lift);
 
 // Every lift of the bandit, the objective's first. `good` is 1 where more is better, -1 where less is, and else 0.
 function measuresOf({ lift, lift_by_metric, lift_in_worth, directions }) {
@@ -34,9 +37,8 @@ function verdict({ lifts, good }, rival) {
   const side = good > 0 ? (sign > 0 ? "Ahead of" : "Behind") : `${sign > 0 ? "Higher" : "Lower"} than`;
   const claim = `${side} ${SHORT_NAMES[rival]}`;
   if (provenSign(lift)) return claim + (good < 0 ? `, which is ${sign > 0 ? "worse" : "better"}` : "");
-  const other = lift.other_level ?? 0, level = Math.max(Math.abs(other), Math.abs(other + lift.value));
-  // Where the range dwarfs the levels themselves, only a wide gap is worth a word.
-  if (lift.high - lift.low > 2 * level && Math.abs(lift.value) <= WIDE_GAP * level) return "Too early to tell";
+  if (isVague(lift) && Math.abs(lift.value) <= WIDE_GAP * levelOf(lift)) return "Too early to tell";
+  const other = lift.other_level ?? 0;
   return isNotable(other + lift.value, other) ? `${claim} so far, not yet proven` : "No clear difference yet";
 }
 
@@ -73,7 +75,7 @@ export function liftSummary(bandit, metric, isLive, what, format) {
     hint(lift.measurable ? [
       both && `${both}. That is `, `${signed(lift.value)} ${what} per outcome, compared with ${RIVALS[rival]}. Very likely ${range(lift, signed)}`,
       provenSign(lift) ? "." : ", which still includes 0.",
-      !provenSign(lift) && rival === "uniform" && " Arms that are seldom shown keep this range wide. A baseline gives proof sooner.",
+      !provenSign(lift) && rival === "uniform" && isVague(lift) && " The range stays wide while any arm is seldom shown. A baseline gives proof sooner.",
     ] : lift.verdict),
     sideEffects(bandit, metric),
   ];
