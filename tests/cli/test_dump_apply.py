@@ -118,6 +118,15 @@ def test_a_file_never_skips_a_step_of_its_ramp(service, apply, named, rollout):
     assert (bandit.view()["rollout"], bandit.view()["ramping"]) == (rollout, bool(rollout))
 
 
+def test_new_steps_do_not_undo_a_halt_unless_the_file_names_a_rollout(service, apply):
+    bandit = Bandit(service).put(ramp={"steps": [0.1, 0.5]})
+    bandit.patch(rollout=0)
+    apply(bandit, "ramp = { steps = [0.2, 0.5] }")
+    assert (bandit.view()["rollout"], bandit.view()["ramping"]) == (0, False)
+    apply(bandit, "ramp = { steps = [0.3, 0.5] }\nrollout = 0.3")
+    assert (bandit.view()["rollout"], bandit.view()["ramping"]) == (0.3, True)
+
+
 @pytest.mark.parametrize(("flag", "decisions"), [("--retrain", 1), ("--reset", 0)])
 def test_a_new_model_takes_a_flag(service, apply, flag, decisions):
     bandit = Bandit(service).put(arms=[{"id": "red", "value": 3}])

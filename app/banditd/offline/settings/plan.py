@@ -109,7 +109,9 @@ def _rollout(before: Fields, wanted: Fields) -> float | None:
     if "ramp" not in wanted:
         return wanted.get("rollout", before.get("rollout"))
     steps = wanted["ramp"]["steps"]
-    reached = before["rollout"] if steps == before.get("ramp", {}).get("steps") else steps[0]
+    # Whoever set the rollout to 0 during a ramp wants the policy off, until a file names another.
+    is_halted = "ramp" in before and not before["rollout"] and "rollout" not in wanted
+    reached = before["rollout"] if is_halted or steps == before.get("ramp", {}).get("steps") else steps[0]
     return float(min(reached, wanted.get("rollout", 1)))
 
 
