@@ -25,6 +25,8 @@ LINEAR_COLUMNS = WRR - R
 _MIXTURE = 25 / 4
 # So few units cannot show how alike one unit's outcomes are, so each is taken to be worth a single outcome.
 _FEW_UNITS = 10
+# A smaller span has no square. A smaller spread, for rewards within a span of 1, is only rounding.
+_LEAST_SPAN, _LEAST_SPREAD = 1e-100, 1e-12
 Bounds = tuple[float, float]
 """The lowest and the highest reward."""
 
@@ -60,13 +62,13 @@ class Means(NamedTuple):
 
 def means_of(sums: np.ndarray, offered: np.ndarray, bounds: Bounds, *, steady: bool = False) -> Means:
     """`offered` is what each arm's weights should add up to: with plain weights, the decisions that offered it."""
-    span = bounds[1] - bounds[0] or 1.0
+    span = max(bounds[1] - bounds[0] or 1.0, _LEAST_SPAN)
     columns = [U, UU, UR, UUR, UURR] if steady else [W, WW, WR, WWR, WWRR]
     total, squares, earned, square_earned, square_earned_twice = sums[:, columns].T
     value = ratio(earned, total)
     deviations = np.maximum(square_earned_twice - 2 * value * square_earned + value**2 * squares, 0)
     spread = ratio(deviations, squares)
-    inflation = _inflation_by_units(sums, spread)
+    inflation = _inflation_by_units(sums, spread / span**2, span)
     # A shortfall of the weights beyond chance means that the arm was next to never shown in some of the decisions.
     # These count as one outcome of that whole weight.
     missing = ratio(np.maximum(offered - total - 2 * np.sqrt(squares * inflation), 0), offered) ** 2
@@ -76,15 +78,17 @@ def means_of(sums: np.ndarray, offered: np.ndarray, bounds: Bounds, *, steady: b
 
 def unweighted(sums: np.ndarray, weighted: Means) -> Means:
     """The plain means, which are precise but prove nothing: the policy chose when, and to whom, each arm was shown."""
-    size = np.maximum(sums[:, SHOWN] / _inflation_by_units(sums, weighted.spread * weighted.span**2), 1)
+    size = np.maximum(sums[:, SHOWN] / _inflation_by_units(sums, weighted.spread, weighted.span), 1)
     return weighted._replace(value=ratio(sums[:, R], sums[:, SHOWN]), variance=weighted.spread / size, size=size)
 
 
-def _inflation_by_units(sums: np.ndarray, spread: np.ndarray) -> np.ndarray:
-    """By how much repeating units multiply the variance. `spread` is that of one reward."""
+def _inflation_by_units(sums: np.ndarray, spread: np.ndarray, span: float) -> np.ndarray:
+    """By how much repeating units multiply the variance. `spread` is as in `Means`."""
     count, pairs = sums[:, WEIGHED], np.maximum(sums[:, PAIRS], 0)
     doubt = np.minimum(_FEW_UNITS * ratio(count + pairs, count**2), 1)
-    observed = np.minimum(ratio(np.maximum(sums[:, CROSS], 0), spread, np.inf), count**2)
+    observed = np.minimum(np.maximum(sums[:, CROSS], 0) / span**2 / spread.clip(_LEAST_SPREAD), count**2)
+    # Where all outcomes are equal, as with no click at all, each unit is worth one of them.
+    observed = np.where(spread > _LEAST_SPREAD, observed, pairs)
     return np.asarray(1 + ratio(np.maximum(np.where(pairs > 0, observed, 0), doubt * pairs), count))
 
 
@@ -96,6 +100,8 @@ def margin_of(variance: np.ndarray, size: np.ndarray, error_rate: float = ERROR_
 def interval_of(means: Means, bounds: Bounds) -> tuple[np.ndarray, np.ndarray]:
     reach = means.span * margin_of(means.variance, means.size)
     lowest, highest = np.minimum(bounds[0], means.value), np.maximum(bounds[1], means.value)
+    if bounds[0] == bounds[1]:  # No reward so far is no proof that there never will be one.
+        highest = highest + means.span
     return np.maximum(means.value - reach, lowest), np.minimum(means.value + reach, highest)
 
 
