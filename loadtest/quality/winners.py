@@ -93,7 +93,7 @@ def contested(world: World, seed: int, *, is_even: bool = False) -> tuple[str | 
         clicks = (rng.random(LOOK) < rates[np.arange(LOOK), shown]).tolist()
         rows = zip(shown.tolist(), chances[shown].tolist(), clicks, users, strict=True)
         contests.add([Drawn(arms, arms[arm], *rest) for arm, *rest in rows], config)
-        if (experiment := contests.latest(config.min_effect))["state"] != "running":
+        if (experiment := contests.latest())["state"] != "running":
             return experiment["best_arm"], looks * LOOK
     return None, world.rounds
 

@@ -367,7 +367,7 @@ class Bandit:
 
     def experiment(self) -> Experiment | None:
         """How the search for a winner stands under `goal="decide"`, as in GET /bandits/{name}. None before a reward."""
-        return self._model.contests.latest(self._config.min_effect)
+        return self._model.contests.latest()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the file that PUT /bandits/{name}/model takes."""

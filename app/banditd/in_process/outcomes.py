@@ -21,9 +21,7 @@ class Outcomes:
     def __init__(self) -> None:
         self._waiting: OrderedDict[int, tuple[Outcome, int]] = OrderedDict()  # Each with the position when it began to.
         self._position = self._patience = 0  # Both count decisions.
-        self._contested: dict[
-            int, LocalDecision
-        ] = {}  # By key: those not yet learned whose arm was drawn under `decide`.
+        self._contested: dict[int, LocalDecision] = {}  # By key: those drawn under `decide`, and not yet learned.
 
     def take(
         self, rewards: Iterable[tuple[LocalDecision, Reward, bool]], model: Model, config: BanditConfig

@@ -44,6 +44,43 @@ def test_equal_arms_end_as_too_close_to_matter():
     assert "within 10% of" in final["verdict"]
 
 
+def feed(contests, rng, count, rates, share_of_a=0.5, **settings):
+    shares = {"a": share_of_a, "b": 1 - share_of_a}
+    arms = rng.choice(list(shares), count, p=list(shares.values())).tolist()
+    drawn = [Drawn(("a", "b"), arm, shares[arm], float(rng.random() < rates[arm]), None) for arm in arms]
+    contests.add(drawn, BanditConfig(**settings))
+    return contests.latest()
+
+
+def test_a_lower_min_effect_reopens_a_contest_that_was_too_close():
+    contests, rng, rates = Contests(), np.random.default_rng(0), {"a": 0.5, "b": 0.5}
+    assert feed(contests, rng, 3000, rates, min_effect=0.3)["state"] == "too_close"
+    assert "within 30% of" in feed(contests, rng, 1, rates, min_effect=0.5)["verdict"]
+    assert feed(contests, rng, 1, rates, min_effect=0.01)["state"] == "running"
+    assert sorted(contests.to_sample("ab")) == ["a", "b"]
+
+
+def test_the_forecast_holds_where_a_rollout_gives_the_leader_little_traffic():
+    rates, forecasts, taken = {"a": 0.3, "b": 0.38}, [], []
+    for seed in range(15):
+        contests, rng = Contests(), np.random.default_rng(seed)
+        now = feed(contests, rng, 3000, rates, 0.95)
+        forecasts.append(now["outcomes_needed"] or 0)
+        while now["state"] == "running":
+            now = feed(contests, rng, 500, rates, 0.95)
+        taken.append(now["outcomes"] - 3000)
+    assert 1 / 3 < np.median(forecasts) / np.median(taken) < 3
+
+
+@pytest.mark.parametrize("floor", [0, 0.1])
+def test_an_arm_that_never_earns_is_beaten_although_units_repeat(floor):
+    contests, rng = Contests(), np.random.default_rng(0)
+    arms, units = rng.choice(["a", "b"], 2000).tolist(), rng.integers(500, size=2000).tolist()
+    rewards = [floor + (arm == "a" and rng.random() < 0.3) for arm in arms]
+    contests.add(list(map(Drawn, [("a", "b")] * 2000, arms, [0.5] * 2000, rewards, units)), BanditConfig())
+    assert contests.latest()["best_arm"] == "a"
+
+
 def test_the_winner_is_the_arm_that_is_worth_most():
     bandit = Bandit([{"id": "cheap", "value": 1}, {"id": "dear", "value": 4}], goal="decide", seed=0)
     assert play(bandit, {"cheap": 0.5, "dear": 0.3}, 100)["best_arm"] == "dear"

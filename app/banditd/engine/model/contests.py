@@ -83,6 +83,7 @@ class Contests(Stateful):
             if contest := self._contests.pop(arms, None) or self._opened(arms):
                 if contest.state == "running":
                     self._count(contest, own, config)
+                contest.reopen_for(config.min_effect)
                 self._sampled.pop(arms, None)
                 self._contests[arms], self._sampled[arms] = contest, _Sampled(contest.contenders[0], contest.to_sample)
                 self._latest_with.update(dict.fromkeys(arms, arms))
@@ -110,9 +111,9 @@ class Contests(Stateful):
         """For each contest that has one: its winner, and then all its arms."""
         return [[each.contenders[0], *each.arms] for each in self._contests.values() if each.state == "proven"]
 
-    def latest(self, min_effect: float) -> Experiment | None:
+    def latest(self) -> Experiment | None:
         """The contest of the latest outcome."""
-        return next((each.described(min_effect) for each in reversed(self._contests.values())), None)
+        return next((each.described() for each in reversed(self._contests.values())), None)
 
     def state(self, *, full: bool) -> State:
         state: State = {"sampled": list(self._sampled.items())}

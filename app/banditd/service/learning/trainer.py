@@ -182,7 +182,7 @@ class Trainer:
             remembered=bandit.model.memory.size,
             made_under=bandit.model.made_under,
             retraining=bandit.retraining.progress(bandit.model) if bandit.retraining else None,
-            experiment=bandit.model.contests.latest(bandit.config.min_effect),
+            experiment=bandit.model.contests.latest(),
             wake_at=min((at for at in wake_times if at is not None), default=None),
             trimmed=self._trimmed,
             report=report,
