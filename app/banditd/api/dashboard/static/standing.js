@@ -48,8 +48,11 @@ export function standingIn(scope, report, bandit) {
     const isBehind = own && figureOf(order[0]).value - figureOf(own).value > 1e-9;
     return { kind: "favoured", arm: favoured, rival: isBehind ? order[0].arm : undefined };
   }
+  // During a stop the other arms lose their figures, though what is known of them stands.
+  const isKnown = (arm) => (figureOf(arm) ? arm === order[0] : arm.shown >= FEWEST_TO_FAVOUR);
+  const likely = report.direction && scope.arms.find((arm) => arm.chance_best >= STRONG_BELIEF && isKnown(arm));
+  if (likely) return { kind: "likely", arm: likely.arm };
   // The best of the figures is no lead where the belief lies with an arm that has none.
   if (!order.length || scope.arms.some((arm) => !figureOf(arm) && arm.chance_best > order[0].chance_best)) return null;
-  if (report.direction && order[0].chance_best >= STRONG_BELIEF) return { kind: "likely", arm: order[0].arm };
   return order.length > 1 && isNotable(figureOf(order[0]).value, figureOf(order[1]).value) ? { kind: "ahead", arm: order[0].arm } : null;
 }
