@@ -168,3 +168,16 @@ def test_what_cannot_be_measured_says_why(rollout, baseline, uniform):
     view = lift_of(lifts, BanditConfig(rollout=rollout))
     assert (view.baseline.measurable, view.baseline.value, view.uniform.measurable) == (False, None, False)
     assert baseline in view.baseline.verdict and uniform in view.uniform.verdict
+
+
+def test_each_sides_level_is_its_own_though_harm_begins_as_the_share_rises():
+    rng, lifts = np.random.default_rng(0), Lifts()
+    for share, rate in (0.25, 0.01), (0.5, 0.3):
+        made = [
+            Decision("id", None, ["a"], [1.0], [Slot(0, 1.0)], 0, rollout=share, by_baseline=rng.random() >= share)
+            for _ in range(5000)
+        ]
+        add(lifts, [Joined(0, each, 0, float(rng.random() < (0.01 if each.by_baseline else rate))) for each in made])
+    lift = lift_of(lifts, BanditConfig(rollout=0.5)).baseline
+    assert lift.other_level == pytest.approx(0.01, abs=0.004)
+    assert lift.policy_level == pytest.approx(0.155, abs=0.015)

@@ -25,16 +25,18 @@ class Contrast(NamedTuple):
     largest: np.ndarray  # float64 [n]: in size, of those that the outcome could have had
     slots: np.ndarray  # int64 [n]
     group: np.ndarray  # int64 [n]: or NO_GROUP
+    other: np.ndarray  # float64 [n]: the alternative's weight, which `value` takes from the policy's
 
 
 def side_contrast(share: np.ndarray, by_policy: np.ndarray, slots: np.ndarray, group: np.ndarray) -> Contrast:
     """In an A/B split, where each request or user went to the policy with chance `share`."""
-    return Contrast(np.where(by_policy, 1 / share, -1 / (1 - share)), 1 / np.minimum(share, 1 - share), slots, group)
+    value = np.where(by_policy, 1 / share, -1 / (1 - share))
+    return Contrast(value, 1 / np.minimum(share, 1 - share), slots, group, np.maximum(-value, 0))
 
 
 def weighted_contrast(weight: np.ndarray, largest_weight: np.ndarray, slots: np.ndarray) -> Contrast:
     """Of outcomes of the policy. `weight` is the alternative's probability of the arm, over the policy's."""
-    return Contrast(1 - weight, np.maximum(largest_weight, weight) - 1, slots, np.full(len(weight), NO_GROUP))
+    return Contrast(1 - weight, np.maximum(largest_weight, weight) - 1, slots, np.full(len(weight), NO_GROUP), weight)
 
 
 def _running(start: float, terms: np.ndarray) -> np.ndarray:
@@ -60,9 +62,8 @@ class RunningLift(msgspec.Struct):
     groups: dict[int, _Group] = {}
     variance_in_groups: float = 0.0
     """The part of `variance` from outcomes that have a group."""
-    reward_count: int = 0
-    reward_sum: float = 0.0
-    """Earlier formats lack these two, so they may cover fewer outcomes than `count`."""
+    sides: tuple[float, float, float, float] = (0.0, 0.0, 0.0, 0.0)
+    """The policy's summed weights and weighted rewards, and then the alternative's. Earlier formats lack them."""
 
     def add(self, rewards: np.ndarray, how: Contrast) -> None:
         """Each term is centred by the outcomes before it, so the sums do not depend on where a batch ends."""
@@ -75,7 +76,7 @@ class RunningLift(msgspec.Struct):
         totals = _running(self.total, terms)
         self._spread(terms, terms - totals[:-1] / (self.count + 1 + np.arange(len(terms))), how, are_new=True)
         self.count += len(terms)
-        self.reward_count, self.reward_sum = self.reward_count + len(terms), self.reward_sum + float(rewards.sum())
+        self._add_to_sides(rewards, how, are_new=True)
         self.total, self.centre_sum, self.centre_weight = float(totals[-1]), float(sums[-1]), float(weights[-1])
         self.largest_contrast = max(self.largest_contrast, float(how.largest.max()))
 
@@ -84,8 +85,13 @@ class RunningLift(msgspec.Struct):
         terms = rewards * how.value
         self._spread(terms, terms, how, are_new=False)
         self.total += float(terms.sum())
-        self.reward_sum += float(rewards.sum())
+        self._add_to_sides(rewards, how, are_new=False)
         self.centre_sum += float((how.value * terms).sum())
+
+    def _add_to_sides(self, rewards: np.ndarray, how: Contrast, *, are_new: bool) -> None:
+        own, other = how.value + how.other, how.other
+        more = are_new * own.sum(), own @ rewards, are_new * other.sum(), other @ rewards
+        self.sides = tuple(np.add(self.sides, more).tolist())
 
     def _spread(self, terms: np.ndarray, deviations: np.ndarray, how: Contrast, *, are_new: bool) -> None:
         # The slots of a slate may move together, and the square of a sum of k is at most k times their squares.
@@ -101,10 +107,11 @@ class RunningLift(msgspec.Struct):
 
     def mapped(self, offset: float, factor: float) -> "RunningLift":
         """The sums as if each reward had been `offset + factor * reward`."""
+        own, earned, other, other_earned = self.sides
         return msgspec.structs.replace(
             self,
             total=factor * self.total,
-            reward_sum=offset * self.reward_count + factor * self.reward_sum,
+            sides=(own, offset * own + factor * earned, other, offset * other + factor * other_earned),
             variance=factor**2 * self.variance,
             centre_sum=offset * self.centre_weight + factor * self.centre_sum,
             groups={key: _Group(group.count, factor * group.total) for key, group in self.groups.items()},

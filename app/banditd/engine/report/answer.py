@@ -32,7 +32,7 @@ from banditd.records.report import OBJECTIVE, WORTH, ArmReport, Feature, Importa
 _PUBLIC_NAMES = {OBJECTIVE_COLUMN: OBJECTIVE, WORTH_COLUMN: WORTH}
 # A figure needs the worth of this many outcomes, and of the larger number if their weights are very uneven.
 _FEWEST_FOR_A_FIGURE = 10, 30
-_LARGEST_ERROR_SHARE = 1 / 3  # Of the usual reward.
+_LARGEST_ERROR_SHARE = 1 / 3  # Of the usual reward, or of its own.
 
 
 def answer(tally: Tally, question: Question, as_datetime: Callable[[int], datetime | None]) -> Report:
@@ -101,7 +101,9 @@ def _is_mostly_luck(arms: Cells, means: Means) -> np.ndarray:
     # An arm with no click yet shows no spread of its own. A metric that may be negative can average 0.
     error = np.sqrt(np.maximum(means.variance, spread / means.size))
     is_few = means.size.round() < np.clip(arms.sums[:, WEIGHED] / 2, *_FEWEST_FOR_A_FIGURE)
-    return np.asarray(is_few | (error > _LARGEST_ERROR_SHARE * np.maximum(usual, spread)))
+    return np.asarray(
+        is_few | (error > _LARGEST_ERROR_SHARE * np.maximum.reduce([usual, spread, abs(means.value) / means.span]))
+    )
 
 
 class _Scope:

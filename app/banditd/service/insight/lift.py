@@ -56,8 +56,8 @@ def lift_in_own_units(own: MetricLifts, config: BanditConfig, *, is_earned: bool
 
 
 def _comparisons(lifts: Lifts, config: BanditConfig, scale: _Scale) -> Comparisons:
-    baseline = _lift(lifts.baseline, lifts.by_baseline, "the baseline", _against_baseline(lifts, config), scale)
-    uniform = _lift(lifts.uniform, 0, "uniform choice", _against_uniform(lifts, config), scale)
+    baseline = _lift(lifts.baseline, "the baseline", _against_baseline(lifts, config), scale, is_split=True)
+    uniform = _lift(lifts.uniform, "uniform choice", _against_uniform(lifts, config), scale, is_split=False)
     uniform.verdict += _SLATES if uniform.measurable and lifts.has_slates else ""
     return Comparisons(baseline=baseline, uniform=uniform)
 
@@ -94,8 +94,7 @@ def _against_uniform(lifts: Lifts, config: BanditConfig) -> str | None:
     return f"it needs {_FEWEST_OUTCOMES} of the policy's outcomes, and has {lifts.uniform.count} so far"
 
 
-def _lift(sums: RunningLift, by_other: int, other: str, obstacle: str | None, scale: _Scale) -> Lift:
-    """`by_other` of the outcomes were the alternative's own."""
+def _lift(sums: RunningLift, other: str, obstacle: str | None, scale: _Scale, *, is_split: bool) -> Lift:
     if obstacle or not (estimate := sums.estimate()):
         return Lift(measurable=False, outcomes=sums.count, verdict=f"Not measurable: {obstacle}.")
     value, low, high = (round(each, _DECIMALS) * scale.span + 0.0 for each in estimate)
@@ -106,9 +105,10 @@ def _lift(sums: RunningLift, by_other: int, other: str, obstacle: str | None, sc
     else:
         verdict = f"No difference from {other} is shown yet: it lies between {low:+.3g} and {high:+.3g} an outcome."
     lift = Lift(measurable=True, outcomes=sums.count, value=value, low=low, high=high, verdict=verdict)
-    if sums.reward_count:
-        # The mean of all outcomes lies between the two sides, nearer to the one that had more of them.
-        of_policy = scale.offset + scale.span * sums.reward_sum / sums.reward_count + value * by_other / sums.count
-        levels = (min(max(each, scale.lowest), scale.lowest + scale.span) for each in (of_policy, of_policy - value))
-        lift.policy_level, lift.other_level = levels
+    own, earned, others, others_earned = sums.sides
+    if own and (others or not is_split):
+        lift.policy_level = scale.offset + scale.span * earned / own
+        # With no side of its own, the alternative's weighted mean is far noisier than the lift.
+        level = scale.offset + scale.span * others_earned / others if is_split else lift.policy_level - value
+        lift.other_level = min(max(level, scale.lowest), scale.lowest + scale.span)
     return lift
