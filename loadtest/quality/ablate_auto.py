@@ -23,7 +23,7 @@ STREAMS = {
     "covertype, one drift": ("covertype", 20_000, 10_000),
     "mushroom": ("mushroom", 5000, None),
 }
-STILL_MODELS = tuple(model for model in WHOLE.models if not (model.shared_drift or model.arm_drift))
+STILL_MODELS = tuple(model for model in WHOLE.logistic.models if not (model.shared_drift or model.arm_drift))
 PARTS = {
     "Learned priors": (replace(WHOLE, learns_priors=False), "embeddings"),
     "Drifting models": (replace(WHOLE, models=STILL_MODELS), "fatigue"),

@@ -10,8 +10,8 @@ from banditd.features.tokens import Tokens
 from banditd.policies.auto import logistic_kernels as kernels
 from banditd.policies.auto import terms as roles
 from banditd.policies.auto.blocks import Blocks
+from banditd.policies.auto.logistic_recipe import LogisticModel, LogisticRecipe
 from banditd.policies.auto.priors import Priors
-from banditd.policies.auto.recipe import LogisticModel, Recipe
 from banditd.policies.auto.term_table import TermTable
 from banditd.policies.auto.terms import terms_of
 from banditd.policies.base import NEW_ARM
@@ -50,7 +50,7 @@ class LogisticModels(Stateful):
     serving = ("table", "priors", "arm_keys", "scores", "levels", "offset", "outcomes")
     training = ("refitted_at", "errors")
 
-    def __init__(self, recipe: Recipe, max_terms: int, rng: np.random.Generator) -> None:
+    def __init__(self, recipe: LogisticRecipe, max_terms: int, rng: np.random.Generator) -> None:
         self._recipe, self._max_terms, self._rng = recipe, max_terms, rng
         self._settings = np.stack([_settings_of(model) for model in recipe.models], axis=-1)
         self._first_scores = np.array([model.first_score for model in recipe.models], np.float64)

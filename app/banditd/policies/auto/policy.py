@@ -49,7 +49,7 @@ class AutoParameters(Parameters):
             sizes = (self.max_inputs, *member.hidden)
             weights += sum(np.multiply(sizes[:-1], sizes[1:])) + (self.tracked_arms + self.max_inputs) * sizes[-1]
         # Only terms past the default count, so that parameters that the first release accepted stay within bounds.
-        terms = max(self.max_terms - _DEFAULT_TERMS, 0) * (20 + 8 * len(Auto.recipe.models))
+        terms = max(self.max_terms - _DEFAULT_TERMS, 0) * (20 + 8 * len(Auto.recipe.logistic.models))
         return 16 * int(weights) + 8 * MOST_COVARIANCES + terms + memory_bytes(self.memory_size, arm_features=True)
 
 
@@ -74,7 +74,7 @@ class Auto(Policy[AutoParameters]):
         super().__init__(parameters, encoders, rng)
         recipe = self.recipe
         self.reader, self.scale = Reader(encoders, parameters.max_inputs, recipe.bins), RewardScale()
-        self.logistic = LogisticModels(recipe, parameters.max_terms, rng)
+        self.logistic = LogisticModels(recipe.logistic, parameters.max_terms, rng)
         self.networks, self.handover = Networks(recipe, rng), Handover(recipe)
         self.delay = Delay()
         self.detector, self.changes = ChangeDetector(), 0
