@@ -223,6 +223,9 @@ def test_the_ramp_never_undoes_an_operator(service, rollout):
     bandit.put(ramp=RAMP)
     resume(bandit)
     assert after(bandit, 5000)["rollout"] == rollout
+    if not rollout:  # New steps, as in an older file, must not turn the policy back on.
+        assert bandit.patch(ramp={"steps": [0.3, 0.9]})["rollout"] == 0
+        bandit.patch(ramp=None)
     assert bandit.patch(ramp={"steps": [0.2, 0.9], "min_seconds": 10})["rollout"] == 0.2
     assert after(bandit, 20)["rollout"] == 0.9
 
