@@ -18,13 +18,14 @@ from statistics import fmean, geometric_mean
 
 from threadpoolctl import threadpool_limits
 
-from loadtest.quality.suite import real, simulated
-from loadtest.quality.suite.players import Product, Thompson, VowpalWabbit
+from loadtest.quality.suite import hidden_structure, real, simulated
+from loadtest.quality.suite.players import Product, Thompson, Told, VowpalWabbit
 from loadtest.quality.suite.world import Player, World, play
 from loadtest.script import Row, bounded, new_parser, print_table, run_script
 
 CACHE = Path(__file__).with_name("baselines.jsonl")
-THOMPSON, FIRST_RELEASE = "thompson", "auto-v1"
+SIMULATED = simulated.WORLDS | hidden_structure.WORLDS
+THOMPSON, TOLD, FIRST_RELEASE, SECOND_RELEASE = "thompson", "told", "auto-v1", "auto-v2"
 PLAIN_BASELINES = (THOMPSON, "thompson 3000", "thompson 30000", "linear-ts")
 VW_GRID = tuple(
     f"vw --squarecb --gamma_scale {scale} -q UA -l {rate}" for scale, rate in ((1000, 0.5), (100, 0.5), (100, 0.02))
@@ -39,13 +40,15 @@ Results = dict[Trial, dict[str, float]]
 
 @cache
 def worlds() -> dict[str, Callable[[int], World]]:
-    return simulated.WORLDS | (real.WORLDS | real.tables() if real.tables() else {})
+    return SIMULATED | (real.WORLDS | real.tables() if real.tables() else {})
 
 
 def player_for(name: str, world: World, seed: int) -> Player:
     kind, _, setting = name.partition(" ")
     if kind == THOMPSON:
         return Thompson(world, seed, float(setting or "inf"))
+    if kind == TOLD:
+        return Told(world, seed)
     return VowpalWabbit(setting, world, seed) if kind == "vw" else Product(name, world, seed)
 
 
@@ -109,7 +112,7 @@ def summary(rows: list[Row], results: Results) -> list[Row]:
     def rates(world: str, span: str) -> list[float]:
         return [result[span] for trial, result in results.items() if trial[:2] == (world, "auto")]
 
-    clicks = column("Over Thompson", lambda world: world in simulated.WORLDS and world != "outage-strong")
+    clicks = column("Over Thompson", lambda world: world in SIMULATED and world != "outage-strong")
     measures = {
         "Simulated clicks and revenue, over Thompson": (geometric_mean, clicks, max),
         "Any world, over its best baseline": (geometric_mean, column("Over it", bool), max),
@@ -157,7 +160,7 @@ def main() -> None:
         suite = Suite(pool, options.cache)
         seeds = {}
         for world in (world for world in worlds() if world.startswith(tuple(options.only))):
-            counts = (8, 6) if world in simulated.WORLDS else (1, 1) if world.startswith("table-") else (2, 1)
+            counts = (8, 6) if world in SIMULATED else (1, 1) if world.startswith("table-") else (2, 1)
             seeds[world] = range(options.first_seed, options.first_seed + counts[options.quick])
         players = {world: suite.baselines(world, own, not options.thompson_only) for world, own in seeds.items()}
         if options.baselines_only:

@@ -1,6 +1,7 @@
 """The product, driven through `banditd.Bandit`, and the baselines that it is held against."""
 
 from collections import defaultdict
+from collections.abc import Hashable
 from itertools import islice
 from typing import Any
 
@@ -62,6 +63,25 @@ class Thompson:
         added = np.array([np.bincount(chosen, earned**power, count) for power in range(3)]).T
         for sums, more in zip(self._offered, added, strict=True):
             sums[:] = sums * np.exp(-len(rewards) / self._memory) + more
+
+
+class Told:
+    """Thompson sampling of its own in each cell of the context that matters."""
+
+    def __init__(self, world: World, seed: int) -> None:
+        self._cell = world.cell or (lambda _: None)
+        self._players: dict[Hashable, Thompson] = defaultdict(lambda: Thompson(world, seed + 1000 * len(self._players)))
+
+    def choose(self, rounds: Rounds) -> np.ndarray:
+        self._rows: dict[Hashable, list[int]] = defaultdict(list)
+        for row, context in enumerate(rounds.contexts):
+            self._rows[self._cell(context)].append(row)
+        parts = [self._players[cell].choose(rounds._replace(contexts=rows)) for cell, rows in self._rows.items()]
+        return np.concatenate(parts)[np.argsort(np.concatenate(list(self._rows.values())))]
+
+    def learn(self, rewards: np.ndarray) -> None:
+        for cell, rows in self._rows.items():
+            self._players[cell].learn(rewards[rows])
 
 
 class VowpalWabbit:

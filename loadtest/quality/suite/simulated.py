@@ -4,6 +4,7 @@ Feedback comes every 100 rounds. Every eight seeds in a row cover the lengths fr
 """
 
 from collections.abc import Callable, Iterator
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -14,22 +15,26 @@ from loadtest.quality.suite.world import World
 
 DELAY = 100
 LENGTHS = 8
-_FIELDS = {"device": 3, "country": 12, "browser": 5, "referrer": 6, "plan": 4, "returning": 2}
+FIELDS = {"device": 3, "country": 12, "browser": 5, "referrer": 6, "plan": 4, "returning": 2}
 
 
 class Site:
     """What most worlds share: a click rate, arms of unequal appeal, and visitors with eight ordinary fields."""
 
-    def __init__(self, seed: int, name: str, arms: tuple[int, int] = (3, 8), longest: int = 200_000) -> None:
+    def __init__(
+        self, seed: int, name: str, arms: tuple[int, int] = (3, 8), longest: int = 200_000, shortest: int = 2000
+    ) -> None:
         self.entropy = [seed, *name.encode()]
         self.rng = rng = np.random.default_rng(self.entropy)
-        self.rounds = int(2000 * (longest / 2000) ** ((seed % LENGTHS + rng.random()) / LENGTHS)) // DELAY * DELAY
+        self.rounds = int(shortest * (longest / shortest) ** ((seed % LENGTHS + rng.random()) / LENGTHS)) // DELAY * DELAY
         self.base = logit(0.005 * 20 ** rng.random())
         self.count, self.spread = int(rng.integers(arms[0], arms[1] + 1)), rng.uniform(0.15, 0.45)
         self.appeal = rng.normal(0, self.spread, self.count)
         self.arms: list[Any] = [f"arm-{at}" for at in range(self.count)]
-        self._shares = {field: rng.dirichlet(np.full(size, 2.0)).cumsum()[:-1] for field, size in _FIELDS.items()}
-        self._levels = {field: rng.normal(0, 0.25, _FIELDS[field]) for field in ("device", "referrer")}
+        self.telling: list[str] = []
+        """The fields that set the arms apart."""
+        self._shares = {field: rng.dirichlet(np.full(size, 2.0)).cumsum()[:-1] for field, size in FIELDS.items()}
+        self._levels = {field: rng.normal(0, 0.25, FIELDS[field]) for field in ("device", "referrer")}
 
     def visitors(self, rng: np.random.Generator) -> tuple[list[dict[str, Any]], dict[str, np.ndarray], np.ndarray]:
         """Contexts, their fields as numbers, and log-odds [n, 1] that move all arms alike."""
@@ -42,8 +47,9 @@ class Site:
 
     def tastes(self, size: float = 0.3) -> Callable[[dict[str, np.ndarray]], np.ndarray]:
         """Two fields shift each arm's log-odds."""
-        fields = self.rng.choice(list(_FIELDS), 2, replace=False)
-        tables = {field: self.rng.normal(0, size, (_FIELDS[field], self.count)) for field in fields}
+        fields = self.rng.choice(list(FIELDS), 2, replace=False)
+        self.telling = fields.tolist()
+        tables = {field: self.rng.normal(0, size, (FIELDS[field], self.count)) for field in fields}
         return lambda codes: sum(table[codes[field]] for field, table in tables.items())
 
     def world(self, block: Callable[[np.random.Generator, int], Rounds], **fields: Any) -> World:
@@ -51,7 +57,8 @@ class Site:
             rng = np.random.default_rng([1, *self.entropy])
             return (block(rng, start) for start in range(0, self.rounds, DELAY))
 
-        return World(blocks, **fields)
+        cell = itemgetter(*self.telling) if self.telling else None
+        return World(blocks, **{"cell": cell, **fields})
 
     def plain(self, shift: Callable[[int], Any] = lambda start: 0, **fields: Any) -> World:
         """The context does not tell the arms apart. `shift` gives log-odds by the round."""
@@ -168,7 +175,7 @@ def returning_users(seed: int) -> World:
         contexts = [context | {"user": f"u{user}"} for context, user in zip(contexts, who.tolist(), strict=True)]
         return clicks(rng, contexts, site.arms, level + site.appeal + tastes[who])
 
-    return site.world(block)
+    return site.world(block, cell=itemgetter("user"))
 
 
 def embeddings(seed: int) -> World:
@@ -205,7 +212,8 @@ def carts(seed: int) -> World:
             contexts.append({"cart": cart, f"utm_{start + at}": "1"})
         return clicks(rng, contexts, site.arms, site.base + site.appeal + 0.8 * holds)
 
-    return site.world(block)
+    kinds = {f"c{kind}" for kind in range(site.count)}
+    return site.world(block, cell=lambda context: frozenset(kinds & {item["category"] for item in context["cart"]}))
 
 
 def slate(seed: int) -> World:
@@ -232,7 +240,8 @@ def outage(seed: int, strong: bool = False) -> World:
     """For 1,000 rounds no reward is reported. With `strong`, one field all but tells which arm will be clicked."""
     site = Site(seed, f"outage {strong}", longest=20_000 if strong else 100_000)
     gap, site.rounds = site.rounds + 2000, site.rounds + 5000
-    favourites = site.rng.integers(site.count, size=_FIELDS["country"])
+    site.telling = ["country"] * strong
+    favourites = site.rng.integers(site.count, size=FIELDS["country"])
 
     def block(rng: np.random.Generator, start: int) -> Rounds:
         contexts, codes, level = site.visitors(rng)

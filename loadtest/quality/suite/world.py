@@ -1,7 +1,7 @@
 """What a world is, and how a player is scored in it."""
 
-from collections.abc import Callable, Iterator
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -16,6 +16,8 @@ class World(NamedTuple):
     """The chance that each slot is looked at."""
     spans: dict[str, range] | None = None
     """Rounds over which to measure how often the best arm is chosen."""
+    cell: Callable[[Any], Hashable] | None = None
+    """The part of a context that sets the arms apart, as an analyst who knew the world would tell it."""
 
 
 class Player(Protocol):

@@ -10,6 +10,7 @@ from banditd.features.tokens import Tokens
 from banditd.policies.auto import logistic_kernels as kernels
 from banditd.policies.auto import terms as roles
 from banditd.policies.auto.blocks import Blocks
+from banditd.policies.auto.crosses import Crosses
 from banditd.policies.auto.logistic_recipe import LogisticModel, LogisticRecipe
 from banditd.policies.auto.priors import Priors
 from banditd.policies.auto.term_table import TermTable
@@ -47,7 +48,7 @@ class _Deciding(NamedTuple):
 class LogisticModels(Stateful):
     """They have the same terms, and differ in how much context they expect to matter and how fast things drift."""
 
-    serving = ("table", "priors", "arm_keys", "scores", "levels", "offset", "outcomes")
+    serving = ("table", "priors", "arm_keys", "scores", "levels", "offset", "outcomes", "crosses", "births")
     training = ("refitted_at", "errors")
 
     def __init__(self, recipe: LogisticRecipe, max_terms: int, rng: np.random.Generator) -> None:
@@ -55,12 +56,14 @@ class LogisticModels(Stateful):
         self._settings = np.stack([_settings_of(model) for model in recipe.models], axis=-1)
         self._first_scores = np.array([model.first_score for model in recipe.models], np.float64)
         self.arm_keys = np.full(1, 2, np.int64)  # [arm rows]: random, so that a reused row starts with no terms
+        self.births = np.zeros(1, np.int64)  # [arm rows]: the count of outcomes when each had its first
         self._idle_blocks: list[Blocks] = []
         self.restart(0.5)
 
     def restart(self, mean_reward: float) -> None:
         self._deciding: _Deciding | None = None
         self.table, self.priors = TermTable(len(self._first_scores), self._max_terms), Priors()
+        self.crosses, self.births = Crosses(self._recipe), np.zeros_like(self.births)
         self.scores = self._first_scores.copy()  # Each model's recent log-likelihood.
         self.levels = np.zeros(len(self.scores), np.float32)
         self.offset = float(logit(mean_reward))
@@ -89,6 +92,14 @@ class LogisticModels(Stateful):
     def reset_arm(self, arm_row: int) -> None:
         self.arm_keys = grown(self.arm_keys, arm_row + 1)
         self.arm_keys[arm_row] = 2 * self._rng.integers(2, 1 << 61) + (self.outcomes >= _FIRST_ARMS_OUTCOMES)
+        self.births = grown(self.births, arm_row + 1)
+        self.births[arm_row] = self.outcomes
+
+    def _keys_and_ages(self, arms: np.ndarray) -> np.ndarray:
+        """Ages count once an arm has come later. Until then they are all alike."""
+        has_ages = self._recipe.has_ages and self.births.max() >= _FIRST_ARMS_OUTCOMES
+        ages = (self.outcomes - self.births.take(arms)) * (arms != NEW_ARM) if has_ages else np.full(arms.shape, -1)
+        return np.stack([self.arm_keys.take(arms), ages], axis=-1)
 
     def predict(
         self,
@@ -108,7 +119,7 @@ class LogisticModels(Stateful):
         except IndexError:
             blocks = Blocks(len(deciding.weights))
         blocks.prepare(deciding, count if len(arm_features.hashes) or count > _FEW_ARMS else 0)
-        terms = terms_of(context, arm_features, self.arm_keys.take(arms), slots, blocks.names)
+        terms = terms_of(self.crosses.added_to(context), arm_features, self._keys_and_ages(arms), slots, blocks.names)
         found = self.table.find(terms)
         beliefs = deciding.beliefs if priors is None else deciding.beliefs._replace(priors=priors)
         predicted = kernels.predict(terms, found, beliefs, count, deciding.pair_share, blocks.sums)
@@ -139,7 +150,7 @@ class LogisticModels(Stateful):
     ) -> np.ndarray:
         """Returns what it predicted for each outcome before it learned any of them."""
         recipe, count, self._deciding = self._recipe, len(targets), None
-        terms = terms_of(context, arm_features, self.arm_keys[arms, None], slots)
+        terms = terms_of(self.crosses.added_to(context), arm_features, self._keys_and_ages(arms[:, None]), slots)
         found = self.table.admit(terms, self.outcomes)
         beliefs, no_blocks = self._beliefs(shift), np.zeros((0, 3, len(self.scores)), np.float32)
         beliefs = beliefs if priors is None else beliefs._replace(priors=priors)
@@ -155,11 +166,34 @@ class LogisticModels(Stateful):
         self.outcomes += count
         if self.outcomes >= _FIRST_ARMS_OUTCOMES:
             self.arm_keys[NEW_ARM] = 3
-        if recipe.learns_priors and self.outcomes - self.refitted_at >= max(self.table.count, self.outcomes / 10) / 30:
+        errors, information = (targets - mixture) / self.dispersion, mixture * (1 - mixture) / self.dispersion
+        self.crosses.screen(context, self.arm_keys[arms], errors, information)
+        if cross := self.crosses.choose(self.outcomes):
+            field, keys, evidence = cross
+            self.table.seed(keys, roles.group_of(field, roles.PAIR), evidence, self.outcomes)
+        is_due = cross or self.outcomes - self.refitted_at >= max(self.table.count, self.outcomes / 10) / 30
+        if recipe.learns_priors and is_due:
+            if recipe.recentres:
+                self._recentre()
             model = self._model_for_priors()
             self.priors.refit(self.table, model, float(self.levels[model]), recipe.least_pair_share)
             self.refitted_at = self.outcomes
         return mixture
+
+    def _recentre(self) -> None:
+        """Moves the intercept to the mean of the recent arms, which is then what a new arm is expected to earn.
+
+        Independent weights would let the two drift apart. An arm's evidence includes the level, so it needs no change.
+        """
+        table, of_terms = self.table, self.table.groups[: self.table.count] % roles.ROLES
+        arms = np.flatnonzero((of_terms == roles.FIRST_ARM) | (of_terms == roles.LATER_ARM))
+        arms = arms[np.argsort(-table.updated[arms], kind="stable")[: self._recipe.recent_arms]]
+        precision, weighted_mean = table.evidence[arms, 0], table.evidence[arms, 1]
+        trust = 1 / (1 + precision * self._recipe.recentre_variance)
+        shift = (trust * (weighted_mean - precision * self.levels)).sum(axis=0) / (self._recipe.recentre_prior + (trust * precision).sum(axis=0))
+        for intercept in table.evidence[np.flatnonzero(of_terms == roles.INTERCEPT)[0]][None]:
+            intercept[1] += shift * (intercept[0] + 1 / 4)
+            self.levels += shift
 
     def _model_for_priors(self) -> int:
         """The best that has no pairs and whose arms drift little. Chasing noise would pass for large weights."""

@@ -48,3 +48,12 @@ class LogisticRecipe:
     """Past this many outcomes both shares grow, since a bandit that has run for long has long to profit."""
     least_pair_share: float = 0.7
     """A field that moves all arms is expected to set them apart by at least this share of that."""
+    has_ages: bool = True
+    crossed_facets: int = 12
+    screening_outcomes: int = 300
+    most_crosses: int = 6
+    cross_support: float = 5
+    recentres: bool = True
+    recent_arms: int = 100
+    recentre_variance: float = 0.15
+    recentre_prior: float = 1

@@ -46,7 +46,10 @@ class Priors(Stateful):
 
     def refit(self, table: TermTable, model: int, level: float, least_pair_share: float) -> None:
         """From one model's evidence. Each call takes one more step of expectation-maximisation."""
-        groups, log_likelihood = _by_group(table.groups[: table.count], table.evidence, model, level)
+        of_terms, (precisions, means) = table.groups[: table.count], table.evidence[: table.count, :, model].T
+        means = means - np.float32(level) * precisions * np.isin(of_terms % ROLES, (FIRST_ARM, LATER_ARM))
+        groups = np.flatnonzero(np.bincount(of_terms))
+        log_likelihood = log_likelihoods(of_terms, GROUPS, precisions.copy(), means)[groups]
         roles = groups % ROLES
         with np.errstate(divide="ignore"):
             log_posterior = log_likelihood + np.log(self.beliefs[roles])
@@ -62,19 +65,15 @@ class Priors(Stateful):
 
 
 @kernel
-def _by_group(groups: np.ndarray, evidence: np.ndarray, model: int, level: float) -> tuple[np.ndarray, np.ndarray]:
-    """The groups that have terms, and the log-likelihood of each deviation for them."""
-    sums, has_terms = np.zeros((GROUPS, len(DEVIATIONS))), np.zeros(GROUPS, np.bool_)
+def log_likelihoods(groups: np.ndarray, count: int, precisions: np.ndarray, weighted_means: np.ndarray) -> np.ndarray:
+    """[count, deviations]: of each group's evidence, over that under a deviation of 0."""
+    sums = np.zeros((count, len(DEVIATIONS)))
     for term, group in enumerate(groups):
-        precision, weighted_mean = evidence[term, 0, model], evidence[term, 1, model]
-        has_terms[group] = True
-        if group % ROLES in (FIRST_ARM, LATER_ARM):
-            weighted_mean -= precision * level
+        precision, weighted_mean = precisions[term], weighted_means[term]
         # A Gaussian overrates one or two lucky clicks, which cannot say more than the logarithm of their rarity.
         most = (1 + 10 * precision) * math.log1p(weighted_mean**2 / (precision + 1e-12))
         for at in range(1, len(DEVIATIONS)):
             variance = DEVIATIONS[at] ** 2
             narrowing = 1 + variance * precision
             sums[group, at] += min(weighted_mean**2 * variance / narrowing / 2, most) - math.log(narrowing) / 2
-    found = np.flatnonzero(has_terms)
-    return found, sums[found]
+    return sums

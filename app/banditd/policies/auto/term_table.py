@@ -42,6 +42,13 @@ class TermTable(Stateful):
             found, self.count = _admit(terms, self.keys, self.groups, self._buckets, self.count, self.seen_once)
         return found
 
+    def seed(self, keys: np.ndarray, group: int, evidence: np.ndarray, now: int) -> None:
+        """New terms, with the same evidence [terms, 2] in every model."""
+        groups, parents = (np.full(len(keys), each, np.int32) for each in (group, NO_PARENT))
+        found = self.admit(Terms(keys[:0], keys, groups, evidence[:0, 0].copy(), parents), now)
+        rows = found[found != ABSENT]
+        self.evidence[rows], self.updated[rows] = evidence[found != ABSENT, :, None], now
+
     def _make_room(self, wanted: int, now: int) -> None:
         if self.count + wanted <= len(self.keys):
             return

@@ -28,6 +28,7 @@ token's, its parent is the block's place among those kept, and its key is how ma
 NO_BLOCKS = np.zeros(0, np.int64)
 _PLACES_A_SPOT = 4
 _MOST_PAIRS = 512
+_YOUNG_AGE = 200
 _SHORTEST_EMBEDDING = 8
 
 
@@ -42,13 +43,15 @@ class Terms(NamedTuple):
 
 
 def terms_of(
-    context: Tokens, arm_features: Tokens, arm_keys: np.ndarray, slots: np.ndarray, blocks: np.ndarray = NO_BLOCKS
+    context: Tokens, arm_features: Tokens, arms: np.ndarray, slots: np.ndarray, blocks: np.ndarray = NO_BLOCKS
 ) -> Terms:
-    """`arm_keys` is int64 [n, k], and odd for an arm that came later. `arm_features` has n * k rows.
+    """`arms` is int64 [n, k, 2]: each one's key, which is odd if it came later, and its age, or -1.
+
+    `arm_features` has n * k rows.
 
     `blocks` has the name of the block at each place, or 0, and takes in the new ones. Its length is a power of two.
     """
-    return Terms(*_terms(context, arm_features, arm_keys, slots, blocks))
+    return Terms(*_terms(context, arm_features, arms, slots, blocks))
 
 
 @kernel
@@ -56,7 +59,7 @@ def _terms(
     context: Tokens, arm: Tokens, arm_keys: np.ndarray, slots: np.ndarray, blocks: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     most = _most_terms(context.starts, arm.starts, arm_keys.shape[1])
-    starts, keys = np.zeros(arm_keys.size + len(arm_keys) + 1, np.int64), np.empty(most, np.int64)
+    starts, keys = np.zeros(arm_keys.size // 2 + len(arm_keys) + 1, np.int64), np.empty(most, np.int64)
     groups, values, parents = np.empty(most, np.int32), np.empty(most, np.float32), np.empty(most, np.int32)
     count = _fill(Terms(starts, keys, groups, values, parents), context, arm, arm_keys, slots, blocks)
     return starts, keys[:count], groups[:count], values[:count], parents[:count]
@@ -68,21 +71,26 @@ def _most_terms(context_starts: np.ndarray, arm_starts: np.ndarray, arms: int) -
     for offered in range(len(arm_starts) - 1):
         own = context_starts[offered // arms + 1] - context_starts[offered // arms]
         features = arm_starts[offered + 1] - arm_starts[offered]
-        most += 6 + 4 * own + 3 * features + min(own * features, _MOST_PAIRS)
+        most += 9 + 4 * own + 3 * features + min(own * features, _MOST_PAIRS)
     return most
 
 
 @lean_kernel
-def _mixed(left: int, right: int) -> int:
+def mixed(left: int, right: int) -> int:
     mixed = (np.uint64(left) ^ (np.uint64(left) >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(right)
     mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xBF58476D1CE4E5B9)
     return np.int64(mixed ^ (mixed >> np.uint64(29)))  # type: ignore[return-value]
 
 
 @lean_kernel
+def group_of(field: int, role: int) -> int:
+    return (field & 0xFFFFFFF) % (GROUPS // ROLES) * ROLES + role
+
+
+@lean_kernel
 def _add(terms: Terms, at: int, key: int, field: int, role: int, value: float, parent: int) -> int:
     terms.keys[at], terms.values[at], terms.parents[at] = key, value, parent
-    terms.groups[at] = (field & 0xFFFFFFF) % (GROUPS // ROLES) * ROLES + role
+    terms.groups[at] = group_of(field, role)
     return at + 1
 
 
@@ -97,7 +105,7 @@ def _end_of_field(tokens: Tokens, first: int, end: int) -> int:
 @lean_kernel
 def _add_meeting(terms: Terms, at: int, context: Tokens, user: range, arm: Tokens, item: range, by_place: bool) -> int:
     """Two vectors meet in their cosine. `by_place` adds the product of each pair of elements with the same place."""
-    field = _mixed(context.fields[user.start], arm.fields[item.start])
+    field = mixed(context.fields[user.start], arm.fields[item.start])
     dot, user_square, item_square, j = 0.0, 0.0, 0.0, item.start
     size = math.sqrt(min(len(user), len(item)))
     for i in user:
@@ -108,7 +116,7 @@ def _add_meeting(terms: Terms, at: int, context: Tokens, user: range, arm: Token
             dot += float(context.raw[i]) * arm.raw[j]
             product = context.values[i] * arm.values[j] * size
             if by_place:
-                at = _add(terms, at, _mixed(context.hashes[i], arm.hashes[j]), field, PAIR, product, NO_PARENT)
+                at = _add(terms, at, mixed(context.hashes[i], arm.hashes[j]), field, PAIR, product, NO_PARENT)
     for j in item:
         item_square += float(arm.raw[j]) ** 2
     # Scaled so that it spreads about as a standardised number does, for vectors that are unrelated.
@@ -121,7 +129,7 @@ def _name_of(key: int, arm: Tokens, item: range) -> int:
     """A hash of all that an arm's blocks take from it."""
     name = key
     for j in item:
-        name = name * 0x2545F4914F6CDD1D + _mixed(arm.hashes[j], int(arm.values[j] * 2.0**40))
+        name = name * 0x2545F4914F6CDD1D + mixed(arm.hashes[j], int(arm.values[j] * 2.0**40))
     return name
 
 
@@ -140,6 +148,16 @@ def _add_head(terms: Terms, at: int, blocks: np.ndarray, name: int, spot: int, v
 
 
 @lean_kernel
+def _add_age(terms: Terms, at: int, age: int) -> int:
+    """A curve that all arms share: a trend in the age's logarithm, and a line between each age and its double."""
+    doublings = math.log2(1 + age / _YOUNG_AGE)
+    knot, share = int(doublings), 2 ** (doublings % 1) - 1
+    at = _add(terms, at, mixed(2, -1), 2, ARM_FEATURE, (doublings - 4) / 2, NO_PARENT)
+    at = _add(terms, at, mixed(2, knot), 3, ARM_FEATURE, 1 - share, NO_PARENT)
+    return _add(terms, at, mixed(2, knot + 1), 3, ARM_FEATURE, share, NO_PARENT)
+
+
+@lean_kernel
 def _is_crossed(kind: int, crowded: bool) -> bool:
     return not (crowded and (kind == WORD or kind == ELEMENT))  # noqa: SIM109
 
@@ -151,6 +169,7 @@ def _add_arm(
     context: Tokens,
     user: range,
     key: int,
+    age: int,
     arm: Tokens,
     item: range,
     shared: int,
@@ -165,8 +184,9 @@ def _add_arm(
     # A bare id's blocks lie in the order of the offer. They are faster to read so, and cheap to redo in another order.
     spot = name >> 8 if len(item) else offered
     head, at = at, at + in_blocks
-    if not in_blocks or _add_head(terms, head, blocks, _mixed(name, 0), spot, 1.0):
+    if not in_blocks or _add_head(terms, head, blocks, mixed(name, 0), spot, 1.0):
         at = _add(terms, at, key, 1, LATER_ARM if key % 2 else FIRST_ARM, 1.0, NO_PARENT)
+        at = _add_age(terms, at, age) if age >= 0 else at
         for j in item:
             at = _add(terms, at, ~arm.hashes[j], arm.fields[j], ARM_FEATURE, arm.values[j], NO_PARENT)
         if in_blocks:
@@ -181,15 +201,15 @@ def _add_arm(
             room, rank = min(each + (rank < spare), len(item)), rank + 1
         head, at = at, at + in_blocks
         if in_blocks:
-            token = _mixed(2 * room + crowded, context.hashes[i])
-            if not _add_head(terms, head, blocks, _mixed(name, token), spot + token, value):
+            token = mixed(2 * room + crowded, context.hashes[i])
+            if not _add_head(terms, head, blocks, mixed(name, token), spot + token, value):
                 continue
             value = np.float32(1)
         role = WORD_PAIR if context.kinds[i] == WORD else PAIR
-        at = _add(terms, at, _mixed(context.hashes[i], key), context.fields[i], role, value, parent)
+        at = _add(terms, at, mixed(context.hashes[i], key), context.fields[i], role, value, parent)
         for j in item:
             if room and _is_crossed(arm.kinds[j], crowded):
-                pair, field = _mixed(context.hashes[i], arm.hashes[j]), _mixed(context.fields[i], arm.fields[j])
+                pair, field = mixed(context.hashes[i], arm.hashes[j]), mixed(context.fields[i], arm.fields[j])
                 at, room = _add(terms, at, pair, field, PAIR, value * arm.values[j], parent), room - 1
         if in_blocks:
             terms.keys[head] = at - head - 1
@@ -214,22 +234,22 @@ def _add_meetings(terms: Terms, at: int, context: Tokens, user: range, arm: Toke
 def _fill(
     terms: Terms, context: Tokens, arm: Tokens, arm_keys: np.ndarray, slots: np.ndarray, blocks: np.ndarray
 ) -> int:
-    (count, arms), starts = arm_keys.shape, terms.starts
+    (count, arms, _), starts = arm_keys.shape, terms.starts
     at = 0
     for row in range(count):
         user = range(context.starts[row], context.starts[row + 1])
         at = _add(terms, at, 0, 0, INTERCEPT, 1.0, NO_PARENT)
         at = _add(terms, at, 1, 0, SWING, 1.0, NO_PARENT)
         if slots[row]:
-            at = _add(terms, at, _mixed(1, slots[row]), 0, SLOT, 1.0, NO_PARENT)
+            at = _add(terms, at, mixed(1, slots[row]), 0, SLOT, 1.0, NO_PARENT)
         shared = at - user.start
         for i in user:
             parent = at if context.kinds[i] == CATEGORY else NO_PARENT
             at = _add(terms, at, context.hashes[i], context.fields[i], SHARED, context.values[i], parent)
         starts[row * (1 + arms) + 1] = at
         for offered in range(arms):
-            key = arm_keys[row, offered]
+            key, age = arm_keys[row, offered, 0], arm_keys[row, offered, 1]
             item = range(arm.starts[row * arms + offered], arm.starts[row * arms + offered + 1])
-            at = _add_arm(terms, at, context, user, key, arm, item, shared, blocks, offered)
+            at = _add_arm(terms, at, context, user, key, age, arm, item, shared, blocks, offered)
             starts[row * (1 + arms) + offered + 2] = at
     return at

@@ -1,0 +1,137 @@
+"""Finds what an analyst would add to a context: two fields that matter together, or a number that is really a code.
+
+A *facet* is a way to put a request in a cell: a category, or a number's quarter, band or exact value. A *cross* is two
+facets, or one with itself. For each candidate, cell and arm, a screen sums what the models got wrong. A cross whose
+errors are too orderly for chance joins the context, as one more category.
+"""
+
+import math
+
+import numpy as np
+
+from banditd.features.jit import kernel, lean_kernel
+from banditd.features.tokens import CATEGORY, NUMBER, Tokens
+from banditd.policies.auto.logistic_recipe import LogisticRecipe
+from banditd.policies.auto.priors import log_likelihoods
+from banditd.policies.auto.terms import mixed
+from banditd.records.state import Stateful
+
+_CELLS = 1 << 15
+_MOST_FACETS = 48
+_QUARTER, _BAND, _EXACT = 1, 2, 3  # Each is added to a number's field.
+_KEY, _FIRST, _SECOND, _IS_NEW, _HOLD = range(5)
+
+
+class Crosses(Stateful):
+    serving = ("chosen",)
+    training = ("cells", "evidence", "judged_at")
+
+    def __init__(self, recipe: LogisticRecipe) -> None:
+        self._recipe, self.judged_at = recipe, 0
+        self.chosen = np.zeros((0, 2), np.int64)  # The fields of each one's facets.
+        self.cells = np.zeros((0, 5), np.int64)
+        """The key of the cell's pair with its arm, its facets, whether the models lack it, and its hold on the row."""
+        self.evidence = np.zeros((0, 2), np.float32)  # As in `TermTable`.
+
+    def added_to(self, context: Tokens) -> Tokens:
+        return Tokens(*_with_crosses(context, self.chosen)) if len(self.chosen) else context
+
+    def screen(self, context: Tokens, arm_keys: np.ndarray, errors: np.ndarray, information: np.ndarray) -> None:
+        if len(context.hashes):
+            if not len(self.cells):
+                self.cells, self.evidence = np.zeros((_CELLS, 5), np.int64), np.zeros((_CELLS, 2), np.float32)
+            _screen(context, arm_keys, errors, information, self._recipe.crossed_facets, self.cells, self.evidence)
+
+    def choose(self, outcomes: int) -> tuple[int, np.ndarray, np.ndarray] | None:
+        """A new cross, if one is due: its field, and the keys and evidence of its pairs with the arms."""
+        recipe, is_used = self._recipe, self.cells[:, _HOLD] > 0
+        if outcomes < self.judged_at + recipe.screening_outcomes or len(self.chosen) >= recipe.most_crosses:
+            return None
+        self.judged_at = outcomes + min(outcomes // 30, 20 * recipe.screening_outcomes)
+        cells, evidence = self.cells[is_used], self.evidence[is_used]
+        fields, firsts, owners = np.unique(cells[:, _FIRST] + cells[:, _SECOND], True, True)
+        support = np.logaddexp.reduce(log_likelihoods(owners.astype(np.int32), len(fields), *evidence.T.copy())[:, 3:6], axis=1) - math.log(3)
+        # Where one field matters alone, all its crosses seem to. So a cross must beat both of its facets.
+        facets, alone = cells[firsts, _FIRST : _SECOND + 1], dict(zip(fields.tolist(), support.tolist(), strict=True))
+        of_facets = np.array([alone.get(each, 0.0) for each in (2 * facets).ravel().tolist()]).reshape(-1, 2)
+        lead = support - np.where(facets[:, 0] == facets[:, 1], 0, of_facets.max(axis=1, initial=0))
+        lead[(cells[firsts, _IS_NEW] == 0) | np.isin(fields, self.chosen.sum(axis=1))] = -np.inf
+        if not len(lead) or lead[best := lead.argmax()] < recipe.cross_support:
+            return None
+        self.chosen = np.vstack([self.chosen, facets[best]])
+        self.cells[:] = 0  # The errors so far were made without it.
+        return int(fields[best]), cells[owners == best, _KEY], evidence[owners == best]
+
+
+@lean_kernel
+def _facets(tokens: Tokens, row: int, found: np.ndarray) -> int:
+    """Fills `found` with each facet's field, its cell, and whether the models lack it. Returns their count."""
+    count, at = 0, tokens.starts[row]
+    while at < tokens.starts[row + 1] and count + 3 <= len(found):
+        field, cell = tokens.fields[at], tokens.hashes[at]
+        if tokens.kinds[at] == CATEGORY:
+            found[count, 0], found[count, 1], found[count, 2] = field, cell, 0
+            count += 1
+        elif tokens.kinds[at] == NUMBER:  # Its quarter is the next token.
+            band, raw, at = math.floor(2 * tokens.values[at]), tokens.raw[at], at + 1
+            for kind in range(_QUARTER, _EXACT + (raw == np.floor(raw))):
+                own = tokens.hashes[at] if kind == _QUARTER else mixed(cell + kind, band if kind == _BAND else int(raw))
+                found[count, 0], found[count, 1], found[count, 2] = field + kind, own, kind != _QUARTER
+                count += 1
+        at += 1
+    return count
+
+
+@kernel
+def _screen(
+    tokens: Tokens,
+    arm_keys: np.ndarray,
+    errors: np.ndarray,
+    information: np.ndarray,
+    most_crossed: int,
+    cells: np.ndarray,
+    evidence: np.ndarray,
+) -> None:
+    facets, crossed = np.empty((_MOST_FACETS, 3), np.int64), np.empty(_MOST_FACETS, np.int64)
+    for row in range(len(errors)):
+        partners = 0
+        for own in range(_facets(tokens, row, facets)):
+            is_crossed, crossed[partners] = not facets[own, 2] and partners < most_crossed, own
+            for other in crossed[0 if is_crossed else partners : partners + 1]:
+                if other != own and facets[other, 0] == facets[own, 0]:  # Two items of one list.
+                    continue
+                key = mixed(facets[own, 1] + facets[other, 1], arm_keys[row])
+                cell, sums = cells[key & (_CELLS - 1)], evidence[key & (_CELLS - 1)]
+                # Cells that want the same row wear each other down, so a common one outlasts a stream of ids.
+                cell[_HOLD] += 1 if cell[_KEY] == key else -1
+                if cell[_HOLD] <= 0:
+                    cell[_KEY], cell[_FIRST], cell[_SECOND] = key, facets[own, 0], facets[other, 0]
+                    cell[_IS_NEW], cell[_HOLD], sums[0], sums[1] = other != own or facets[own, 2], 1, 0, 0
+                if cell[_KEY] == key:
+                    sums[0], sums[1] = sums[0] + information[row], sums[1] + errors[row]
+            partners += is_crossed
+
+
+@kernel
+def _with_crosses(
+    tokens: Tokens, chosen: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    starts, facets = np.zeros_like(tokens.starts), np.empty((_MOST_FACETS, 3), np.int64)
+    most, count = len(tokens.hashes) + len(chosen) * len(starts), 0
+    whole, real = np.zeros((4, most), np.int64), np.ones((2, most), np.float32)
+    for row in range(len(starts) - 1):
+        for at in range(tokens.starts[row], tokens.starts[row + 1]):
+            whole[0, count], whole[1, count], whole[2, count] = tokens.hashes[at], tokens.fields[at], tokens.kinds[at]
+            whole[3, count], real[0, count], real[1, count] = tokens.places[at], tokens.values[at], tokens.raw[at]
+            count += 1
+        found = _facets(tokens, row, facets)
+        for first, second in chosen:
+            one = other = -1
+            for at in range(found):
+                one, other = at if facets[at, 0] == first else one, at if facets[at, 0] == second else other
+            if min(one, other) >= 0:
+                whole[0, count], whole[1, count] = facets[one, 1] + facets[other, 1], first + second
+                count += 1
+        starts[row + 1] = count
+    hashes, fields, kinds, places = whole[0, :count], whole[1, :count], whole[2, :count], whole[3, :count]
+    return starts, hashes, fields, kinds, real[0, :count], places, real[1, :count]
