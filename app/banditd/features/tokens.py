@@ -24,7 +24,7 @@ from banditd.features.sealing import sealed_text
 from banditd.features.signals import LEAST_SPREAD, SIGNAL_KEYS
 from banditd.features.words import words_of
 
-CATEGORY, WORD, NUMBER, ELEMENT = range(4)
+CATEGORY, WORD, NUMBER, ELEMENT, CROSS = range(5)
 _CACHED_KEYS, _LONGEST_CACHED_TEXT = 50_000, 300
 _LARGEST_DEVIATION = 3.0
 _LARGEST_RAW = 1e15  # The product of two must fit a float32.

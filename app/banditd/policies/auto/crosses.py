@@ -1,7 +1,7 @@
 """Finds what an analyst would add to a context: two fields that matter together, or a number that is really a code.
 
 A *facet* is a way to put a request in a cell: a category, or a number's quarter, band or exact value. A *cross* is two
-facets, or one with itself. For each candidate, cell and arm, a screen sums what the models got wrong. A cross whose
+facets. For each candidate, cell and arm, a screen sums what the models got wrong. A cross whose
 errors are too orderly for chance joins the context, as one more category.
 """
 
@@ -10,16 +10,16 @@ import math
 import numpy as np
 
 from banditd.features.jit import kernel, lean_kernel
-from banditd.features.tokens import CATEGORY, NUMBER, Tokens
+from banditd.features.tokens import CATEGORY, CROSS, NUMBER, Tokens
 from banditd.policies.auto.logistic_recipe import LogisticRecipe
 from banditd.policies.auto.priors import log_likelihoods
 from banditd.policies.auto.terms import mixed
 from banditd.records.state import Stateful
 
 _CELLS = 1 << 15
-_MOST_FACETS = 48
+_MOST_FACETS = 32
 _QUARTER, _BAND, _EXACT = 1, 2, 3  # Each is added to a number's field.
-_KEY, _FIRST, _SECOND, _IS_NEW, _HOLD = range(5)
+_KEY, _FIRST, _SECOND, _HOLD = range(4)
 
 
 class Crosses(Stateful):
@@ -29,8 +29,8 @@ class Crosses(Stateful):
     def __init__(self, recipe: LogisticRecipe) -> None:
         self._recipe, self.judged_at = recipe, 0
         self.chosen = np.zeros((0, 2), np.int64)  # The fields of each one's facets.
-        self.cells = np.zeros((0, 5), np.int64)
-        """The key of the cell's pair with its arm, its facets, whether the models lack it, and its hold on the row."""
+        self.cells = np.zeros((0, 4), np.int64)
+        """The key of the cell's pair with its arm, its facets, and its hold on the row."""
         self.evidence = np.zeros((0, 2), np.float32)  # As in `TermTable`.
 
     def added_to(self, context: Tokens) -> Tokens:
@@ -39,8 +39,8 @@ class Crosses(Stateful):
     def screen(self, context: Tokens, arm_keys: np.ndarray, errors: np.ndarray, information: np.ndarray) -> None:
         if len(context.hashes):
             if not len(self.cells):
-                self.cells, self.evidence = np.zeros((_CELLS, 5), np.int64), np.zeros((_CELLS, 2), np.float32)
-            _screen(context, arm_keys, errors, information, self._recipe.crossed_facets, self.cells, self.evidence)
+                self.cells, self.evidence = np.zeros((_CELLS, 4), np.int64), np.zeros((_CELLS, 2), np.float32)
+            _screen(context, arm_keys, errors, information, self.cells, self.evidence)
 
     def choose(self, outcomes: int) -> tuple[int, np.ndarray, np.ndarray] | None:
         """A new cross, if one is due: its field, and the keys and evidence of its pairs with the arms."""
@@ -54,8 +54,8 @@ class Crosses(Stateful):
         # Where one field matters alone, all its crosses seem to. So a cross must beat both of its facets.
         facets, alone = cells[firsts, _FIRST : _SECOND + 1], dict(zip(fields.tolist(), support.tolist(), strict=True))
         of_facets = np.array([alone.get(each, 0.0) for each in (2 * facets).ravel().tolist()]).reshape(-1, 2)
-        lead = support - np.where(facets[:, 0] == facets[:, 1], 0, of_facets.max(axis=1, initial=0))
-        lead[(cells[firsts, _IS_NEW] == 0) | np.isin(fields, self.chosen.sum(axis=1))] = -np.inf
+        lead = support - of_facets.max(axis=1, initial=0)
+        lead[np.isin(fields, self.chosen.sum(axis=1))] = -np.inf
         if not len(lead) or lead[best := lead.argmax()] < recipe.cross_support:
             return None
         self.chosen = np.vstack([self.chosen, facets[best]])
@@ -65,51 +65,45 @@ class Crosses(Stateful):
 
 @lean_kernel
 def _facets(tokens: Tokens, row: int, found: np.ndarray) -> int:
-    """Fills `found` with each facet's field, its cell, and whether the models lack it. Returns their count."""
+    """Fills `found` with each facet's field, its cell, and its kind. Returns their count. A list gives its first item."""
     count, at = 0, tokens.starts[row]
-    while at < tokens.starts[row + 1] and count + 3 <= len(found):
-        field, cell = tokens.fields[at], tokens.hashes[at]
-        if tokens.kinds[at] == CATEGORY:
-            found[count, 0], found[count, 1], found[count, 2] = field, cell, 0
-            count += 1
-        elif tokens.kinds[at] == NUMBER:  # Its quarter is the next token.
-            band, raw, at = math.floor(2 * tokens.values[at]), tokens.raw[at], at + 1
-            for kind in range(_QUARTER, _EXACT + (raw == np.floor(raw))):
-                own = tokens.hashes[at] if kind == _QUARTER else mixed(cell + kind, band if kind == _BAND else int(raw))
-                found[count, 0], found[count, 1], found[count, 2] = field + kind, own, kind != _QUARTER
-                count += 1
-        at += 1
+    while at < tokens.starts[row + 1] and count + _EXACT <= len(found):
+        field, cell, is_number = tokens.fields[at], tokens.hashes[at], tokens.kinds[at] == NUMBER
+        is_wanted = is_number or tokens.kinds[at] == CATEGORY
+        for earlier in range(count * is_wanted):
+            is_wanted &= found[earlier, 0] != field + is_number * _QUARTER
+        if is_wanted:  # A number's quarter is its next token.
+            found[count, 0], found[count, 1] = field + is_number * _QUARTER, tokens.hashes[at + is_number]
+            found[count, 2], count = _QUARTER, count + 1
+        if is_wanted and is_number:
+            band, raw = math.floor(2 * tokens.values[at]), tokens.raw[at]
+            for kind in range(_BAND, _EXACT + (raw == np.floor(raw))):
+                found[count, 0], found[count, 1] = field + kind, mixed(cell + kind, band if kind == _BAND else int(raw))
+                found[count, 2], count = kind, count + 1
+        at += 1 + is_number
     return count
 
 
 @kernel
 def _screen(
-    tokens: Tokens,
-    arm_keys: np.ndarray,
-    errors: np.ndarray,
-    information: np.ndarray,
-    most_crossed: int,
-    cells: np.ndarray,
-    evidence: np.ndarray,
+    tokens: Tokens, arm_keys: np.ndarray, errors: np.ndarray, information: np.ndarray, cells: np.ndarray, sums: np.ndarray
 ) -> None:
-    facets, crossed = np.empty((_MOST_FACETS, 3), np.int64), np.empty(_MOST_FACETS, np.int64)
+    facets = np.empty((_MOST_FACETS, 3), np.int64)
     for row in range(len(errors)):
-        partners = 0
         for own in range(_facets(tokens, row, facets)):
-            is_crossed, crossed[partners] = not facets[own, 2] and partners < most_crossed, own
-            for other in crossed[0 if is_crossed else partners : partners + 1]:
-                if other != own and facets[other, 0] == facets[own, 0]:  # Two items of one list.
+            for other in range(own + 1):
+                # A band or an exact value is crossed only with its own quarter, which it has to improve on.
+                if facets[other, 2] != _QUARTER or facets[own, 2] - _QUARTER not in (0, own - other):
                     continue
                 key = mixed(facets[own, 1] + facets[other, 1], arm_keys[row])
-                cell, sums = cells[key & (_CELLS - 1)], evidence[key & (_CELLS - 1)]
+                at = key & (_CELLS - 1)
                 # Cells that want the same row wear each other down, so a common one outlasts a stream of ids.
-                cell[_HOLD] += 1 if cell[_KEY] == key else -1
-                if cell[_HOLD] <= 0:
-                    cell[_KEY], cell[_FIRST], cell[_SECOND] = key, facets[own, 0], facets[other, 0]
-                    cell[_IS_NEW], cell[_HOLD], sums[0], sums[1] = other != own or facets[own, 2], 1, 0, 0
-                if cell[_KEY] == key:
-                    sums[0], sums[1] = sums[0] + information[row], sums[1] + errors[row]
-            partners += is_crossed
+                cells[at, _HOLD] += 1 if cells[at, _KEY] == key else -1
+                if cells[at, _HOLD] <= 0:
+                    cells[at, _KEY], cells[at, _FIRST], cells[at, _SECOND] = key, facets[own, 0], facets[other, 0]
+                    cells[at, _HOLD], sums[at, 0], sums[at, 1] = 1, 0, 0
+                if cells[at, _KEY] == key:
+                    sums[at, 0], sums[at, 1] = sums[at, 0] + information[row], sums[at, 1] + errors[row]
 
 
 @kernel
@@ -130,7 +124,7 @@ def _with_crosses(
             for at in range(found):
                 one, other = at if facets[at, 0] == first else one, at if facets[at, 0] == second else other
             if min(one, other) >= 0:
-                whole[0, count], whole[1, count] = facets[one, 1] + facets[other, 1], first + second
+                whole[0, count], whole[1, count], whole[2, count] = facets[one, 1] + facets[other, 1], first + second, CROSS
                 count += 1
         starts[row + 1] = count
     hashes, fields, kinds, places = whole[0, :count], whole[1, :count], whole[2, :count], whole[3, :count]

@@ -49,10 +49,9 @@ class LogisticRecipe:
     least_pair_share: float = 0.7
     """A field that moves all arms is expected to set them apart by at least this share of that."""
     has_ages: bool = True
-    crossed_facets: int = 12
     screening_outcomes: int = 300
     most_crosses: int = 6
-    cross_support: float = 5
+    cross_support: float = 3
     recentres: bool = True
     recent_arms: int = 100
     recentre_variance: float = 0.15

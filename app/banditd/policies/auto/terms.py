@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from banditd.features.jit import kernel, lean_kernel
-from banditd.features.tokens import CATEGORY, ELEMENT, WORD, Tokens
+from banditd.features.tokens import CATEGORY, CROSS, ELEMENT, WORD, Tokens
 
 INTERCEPT, SHARED, FIRST_ARM, LATER_ARM, ARM_FEATURE, PAIR, SWING, SLOT, WORD_PAIR = range(9)
 """The roles of groups. An arm that came after the start has a prior of its own, since it often comes for a reason.
@@ -244,8 +244,12 @@ def _fill(
             at = _add(terms, at, mixed(1, slots[row]), 0, SLOT, 1.0, NO_PARENT)
         shared = at - user.start
         for i in user:
-            parent = at if context.kinds[i] == CATEGORY else NO_PARENT
-            at = _add(terms, at, context.hashes[i], context.fields[i], SHARED, context.values[i], parent)
+            is_cross = context.kinds[i] == CROSS
+            parent = at if is_cross or context.kinds[i] == CATEGORY else NO_PARENT
+            # While one arm has the traffic, a model without pairs would explain a cross as moving all arms, and never
+            # try the others. So a cross's shared term has the role of a pair, which that model lacks.
+            field, role = context.fields[i] + is_cross, PAIR if is_cross else SHARED
+            at = _add(terms, at, context.hashes[i], field, role, context.values[i], parent)
         starts[row * (1 + arms) + 1] = at
         for offered in range(arms):
             key, age = arm_keys[row, offered, 0], arm_keys[row, offered, 1]
