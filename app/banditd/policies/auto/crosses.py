@@ -50,7 +50,9 @@ class Crosses(Stateful):
         self.judged_at = outcomes + min(outcomes // 30, 20 * recipe.screening_outcomes)
         cells, evidence = self.cells[is_used], self.evidence[is_used]
         fields, firsts, owners = np.unique(cells[:, _FIRST] + cells[:, _SECOND], True, True)
-        support = np.logaddexp.reduce(log_likelihoods(owners.astype(np.int32), len(fields), *evidence.T.copy())[:, 3:6], axis=1) - math.log(3)
+        support = np.logaddexp.reduce(
+            log_likelihoods(owners.astype(np.int32), len(fields), *evidence.T.copy())[:, 3:6], axis=1
+        ) - math.log(3)
         # Where one field matters alone, all its crosses seem to. So a cross must beat both of its facets.
         facets, alone = cells[firsts, _FIRST : _SECOND + 1], dict(zip(fields.tolist(), support.tolist(), strict=True))
         of_facets = np.array([alone.get(each, 0.0) for each in (2 * facets).ravel().tolist()]).reshape(-1, 2)
@@ -86,7 +88,12 @@ def _facets(tokens: Tokens, row: int, found: np.ndarray) -> int:
 
 @kernel
 def _screen(
-    tokens: Tokens, arm_keys: np.ndarray, errors: np.ndarray, information: np.ndarray, cells: np.ndarray, sums: np.ndarray
+    tokens: Tokens,
+    arm_keys: np.ndarray,
+    errors: np.ndarray,
+    information: np.ndarray,
+    cells: np.ndarray,
+    sums: np.ndarray,
 ) -> None:
     facets = np.empty((_MOST_FACETS, 3), np.int64)
     for row in range(len(errors)):
@@ -124,7 +131,11 @@ def _with_crosses(
             for at in range(found):
                 one, other = at if facets[at, 0] == first else one, at if facets[at, 0] == second else other
             if min(one, other) >= 0:
-                whole[0, count], whole[1, count], whole[2, count] = facets[one, 1] + facets[other, 1], first + second, CROSS
+                whole[0, count], whole[1, count], whole[2, count] = (
+                    facets[one, 1] + facets[other, 1],
+                    first + second,
+                    CROSS,
+                )
                 count += 1
         starts[row + 1] = count
     hashes, fields, kinds, places = whole[0, :count], whole[1, :count], whole[2, :count], whole[3, :count]

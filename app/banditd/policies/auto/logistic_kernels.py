@@ -6,22 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from banditd.features.jit import kernel, lean_kernel
+from banditd.policies.auto.logistic_recipe import FAMILIAR_PRECISION, LEVEL_OUTCOMES
 from banditd.policies.auto.term_table import ABSENT
-from banditd.policies.auto.terms import (
-    BLOCK,
-    FIRST_ARM,
-    LATER_ARM,
-    NO_PARENT,
-    PAIR,
-    ROLES,
-    SWING,
-    WORD_PAIR,
-    Terms,
-)
-
-# A category's pairs are worth exploring only if it keeps coming. They count half once its precision reaches this.
-_FAMILIAR_PRECISION = 5.0
-_LEVEL_OUTCOMES = 300
+from banditd.policies.auto.terms import BLOCK, FIRST_ARM, LATER_ARM, NO_PARENT, PAIR, ROLES, SWING, WORD_PAIR, Terms
 
 
 class Beliefs(NamedTuple):
@@ -135,7 +122,7 @@ def _add_term(terms: Terms, found: np.ndarray, beliefs: Beliefs, pair_share: flo
         if found[parent] == ABSENT:
             return
         precision = beliefs.evidence[found[parent], 0, 0]
-        explored *= precision / (precision + f(_FAMILIAR_PRECISION))
+        explored *= precision / (precision + f(FAMILIAR_PRECISION))
     if index == ABSENT:
         for model in range(len(beliefs.models)):
             variance = value * value * _prior_variance(beliefs, group, model)
@@ -213,7 +200,7 @@ def _update(
                     evidence[1, model] = weight[3, model] + gain * (bend * weight[0, model] + value * slope[model])
                     evidence[1, model] += is_arm * evidence[0, model] * beliefs.levels[model]
         for model in range(models):
-            beliefs.levels[model] += (shared[model] - beliefs.levels[model]) / min(now + 1, _LEVEL_OUTCOMES)
+            beliefs.levels[model] += (shared[model] - beliefs.levels[model]) / min(now + 1, LEVEL_OUTCOMES)
 
 
 @kernel

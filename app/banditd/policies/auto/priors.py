@@ -9,28 +9,13 @@ import math
 import numpy as np
 
 from banditd.features.jit import kernel
+from banditd.policies.auto import logistic_recipe
 from banditd.policies.auto.term_table import TermTable
 from banditd.policies.auto.terms import FIRST_ARM, GROUPS, LATER_ARM, PAIR, ROLES, SHARED
 from banditd.records.state import Stateful
 
-DEVIATIONS = np.array([0.0, 0.06, 0.12, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0])
-# For each role, the belief in each of those deviations before any data.
-_FIRST_BELIEFS = np.array(
-    [
-        [0, 0, 0, 0, 0, 0, 1, 0, 0],  # INTERCEPT
-        [50, 10, 15, 15, 7, 2, 0.7, 0.2, 0.1],  # SHARED
-        [0, 2, 15, 40, 30, 10, 2, 1, 0],  # FIRST_ARM
-        [0, 1, 4, 10, 20, 45, 20, 0.5, 0],  # LATER_ARM
-        [50, 10, 13, 15, 8, 3, 0.7, 0.2, 0.1],  # ARM_FEATURE
-        [70, 8, 8, 8, 4, 1.3, 0.4, 0.2, 0.1],  # PAIR
-        [0, 0, 0, 0, 0, 0, 1, 0, 0],  # SWING
-        [0, 0, 0, 0, 0, 1, 0, 0, 0],  # SLOT
-        [30, 5, 5, 5, 5, 10, 15, 15, 10],  # WORD_PAIR
-    ]
-)
-_FIRST_BELIEFS /= _FIRST_BELIEFS.sum(axis=1, keepdims=True)
-# Those beliefs count as this many groups. So where many fields matter, the next is expected to matter too.
-_FIRST_BELIEFS_WEIGHT = 6
+DEVIATIONS = np.array(logistic_recipe.DEVIATIONS)
+_FIRST_BELIEFS = np.array([np.divide(row, sum(row)) for row in logistic_recipe.FIRST_BELIEFS])
 
 
 class Priors(Stateful):
@@ -55,7 +40,9 @@ class Priors(Stateful):
             log_posterior = log_likelihood + np.log(self.beliefs[roles])
         posterior = np.exp(log_posterior - log_posterior.max(axis=1, keepdims=True))
         posterior /= posterior.sum(axis=1, keepdims=True)
-        counts = _FIRST_BELIEFS_WEIGHT * _FIRST_BELIEFS + (roles == np.arange(ROLES)[:, None]) @ posterior
+        counts = (
+            logistic_recipe.FIRST_BELIEFS_WEIGHT * _FIRST_BELIEFS + (roles == np.arange(ROLES)[:, None]) @ posterior
+        )
         self.beliefs = counts / counts.sum(axis=1, keepdims=True)
         self.deviations = self._of_unknown_groups()
         self.deviations[groups] = posterior @ DEVIATIONS

@@ -4,14 +4,13 @@ import numpy as np
 
 from banditd.features.jit import kernel, lean_kernel
 from banditd.features.rows import grown
+from banditd.policies.auto.logistic_recipe import IDLE_OUTCOMES
 from banditd.policies.auto.terms import NO_PARENT, Terms
 from banditd.records.state import State, Stateful
 
 ABSENT = -1
 _COLUMNS = ("keys", "groups", "updated", "evidence")
 _FINGERPRINTS = 1 << 16
-# For choosing what to drop, a term's evidence counts half once it has gone unused for this many outcomes.
-_IDLE_OUTCOMES = 50_000
 
 
 class TermTable(Stateful):
@@ -54,7 +53,7 @@ class TermTable(Stateful):
             return
         size, kept = min(2 * (self.count + wanted), self._capacity), np.arange(self.count)
         if self.count + wanted > size and self.count > size * 3 // 4:
-            worth = self.evidence[kept, 0, 0] / (1 + (now - self.updated[kept]) / _IDLE_OUTCOMES)
+            worth = self.evidence[kept, 0, 0] / (1 + (now - self.updated[kept]) / IDLE_OUTCOMES)
             kept = np.sort(np.argsort(-worth, kind="stable")[: size * 3 // 4])
         for name in _COLUMNS:
             setattr(self, name, grown(getattr(self, name)[kept], size))

@@ -11,6 +11,7 @@ import numpy as np
 
 from banditd.features.jit import kernel, lean_kernel
 from banditd.features.tokens import CATEGORY, CROSS, ELEMENT, WORD, Tokens
+from banditd.policies.auto.logistic_recipe import USUAL_DOUBLINGS, YOUNG_AGE
 
 INTERCEPT, SHARED, FIRST_ARM, LATER_ARM, ARM_FEATURE, PAIR, SWING, SLOT, WORD_PAIR = range(9)
 """The roles of groups. An arm that came after the start has a prior of its own, since it often comes for a reason.
@@ -28,7 +29,6 @@ token's, its parent is the block's place among those kept, and its key is how ma
 NO_BLOCKS = np.zeros(0, np.int64)
 _PLACES_A_SPOT = 4
 _MOST_PAIRS = 512
-_YOUNG_AGE = 200
 _SHORTEST_EMBEDDING = 8
 
 
@@ -42,9 +42,7 @@ class Terms(NamedTuple):
     parents: np.ndarray  # int32: where a term comes from a category of the context, that category's shared term
 
 
-def terms_of(
-    context: Tokens, arm_features: Tokens, arms: np.ndarray, slots: np.ndarray, blocks: np.ndarray = NO_BLOCKS
-) -> Terms:
+def terms_of(context: Tokens, arm_features: Tokens, arms: np.ndarray, slots: np.ndarray, blocks: np.ndarray) -> Terms:
     """`arms` is int64 [n, k, 2]: each one's key, which is odd if it came later, and its age, or -1.
 
     `arm_features` has n * k rows.
@@ -56,12 +54,12 @@ def terms_of(
 
 @kernel
 def _terms(
-    context: Tokens, arm: Tokens, arm_keys: np.ndarray, slots: np.ndarray, blocks: np.ndarray
+    context: Tokens, arm: Tokens, offers: np.ndarray, slots: np.ndarray, blocks: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    most = _most_terms(context.starts, arm.starts, arm_keys.shape[1])
-    starts, keys = np.zeros(arm_keys.size // 2 + len(arm_keys) + 1, np.int64), np.empty(most, np.int64)
+    most = _most_terms(context.starts, arm.starts, offers.shape[1])
+    starts, keys = np.zeros(offers.size // 2 + len(offers) + 1, np.int64), np.empty(most, np.int64)
     groups, values, parents = np.empty(most, np.int32), np.empty(most, np.float32), np.empty(most, np.int32)
-    count = _fill(Terms(starts, keys, groups, values, parents), context, arm, arm_keys, slots, blocks)
+    count = _fill(Terms(starts, keys, groups, values, parents), context, arm, offers, slots, blocks)
     return starts, keys[:count], groups[:count], values[:count], parents[:count]
 
 
@@ -77,6 +75,7 @@ def _most_terms(context_starts: np.ndarray, arm_starts: np.ndarray, arms: int) -
 
 @lean_kernel
 def mixed(left: int, right: int) -> int:
+    """Stored keys depend on it, so it never changes, and kernels of other files may call it."""
     mixed = (np.uint64(left) ^ (np.uint64(left) >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(right)
     mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xBF58476D1CE4E5B9)
     return np.int64(mixed ^ (mixed >> np.uint64(29)))  # type: ignore[return-value]
@@ -150,9 +149,9 @@ def _add_head(terms: Terms, at: int, blocks: np.ndarray, name: int, spot: int, v
 @lean_kernel
 def _add_age(terms: Terms, at: int, age: int) -> int:
     """A curve that all arms share: a trend in the age's logarithm, and a line between each age and its double."""
-    doublings = math.log2(1 + age / _YOUNG_AGE)
+    doublings = math.log2(1 + age / YOUNG_AGE)
     knot, share = int(doublings), 2 ** (doublings % 1) - 1
-    at = _add(terms, at, mixed(2, -1), 2, ARM_FEATURE, (doublings - 4) / 2, NO_PARENT)
+    at = _add(terms, at, mixed(2, -1), 2, ARM_FEATURE, (doublings - USUAL_DOUBLINGS) / 2, NO_PARENT)
     at = _add(terms, at, mixed(2, knot), 3, ARM_FEATURE, 1 - share, NO_PARENT)
     return _add(terms, at, mixed(2, knot + 1), 3, ARM_FEATURE, share, NO_PARENT)
 
@@ -231,10 +230,8 @@ def _add_meetings(terms: Terms, at: int, context: Tokens, user: range, arm: Toke
 
 
 @lean_kernel
-def _fill(
-    terms: Terms, context: Tokens, arm: Tokens, arm_keys: np.ndarray, slots: np.ndarray, blocks: np.ndarray
-) -> int:
-    (count, arms, _), starts = arm_keys.shape, terms.starts
+def _fill(terms: Terms, context: Tokens, arm: Tokens, offers: np.ndarray, slots: np.ndarray, blocks: np.ndarray) -> int:
+    (count, arms, _), starts = offers.shape, terms.starts
     at = 0
     for row in range(count):
         user = range(context.starts[row], context.starts[row + 1])
@@ -252,7 +249,7 @@ def _fill(
             at = _add(terms, at, context.hashes[i], field, role, context.values[i], parent)
         starts[row * (1 + arms) + 1] = at
         for offered in range(arms):
-            key, age = arm_keys[row, offered, 0], arm_keys[row, offered, 1]
+            key, age = offers[row, offered, 0], offers[row, offered, 1]
             item = range(arm.starts[row * arms + offered], arm.starts[row * arms + offered + 1])
             at = _add_arm(terms, at, context, user, key, age, arm, item, shared, blocks, offered)
             starts[row * (1 + arms) + offered + 2] = at
