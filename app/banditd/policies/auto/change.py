@@ -1,42 +1,40 @@
 import numpy as np
 
+from banditd.policies.auto.recipe import Recipe
 from banditd.records.state import Stateful
-
-_HORIZONS = np.array([128.0, 1024.0, 8192.0])
-_USUAL_HORIZONS = 8 * _HORIZONS
-_DEVIATIONS = 6.0
-# A shift must be large as well as certain: this share of the usual reward, or of the way from it to the top.
-_MATERIAL = 0.4
 
 
 class ChangeDetector(Stateful):
-    """Notices when rewards stop matching predictions, over short, medium and long stretches of outcomes."""
+    """Notices when rewards fall short of predictions, over short, medium and long stretches, or stop altogether."""
 
-    training = ("recent", "usual", "seen")
+    serving = ("is_in_gap",)
+    training = ("recent", "usual", "seen", "missed")
 
-    def __init__(self) -> None:
-        self.restart()
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe, self._horizons = recipe, np.array(recipe.change_horizons, np.float64)
+        self.recent = np.zeros(len(self._horizons))  # Mean error.
+        self.usual = np.zeros((3, len(self._horizons)))  # Mean error, squared error and reward, over longer spans.
+        self.seen, self.is_in_gap = 0, False
+        self.missed = 0.0  # The successes that would usually have come since the last one.
 
-    def restart(self) -> None:
-        self.recent = np.zeros(len(_HORIZONS))  # Mean error.
-        self.usual = np.zeros((3, len(_HORIZONS)))  # Mean error, squared error and reward, over longer spans.
-        self.seen = 0
+    def look_for_gap(self, reward: np.ndarray) -> None:
+        self.missed = 0.0 if reward.any() else self.missed + len(reward) * float(self.usual[2, 0])
+        self.is_in_gap = self.missed > self._recipe.gap_successes
 
     def observe(self, predicted: np.ndarray, reward: np.ndarray) -> int | None:
         """After a change, about how many of the latest outcomes are from the new world."""
-        count, error = len(reward), reward - predicted
+        recipe, horizons, count, error = self._recipe, self._horizons, len(reward), reward - predicted
         self.seen += count
-        self.recent += _share(count, self.seen, _HORIZONS) * (error.mean() - self.recent)
+        self.recent += _share(count, self.seen, horizons) * (error.mean() - self.recent)
         usual_error, usual_square, usual_reward = self.usual
-        shift = np.abs(self.recent - usual_error)
-        certain = shift > _DEVIATIONS * np.sqrt((usual_square + 1 / _HORIZONS) / (2 * _HORIZONS))
-        material = shift > _MATERIAL * np.where(self.recent < usual_error, usual_reward, 1 - usual_reward)
-        changed = certain & material & (self.seen > 4 * _HORIZONS)
+        noise = np.sqrt((usual_square + 1 / horizons) / (2 * horizons))
+        least_fall = np.maximum(recipe.change_deviations * noise, recipe.material_fall * usual_reward)
+        changed = (usual_error - self.recent > least_fall) & (self.seen > recipe.usual_horizons * horizons / 2)
         if changed.any():
-            self.restart()
-            return max(count, int(_HORIZONS[changed.argmax()]) // 2)
+            self.seen = 0  # The next batch then replaces every mean.
+            return max(count, int(horizons[changed.argmax()]) // 2)
         latest = np.array([[error.mean()], [error @ error / count], [reward.mean()]])
-        self.usual += _share(count, self.seen, _USUAL_HORIZONS) * (latest - self.usual)
+        self.usual += _share(count, self.seen, recipe.usual_horizons * horizons) * (latest - self.usual)
         return None
 
 

@@ -9,14 +9,13 @@ from scipy.special import logit
 
 from banditd.records.state import Stateful
 
-_FADING_OUTCOMES = 200_000
-
 
 class Delay(Stateful):
     serving = ("sums",)
     training = ("early_count", "early_total")
 
-    def __init__(self) -> None:
+    def __init__(self, fading_outcomes: int) -> None:
+        self._fading_outcomes = fading_outcomes
         self.sums = np.zeros(4)  # Over closed windows: 1, and the scaled early part, remainder and whole.
         self.early_count, self.early_total = 0, 0.0
 
@@ -25,7 +24,7 @@ class Delay(Stateful):
         self.early_total += float(rewards.sum())
 
     def closed(self, early: np.ndarray, remainder: np.ndarray, whole: np.ndarray) -> None:
-        self.sums *= (1 - 1 / _FADING_OUTCOMES) ** len(early)
+        self.sums *= (1 - 1 / self._fading_outcomes) ** len(early)
         self.sums += len(early), early.sum(), remainder.sum(), whole.sum()
 
     @property

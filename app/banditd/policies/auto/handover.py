@@ -1,67 +1,52 @@
-import math
-
 import numpy as np
+from scipy.special import expit
 
-from banditd.policies.auto.blend import LEAST_WEIGHT, Blend
+from banditd.policies.auto.blend import Blend
 from banditd.policies.auto.recipe import Recipe
 from banditd.records.state import Stateful
 
-_FIRST_LEAD, _LARGEST_LEAD = -4.0, 20.0
-_TRIAL_OUTCOMES, _COMMON_REWARD = 2000, 0.2
-_RECENT_OUTCOMES, _FEWEST_OF_A_KIND = 2000, 10
-
 
 class Handover(Stateful):
-    """How much of the deciding the networks get.
+    """The networks get their weight in the blend once it clearly beats the logistic models alone.
 
-    Where rewards are rare and noisy it is none, until they show that they add to the logistic models. Where rewards
-    are common, each outcome says much, so they get a trial from the start, and stay if the rewards prove predictable.
+    Where rewards are common, each outcome says much, so they get a trial, and stay if the rewards prove predictable.
     """
 
-    serving = ("blend", "lead", "is_on_trial", "is_predictable")
-    training = ("sums",)
+    serving = ("weight", "exploring_weight")
+    training = ("blend", "lead", "is_predictable", "sums")
 
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, recipe: Recipe, networks: int) -> None:
         self._recipe = recipe
-        self.blend = Blend(2)  # Of the logistic models and the networks.
-        self.lead = _FIRST_LEAD
-        """The log-odds that this blend predicts better than the logistic models alone."""
-        self.is_on_trial = self.is_predictable = False
+        self.blend = Blend(recipe, 1 + networks)  # The logistic models come first.
+        self.weight = self.exploring_weight = 0.0
+        """The networks' share of a prediction, and of the traffic that is explored in their way."""
+        self.lead = recipe.first_lead
+        """The log-odds that the blend predicts better than the logistic models alone."""
+        self.is_predictable = False
         self.sums = np.zeros(4)  # Fading sums of 1, the target, its square, and the blend's squared error.
 
-    @property
-    def weight(self) -> float:
-        """Of the networks in a prediction."""
-        weight = (1.0 if self._is_clear else 1 / (1 + math.exp(-self.lead))) * float(self.blend.weights[1])
-        if self.is_on_trial:  # They keep exploring, however they compare: an arm may need more tries to show its worth.
-            weight = max(weight, LEAST_WEIGHT)
-        return 0.0 if weight < LEAST_WEIGHT else 1.0 if weight > 1 - LEAST_WEIGHT else weight
-
-    @property
-    def exploring_weight(self) -> float:
-        """The share of the traffic that is explored in the networks' way."""
-        weight = self.weight
-        return 1.0 if self._is_clear and weight else weight
-
-    @property
-    def _is_clear(self) -> bool:
-        return self.is_on_trial or self.is_predictable
-
-    def observe(self, of_logistic: np.ndarray, of_networks: np.ndarray, targets: np.ndarray, age: int) -> None:
-        errors = np.array([of_logistic, of_networks]) - targets
+    def observe(self, predicted: np.ndarray, targets: np.ndarray, age: int, *, has_priors: bool) -> None:
+        """`predicted` is [members, n]. The networks lack history's priors, so with those they must show a lead."""
+        recipe, errors = self._recipe, predicted - targets
         blended = self.blend.weights @ errors
         self.blend.observe(errors, age)
         # An error in the log-odds is p (1 - p) times as large in the probability.
-        margin = self._recipe.networks_margin * np.square(of_logistic * (1 - of_logistic)).sum()
+        margin = recipe.networks_margin * np.square(predicted[0] * (1 - predicted[0])).sum()
         gain = (errors[0] @ errors[0] - blended @ blended - margin) / (2 * self.blend.least_squared_error)
-        self.lead = float(np.clip(self.lead + gain, -_LARGEST_LEAD, _LARGEST_LEAD))
-        self._weigh_the_signal(targets, blended, age)
+        self.lead = float(np.clip(self.lead + gain, -recipe.largest_lead, recipe.largest_lead))
+        self.is_predictable = (self._explains_much(targets, blended) or self.is_predictable) and not has_priors
+        count, total = self.sums[:2].tolist()  # The 2 keeps a lucky start from counting.
+        is_on_trial = age < recipe.trial_outcomes and total > recipe.common_reward * count + 2 and not has_priors
+        is_clear = is_on_trial or self.is_predictable
+        weight = float((1 if is_clear else expit(self.lead)) * (1 - self.blend.weights[0]))
+        weight = max(weight, recipe.least_weight * is_on_trial)
+        self.weight = 0.0 if weight < recipe.least_weight else 1.0 if weight > 1 - recipe.least_weight else weight
+        self.exploring_weight = 1.0 if is_clear and self.weight else self.weight
 
-    def _weigh_the_signal(self, targets: np.ndarray, errors: np.ndarray, age: int) -> None:
-        kept = (1 - 1 / _RECENT_OUTCOMES) ** len(targets)
-        self.sums = kept * self.sums + (len(targets), targets.sum(), targets @ targets, errors @ errors)
+    def _explains_much(self, targets: np.ndarray, errors: np.ndarray) -> bool:
+        recipe = self._recipe
+        self.sums = self.sums * (1 - 1 / recipe.telling_outcomes) ** len(targets)
+        self.sums += len(targets), targets.sum(), targets @ targets, errors @ errors
         count, total, squares, squared_error = self.sums.tolist()
-        # The 2 and the 10 keep a lucky start from counting.
-        self.is_on_trial = age < _TRIAL_OUTCOMES and total > _COMMON_REWARD * count + 2
-        allowed = (1 - self._recipe.telling_share) * (squares - total**2 / count) * count / (count + 10)
-        self.is_predictable |= squared_error < allowed and min(total, count - total) > _FEWEST_OF_A_KIND
+        allowed = (1 - recipe.telling_share) * (squares - total**2 / count) * count / (count + recipe.fewest_of_a_kind)
+        return bool(squared_error < allowed and min(total, count - total) > recipe.fewest_of_a_kind)

@@ -1,7 +1,5 @@
 """The parts of a member's passes that are not matrix products."""
 
-import math
-
 import numpy as np
 
 from banditd.features.jit import kernel
@@ -45,13 +43,6 @@ def by_arm(top: np.ndarray, arms: np.ndarray, table: np.ndarray) -> np.ndarray:
             arm = arms[row, place]
             log_odds[row, place] = table[NEW_ARM, 0] + (0 if arm == NEW_ARM else _affine(top[row], table[arm]))
     return log_odds
-
-
-@kernel
-def add_rewards(total: np.ndarray, log_odds: np.ndarray, weight: float) -> None:
-    for row in range(total.shape[0]):
-        for place in range(total.shape[1]):
-            total[row, place] += weight / (1 + math.exp(-float(log_odds[row, place])))
 
 
 @kernel

@@ -21,11 +21,8 @@ from banditd.records.state import Stateful
 Weights = dict[str, np.ndarray]
 
 _SLOT_OFFSETS = "positions"  # The name under which they are stored.
-_LONGEST_AVERAGE = 5000
 # With more arm rows than this, a step changes only those that are in its minibatch.
 _FEW_ARMS = 256
-# Where arms have features, the weights that tie an arm's id to the context get this much tighter prior.
-_DESCRIBED_ARM_PRIOR = 200
 
 
 class Network(Stateful):
@@ -68,16 +65,14 @@ class Network(Stateful):
                 fresh = self.weights[name][known:]
                 fresh[:] = self.average[name][known:] = self._random(fresh.shape, noise)
 
-    def fit_inputs(self, inputs: int, arm_inputs: int) -> None:
+    def fit_inputs(self, inputs: int, arm_inputs: int, last_slot: int) -> None:
+        self._grow(_SLOT_OFFSETS, last_slot, 1)
         self._grow("described", arm_inputs, 0)
         if self._depth:
-            self._grow("layer0", inputs, 0, noise=0.05)
+            self._grow("layer0", inputs, 0, noise=self.member.first_size)
         else:
             self._grow("arms", 1 + inputs, 1)
             self._grow("described", 1 + inputs, 1)
-
-    def fit_slots(self, last: int) -> None:
-        self._grow(_SLOT_OFFSETS, last, 1)
 
     def reset_arm(self, arm_row: int) -> None:
         self._grow("arms", arm_row + 1, 0)
@@ -118,21 +113,8 @@ class Network(Stateful):
         self, inputs: np.ndarray, arms: np.ndarray, features: np.ndarray | None, slots: np.ndarray | None = None
     ) -> np.ndarray:
         """Inputs [n, d], arms [n, k], their features [n, k, e] and slots [n] to rewards [n, k] within 0 and 1."""
-        predicted = np.zeros(arms.shape)
-        self.add_prediction(predicted, 1.0, inputs, arms, features, slots)
-        return predicted
-
-    def add_prediction(
-        self,
-        total: np.ndarray,
-        weight: float,
-        inputs: np.ndarray,
-        arms: np.ndarray,
-        features: np.ndarray | None,
-        slots: np.ndarray | None,
-    ) -> None:
         top = self._layers(self.average, inputs)[-1]
-        kernels.add_rewards(total, self._log_odds(self.average, top, arms, features, slots), weight)
+        return np.asarray(expit(self._log_odds(self.average, top, arms, features, slots), dtype=np.float64))
 
     def gradients(
         self,
@@ -141,14 +123,13 @@ class Network(Stateful):
         features: np.ndarray | None,
         target: np.ndarray,
         slots: np.ndarray | None,
-        shares: np.ndarray,
     ) -> Weights:
-        """Of the log losses weighted by `shares`, for one arm a row: k is 1."""
+        """Of the mean log loss, for one arm a row: k is 1."""
         weights = self.weights
         layers = self._layers(weights, inputs)
         top = layers[-1]
         predicted = expit(self._log_odds(weights, top, arms, features, slots))
-        error = (predicted - target[:, None]) * shares[:, None]
+        error = (predicted - target[:, None]) / np.float32(len(target))
         by_arm, back = kernels.by_arm_backward(top, arms, weights["arms"], error)
         gradients = {"arms": by_arm}
         if slots is not None:
@@ -190,13 +171,13 @@ class Network(Stateful):
         """
         member = self.member
         self.steps, self.age = self.steps + 1, self.age + 1
-        rate = member.rate / (1 + self.age / member.settling_steps) ** 0.5
+        rate = member.rate / (1 + self.age * member.settling) ** 0.5
         unbiased_rate = rate * (1 - kernels.SQUARE_MEMORY**self.steps) ** 0.5 / (1 - kernels.MOMENTUM**self.steps)
-        share = 1 / (1 + min(member.averaged_share * self.age, _LONGEST_AVERAGE))
+        share = 1 / (1 + min(member.averaged_share * self.age, member.longest_average))
         own, own_gradient = self.weights["arms"][1:], gradients["arms"][1:]
         own_gradient += np.float32(arm_pace * member.prior / evidence) * own
         if "described" in gradients:
-            own_gradient[:, 1:] += np.float32(arm_pace * _DESCRIBED_ARM_PRIOR / evidence) * own[:, 1:]
+            own_gradient[:, 1:] += np.float32(arm_pace * member.described_arm_prior / evidence) * own[:, 1:]
         for name, gradient in gradients.items():
             parts = self.weights[name], self.average[name], self.momentum[name], self.square[name]
             # A shrunken offset would leave the rest of a slot's effect on the arms shown there.

@@ -1,99 +1,106 @@
-"""The part of `auto` for contexts that say much: networks of several sizes and a ridge regression, and their blend."""
+"""The part of `auto` for contexts that say much: networks of several sizes, and how sure they are of each arm."""
+
+from dataclasses import asdict
+from itertools import compress
 
 import numpy as np
 
-from banditd.policies.auto.blend import Blend
-from banditd.policies.auto.exploration import TrackRecord
+from banditd.features.rows import grown
 from banditd.policies.auto.network import Network
 from banditd.policies.auto.reader import Inputs
-from banditd.policies.auto.recipe import Recipe
-from banditd.policies.auto.reward_scale import RewardScale
-from banditd.policies.auto.ridge import Ridge
-from banditd.records.state import Stateful
-
-# After this many outcomes, a member with no weight in the blend trains on one minibatch in this many.
-_RANKED_AFTER, _UNUSED_MEMBER_PACE = 2000, 4
+from banditd.policies.auto.recipe import Member, Recipe
+from banditd.policies.auto.ridge import ridge_prediction
+from banditd.records.state import State, Stateful
 
 
 class Networks(Stateful):
-    serving = ("networks", "ridge", "blend", "record")
+    """A bandit keeps the members that it was made with, so they are part of its state."""
+
+    serving = ("networks", "shares", "ridge", "tries", "squared_error", "greed", "untried_bonus")
     training = ("age", "steps")
 
     def __init__(self, recipe: Recipe, rng: np.random.Generator) -> None:
-        self._recipe = recipe
+        self._recipe, self._rng = recipe, rng
         self.networks = [Network(member, rng) for member in recipe.members]
-        self.ridge = Ridge()
-        self.blend, self.record = self._new_blend(), TrackRecord()
-        self.age = 0
+        self.shares = np.full(len(self.networks), 1 / len(self.networks))
+        self.ridge: dict[str, np.ndarray] = {}
+        # By arm row: an arm with a constant reward is predicted perfectly, and must not make it sure of the others.
+        self.tries, self.squared_error = np.zeros(1), np.zeros(1)
+        self.greed, self.untried_bonus = recipe.greed, recipe.untried_bonus
+        self.steps = self.age = 0
         """Outcomes since the start or the last change in the world. It trains on those alone."""
-        self.steps = 0
 
-    def _new_blend(self) -> Blend:
-        """The blend holds the networks, then the ridge until it retires."""
-        return Blend(len(self.networks) + (not self.ridge.retired))
+    def state(self, *, full: bool) -> State:
+        return super().state(full=full) | {"members": [asdict(network.member) for network in self.networks]}
 
-    @property
-    def multiplications(self) -> int:
-        return sum(network.multiplications for network in self.networks)
+    def restore(self, state: State) -> None:
+        members = [Member(**member | {"hidden": tuple(member["hidden"])}) for member in state["members"]]
+        if members != [network.member for network in self.networks]:
+            self.networks = [Network(member, self._rng) for member in members]
+        super().restore({name: saved for name, saved in state.items() if name != "members"})
 
     def weights(self) -> dict[str, float]:
-        names = [*(network.member.name for network in self.networks), "ridge"]
-        return {"ridge": 0.0} | dict(zip(names, self.blend.weights.tolist(), strict=False))
+        named = {network.member.name: share for network, share in zip(self.networks, self.shares.tolist(), strict=True)}
+        return named | {"ridge": float(self.ridge["share"].sum())} if self.ridge else named
 
-    def predict(self, inputs: Inputs, scale: RewardScale) -> tuple[np.ndarray, np.ndarray]:
-        """Scaled rewards, and a bonus for contexts that are new to an arm. Both are [n, k]."""
-        scaled, bonus, weights = np.zeros(inputs.arms.shape), np.zeros(inputs.arms.shape), self.blend.weights.tolist()
-        for weight, network in zip(weights, self.networks, strict=False):
-            if weight:
-                network.add_prediction(scaled, weight, inputs.context, inputs.arms, inputs.arm_features, inputs.slots)
-        if not self.ridge.retired and weights[-1]:
-            rewards, novelty = self.ridge.predict(inputs.for_ridge(), inputs.arms, scale.lowest, scale.highest)
-            scaled += weights[-1] * rewards
-            bonus = self._recipe.bonus_deviations * weights[-1] * self.record.noise(inputs.arms) * novelty
+    def predict(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
+        """Scaled rewards, and a bonus for arms with few outcomes. Both are [n, k]."""
+        context, unbinned, arms, features, slots = inputs
+        scaled, bonus = np.zeros((2, *arms.shape))
+        if self.ridge and self.ridge["share"].any():
+            scaled, bonus = ridge_prediction(self.ridge, context.take(unbinned, axis=1, mode="wrap"), arms)
+        for share, network in zip(self.shares.tolist(), self.networks, strict=True):
+            if share:
+                scaled += share * network.predict(context, arms, features, slots)
+        if features is None:
+            bonus += self.untried_bonus / (self.untried_bonus + 1 + self.tries.take(arms))
         return scaled, bonus
 
+    def sharpness(self, arms: np.ndarray, *, pooled: bool) -> np.ndarray:
+        """The greed over the standard error of each arm's mean reward. Arms that share features share a record."""
+        tries, error = (
+            np.full(arms.shape, each.sum() / arms.shape[1]) if pooled else each.take(arms)
+            for each in (self.tries, self.squared_error)
+        )
+        # An arm starts as if it had had one outcome, missed by half the range of the rewards.
+        return np.asarray(self.greed * (1 + tries) / np.sqrt(0.25 + error))
+
     def reset_arm(self, arm_row: int) -> None:
-        self.record.reset(arm_row)
-        self.ridge.reset_arm(arm_row)
+        self.tries, self.squared_error = grown(self.tries, arm_row + 1), grown(self.squared_error, arm_row + 1)
+        self.tries[arm_row] = self.squared_error[arm_row] = 0
         for network in self.networks:
             network.reset_arm(arm_row)
 
     def fit(self, inputs: Inputs, arm_inputs: int) -> None:
-        """Make room in every member for what these outcomes bring."""
+        """Make room in every member for what these outcomes bring. From here on it follows today's recipe."""
+        self.greed, self.untried_bonus = self._recipe.greed, self._recipe.untried_bonus
+        if self.ridge:
+            self.ridge = {}
+            self.share_out(self.shares)
         for network in self.networks:
-            network.fit_inputs(inputs.context.shape[1], arm_inputs)
-            if inputs.slots is not None:
-                network.fit_slots(int(inputs.slots.max()))
-        self.ridge.fit_inputs(len(inputs.unbinned))
-        if arm_inputs or inputs.slots is not None:  # It has no terms for either.
-            self.ridge.retire()
-        if self.ridge.retired and len(self.blend.weights) > len(self.networks):
-            self.blend = self._new_blend()
+            network.fit_inputs(inputs.context.shape[1], arm_inputs, 0 if inputs.slots is None else inputs.slots.max())
 
-    def judge(self, inputs: Inputs, targets: np.ndarray, scale: RewardScale) -> np.ndarray:
-        """Score every member on outcomes that none has trained on. Returns the blend's predictions."""
+    def share_out(self, weights: np.ndarray) -> None:
+        self.shares = weights / weights.sum() if weights.any() else np.full(len(weights), 1 / len(weights))
+
+    def judge(self, inputs: Inputs, targets: np.ndarray) -> np.ndarray:
+        """Returns the members' predictions [members, n] of outcomes that none has trained on."""
         context, _, arms, features, slots = inputs
         predicted = np.array([network.predict(context, arms, features, slots)[:, 0] for network in self.networks])
-        if not self.ridge.retired:
-            rewards, _ = self.ridge.predict(inputs.for_ridge(), arms, scale.lowest, scale.highest)
-            predicted = np.vstack([predicted, rewards.T])
-        blended: np.ndarray = self.blend.weights @ predicted
-        self.record.observe(arms[:, 0], blended - targets)
-        self.blend.observe(predicted - targets, self.age)
-        return blended
+        np.add.at(self.tries, arms[:, 0], 1)
+        np.add.at(self.squared_error, arms[:, 0], np.square(self.shares @ predicted - targets))
+        return predicted
 
     def restart(self, log_odds: float) -> None:
-        self.blend = self._new_blend()
-        self.record.restart()
+        self.tries[:] = self.squared_error[:] = 0
         for network in self.networks:
             network.restart_output(log_odds)
 
-    def train(self, inputs: Inputs, targets: np.ndarray, shares: np.ndarray, remembered: int) -> None:
-        """One step. `shares` sum to 1, and say how much of the loss each outcome stands for."""
+    def train(self, inputs: Inputs, targets: np.ndarray, remembered: int, weights: np.ndarray) -> None:
+        """One step. `weights` are the members' in the blend."""
         self.steps += 1
-        everyone = self.age < _RANKED_AFTER or self.steps % _UNUSED_MEMBER_PACE == 0
+        everyone = self.age < self._recipe.ranked_after or self.steps % self._recipe.unused_pace == 0
         context, _, arms, features, slots = inputs
-        for weight, network in zip(self.blend.weights.tolist(), self.networks, strict=False):
-            if weight or everyone:
-                with network.narrowed_to(arms) as (rows, pace):
-                    network.step(network.gradients(context, rows, features, targets, slots, shares), remembered, pace)
+        for network in compress(self.networks, everyone + weights):
+            with network.narrowed_to(arms) as (rows, pace):
+                network.step(network.gradients(context, rows, features, targets, slots), remembered, pace)

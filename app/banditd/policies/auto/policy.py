@@ -5,9 +5,10 @@ import numpy as np
 from pydantic import Field
 from scipy.special import expit, logit
 
+from banditd.policies.auto.blend import Blend
 from banditd.policies.auto.change import ChangeDetector
 from banditd.policies.auto.delay import Delay
-from banditd.policies.auto.exploration import chance_of_being_best, inverse_gap, moved
+from banditd.policies.auto.exploration import chance_of_being_best, inverse_gap
 from banditd.policies.auto.handover import Handover
 from banditd.policies.auto.logistic import Belief, LogisticModels
 from banditd.policies.auto.networks import Networks
@@ -15,18 +16,11 @@ from banditd.policies.auto.reader import Inputs, Reader
 from banditd.policies.auto.recipe import Recipe
 from banditd.policies.auto.replay import Replay
 from banditd.policies.auto.reward_scale import RewardScale
-from banditd.policies.auto.ridge import MOST_COVARIANCES
-from banditd.policies.base import NEW_ARM, Encoders, Offers, Outcomes, Parameters, Policy, Prediction
-from banditd.policies.choice import win_shares
+from banditd.policies.base import Encoders, Offers, Outcomes, Parameters, Policy, Prediction
+from banditd.policies.choice import mixed_with_uniform, win_shares
 from banditd.policies.memory import Memory, memory_bytes
 
 _DEFAULT_TERMS = 131_072
-_RELEARNED_OUTCOMES, _RELEARNING_BATCH = 100_000, 256
-# When the range of the rewards changes by more than this factor, what was learned on the old one is relearned.
-_LARGE_STRETCH = 3.0
-# The memory holds no context's words, so relearning would lose them. One reward alone cannot stretch it this far.
-_LARGE_STRETCH_WITH_WORDS = 11.0
-_FIRST_RELEASE_GREED = 10
 
 
 class AutoParameters(Parameters):
@@ -50,7 +44,7 @@ class AutoParameters(Parameters):
             weights += sum(np.multiply(sizes[:-1], sizes[1:])) + (self.tracked_arms + self.max_inputs) * sizes[-1]
         # Only terms past the default count, so that parameters that the first release accepted stay within bounds.
         terms = max(self.max_terms - _DEFAULT_TERMS, 0) * (20 + 8 * len(Auto.recipe.logistic.models))
-        return 16 * int(weights) + 8 * MOST_COVARIANCES + terms + memory_bytes(self.memory_size, arm_features=True)
+        return 16 * int(weights) + terms + memory_bytes(self.memory_size, arm_features=True)
 
 
 class _Details(NamedTuple):
@@ -67,20 +61,20 @@ class Auto(Policy[AutoParameters]):
     reads_arm_features = reads_words = learns_early = weighs_worth = True
     scores_raw_rewards = True
     recipe: ClassVar[Recipe] = Recipe()
-    serving = ("reader", "scale", "logistic", "networks", "handover", "delay")
-    training = ("replay", "detector", "changes")
+    serving = ("reader", "scale", "logistic", "networks", "handover", "delay", "detector")
+    training = ("replay", "changes")
 
     def __init__(self, parameters: AutoParameters, encoders: Encoders, rng: np.random.Generator) -> None:
         super().__init__(parameters, encoders, rng)
         recipe = self.recipe
-        self.reader, self.scale = Reader(encoders, parameters.max_inputs, recipe.bins), RewardScale()
+        self.reader, self.scale = Reader(encoders, parameters.max_inputs, recipe.bins), RewardScale(recipe)
         self.logistic = LogisticModels(recipe.logistic, parameters.max_terms, rng)
-        self.networks, self.handover = Networks(recipe, rng), Handover(recipe)
-        self.delay = Delay()
-        self.detector, self.changes = ChangeDetector(), 0
+        self.networks, self.replay = Networks(recipe, rng), Replay(recipe, rng)
+        self.handover, self.delay = Handover(recipe, len(recipe.members)), Delay(recipe.fading_outcomes)
+        self.detector, self.changes = ChangeDetector(recipe), 0
 
     def replay_from(self, memory: Memory) -> None:
-        self.memory, self.replay = memory, Replay(self.recipe, memory, self.reader, self.scale, self.rng)
+        self.memory = memory
 
     def predict(self, offers: Offers, rng: np.random.Generator) -> Prediction:
         """It has no details while all rewards so far are equal, unless history has a guess."""
@@ -97,7 +91,7 @@ class Auto(Policy[AutoParameters]):
             scaled = belief.mean
         if weight:
             inputs = self.reader.inputs(offers.context, offers.arms, offers.arm_features)
-            of_networks, bonus = self.networks.predict(inputs, self.scale)
+            of_networks, bonus = self.networks.predict(inputs)
             scaled = _mixed(belief and belief.mean, of_networks, weight)
             has_features = inputs.arm_features is not None
         details = _Details(scaled, belief, bonus, has_features)
@@ -112,12 +106,12 @@ class Auto(Policy[AutoParameters]):
             return np.asarray((even + win_shares(offers.prices[0] * prediction.mean - offers.prices[1])) / 2)
         prices = None if offers.prices is None else self._scaled_prices(offers.prices)
         scaled, belief, bonus, has_features = prediction.details
-        weight, recipe, record = self.handover.exploring_weight, self.recipe, self.networks.record
+        weight, recipe = self.handover.exploring_weight, self.recipe
         probabilities = None
         if belief and weight < 1:
             log_odds = belief.log_odds
             if weight:
-                log_odds = moved(log_odds, belief.mean, scaled)
+                log_odds = log_odds + logit(scaled.clip(1e-9, 1 - 1e-9)) - logit(belief.mean)
             centre, deviation = log_odds, belief.deviation
             if offers.priors is not None:
                 deviation = deviation * recipe.history_draw_share
@@ -127,16 +121,12 @@ class Auto(Policy[AutoParameters]):
                 deviation = prices[0] * (expit(log_odds + 2 * deviation) - expit(log_odds)) / 2
             probabilities = chance_of_being_best(centre, deviation)
         if bonus is not None:
-            # A model of the first release explores as it did, until it next learns.
-            greed = recipe.greed if self.logistic.outcomes else _FIRST_RELEASE_GREED
-            if not has_features and self.logistic.outcomes:
-                bonus = bonus + record.untried(offers.arms, recipe.untried_bonus)
-            sharpness = greed * record.certainty(offers.arms, pooled=has_features)
+            sharpness = self.networks.sharpness(offers.arms, pooled=has_features)
             if prices:
                 scaled, bonus = prices[0] * scaled - prices[1], prices[0] * bonus
             probabilities = _mixed(probabilities, inverse_gap(scaled, sharpness, bonus), weight)
         assert probabilities is not None
-        return probabilities
+        return mixed_with_uniform(probabilities, recipe.gap_exploration) if self.detector.is_in_gap else probabilities
 
     def narrowed(self, prediction: Prediction, arms: list[int]) -> Prediction:
         if prediction.details is None:
@@ -166,9 +156,7 @@ class Auto(Policy[AutoParameters]):
         return rewards
 
     def load_kernels(self) -> None:
-        inverse_gap(np.zeros((1, 2)), 1.0, np.zeros((1, 2)))
-        moved(*np.full((3, 1, 2), 0.5))
-        self.networks.record.untried(np.zeros((1, 2), np.int32), 1.0)
+        inverse_gap(*np.zeros((3, 1, 2)))
 
     def committee(self) -> dict[str, float]:
         weight = self.handover.weight
@@ -181,32 +169,34 @@ class Auto(Policy[AutoParameters]):
     def trust_signals_anew(self) -> None:
         """Every weight was learned as a correction of the old priors. What each arm earned is kept in the new ones."""
         self.logistic.restart(float(expit(self.logistic.offset)))
-        self.handover = Handover(self.recipe)
+        self.handover = Handover(self.recipe, len(self.networks.networks))
 
     def learn(self, outcomes: Outcomes) -> None:
+        """In a gap in the rewards, outcomes only go into the memory."""
         count, was_flat, scale = len(outcomes.reward), not self.scale.span, self.scale
         self._rescale(outcomes.reward, self.memory.size - count)
         self.networks.age += count
+        inputs = self._fitted_inputs(outcomes)
+        if not scale.span:
+            return
+        targets = scale.scaled(outcomes.reward)
+        self.detector.look_for_gap(targets)
+        if self.detector.is_in_gap:
+            return
+        of_logistic = self._learn_logistic(outcomes, targets)
+        if self.recipe.has_networks:
+            if not was_flat:
+                self._judge(inputs, targets, of_logistic, self.reader.priors(outcomes.arm_features) is not None)
+            self._train_networks(count, outcomes.elapsed)
+
+    def _fitted_inputs(self, outcomes: Outcomes) -> Inputs:
         inputs = self.reader.inputs(outcomes.context, outcomes.arm[:, None], outcomes.arm_features, outcomes.slot)
         self.networks.fit(inputs, self.reader.arm_inputs)
-        if scale.span:
-            targets = scale.scaled(outcomes.reward)
-            of_logistic = self._learn_logistic(outcomes, targets)
-            if self.recipe.has_networks:
-                if not was_flat:
-                    self._judge(inputs, targets, of_logistic)
-                    # The networks lack the prior, so they decide only once they have shown that they predict better.
-                    if self.reader.priors(outcomes.arm_features) is not None:
-                        self.handover.is_on_trial = self.handover.is_predictable = False
-                self.replay.train(self.networks, targets, outcomes.elapsed)
-        if not self.networks.ridge.retired:
-            rewards = outcomes.reward.clip(scale.lowest, scale.highest)
-            self.networks.ridge.learn(inputs.for_ridge(), outcomes.arm, rewards)
+        return inputs
 
     def learn_early(self, outcomes: Outcomes) -> None:
         """Only the logistic models do. The networks and the memory wait for the window to close."""
-        inputs = self.reader.inputs(outcomes.context, outcomes.arm[:, None], outcomes.arm_features, outcomes.slot)
-        self.networks.fit(inputs, self.reader.arm_inputs)
+        self._fitted_inputs(outcomes)
         self.delay.saw_early(outcomes.reward)
         self._rescale(outcomes.reward, self.memory.size)
         if self.scale.span:
@@ -227,48 +217,45 @@ class Auto(Policy[AutoParameters]):
         self.logistic.learn(*tokens, outcomes.arm, slots, remainder, to_remainder, priors)
         return predicted
 
+    def _train_networks(self, count: int, elapsed: float | None) -> None:
+        networks, held = self.networks, min(self.memory.size, self.networks.age)
+        multiplications = sum(network.multiplications for network in networks.networks)
+        for size in self.replay.batches(count, networks.age, elapsed, multiplications):
+            batch = self.memory.recall(self.replay.draw(size, held, self.memory.size))
+            slots, targets = batch.tag if batch.tag.any() else None, self.scale.scaled(batch.target).astype(np.float32)
+            inputs = self.reader.inputs(batch.context, batch.arm[:, None], batch.arm_features, slots)
+            networks.train(inputs, targets, held, self.handover.blend.weights[1:])
+
     def _rescale(self, rewards: np.ndarray, earlier: int) -> None:
         """`earlier` is how many outcomes of the memory came before these."""
-        scale, old, earlier = self.scale, copy.copy(self.scale), max(earlier, 0)
-        remembered = self.memory.target.items[:earlier][-_RELEARNED_OUTCOMES:]
-        # A model of the first release has a memory, from which its scale and logistic models are yet to learn.
-        is_upgraded = bool(len(remembered)) and not scale.count
-        scale.observe(np.append(remembered, rewards) if is_upgraded else rewards)
-        if not scale.span or ((scale.lowest, scale.highest) == (old.lowest, old.highest) and not is_upgraded):
+        recipe, scale, old = self.recipe, self.scale, copy.copy(self.scale)
+        scale.observe(rewards)
+        if not scale.span or (scale.lowest, scale.highest) == (old.lowest, old.highest):
             return
-        recent, stretch = np.append(remembered, rewards), old.span / scale.span
+        recent = np.append(self.memory.target.items[: max(earlier, 0)][-recipe.fading_outcomes :], rewards)
         if (seen_early := self.delay.early_count) > len(recent):
-            recent = np.full(min(seen_early, _RELEARNED_OUTCOMES), self.delay.early_total / seen_early)
-        mean, is_small = _mean(scale.scaled(recent)), 1 / _LARGE_STRETCH < stretch < _LARGE_STRETCH
-        keeps_words = (
-            1 / _LARGE_STRETCH_WITH_WORDS < stretch < _LARGE_STRETCH_WITH_WORDS and self.logistic.has_learned_words
-        )
-        if (is_small or keeps_words) and not is_upgraded:
+            recent = np.full(min(seen_early, recipe.fading_outcomes), self.delay.early_total / seen_early)
+        mean, stretch = _mean(scale.scaled(recent)), old.span / scale.span
+        if 1 / recipe.logistic_stretch < stretch < recipe.logistic_stretch:
             self.logistic.rescale(_mean(old.scaled(recent)), mean, stretch)
         else:
-            self._relearn_logistic(mean, earlier)
-        if not is_small:
-            self.networks.restart(float(logit(mean)))
+            self.logistic.restart(mean)
+        if not 1 / recipe.networks_stretch < stretch < recipe.networks_stretch:
+            self._restart_networks(mean)
 
-    def _relearn_logistic(self, mean: float, earlier: int) -> None:
-        shift = self.delay.shifts[1]
-        self.logistic.restart(mean)
-        rows = np.flatnonzero(self.memory.arm.items[:earlier] != NEW_ARM)[-_RELEARNED_OUTCOMES:]
-        for start in range(0, len(rows), _RELEARNING_BATCH):
-            batch = self.memory.recall(rows[start : start + _RELEARNING_BATCH])
-            targets, priors = self.scale.scaled(batch.target), self.reader.priors(batch.arm_features)
-            self.logistic.learn(*self.reader.remembered_tokens(batch), batch.arm, batch.tag, targets, shift, priors)
-
-    def _judge(self, inputs: Inputs, targets: np.ndarray, of_logistic: np.ndarray) -> None:
+    def _judge(self, inputs: Inputs, targets: np.ndarray, of_logistic: np.ndarray, has_priors: bool) -> None:
         """Compare the parts on outcomes that none has trained on, and look for a change in the world."""
-        networks = self.networks
-        of_networks = networks.judge(inputs, targets, self.scale)
-        self.handover.observe(of_logistic, of_networks, targets, networks.age)
-        if (since_change := self.detector.observe(of_networks, targets)) and self.recipe.detects_change:
-            self.changes += 1
-            networks.age = since_change
-            networks.ridge.restart()
-            networks.restart(float(logit(_mean(self.scale.scaled(self.memory.target.items[-since_change:])))))
+        networks, predicted = self.networks, self.networks.judge(inputs, targets)
+        since_change = self.detector.observe(networks.shares @ predicted, targets)
+        self.handover.observe(np.vstack([of_logistic, predicted]), targets, networks.age, has_priors=has_priors)
+        networks.share_out(self.handover.blend.weights[1:])
+        if since_change:
+            self.changes, networks.age = self.changes + 1, since_change
+            self._restart_networks(_mean(self.scale.scaled(self.memory.target.items[-since_change:])))
+
+    def _restart_networks(self, mean: float) -> None:
+        self.networks.restart(float(logit(mean)))
+        self.handover.blend = Blend(self.recipe, len(self.handover.blend.weights))
 
 
 def _mixed(of_logistic: np.ndarray | None, of_networks: np.ndarray, weight: float) -> np.ndarray:

@@ -10,7 +10,6 @@ from banditd.features.smooth_view import SmoothView
 from banditd.features.tokens import Tokens, no_tokens, tokens_of
 from banditd.features.vocabulary import UNKNOWN
 from banditd.policies.base import Encoders, Offers, Outcomes
-from banditd.policies.memory import Minibatch
 from banditd.records.state import State, Stateful
 
 
@@ -20,9 +19,6 @@ class Inputs(NamedTuple):
     arms: np.ndarray  # int32 [n, k]
     arm_features: np.ndarray | None  # float32 [n, k, e]
     slots: np.ndarray | None = None  # int64 [n]
-
-    def for_ridge(self) -> np.ndarray:
-        return self.context.take(self.unbinned, axis=1, mode="wrap")
 
 
 class Reader(Stateful):
@@ -48,11 +44,6 @@ class Reader(Stateful):
         entries, priors = np.flatnonzero(arm_features.columns == index), np.zeros((arm_features.size, 1))
         priors[np.searchsorted(arm_features.starts, entries, "right") - 1, 0] = arm_features.values[entries]
         return priors if len(entries) else None
-
-    def remembered_tokens(self, batch: Minibatch) -> tuple[Tokens, Tokens]:
-        """The memory keeps indices, so a text or an id that never got one is missing here."""
-        context, arm = self._encoders
-        return tokens_of(*context.decode(batch.context), context), tokens_of(*arm.decode(batch.arm_features), arm)
 
     def inputs(
         self, context: Rows, arms: np.ndarray, arm_features: Rows | None, slots: np.ndarray | None = None

@@ -1,6 +1,5 @@
 """The constants of `auto`. They are one set for all data and are not settings; only ablations vary them."""
 
-import math
 from dataclasses import dataclass
 
 from banditd.policies.auto.logistic_recipe import LogisticRecipe
@@ -11,44 +10,73 @@ class Member:
     name: str
     hidden: tuple[int, ...]
     rate: float
-    settling_steps: float
-    """The rate falls with the square root of 1 + steps / settling_steps."""
+    settling: float
+    """The rate falls with the square root of 1 + settling * steps."""
     averaged_share: float
     """The weights that decide are averaged over about this share of the steps so far."""
     prior: float = 0.0
     """The precision of a Gaussian prior on each weight. Its pull fades as the memory fills."""
     decay: float = 0.0
     """Weight decay, which does not fade."""
+    described_arm_prior: float = 200
+    """Where arms have features, the context is tied to those first, so ties to an arm's id get this tighter prior."""
+    longest_average: int = 5000  # Steps. A longer one would lag behind a drift.
+    first_size: float = 0.05  # Of a new input's weights: small, so that it barely disturbs what was learned.
 
 
 @dataclass(frozen=True)
 class Recipe:
     logistic: LogisticRecipe = LogisticRecipe()
-    first_log_odds: float = -2
-    prior_deviation: float = 0.1
-    """Before any reward, history's prior is taken about this level, and explored by this much."""
+    first_log_odds: float = -2  # Before any reward, history's prior is taken about the level of a common click rate,
+    prior_deviation: float = 0.1  # and explored by this little, since it is all that is known.
     history_draw_share: float = 0.5
     """With history, draws are this much narrower: old arms are known by their likes, and new ones have trials."""
+
+    fewest_jackpots: int = 3  # Fewer extreme rewards may be mistakes,
+    outlier_factor: float = 3  # if they are this many times as far out as the next.
+    outcomes_per_mistake: int = 50_000  # Mistakes add up, so each time one more extreme reward is doubted,
+    most_mistakes: int = 15  # up to this many.
+    networks_stretch: float = 3  # A larger change of the rewards' scale makes the networks' last layers useless,
+    logistic_stretch: float = 30  # and this one leaves the logistic models nothing worth keeping.
+    fading_outcomes: int = 200_000  # For the mean reward and its early share. Rare rewards need so many.
+
     networks_margin: float = 0.03
-    """Networks decide only where they predict better, by as much as a variance of this in the log-odds."""
-    telling_share: float = 0.15
-    """They need no such margin once predictions have explained this share of the rewards' variance."""
-    untried_bonus: float = 3
-    """Under the networks, an arm with few outcomes trails by less: by 3 / (4 + its outcomes) of the range."""
-    failures_per_success: float = 5
-    """Where successes are rare, networks train on about this many failures for each."""
+    """Networks explore dearly, so they must predict better by as much as a variance of this in the log-odds."""
+    first_lead: float = -4  # The log-odds that they do, before any data. It gives them no traffic.
+    largest_lead: float = 20  # Either part can make up so much soon after the world changes.
+    telling_share: float = 0.15  # They need no margin once predictions explain this share of the rewards' variance
+    telling_outcomes: int = 2000  # over about so many outcomes,
+    fewest_of_a_kind: int = 10  # with so many successes and failures that it is no luck.
+    trial_outcomes: int = 2000  # They explore for so long however they compare, as an arm may need tries to show,
+    common_reward: float = 0.2  # where the mean reward is so high that trying is cheap.
+    blend_share: float = 0.3  # The blend remembers this share of the outcomes, so the lead can always change hands,
+    blend_outcomes: tuple[int, int] = (200, 100_000)  # but enough to tell members apart, and not the distant past.
+    blend_evenness: float = 0.1  # Outcomes' worth of belief in equal weights, which settles ties.
+    least_weight: float = 0.02  # A member with less is left out, which saves its forward pass.
+
     has_networks: bool = True
     members: tuple[Member, ...] = (
-        Member("linear", (), rate=0.01, settling_steps=200, averaged_share=0.1, prior=25),
-        Member("small", (32,), rate=0.005, settling_steps=1000, averaged_share=0.1, prior=5),
-        Member("deep", (256, 128), rate=0.004, settling_steps=math.inf, averaged_share=0.03, decay=0.03),
+        Member("small", (32,), rate=0.005, settling=0.001, averaged_share=0.1, prior=5),
+        Member("deep", (256, 128), rate=0.004, settling=0, averaged_share=0.03, decay=0.03),
     )
-    bins: int = 16
-    fewest_replays: float = 8
-    most_replays: float = 32
-    early_replays: float = 3000
-    """Each outcome buys this many replayed ones over the square root of their count, within the bounds above."""
-    greed: float = 30
-    bonus_deviations: float = 3
-    """The standard errors by which a trailing arm is forgiven in a context that is new to it."""
-    detects_change: bool = True
+    """The small one is the steadier on few or noisy outcomes, and the deep one learns the most from many."""
+    bins: int = 16  # For each number, so that a threshold is easy to learn.
+    early_replays: float = 3000  # Few outcomes are worth more passes: each buys this over the root of their count,
+    replays: tuple[float, float] = (8, 32)  # within these bounds.
+    batch_sizes: tuple[int, int] = (32, 256)  # Minibatches grow with the same root, as larger ones are cheaper.
+    fresh_share: float = 0.25  # Of a minibatch, for outcomes not yet replayed, so that news is learned at once.
+    longest_backlog: int = 16  # Minibatches. Outcomes that have waited longer are no longer news.
+    ranked_after: int = 2000  # Outcomes, after which a network with no weight in the blend is unlikely to be needed,
+    unused_pace: int = 4  # and trains on one minibatch in this many.
+    multiplications_a_second: float = 5e9  # About a third of one core,
+    saved_seconds: float = 3  # of which this much can be saved up for a burst.
+
+    greed: float = 30  # An arm that trails by one standard error gets about a thirtieth of an even share.
+    untried_bonus: float = 3  # An arm trails by 3 / (4 + its outcomes) less, so bad luck at first does not end it.
+
+    change_horizons: tuple[float, ...] = (128, 1024, 8192)  # Outcomes. Rarer rewards need longer ones.
+    usual_horizons: float = 8  # What is usual is measured over so many of each, and trusted after half of them.
+    change_deviations: float = 6  # A fall must be so certain that a steady world never raises an alarm,
+    material_fall: float = 0.3  # and this share of the usual reward, since training follows a smaller one.
+    gap_successes: float = 50  # When so many usual successes in a row fail to come, rewards are taken to be lost,
+    gap_exploration: float = 0.2  # and this share of the traffic checks whether other arms now earn them.

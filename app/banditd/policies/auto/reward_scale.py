@@ -1,16 +1,13 @@
 import numpy as np
 
+from banditd.policies.auto.recipe import Recipe
 from banditd.records.state import Stateful
-
-_KEPT = 16
-_OUTLIER_FACTOR = 10
-_FEWEST_ALIKE, _OUTCOMES_PER_FURTHER_ONE = 3, 50_000
 
 
 class RewardScale(Stateful):
     """Maps the rewards seen to [0, 1], so a generous `reward_range` costs nothing.
 
-    A reward over ten times as far out as the third most extreme is cut to the largest that is not. So one mistake
+    A reward much further out than the third most extreme is cut to the largest that is not. So one mistake
     changes nothing, and jackpots count in full as soon as there have been three. Mistakes add up too, so the number
     needed grows with the outcomes.
     """
@@ -18,7 +15,8 @@ class RewardScale(Stateful):
     serving = ("lowest", "highest")
     training = ("largest", "smallest", "count")
 
-    def __init__(self) -> None:
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe = recipe
         self.lowest = self.highest = 0.0
         self.largest, self.smallest = np.zeros(0), np.zeros(0)  # The most extreme first.
         self.count = 0
@@ -28,12 +26,14 @@ class RewardScale(Stateful):
         return self.highest - self.lowest
 
     def observe(self, rewards: np.ndarray) -> None:
+        recipe, kept = self._recipe, 1 + self._recipe.most_mistakes
         self.count += len(rewards)
-        self.largest = np.sort(np.append(self.largest, rewards))[::-1][:_KEPT].copy()
-        self.smallest = np.sort(np.append(self.smallest, rewards))[:_KEPT]
-        alike = _FEWEST_ALIKE + self.count // _OUTCOMES_PER_FURTHER_ONE
+        self.largest = np.sort(np.append(self.largest, rewards))[::-1][:kept].copy()
+        self.smallest = np.sort(np.append(self.smallest, rewards))[:kept]
+        alike = recipe.fewest_jackpots + self.count // recipe.outcomes_per_mistake
         largest, smallest = self.largest[:alike], self.smallest[:alike]
-        self.highest, self.lowest = _bound(largest, smallest[-1]), -_bound(-smallest, -largest[-1])
+        self.highest = _bound(largest, smallest[-1], recipe.outlier_factor)
+        self.lowest = -_bound(-smallest, -largest[-1], recipe.outlier_factor)
 
     def scaled(self, rewards: np.ndarray) -> np.ndarray:
         scaled: np.ndarray = ((rewards.astype(np.float64) - self.lowest) / self.span).clip(0, 1)
@@ -43,8 +43,8 @@ class RewardScale(Stateful):
         return scaled if (self.lowest, self.highest) == (0, 1) else self.lowest + scaled * self.span
 
 
-def _bound(largest: np.ndarray, other_end: float) -> float:
+def _bound(largest: np.ndarray, other_end: float, factor: float) -> float:
     distances = largest[largest > other_end] - other_end
     if not len(distances):
         return float(largest[0])
-    return float(largest[np.argmax(distances <= _OUTLIER_FACTOR * distances[-1])])
+    return float(largest[np.argmax(distances <= factor * distances[-1])])
