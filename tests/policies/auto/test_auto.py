@@ -15,11 +15,10 @@ from banditd.features.flatten import flatten
 from banditd.policies.auto import logistic_kernels
 from banditd.policies.auto.blend import Blend
 from banditd.policies.auto.change import ChangeDetector
-from banditd.policies.auto.effort import Effort
 from banditd.policies.auto.exploration import inverse_gap
 from banditd.policies.auto.network import Network
 from banditd.policies.auto.recipe import Recipe
-from banditd.policies.auto.ridge import Ridge
+from banditd.policies.auto.replay import Replay
 from banditd.records.config import BanditConfig
 from banditd.records.fields import DescribedArm
 from banditd.records.state import pack
@@ -63,9 +62,8 @@ def share(served, right):
 def test_gradients_agree_with_autograd(member):
     rng = np.random.default_rng(0)
     network = Network(member, rng)
-    network.fit_inputs(5, 3)
+    network.fit_inputs(5, 3, 4)
     network.reset_arm(2)
-    network.fit_slots(4)
     for array in network.weights.values():
         array += rng.normal(0, 0.1, array.shape).astype(np.float32)
     inputs, features = rng.standard_normal((9, 5), np.float32), rng.standard_normal((9, 1, 3), np.float32)
@@ -79,50 +77,20 @@ def test_gradients_agree_with_autograd(member):
     slots = np.arange(9) % 4
     log_odds = log_odds + torch.cat([torch.zeros(1), weights["positions"][0]])[slots]
     torch.nn.functional.binary_cross_entropy_with_logits(log_odds, torch.tensor(target)).backward()
-    gradients = network.gradients(inputs, arms, features, target, slots, np.full(9, 1 / 9, np.float32))
+    gradients = network.gradients(inputs, arms, features, target, slots)
     for name, tensor in weights.items():
         np.testing.assert_allclose(gradients[name], tensor.grad, atol=1e-5)
 
 
-def test_the_ridge_agrees_with_the_closed_form_though_an_input_arrives_late():
-    ridge, rng = Ridge(), np.random.default_rng(0)
-    inputs, rewards = rng.standard_normal((40, 4), np.float32), rng.normal(100, 1, 40)
-    inputs[:20, 3] = 0
-    arms = np.ones(40, np.int32)
-    ridge.reset_arm(1)
-    for rows, width in [(slice(20), 3), (slice(20, 40), 4)]:
-        ridge.fit_inputs(width)
-        ridge.learn(inputs[rows, :width].copy(), arms[rows], rewards[rows])
-    x = np.column_stack([np.ones(40), inputs])
-    covariance = np.linalg.inv(x.T @ x + np.diag([1e-6, 5, 5, 5, 5]))
-    predicted, novelty = ridge.predict(inputs, arms[:, None], 90.0, 110.0)
-    np.testing.assert_allclose(90 + 20 * predicted[:, 0], x @ covariance @ x.T @ rewards, rtol=1e-7)
-    np.testing.assert_allclose(novelty[:, 0] ** 2, np.diag(x @ covariance @ x.T), rtol=1e-5)
-
-
-def test_the_ridge_retires_when_the_problem_outgrows_it_and_learning_goes_on():
-    shop, arms = Shop(), ["0", "1", "2", "3"]
-
-    def pay(arm, context):
-        return arm == context["kind"]
-
-    shop.play(200, arms, pay)
-    assert not shop.model.policy.networks.ridge.retired
-    served = shop.play(1000, arms, pay, lambda rng: {"kind": str(rng.integers(4)), "town": str(rng.integers(300))})
-    assert shop.model.policy.networks.ridge.retired
-    assert shop.model.policy.committee()["ridge"] == 0
-    assert share(served[-300:], lambda context: context["kind"]) > 0.9
-
-
 def test_a_bonus_narrows_a_gap_but_never_reverses_it():
     predicted, bonus = np.tile([0.5, 0.3], (4, 1)), np.array([[0, 0], [0.1, 0.2], [0, 9], [9, 0]])
-    chances = inverse_gap(predicted, 10.0, bonus)
+    chances = inverse_gap(predicted, np.full((4, 2), 10.0), bonus)
     assert chances[:, 1] == pytest.approx([1 / 6, 1 / 4, 1 / 2, 1 / 6])
     assert chances.sum(axis=1) == pytest.approx(1)
 
 
 def test_the_lead_changes_hands():
-    blend, rng = Blend(2), np.random.default_rng(0)
+    blend, rng = Blend(Recipe(), 2), np.random.default_rng(0)
     for errors, leader in [([0.0, 0.3], 0), ([0.3, 0.0], 1)]:
         for _ in range(60):
             blend.observe(rng.normal(0, 0.2, 50) + rng.normal(0, 1, (2, 50)) * np.array(errors)[:, None], age=2000)
@@ -131,7 +99,7 @@ def test_the_lead_changes_hands():
 
 @pytest.mark.parametrize(("before", "after", "within"), [(0.9, 0.2, 200), (0.05, 0.01, 15_000)])
 def test_a_change_is_noticed_and_a_steady_world_raises_no_alarm(before, after, within):
-    detector, rng = ChangeDetector(), np.random.default_rng(0)
+    detector, rng = ChangeDetector(Recipe()), np.random.default_rng(0)
 
     def alarms(rate, rounds):
         return [detector.observe(np.full(50, before), 1.0 * (rng.random(50) < rate)) for _ in range(rounds // 50)]
@@ -155,8 +123,24 @@ def test_it_notices_when_rewards_stop_matching_its_predictions():
     shop, arms = Shop(), ["0", "1", "2", "3"]
     shop.play(1500, arms, lambda arm, context: arm == context["kind"])
     assert shop.model.policy.changes == 0
-    shop.play(300, arms, lambda arm, context: 0)
+    shop.play(300, arms, lambda arm, context: shop.rng.random() < 0.1)
     assert shop.model.policy.changes == 1
+
+
+def test_rewards_that_stop_for_a_while_are_not_learned():
+    shop, arms = Shop(), ["0", "1", "2", "3"]
+    shop.play(1500, arms, lambda arm, context: arm == context["kind"])
+    shop.play(1000, arms, lambda arm, context: 0)
+    served = shop.play(500, arms, lambda arm, context: arm == context["kind"])
+    assert share(served, lambda context: context["kind"]) > 0.95
+    assert shop.model.policy.changes == 0
+
+
+def test_it_finds_the_one_arm_that_still_pays_when_the_best_stops():
+    shop, arms = Shop(), list("abcdefgh")
+    shop.play(3000, arms, lambda arm, _: arm == "a")
+    served = shop.play(2000, arms, lambda arm, _: arm == "h" and shop.rng.random() < 0.3)
+    assert share(served[-500:], "h") > 0.8
 
 
 @pytest.mark.parametrize(("rate", "low", "high"), [(0.02, 0, 0.1), (0.12, 0.7, 1)])
@@ -226,7 +210,7 @@ def test_a_better_arm_mostly_shown_low_on_the_page_is_ranked_first_if_slots_are_
 
 def test_effort_falls_as_traffic_rises_but_every_outcome_is_replayed():
     def replays_each(outcomes_a_second):
-        effort, count = Effort(Recipe()), outcomes_a_second // 10
+        effort, count = Replay(Recipe(), np.random.default_rng(0)), outcomes_a_second // 10
         return sum(sum(effort.batches(count, 10_000, 0.1, 100_000)) for _ in range(2000)) / (2000 * count)
 
     assert replays_each(100) == pytest.approx(30, abs=0.1)
@@ -282,7 +266,7 @@ def test_a_full_term_table_leaves_no_unwritten_memory_to_be_read(monkeypatch):
     assert np.isfinite(bandit._model.policy.logistic.table.evidence).all()
 
 
-@pytest.mark.parametrize("record", [4, 10])
+@pytest.mark.parametrize("record", [2.5, 4, 10])
 def test_one_record_reward_does_not_erase_what_text_taught(record):
     bandit, rng = Bandit(list(range(4)), seed=2, reward_range=[0, 1000]), np.random.default_rng(3)
 
@@ -295,8 +279,9 @@ def test_one_record_reward_does_not_erase_what_text_taught(record):
     for _ in range(30):
         made, is_right = ask(100)
         bandit.reward_many(made, rng.random(100) < np.where(is_right, 0.5, 0.05))
+    before = ask(1000)[1].mean()
     bandit.reward_many(ask(1)[0], [record])
-    assert ask(400)[1].mean() > 0.7
+    assert ask(1000)[1].mean() > 0.97 * before > 0.7
 
 
 @pytest.mark.parametrize("twice_by", ["slot", "early look"])

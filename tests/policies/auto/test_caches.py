@@ -87,7 +87,8 @@ def test_a_prediction_that_fails_leaves_no_block_without_its_sums(model, monkeyp
 
 def test_a_successor_has_nothing_to_sum_for_a_recent_request(model):
     expected, successor = answers(model, TITLED, CONTEXTS[:1]), restored(model)
-    successor.policy.handover.blend.weights = model.policy.handover.blend.weights = np.array([1.0, 0.0])
+    for handover in (successor.policy.handover, model.policy.handover):
+        handover.weight = handover.exploring_weight = 0.0
     take_over(successor, model, Catalogue())
     (kept,) = successor.policy.logistic._idle_blocks
     names = kept.names.copy()

@@ -8,6 +8,7 @@ import pytest
 from banditd import Bandit
 from banditd.features.words import words_of
 from banditd.policies.auto.exploration import chance_of_being_best
+from banditd.policies.auto.recipe import Recipe
 from banditd.policies.auto.reward_scale import RewardScale
 from loadtest.quality.suite.__main__ import run
 
@@ -20,11 +21,19 @@ def test_the_chance_of_being_best_agrees_with_draws():
 
 
 def test_one_huge_reward_is_cut_and_three_are_believed():
-    scale = RewardScale()
+    scale = RewardScale(Recipe())
     scale.observe(np.array([0, 50, 50, 0, 0, 60, 1e6]))
     assert scale.highest == 60
     scale.observe(np.array([9e5, 8e5]))
     assert scale.highest == 1e6
+
+
+def test_a_ceiling_stands_until_it_is_passed_twice():
+    scale = RewardScale(Recipe())
+    scale.observe(np.array([0, 1] * 20 + [10]))
+    assert scale.highest == 1
+    scale.observe(np.array([8]))
+    assert scale.highest == 10
 
 
 @pytest.mark.parametrize(
@@ -78,4 +87,4 @@ def test_a_gap_in_rewards_erases_little():
     """A twentieth of the rounds after it are decided before any new reward has come."""
     for seed in (202, 203):
         rates = run(("outage-strong", "auto", seed))
-        assert rates["after"] > 0.8 * rates["before"] > 0.75
+        assert rates["after"] > 0.9 * rates["before"] > 0.85

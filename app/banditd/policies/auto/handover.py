@@ -25,8 +25,8 @@ class Handover(Stateful):
         self.is_predictable = False
         self.sums = np.zeros(4)  # Fading sums of 1, the target, its square, and the blend's squared error.
 
-    def observe(self, predicted: np.ndarray, targets: np.ndarray, age: int, *, has_priors: bool) -> None:
-        """`predicted` is [members, n]. The networks lack history's priors, so with those they must show a lead."""
+    def observe(self, predicted: np.ndarray, targets: np.ndarray, age: int, has_priors: bool, has_words: bool) -> None:
+        """`predicted` is [members, n]. The networks read neither words nor priors, so with those they need a lead."""
         recipe, errors = self._recipe, predicted - targets
         blended = self.blend.weights @ errors
         self.blend.observe(errors, age)
@@ -34,7 +34,8 @@ class Handover(Stateful):
         margin = recipe.networks_margin * np.square(predicted[0] * (1 - predicted[0])).sum()
         gain = (errors[0] @ errors[0] - blended @ blended - margin) / (2 * self.blend.least_squared_error)
         self.lead = float(np.clip(self.lead + gain, -recipe.largest_lead, recipe.largest_lead))
-        self.is_predictable = (self._explains_much(targets, blended) or self.is_predictable) and not has_priors
+        self.is_predictable = self._explains_much(targets, blended) or self.is_predictable
+        self.is_predictable &= not (has_priors or has_words)
         count, total = self.sums[:2].tolist()  # The 2 keeps a lucky start from counting.
         is_on_trial = age < recipe.trial_outcomes and total > recipe.common_reward * count + 2 and not has_priors
         is_clear = is_on_trial or self.is_predictable

@@ -5,7 +5,7 @@ import numpy as np
 from pydantic import Field
 from scipy.special import expit, logit
 
-from banditd.policies.auto.blend import Blend
+from banditd.features.tokens import WORD, Tokens
 from banditd.policies.auto.change import ChangeDetector
 from banditd.policies.auto.delay import Delay
 from banditd.policies.auto.exploration import chance_of_being_best, inverse_gap
@@ -183,10 +183,11 @@ class Auto(Policy[AutoParameters]):
         self.detector.look_for_gap(targets)
         if self.detector.is_in_gap:
             return
-        of_logistic = self._learn_logistic(outcomes, targets)
+        tokens, priors = self.reader.tokens(outcomes, count), self.reader.priors(outcomes.arm_features)
+        of_logistic = self._learn_logistic(outcomes, tokens, priors, targets)
         if self.recipe.has_networks:
             if not was_flat:
-                self._judge(inputs, targets, of_logistic, self.reader.priors(outcomes.arm_features) is not None)
+                self._judge(inputs, targets, of_logistic, priors is not None, WORD in tokens[0].kinds)
             self._train_networks(count, outcomes.elapsed)
 
     def _fitted_inputs(self, outcomes: Outcomes) -> Inputs:
@@ -204,10 +205,11 @@ class Auto(Policy[AutoParameters]):
             priors = self.reader.priors(outcomes.arm_features)
             self.logistic.learn(*tokens, outcomes.arm, _slots(outcomes), targets, priors=priors)
 
-    def _learn_logistic(self, outcomes: Outcomes, targets: np.ndarray) -> np.ndarray:
+    def _learn_logistic(
+        self, outcomes: Outcomes, tokens: tuple[Tokens, Tokens], priors: np.ndarray | None, targets: np.ndarray
+    ) -> np.ndarray:
         """Returns what they predicted of each whole outcome."""
-        tokens, slots = self.reader.tokens(outcomes, len(targets)), _slots(outcomes)
-        priors = self.reader.priors(outcomes.arm_features)
+        slots = _slots(outcomes)
         if (early := outcomes.early_reward) is None:
             return self.logistic.learn(*tokens, outcomes.arm, slots, targets, self.delay.shifts[1], priors)
         remainder = self.scale.scaled(outcomes.silence + outcomes.reward - early)
@@ -241,21 +243,19 @@ class Auto(Policy[AutoParameters]):
         else:
             self.logistic.restart(mean)
         if not 1 / recipe.networks_stretch < stretch < recipe.networks_stretch:
-            self._restart_networks(mean)
+            self.networks.restart(float(logit(mean)))
 
-    def _judge(self, inputs: Inputs, targets: np.ndarray, of_logistic: np.ndarray, has_priors: bool) -> None:
+    def _judge(
+        self, inputs: Inputs, targets: np.ndarray, of_logistic: np.ndarray, has_priors: bool, has_words: bool
+    ) -> None:
         """Compare the parts on outcomes that none has trained on, and look for a change in the world."""
         networks, predicted = self.networks, self.networks.judge(inputs, targets)
         since_change = self.detector.observe(networks.shares @ predicted, targets)
-        self.handover.observe(np.vstack([of_logistic, predicted]), targets, networks.age, has_priors=has_priors)
+        self.handover.observe(np.vstack([of_logistic, predicted]), targets, networks.age, has_priors, has_words)
         networks.share_out(self.handover.blend.weights[1:])
         if since_change:
             self.changes, networks.age = self.changes + 1, since_change
-            self._restart_networks(_mean(self.scale.scaled(self.memory.target.items[-since_change:])))
-
-    def _restart_networks(self, mean: float) -> None:
-        self.networks.restart(float(logit(mean)))
-        self.handover.blend = Blend(self.recipe, len(self.handover.blend.weights))
+            networks.restart(float(logit(_mean(self.scale.scaled(self.memory.target.items[-since_change:])))))
 
 
 def _mixed(of_logistic: np.ndarray | None, of_networks: np.ndarray, weight: float) -> np.ndarray:

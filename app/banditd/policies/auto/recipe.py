@@ -1,6 +1,6 @@
 """The constants of `auto`. They are one set for all data and are not settings; only ablations vary them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from banditd.policies.auto.logistic_recipe import LogisticRecipe
 
@@ -26,14 +26,14 @@ class Member:
 
 @dataclass(frozen=True)
 class Recipe:
-    logistic: LogisticRecipe = LogisticRecipe()
+    logistic: LogisticRecipe = field(default_factory=LogisticRecipe)
     first_log_odds: float = -2  # Before any reward, history's prior is taken about the level of a common click rate,
     prior_deviation: float = 0.1  # and explored by this little, since it is all that is known.
     history_draw_share: float = 0.5
     """With history, draws are this much narrower: old arms are known by their likes, and new ones have trials."""
 
     fewest_jackpots: int = 3  # Fewer extreme rewards may be mistakes,
-    outlier_factor: float = 3  # if they are this many times as far out as the next.
+    outlier_factor: float = 10  # if they are this many times as far out as the next.
     outcomes_per_mistake: int = 50_000  # Mistakes add up, so each time one more extreme reward is doubted,
     most_mistakes: int = 15  # up to this many.
     networks_stretch: float = 3  # A larger change of the rewards' scale makes the networks' last layers useless,
@@ -78,5 +78,5 @@ class Recipe:
     usual_horizons: float = 8  # What is usual is measured over so many of each, and trusted after half of them.
     change_deviations: float = 6  # A fall must be so certain that a steady world never raises an alarm,
     material_fall: float = 0.3  # and this share of the usual reward, since training follows a smaller one.
-    gap_successes: float = 50  # When so many usual successes in a row fail to come, rewards are taken to be lost,
+    gap_successes: float = 30  # When so many usual successes in a row fail to come, rewards are taken to be lost,
     gap_exploration: float = 0.2  # and this share of the traffic checks whether other arms now earn them.

@@ -34,6 +34,8 @@ class RewardScale(Stateful):
         largest, smallest = self.largest[:alike], self.smallest[:alike]
         self.highest = _bound(largest, smallest[-1], recipe.outlier_factor)
         self.lowest = -_bound(-smallest, -largest[-1], recipe.outlier_factor)
+        if len(self.largest) == kept and self.largest[1] == self.largest[-1] > smallest[-1]:
+            self.highest = float(self.largest[1])  # A ceiling that so many reached stands until it is passed twice.
 
     def scaled(self, rewards: np.ndarray) -> np.ndarray:
         scaled: np.ndarray = ((rewards.astype(np.float64) - self.lowest) / self.span).clip(0, 1)
