@@ -68,6 +68,28 @@ def _state_3_to_4(state: dict[str, Any]) -> None:
         if {"networks", "logistic"} <= (policy := holder.get("model", {}).get("policy", {})).keys():
             _networks_3_to_4(policy)
             _handover_3_to_4(policy)
+            if "table" in policy["logistic"]:
+                policy["logistic"]["models"] = _LOGISTIC_MODELS_3
+
+
+_LOGISTIC_MODELS_3 = [
+    ["steady", 1],
+    ["steady, no context", 0],
+    ["steady, much context", 2.5, 0, 0, 0, -1],
+    ["slow swings", 1, 3e-5, 0, 0, -1],
+    ["slow swings, no context", 0, 3e-5, 0, 0, -1],
+    ["fast swings", 1, 1e-3, 0, 0, -1.5],
+    ["fast swings, no context", 0, 1e-3, 0, 0, -1.5],
+    ["jumps", 1, 3e-2, 0, 0, -3],
+    ["slow drift", 1, 1e-6, 3e-6, 0.3, -1],
+    ["slow drift, no context", 0, 1e-6, 3e-6, 0.3, -1],
+    ["drift", 1, 1e-5, 3e-5, 0.5, -1.5],
+    ["drift, no context", 0, 1e-5, 3e-5, 0.5, -1.5],
+    ["fast drift", 1, 1e-4, 3e-4, 0.7, -2.5],
+    ["fast drift, no context", 0, 1e-4, 3e-4, 0.7, -2.5],
+    ["runs", 1, 1e-3, 1e-2, 2, -5],
+    ["short runs", 1, 1e-2, 1e-1, 3, -5],
+]
 
 
 def _networks_3_to_4(policy: dict[str, Any]) -> None:

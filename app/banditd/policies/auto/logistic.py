@@ -35,6 +35,8 @@ class _Deciding(NamedTuple):
     weights: np.ndarray  # [deciding models]
     pair_share: float
     draw_share: float
+    widening: float
+    has_turnover: bool
 
 
 class LogisticModels(Stateful):
@@ -80,12 +82,6 @@ class LogisticModels(Stateful):
         """The noise, as a share of what clicks with the same mean would have. For clicks it is exactly 1."""
         return float(max(self.errors[0] / self.errors.sum(), self._recipe.least_dispersion))
 
-    @property
-    def has_learned_words(self) -> bool:
-        """Of contexts, and from enough outcomes that losing them would matter."""
-        is_word = self.table.groups[: self.table.count] % roles.ROLES == roles.WORD_PAIR
-        return self.outcomes >= 1000 and bool(is_word.any())
-
     def reset_arm(self, arm_row: int) -> None:
         self.arm_keys = grown(self.arm_keys, arm_row + 1)
         self.arm_keys[arm_row] = 2 * self._rng.integers(2, 1 << 61) + self._has_begun
@@ -112,7 +108,7 @@ class LogisticModels(Stateful):
     ) -> roles.Terms:
         offers = np.full((*arms.shape, 2), -1)
         offers[..., 0] = self.arm_keys.take(arms)
-        if self._has_turnover:
+        if self._deciding.has_turnover if self._deciding else self._has_turnover:
             offers[..., 1] = (self.outcomes - self.births.take(arms)) * (arms != NEW_ARM)
         return terms_of(self.crosses.added_to(context), arm_features, offers, slots, blocks)
 
@@ -139,7 +135,9 @@ class LogisticModels(Stateful):
         beliefs = deciding.beliefs if priors is None else deciding.beliefs._replace(priors=priors)
         predicted = kernels.predict(terms, found, beliefs, count, deciding.pair_share, blocks.sums)
         self._idle_blocks = [blocks]
-        return Belief(*kernels.combine(predicted, deciding.weights, deciding.draw_share))
+        # With history, arms are known by their likes, however many they are.
+        share = deciding.draw_share if priors is not None else min(deciding.draw_share * deciding.widening, 1.0)
+        return Belief(*kernels.combine(predicted, deciding.weights, share))
 
     def _deciding_under(self, shift: float) -> _Deciding:
         if (deciding := self._deciding) is None or deciding.beliefs.offset != self.offset + shift:
@@ -149,7 +147,9 @@ class LogisticModels(Stateful):
                 self._beliefs(shift, models),
                 weights[models],
                 min(recipe.pair_share * age**recipe.pair_growth, 1.0),
-                min(recipe.draw_share * age**recipe.draw_growth * self._widening, 1.0),
+                min(recipe.draw_share * age**recipe.draw_growth, 1.0),
+                self._widening,
+                self._has_turnover,
             )
         return deciding
 
@@ -165,6 +165,7 @@ class LogisticModels(Stateful):
     ) -> np.ndarray:
         """Returns what it predicted for each outcome before it learned any of them."""
         recipe, count, self._deciding = self._recipe, len(targets), None
+        self.births = grown(self.births, len(self.arm_keys))
         terms = self._terms_of(context, arm_features, arms[:, None], slots, roles.NO_BLOCKS)
         found = self.table.admit(terms, self.outcomes)
         beliefs, no_blocks = self._beliefs(shift), np.zeros((0, 3, len(self.scores)), np.float32)
@@ -175,7 +176,11 @@ class LogisticModels(Stateful):
         self.errors += np.square(targets - mixture).sum(), targets @ (1 - targets)
         log_likelihood = (targets @ np.log(predicted) + (1 - targets) @ np.log1p(-predicted)) / self.dispersion
         lead = (self.scores - self._first_scores) * (1 - 1 / recipe.score_outcomes) ** count + log_likelihood
-        self.scores = self._first_scores + np.maximum(lead - lead.max(), -recipe.largest_deficit)
+        # Once each context gets its best arm, outcomes no longer show that the context matters. So the models without
+        # it keep their distance from the others.
+        lead, is_blind = lead - lead.max(), self._settings[roles.PAIR, 0] == 0
+        behind = is_blind * max(lead[is_blind].max(initial=-np.inf), -recipe.largest_blind_deficit)
+        self.scores = self._first_scores + np.maximum(lead, behind - recipe.largest_deficit)
         kernels.update(terms, found, beliefs, targets, self.dispersion)
         self.outcomes += count
         if self._has_begun:
@@ -230,7 +235,7 @@ class LogisticModels(Stateful):
     def restore(self, state: State) -> None:
         super().restore(state)
         self._take_models(self.models)
-        self._deciding, self.births = None, grown(self.births, len(self.arm_keys))
+        self._deciding = None
         if (evidence := self.table.evidence).shape[2] < len(self.scores):
             self.table.evidence = np.zeros((*evidence.shape[:2], len(self.scores)), np.float32)
             self.table.evidence[:, :, self._served_models] = evidence

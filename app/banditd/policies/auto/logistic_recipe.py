@@ -35,6 +35,7 @@ class LogisticRecipe:
     deciding_models: int = 4  # More would slow each decision, and the rest have little weight.
     score_outcomes: float = 50_000  # A model's past likelihood, and the noise's size, fade over this many outcomes.
     largest_deficit: float = 8  # No model falls so far behind in log-likelihood that it could not soon take over.
+    largest_blind_deficit: float = 200  # Those without context may, together, once it is shown to matter.
     least_dispersion: float = 0.003  # Rewards that look free of noise must not make one outcome final.
     largest_swing: float = 2  # All rates together seldom move by more than this in the log-odds.
     pair_drift: float = 0.1  # Tastes drift by this share of what an arm's own appeal does.
