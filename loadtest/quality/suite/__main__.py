@@ -2,7 +2,8 @@
 
 A ratio is the geometric mean over seeds, and the best baseline is the one with the least such regret in that world.
 Baselines' results are kept in baselines.jsonl beside this file, and those that it lacks are played and added. After
-changing a world or a baseline, delete its lines. `auto-v1` there is the first release's `auto`, and is never played.
+changing a world or a baseline, delete its lines. `auto-v1` and `auto-v2` there are the releases' `auto`, and are never
+played. `told` is Thompson sampling in each cell of the context that matters, which the world tells it.
 
 Vowpal Wabbit plays its whole grid on the five shortest seeds of a simulated world, and its best setting on the rest.
 """
@@ -78,6 +79,8 @@ class Suite:
 
     def baselines(self, world: str, seeds: range, with_vw: bool) -> list[str]:
         players = list(PLAIN_BASELINES if with_vw else PLAIN_BASELINES[:-1])
+        if world in SIMULATED:
+            self.play((world, TOLD, seed) for seed in seeds)
         if with_vw:
             screening = seeds[:_SCREENING_SEEDS]
             self.play((world, flags, seed) for flags in VW_GRID for seed in screening)
@@ -92,13 +95,19 @@ class Suite:
     def row(self, world: str, players: list[str], seeds: range) -> Row:
         means = {player: geometric_mean(self.ratios(world, player, seeds)) for player in players}
         best = max(means, key=means.__getitem__)
-        has_first = all((world, FIRST_RELEASE, seed) in self.results for seed in seeds)
+
+        def over(other: str) -> float | str:
+            is_known = all((world, other, seed) in self.results for seed in seeds)
+            return geometric_mean(self.ratios(world, other, seeds)) if is_known else ""
+
         return {
             "World": world,
             "Seeds": len(seeds),
             "Over Thompson": means[THOMPSON],
+            "Over the told": over(TOLD),
             "Over Vowpal Wabbit": means[players[-1]] if players[-1] in VW_GRID else "",
-            "Over the first release": geometric_mean(self.ratios(world, FIRST_RELEASE, seeds)) if has_first else "",
+            "Over the first release": over(FIRST_RELEASE),
+            "Over the second": over(SECOND_RELEASE),
             "Best baseline": best.partition(" --")[0],
             "Over it": means[best],
             "Worst seed": max(self.ratios(world, best, seeds)),
@@ -112,9 +121,18 @@ def summary(rows: list[Row], results: Results) -> list[Row]:
     def rates(world: str, span: str) -> list[float]:
         return [result[span] for trial, result in results.items() if trial[:2] == (world, "auto")]
 
-    clicks = column("Over Thompson", lambda world: world in SIMULATED and world != "outage-strong")
+    def has_clicks(world: str) -> bool:
+        return world in SIMULATED and world != "outage-strong"
+
     measures = {
-        "Simulated clicks and revenue, over Thompson": (geometric_mean, clicks, max),
+        "Simulated clicks and revenue, over Thompson": (geometric_mean, column("Over Thompson", has_clicks), max),
+        "The same, over the told": (geometric_mean, column("Over the told", has_clicks), max),
+        "The same, over the second release": (geometric_mean, column("Over the second", has_clicks), max),
+        "Tables, over the second release": (
+            geometric_mean,
+            column("Over the second", lambda world: world.startswith("table-")),
+            max,
+        ),
         "Any world, over its best baseline": (geometric_mean, column("Over it", bool), max),
         "Tables, over the first release": (
             geometric_mean,

@@ -26,7 +26,9 @@ class Site:
     ) -> None:
         self.entropy = [seed, *name.encode()]
         self.rng = rng = np.random.default_rng(self.entropy)
-        self.rounds = int(shortest * (longest / shortest) ** ((seed % LENGTHS + rng.random()) / LENGTHS)) // DELAY * DELAY
+        self.rounds = (
+            int(shortest * (longest / shortest) ** ((seed % LENGTHS + rng.random()) / LENGTHS)) // DELAY * DELAY
+        )
         self.base = logit(0.005 * 20 ** rng.random())
         self.count, self.spread = int(rng.integers(arms[0], arms[1] + 1)), rng.uniform(0.15, 0.45)
         self.appeal = rng.normal(0, self.spread, self.count)
