@@ -67,7 +67,7 @@ class Crosses(Stateful):
 
 @lean_kernel
 def _facets(tokens: Tokens, row: int, found: np.ndarray) -> int:
-    """Fills `found` with each facet's field, its cell, and its kind. Returns their count. A list gives its first item."""
+    """Fills `found` with each facet's field, cell and kind, and returns their count. A list gives its first item."""
     count, at = 0, tokens.starts[row]
     while at < tokens.starts[row + 1] and count + _EXACT <= len(found):
         field, cell, is_number = tokens.fields[at], tokens.hashes[at], tokens.kinds[at] == NUMBER
