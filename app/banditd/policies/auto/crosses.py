@@ -47,7 +47,7 @@ class Crosses(Stateful):
         recipe, is_used = self._recipe, self.cells[:, _HOLD] > 0
         if outcomes < self.judged_at + recipe.screening_outcomes or len(self.chosen) >= recipe.most_crosses:
             return None
-        self.judged_at = outcomes + min(outcomes // 30, 20 * recipe.screening_outcomes)
+        self.judged_at = outcomes + min(outcomes // 10, recipe.rarest_screening)
         cells, evidence = self.cells[is_used], self.evidence[is_used]
         fields, firsts, owners = np.unique(cells[:, _FIRST] + cells[:, _SECOND], True, True)
         support = np.logaddexp.reduce(

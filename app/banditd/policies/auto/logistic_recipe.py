@@ -61,7 +61,8 @@ class LogisticRecipe:
     arm_variance: float = 0.15  # Arms differ by about this, which bounds the say of a much played one.
 
     most_crosses: int = 6  # Each makes every decision dearer.
-    screening_outcomes: int = 300  # The fewest between two looks for a cross. They grow rarer with age.
+    screening_outcomes: int = 300  # The fewest between two looks for a cross. They grow rarer with age,
+    rarest_screening: int = 15_000  # up to this, since a look costs as much as learning a hundred outcomes.
     cross_support: float = 3  # The log-likelihood by which a cross must beat its facets. A false one costs little.
 
 
