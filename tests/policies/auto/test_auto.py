@@ -77,7 +77,7 @@ def test_gradients_agree_with_autograd(member):
     slots = np.arange(9) % 4
     log_odds = log_odds + torch.cat([torch.zeros(1), weights["positions"][0]])[slots]
     torch.nn.functional.binary_cross_entropy_with_logits(log_odds, torch.tensor(target)).backward()
-    gradients = network.gradients(inputs, arms, features, target, slots)
+    gradients = network.gradients(inputs, arms, features, target, slots, np.full(9, 1 / 9, np.float32))
     for name, tensor in weights.items():
         np.testing.assert_allclose(gradients[name], tensor.grad, atol=1e-5)
 
@@ -211,7 +211,7 @@ def test_a_better_arm_mostly_shown_low_on_the_page_is_ranked_first_if_slots_are_
 def test_effort_falls_as_traffic_rises_but_every_outcome_is_replayed():
     def replays_each(outcomes_a_second):
         effort, count = Replay(Recipe(), np.random.default_rng(0)), outcomes_a_second // 10
-        return sum(sum(effort.batches(count, 10_000, 0.1, 100_000)) for _ in range(2000)) / (2000 * count)
+        return sum(sum(effort.batches(count, 1.0, 10_000, 0.1, 100_000)) for _ in range(2000)) / (2000 * count)
 
     assert replays_each(100) == pytest.approx(30, abs=0.1)
     assert 2 < replays_each(5000) < 5

@@ -123,13 +123,14 @@ class Network(Stateful):
         features: np.ndarray | None,
         target: np.ndarray,
         slots: np.ndarray | None,
+        shares: np.ndarray,
     ) -> Weights:
-        """Of the mean log loss, for one arm a row: k is 1."""
+        """Of the log losses weighted by `shares`, for one arm a row: k is 1."""
         weights = self.weights
         layers = self._layers(weights, inputs)
         top = layers[-1]
         predicted = expit(self._log_odds(weights, top, arms, features, slots))
-        error = (predicted - target[:, None]) / np.float32(len(target))
+        error = (predicted - target[:, None]) * shares[:, None]
         by_arm, back = kernels.by_arm_backward(top, arms, weights["arms"], error)
         gradients = {"arms": by_arm}
         if slots is not None:

@@ -41,7 +41,8 @@ class Networks(Stateful):
 
     def weights(self) -> dict[str, float]:
         named = {network.member.name: share for network, share in zip(self.networks, self.shares.tolist(), strict=True)}
-        return named | {"ridge": float(self.ridge["share"].sum())} if self.ridge else named
+        # Programs may read these two by name, though only bandits of earlier releases have them.
+        return {"linear": 0.0, **named, "ridge": float(self.ridge["share"].sum()) if self.ridge else 0.0}
 
     def predict(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
         """Scaled rewards, and a bonus for arms with few outcomes. Both are [n, k]."""
@@ -96,11 +97,13 @@ class Networks(Stateful):
         for network in self.networks:
             network.restart_output(log_odds)
 
-    def train(self, inputs: Inputs, targets: np.ndarray, remembered: int, weights: np.ndarray) -> None:
-        """One step. `weights` are the members' in the blend."""
+    def train(
+        self, inputs: Inputs, targets: np.ndarray, shares: np.ndarray, remembered: int, weights: np.ndarray
+    ) -> None:
+        """One step. `shares` are the outcomes' of the loss, and `weights` the members' in the blend."""
         self.steps += 1
         everyone = self.age < self._recipe.ranked_after or self.steps % self._recipe.unused_pace == 0
         context, _, arms, features, slots = inputs
         for network in compress(self.networks, everyone + weights):
             with network.narrowed_to(arms) as (rows, pace):
-                network.step(network.gradients(context, rows, features, targets, slots), remembered, pace)
+                network.step(network.gradients(context, rows, features, targets, slots, shares), remembered, pace)

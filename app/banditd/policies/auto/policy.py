@@ -222,11 +222,17 @@ class Auto(Policy[AutoParameters]):
     def _train_networks(self, count: int, elapsed: float | None) -> None:
         networks, held = self.networks, min(self.memory.size, self.networks.age)
         multiplications = sum(network.multiplications for network in networks.networks)
-        for size in self.replay.batches(count, networks.age, elapsed, multiplications):
-            batch = self.memory.recall(self.replay.draw(size, held, self.memory.size))
-            slots, targets = batch.tag if batch.tag.any() else None, self.scale.scaled(batch.target).astype(np.float32)
-            inputs = self.reader.inputs(batch.context, batch.arm[:, None], batch.arm_features, slots)
-            networks.train(inputs, targets, held, self.handover.blend.weights[1:])
+        targets, lowest = self.memory.target.items, self.scale.lowest
+        of_failures, kept = self.replay.thinning(targets[-held:], lowest)
+        for size in self.replay.batches(count, kept, networks.age, elapsed, multiplications):
+            rows = self.replay.draw(int(size / kept), held, self.memory.size)
+            shares = np.where(targets[rows] > lowest, 1, 1 / of_failures).astype(np.float32)
+            stays = self.rng.random(len(rows)) * shares < 1
+            if stays.any():
+                batch, weights = self.memory.recall(rows[stays]), self.handover.blend.weights[1:]
+                slots, scaled = batch.tag if batch.tag.any() else None, self.scale.scaled(batch.target)
+                inputs = self.reader.inputs(batch.context, batch.arm[:, None], batch.arm_features, slots)
+                networks.train(inputs, scaled.astype(np.float32), shares[stays] / len(rows), held, weights)
 
     def _rescale(self, rewards: np.ndarray, earlier: int) -> None:
         """`earlier` is how many outcomes of the memory came before these."""

@@ -64,6 +64,8 @@ class Recipe:
     early_replays: float = 3000  # Few outcomes are worth more passes: each buys this over the root of their count,
     replays: tuple[float, float] = (8, 32)  # within these bounds.
     batch_sizes: tuple[int, int] = (32, 256)  # Minibatches grow with the same root, as larger ones are cheaper.
+    failures_per_success: float = 5  # Where successes are rare, more failures would only cost time.
+    success_outcomes: int = 10_000  # Their rate is measured over this many, which holds a few even at 0.1%.
     fresh_share: float = 0.25  # Of a minibatch, for outcomes not yet replayed, so that news is learned at once.
     longest_backlog: int = 16  # Minibatches. Outcomes that have waited longer are no longer news.
     ranked_after: int = 2000  # Outcomes, after which a network with no weight in the blend is unlikely to be needed,

@@ -13,10 +13,18 @@ class Replay(Stateful):
         self._recipe, self._rng = recipe, rng
         self.owed, self.seconds, self.unreplayed = 0.0, recipe.saved_seconds, 0
 
-    def batches(self, outcomes: int, age: int, elapsed: float | None, weights: int) -> list[int]:
+    def thinning(self, rewards: np.ndarray, lowest: float) -> tuple[float, float]:
+        """The share of failures that a minibatch keeps, with their weight made up, and its share of all outcomes."""
+        if len(rewards) <= self._recipe.ranked_after:
+            return 1.0, 1.0
+        rate = max(float(np.mean(rewards[-self._recipe.success_outcomes :] > lowest)), 1e-3)
+        of_failures = min(self._recipe.failures_per_success * rate, 1.0)
+        return of_failures, rate + (1 - rate) * of_failures
+
+    def batches(self, count: int, kept: float, age: int, elapsed: float | None, weights: int) -> list[int]:
         """The sizes of the minibatches to train on now. Time is the log's, so a log always gives the same training."""
         recipe = self._recipe
-        self.unreplayed += outcomes
+        self.unreplayed, outcomes = self.unreplayed + count, count * kept
         replays = outcomes * float(np.clip(recipe.early_replays / age**0.5, *recipe.replays))
         if elapsed is not None:
             seconds_each = 3 * weights / recipe.multiplications_a_second
@@ -24,8 +32,8 @@ class Replay(Stateful):
             replays = max(min(replays, self.seconds / seconds_each), outcomes)
             self.seconds = max(self.seconds - replays * seconds_each, 0.0)
         size = int(np.clip(age**0.5, *recipe.batch_sizes))
-        count, self.owed = divmod(self.owed + replays, size)
-        return [size] * int(count)
+        steps, self.owed = divmod(self.owed + replays, size)
+        return [size] * int(steps)
 
     def draw(self, count: int, held: int, end: int) -> np.ndarray:
         """Rows among the `held` before `end`. The first are those not yet replayed, oldest first."""
