@@ -21,8 +21,10 @@ class LogisticRecipe:
     models: tuple[LogisticModel, ...] = (
         LogisticModel("steady", 1),
         LogisticModel("steady, no context", 0),
-        LogisticModel("swings", 1, 1e-3, first_score=-1.5),
-        LogisticModel("swings, no context", 0, 1e-3, first_score=-1.5),
+        LogisticModel("slow swings", 1, 3e-5, first_score=-1),
+        LogisticModel("slow swings, no context", 0, 3e-5, first_score=-1),
+        LogisticModel("fast swings", 1, 1e-3, first_score=-1.5),
+        LogisticModel("fast swings, no context", 0, 1e-3, first_score=-1.5),
         LogisticModel("jumps", 1, 3e-2, first_score=-3),
         LogisticModel("slow drift", 1, 1e-6, 3e-6, 0.3, first_score=-1),
         LogisticModel("slow drift, no context", 0, 1e-6, 3e-6, 0.3, first_score=-1),
