@@ -1,8 +1,8 @@
 """Finds what an analyst would add to a context: two fields that matter together, or a number that is really a code.
 
 A *facet* is a way to put a request in a cell: a category, or a number's quarter, band or exact value. A *cross* is two
-facets. For each candidate, cell and arm, a screen sums what the models got wrong. A cross whose
-errors are too orderly for chance joins the context, as one more category.
+facets. For each candidate, cell and arm, a screen sums what the models got wrong. A cross whose errors are too orderly
+for chance joins the context, as one more category.
 """
 
 import math
@@ -10,9 +10,9 @@ import math
 import numpy as np
 
 from banditd.features.jit import kernel, lean_kernel
-from banditd.features.tokens import CATEGORY, CROSS, NUMBER, Tokens
+from banditd.features.tokens import CATEGORY, CROSS, NUMBER, Tokens, no_tokens
 from banditd.policies.auto.logistic_recipe import LogisticRecipe
-from banditd.policies.auto.priors import log_likelihoods
+from banditd.policies.auto.priors import DEVIATIONS, log_likelihoods
 from banditd.policies.auto.terms import mixed
 from banditd.records.state import Stateful
 
@@ -36,6 +36,9 @@ class Crosses(Stateful):
     def added_to(self, context: Tokens) -> Tokens:
         return Tokens(*_with_crosses(context, self.chosen)) if len(self.chosen) else context
 
+    def load_kernel(self) -> None:
+        _with_crosses(no_tokens(1), self.chosen)
+
     def screen(self, context: Tokens, arm_keys: np.ndarray, errors: np.ndarray, information: np.ndarray) -> None:
         if len(context.hashes):
             if not len(self.cells):
@@ -44,15 +47,16 @@ class Crosses(Stateful):
 
     def choose(self, outcomes: int) -> tuple[int, np.ndarray, np.ndarray] | None:
         """A new cross, if one is due: its field, and the keys and evidence of its pairs with the arms."""
-        recipe, is_used = self._recipe, self.cells[:, _HOLD] > 0
+        recipe = self._recipe
         if outcomes < self.judged_at + recipe.screening_outcomes or len(self.chosen) >= recipe.most_crosses:
             return None
         self.judged_at = outcomes + min(outcomes // 10, recipe.rarest_screening)
+        is_used = self.cells[:, _HOLD] > 0
         cells, evidence = self.cells[is_used], self.evidence[is_used]
-        fields, firsts, owners = np.unique(cells[:, _FIRST] + cells[:, _SECOND], True, True)
-        support = np.logaddexp.reduce(
-            log_likelihoods(owners.astype(np.int32), len(fields), *evidence.T.copy())[:, 3:6], axis=1
-        ) - math.log(3)
+        fields, firsts, owners = np.unique(cells[:, _FIRST] + cells[:, _SECOND], return_index=True, return_inverse=True)
+        by_size = log_likelihoods(owners.astype(np.int32), len(fields), *evidence.T.copy())
+        sizes = np.isin(DEVIATIONS, recipe.cross_deviations)
+        support = np.logaddexp.reduce(by_size[:, sizes], axis=1) - math.log(sizes.sum())
         # Where one field matters alone, all its crosses seem to. So a cross must beat both of its facets.
         facets, alone = cells[firsts, _FIRST : _SECOND + 1], dict(zip(fields.tolist(), support.tolist(), strict=True))
         of_facets = np.array([alone.get(each, 0.0) for each in (2 * facets).ravel().tolist()]).reshape(-1, 2)

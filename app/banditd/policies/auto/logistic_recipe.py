@@ -65,6 +65,7 @@ class LogisticRecipe:
     most_crosses: int = 6  # Each makes every decision dearer.
     screening_outcomes: int = 300  # The fewest between two looks for a cross. They grow rarer with age,
     rarest_screening: int = 15_000  # up to this, since a look costs as much as learning a hundred outcomes.
+    cross_deviations: tuple[float, ...] = (0.25, 0.5, 1)  # Of `DEVIATIONS`: the effects that are worth a cross.
     cross_support: float = 3  # The log-likelihood by which a cross must beat its facets. A false one costs little.
 
 

@@ -157,6 +157,7 @@ class Auto(Policy[AutoParameters]):
 
     def load_kernels(self) -> None:
         inverse_gap(*np.zeros((3, 1, 2)))
+        self.logistic.crosses.load_kernel()
 
     def committee(self) -> dict[str, float]:
         weight = self.handover.weight
