@@ -233,6 +233,7 @@ def test_a_changed_price_moves_the_traffic_with_nothing_learned_again(service, p
         Bandit(service).put(arms=[{"id": "big", "cost": 0.6}, "small"], policy={"name": policy}),
         np.random.default_rng(0),
     )
+    bandit.patch(min_exploration=0.1)  # The lift over uniform needs outcomes of the arm that the policy drops.
     for _ in range(3):
         bandit.play([None] * 300, lambda _, arm: int(rng.random() < (0.9 if arm == "big" else 0.6)))
         service.learn()

@@ -19,8 +19,9 @@ class Rollout:
     def configure(self, changes, now):
         value, ramp = changes.get("rollout", self.value), changes.get("ramp", self.ramp)
         is_moved, is_new = value != self.value, ramp and ramp != self.ramp
+        is_halted = value == 0 and (is_moved or self.ramp)
         self.value, self.ramp = value, ramp
-        if is_new and not (is_moved and value == 0):
+        if is_new and not is_halted:
             self._step_to(ramp["steps"][0], now)
         elif is_moved or not ramp:
             self.is_ramping = False

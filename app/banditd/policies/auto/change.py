@@ -5,7 +5,7 @@ from banditd.records.state import Stateful
 
 
 class ChangeDetector(Stateful):
-    """Notices when rewards fall short of predictions, over short, medium and long stretches, or stop altogether."""
+    """Notices when rewards stop matching predictions, over short, medium and long stretches, or stop altogether."""
 
     serving = ("is_in_gap",)
     training = ("recent", "usual", "seen", "missed")
@@ -28,8 +28,10 @@ class ChangeDetector(Stateful):
         self.recent += _share(count, self.seen, horizons) * (error.mean() - self.recent)
         usual_error, usual_square, usual_reward = self.usual
         noise = np.sqrt((usual_square + 1 / horizons) / (2 * horizons))
-        least_fall = np.maximum(recipe.change_deviations * noise, recipe.material_fall * usual_reward)
-        changed = (usual_error - self.recent > least_fall) & (self.seen > recipe.usual_horizons * horizons / 2)
+        shift = self.recent - usual_error
+        material = np.where(shift < 0, recipe.material_fall * usual_reward, recipe.material_rise * (1 - usual_reward))
+        least = np.maximum(recipe.change_deviations * noise, material)
+        changed = (abs(shift) > least) & (self.seen > recipe.usual_horizons * horizons / 2)
         if changed.any():
             self.seen = 0  # The next batch then replaces every mean.
             return max(count, int(horizons[changed.argmax()]) // 2)

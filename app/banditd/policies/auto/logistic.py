@@ -165,7 +165,8 @@ class LogisticModels(Stateful):
     ) -> np.ndarray:
         """Returns what it predicted for each outcome before it learned any of them."""
         recipe, count, self._deciding = self._recipe, len(targets), None
-        self.births = grown(self.births, len(self.arm_keys))
+        # With history, an arm's first outcome is only its first trial, and its prior already tells what to expect.
+        self.births = grown(self.births, len(self.arm_keys)) * (priors is None)
         terms = self._terms_of(context, arm_features, arms[:, None], slots, roles.NO_BLOCKS)
         found = self.table.admit(terms, self.outcomes)
         beliefs, no_blocks = self._beliefs(shift), np.zeros((0, 3, len(self.scores)), np.float32)
@@ -192,7 +193,7 @@ class LogisticModels(Stateful):
             self.table.seed(keys, roles.group_of(field, roles.PAIR), evidence, self.outcomes)
         is_due = cross or self.outcomes - self.refitted_at >= max(self.table.count, self.outcomes / 10) / recipe.refits
         if recipe.learns_priors and is_due:
-            if self._has_turnover or len(self.births) > 2 * recipe.few_arms:
+            if priors is None and (self._has_turnover or len(self.births) > 2 * recipe.few_arms):
                 self._recentre()
             model = self._model_for_priors()
             self.priors.refit(self.table, model, float(self.levels[model]), recipe.least_pair_share)
