@@ -67,7 +67,10 @@ export function learnedSummary(report, bandit) {
   if (differ([...proven, ...favoured])) return dependent("The favoured arm");
   // Among the segments of a feature that is noise, some beliefs are strong by luck.
   const firm = standings.filter(({ kind }) => kind !== "ahead");
-  if (differ(firm) && report.importance.some(({ feature, value }) => feature === report.by && value > 0)) return dependent("The leading arm");
+  const isImportant = report.importance.some(({ feature, value }) => feature === report.by && value > 0);
+  // It is no noise either if the policy favours an arm in a segment, and none overall.
+  const isSteering = favoured.length > 0 && overall?.kind !== "favoured";
+  if (differ(firm) && (isImportant || isSteering)) return dependent("The leading arm");
   if (overall?.kind === "favoured") {
     return [h("strong", {}, "The policy favours ", id(overall.arm)),
       hint("It is not proven best", overall.rival !== undefined && [", and ", named(overall.rival), leads(report)], `. ${advice}`), lines(proven)];
