@@ -29,7 +29,9 @@ class ChangeDetector(Stateful):
         usual_error, usual_square, usual_reward = self.usual
         noise = np.sqrt((usual_square + 1 / horizons) / (2 * horizons))
         shift = self.recent - usual_error
-        material = np.where(shift < 0, recipe.material_fall * usual_reward, recipe.material_rise * (1 - usual_reward))
+        material = np.maximum(
+            recipe.material_fall * usual_reward, (shift > 0) * recipe.material_rise * (1 - usual_reward)
+        )
         least = np.maximum(recipe.change_deviations * noise, material)
         changed = (abs(shift) > least) & (self.seen > recipe.usual_horizons * horizons / 2)
         if changed.any():

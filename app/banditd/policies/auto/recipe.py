@@ -80,6 +80,6 @@ class Recipe:
     usual_horizons: float = 8  # What is usual is measured over so many of each, and trusted after half of them.
     change_deviations: float = 6  # A fall must be so certain that a steady world never raises an alarm,
     material_fall: float = 0.3  # and this share of the usual reward, since training follows a smaller one.
-    material_rise: float = 0.4  # A rise must be this share of the way from the usual reward to the top.
+    material_rise: float = 0.4  # A rise must also be this share of the way from the usual reward to the top.
     gap_successes: float = 30  # When so many usual successes in a row fail to come, rewards are taken to be lost,
     gap_exploration: float = 0.2  # and this share of the traffic checks whether other arms now earn them.
