@@ -12,7 +12,6 @@ from banditd.engine.catalogue.edits import named
 from banditd.engine.monitor.arm_watch import ArmShares
 from banditd.records.arms import Campaign, ListedArm
 from banditd.records.fields import Record
-from banditd.service.insight.findings import findings_of_refusals
 from banditd.store.base import ARM_SHARES
 from banditd.store.protocols import Store
 
@@ -103,7 +102,6 @@ def arm_page(catalogue: Catalogue, shares: ArmShares, now: int, after: str, limi
 
 
 def findings_of_rules(store: Store, name: str, catalogue: Catalogue, now: int) -> Iterator[tuple[str, str]]:
-    yield from findings_of_refusals(store, name)
     budgets = catalogue.budgets
     flights = [each for each, is_spent in zip(budgets.flights, budgets.used_up(now), strict=True) if is_spent]
     if flights := [each for each in flights if each.starts <= now < each.ends]:

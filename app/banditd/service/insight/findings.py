@@ -68,9 +68,8 @@ def _of_store(state: BanditState, fullness: str | None) -> Iterator[tuple[str, s
         )
 
 
-def findings_of_refusals(store: Store, name: str) -> Iterator[tuple[str, str]]:
-    state = store.bandits.states([name]).get(name)
-    if spell := state and present_spell(store, state):
+def findings_of_refusals(store: Store, state: BanditState) -> Iterator[tuple[str, str]]:
+    if spell := present_spell(store, state):
         code = max(sorted(spell.causes), key=spell.causes.__getitem__)
         cause = _REMEDIES.get(code, "the error's message names a fault. Read it in the answer to one of them")
         yield (

@@ -16,7 +16,13 @@ from banditd.records.report import Experiment
 from banditd.records.rollout import Direction
 from banditd.service.admin.bandits import config_of, differences
 from banditd.service.insight.arms import findings_of_rules, without_paused
-from banditd.service.insight.findings import Finding, findings_of, findings_of_caps, findings_of_metrics
+from banditd.service.insight.findings import (
+    Finding,
+    findings_of,
+    findings_of_caps,
+    findings_of_metrics,
+    findings_of_refusals,
+)
 from banditd.service.insight.lift import Comparisons, lift_in_own_units, lift_of
 from banditd.service.insight.stats import Stats, stats_of
 from banditd.service.learning.status import Status, lag_seconds, readings_of, status_with_lag, summary_of
@@ -103,6 +109,7 @@ def describe(store: Store, state: BanditState, catalogue: Catalogue, now: int) -
     findings = [Finding(code=code, message=text) for code, text in of_guardrails]
     findings += findings_of(state, status, summary, config, store.bandits.fullness(state.name))
     of_rules = (
+        *findings_of_refusals(store, state),
         *findings_of_rules(store, state.name, catalogue, now),
         *findings_of_metrics(summary, config, catalogue, now),
         *findings_of_caps(config, catalogue),
