@@ -140,7 +140,7 @@ def test_a_bad_file_is_refused_with_the_place_and_the_cause(file, text, message)
 
 
 def test_the_documented_files_load(bandit, file):
-    (table,), (lines,) = (examples("catalogue-files.md", kind, bandit.server) for kind in ("csv", "json"))
+    (table,), (lines,) = (examples("files.md", kind, bandit.server) for kind in ("csv", "json"))
     result = load(bandit, file(table), "--sync")
     assert result.stdout == f"{bandit.name}: 2 added, 0 changed, 3 removed, 2 in all.\n"
     assert "Rules: 'value', 'min_share', 'budget', 'budget_per', 'ends', 'when.country'\n" in result.stderr

@@ -1,7 +1,9 @@
 """The examples in a page of docs/, pointed at a test's server."""
 
+import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 from support.programs import require
@@ -25,7 +27,8 @@ def examples(page, language, server, section=None):
 def run_shell(script, folder=None):
     require("curl", "apt-get install curl")
     command = [require("bash", "apt-get install bash"), "-euo", "pipefail", "-c", script]
-    env = clean_environment(KEYS | {"no_proxy": "127.0.0.1"})
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    env = clean_environment(KEYS | {"no_proxy": "127.0.0.1", "PATH": path})
     return subprocess.run(
         command, env=env, cwd=folder, stdout=subprocess.PIPE, text=True, check=True, timeout=180
     ).stdout

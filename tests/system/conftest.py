@@ -2,6 +2,15 @@ import pytest
 
 from support.browser import cleaned_after, offline_page
 from support.calls import Bandit
+from support.examples import ADMIN_KEY, keyed_server
+
+
+@pytest.fixture(scope="module")
+def keyed(tmp_path_factory):
+    """A server with the keys that the manual's examples read. Its own calls are an admin's."""
+    with keyed_server(tmp_path_factory.mktemp("server")) as running:
+        running.http.headers["authorization"] = f"Bearer {ADMIN_KEY}"
+        yield running
 
 
 @pytest.fixture(scope="module")

@@ -77,8 +77,10 @@ def flag_of(server, *arms):
 
 
 def test_the_documented_flag_sticks_across_sdks_and_is_rewarded_by_unit(server, node):
-    make, reward = examples("openfeature.md", "bash", server)
-    (in_python,), (in_node,) = (examples("openfeature.md", language, server) for language in ("python", "js"))
+    make, reward = examples("clients.md", "bash", server, "OpenFeature")
+    (in_python,), (in_node,) = (
+        examples("clients.md", language, server, "OpenFeature") for language in ("python", "js")
+    )
     run_shell(make)
     value = node(in_node)
     assert value in ("sale", "new")

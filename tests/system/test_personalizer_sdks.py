@@ -1,9 +1,7 @@
 """Personalizer's two Python SDKs, unmodified, against a live server."""
 
 import json
-import sys
 from itertools import product
-from pathlib import Path
 
 import pytest
 from azure.ai.personalizer import PersonalizerAdministrationClient, PersonalizerClient
@@ -183,7 +181,10 @@ def test_keys_keep_their_scopes(server, loop):
 
 def test_the_documented_move_with_a_second_loop(server, loop, monkeypatch):
     monkeypatch.setenv("BANDITD_API_KEY", API_KEY)
-    (script,), (make_news,) = examples("personalizer.md", "python", server), examples("personalizer.md", "bash", server)
+    (script,), (make_news,) = (
+        examples("clients.md", "python", server, "Azure Personalizer"),
+        examples("clients.md", "bash", server, "Azure Personalizer"),
+    )
     assert refusal(server.http.post("/bandits/news/personalizer/rank", json={"actions": ACTIONS}))[0] == 404
     run_shell(make_news)
     for endpoint, bandit in ((f"{server.url}/", loop), (f"{server.url}/bandits/news", Bandit(server, "news"))):
@@ -203,8 +204,8 @@ def test_the_documented_import_of_history_informs_live_calls(server, loop, sdk, 
             context = {"FromUrl": [{"user": {"likes": ARMS[favourite]}}], "_multi": multi}
             order = [(shown + step) % 3 + 1 for step in range(3)]
             print(json.dumps(label | {"EventId": f"e{at}", "a": order, "p": [1 / 3] * 3, "c": context}), file=history)
-    (script,) = examples("personalizer.md", "sh", server)
-    assert "better than the log" in run_shell(f'PATH="{Path(sys.executable).parent}:$PATH"\n{script}', tmp_path)
+    (script,) = examples("clients.md", "sh", server, "Azure Personalizer")
+    assert "better than the log" in run_shell(script, tmp_path)
 
     def is_likely(favourite):
         ranking = sdk.rank({"actions": ACTIONS, "contextFeatures": [{"user": {"likes": favourite}}]})["ranking"]

@@ -78,7 +78,7 @@ def bandit(server):
 @pytest.fixture
 def home(server):
     server.http.delete("/bandits/home")
-    run_shell(examples("guide.md", "bash", server)[0])
+    run_shell(examples("recipes/banner.md", "bash", server)[0])
     return Bandit(server, "home")
 
 
@@ -275,7 +275,7 @@ def test_the_manual_and_generated_types_compile(project, server, home, tmp_path)
     (tmp_path / "openapi.json").write_bytes(server.http.get("/openapi.json").content)
     run(tmp_path, "node", "node_modules/.bin/openapi-typescript", "openapi.json", "-o", "api.d.ts")
     shutil.copy(PROGRAMS / "generated_types.mts", tmp_path)
-    manual = "".join(examples("typescript.md", "ts", server))
+    manual = "".join(examples("clients.md", "ts", server))
     manual = manual.replace("timeoutMs: 500", f'timeoutMs: 60000, apiKey: "{API_KEY}"')
     (tmp_path / "manual.ts").write_text(manual + 'export type { track } from "banditd-client/browser";')
     flags = ["--strict", "--module", "nodenext", "--skipDefaultLibCheck"]
@@ -310,8 +310,10 @@ def show(chromium, project):
 
 
 @pytest.mark.parametrize("gesture", ["click", "middle-click", "Enter"])
-def test_the_guides_page_activates_and_rewards_with_no_key(show, project, server, home, gesture):
-    (decide,), (script,) = (examples("guide.md", language, server, "In a browser") for language in ("python", "js"))
+def test_the_banners_page_activates_and_rewards_with_no_key(show, project, server, home, gesture):
+    (decide,), (script,) = (
+        examples("recipes/banner.md", language, server, "From the browser") for language in ("python", "js")
+    )
     with Client(server.url, api_key=API_KEY, bandit="home", timeout=60) as client:
         exec(decide, names := {"client": client})
     decision = names["decision"]
@@ -391,8 +393,8 @@ def node_shop(project, program):
             process.kill()
 
 
-def test_the_guides_node_program_outlives_the_server(project, server, home):
-    (program,) = examples("guide.md", "js", server, "The loop in Node")
+def test_the_banners_node_program_outlives_the_server(project, server, home):
+    (program,) = examples("recipes/banner.md", "js", server, "In Node")
     assert len(program.splitlines()) < 20
     fallback = '<a href="/click?id=~none">sale</a>'
 
