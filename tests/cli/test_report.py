@@ -231,3 +231,62 @@ def test_a_files_returning_users_are_counted_once_or_warned_of(tmp_path):
 def test_a_files_reward_may_be_a_harm(tmp_path, flags, verdict):
     (log := tmp_path / "test.csv").write_text("arm,reward\n" + "a,1\na,0\nb,0\nb,0\n" * 100)
     assert verdict in command("report", log, "--propensity", "uniform", *flags).stdout
+
+
+UNEVEN = "arm,reward\n" + "kept,1\n" * 27 + "kept,0\n" * 243 + "fresh,1\n" * 24 + "fresh,0\n" * 6
+
+
+@pytest.mark.parametrize("flag", ["uniform", "0.5", "kept=0.5,fresh=0.5"])
+def test_a_split_that_is_not_as_stated_brings_a_warning(tmp_path, flag):
+    result = command("report", table(tmp_path, UNEVEN), "--propensity", flag)
+    assert "Warning: the split in 'arm' is not" in result.stderr and "'kept=0.9,fresh=0.1'" in result.stderr
+    assert "PATCH" not in result.stdout
+
+
+@pytest.mark.parametrize("flag", ["kept=0.9,fresh=0.1", "fresh=10%, kept=90%"])
+def test_a_flag_states_an_uneven_split(tmp_path, flag):
+    result = command("report", table(tmp_path, UNEVEN), "--propensity", flag)
+    assert "fresh wins" in result.stdout and "Warning" not in result.stderr
+    rows = open_log(tmp_path / "log.csv", Columns(propensity=flag)).rows()
+    assert {row.outcome.arm: row.outcome.propensity for row in rows} == {"kept": 0.9, "fresh": 0.1}
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"), [("kept=0.9,fresh=0.3", "add up"), ("kept=0.9,new=0.1", "no share to 'fresh'")]
+)
+def test_a_split_must_be_whole(tmp_path, flag, message):
+    with pytest.raises(Invalid, match=message):
+        command("report", table(tmp_path, UNEVEN), "--propensity", flag)
+
+
+def test_chance_or_a_busy_user_makes_no_uneven_split(tmp_path):
+    users = [f"a{at},a,0\n" for at in range(58)] + [f"b{at},b,0\n" for at in range(42)] + ["a0,a,0\n"] * 200
+    path = table(tmp_path, "user,arm,reward\n" + "".join(users))
+    assert "Warning" not in command("report", path, "--propensity", "uniform", "--unit", "user").stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "times", "flags"),
+    [
+        ("Day", ["2025-06-01", "2025-06-11"], ()),
+        ("created_at", ["1748736000", "1749600000"], ()),
+        ("seen", ["01/06/2025", "11/06/2025"], ("--time", "SEEN", "--dates", "dmy")),
+        ("seen", ["2025-06-10 01:00", "2025-06-10 03:00"], ("--time", "seen", "--timezone", "Europe/Paris")),
+    ],
+)
+def test_since_goes_by_a_tables_times(tmp_path, name, times, flags):
+    path = table(tmp_path, f"arm,{name},reward\na,{times[0]},0\na,{times[1]},1\nb,{times[1]},0\n")
+    report = json.loads(command("report", path, "--since", "2025-06-10", "--json", *flags).stdout)
+    assert {each["arm"]: (each["shown"], each["mean"]) for each in report["arms"]} == {"a": (1, 1), "b": (1, 0)}
+
+
+@pytest.mark.parametrize("names", ["seen,size", "date,time"])
+def test_since_asks_for_the_column_of_times(tmp_path, names):
+    with pytest.raises(Invalid, match="with --time"):
+        command("report", table(tmp_path, f"arm,reward,{names}\na,1,2025-06-01,9\n"), "--since", "7d")
+
+
+def test_by_matches_a_name_in_any_case(tmp_path):
+    path = table(tmp_path, "arm,App Name,reward\na,web,1\nb,web,0\na,ios,0\nb,ios,1\n")
+    report = json.loads(command("report", path, "--by", "app_name", "--json").stdout)
+    assert {each["segment"]: each["outcomes"] for each in report["segments"]} == {"web": 2, "ios": 2}

@@ -47,7 +47,7 @@ FORMS = {
 }
 FAULTS = {
     "stray word": (CLEAN.replace("-2", "two"), r"line 4: 'two' in column 'price'.*--categorical 'price'"),
-    "currency": ("a,plan\n$5,x\n$6,y\n", r"line 2: '\$5'"),
+    "per cent": ("a,plan\n5%,x\n6%,y\n", "line 2: '5%'"),
     "mixed marks": ("a;plan\n1.5;x\n2.5;y\n3,5;x\n", "line 4: '3,5'"),
     "ambiguous point": ("a;plan\n7;x\n1.234;y\n", r"line 3: '1\.234'.*--decimal"),
     "ambiguous comma": ('a,plan\n"1,234",x\n7,y\n', "line 2: '1,234'.*--decimal"),
@@ -68,7 +68,7 @@ FAULTS = {
     "UTF-16": (CLEAN.encode("utf-16"), "UTF-8"),
     "cut gzip": (gzip.compress(CLEAN.encode())[:-9], "cut short"),
     "cut parquet": (PARQUET[:-9], "cut short"),
-    "lists": (parquet(pa.table({"a": [[1], [2]], "plan": ["x", "y"]})), "column 'a' holds list"),
+    "list as label": (parquet(pa.table({"a": [1, 2], "plan": [["x"], ["y"]]})), "column 'plan' holds list"),
     "infinity": (parquet(pa.table({"a": [1, np.inf], "plan": ["x", "y"]})), "row 2: inf"),
 }
 

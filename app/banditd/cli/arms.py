@@ -1,7 +1,7 @@
 """`banditd arms`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -17,15 +17,18 @@ def arms(
     sync: Annotated[bool, Option("--sync", help="Also remove those that are not in the file.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Check the file and count the changes, but make none.")] = False,
     id_column: Annotated[str, Option("--id", metavar="COLUMN", help="The column of ids.")] = "id",
-    ignore: Annotated[
-        list[str] | None, Option(metavar="COLUMN", help="Leave it out. Repeatable, and * matches any text.")
-    ] = None,
+    ignore: options.Ignored = None,
     categorical: Annotated[
-        list[str] | None, Option(metavar="COLUMN", help="Read it as a feature of text. Repeatable.")
+        list[str] | None,
+        Option(metavar="COLUMN", help="Read it as a feature of text, even if it has a rule's name. Repeatable."),
     ] = None,
-    decimal: Annotated[
-        Literal[".", ","] | None, Option(help="The decimal mark.", show_default="what its numbers show")
+    numeric: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="Read it as a feature of numbers, even if it has a rule's name. Repeatable."),
     ] = None,
+    lists: options.Lists = None,
+    decimal: options.Decimal = None,
+    dates: options.Dates = None,
     timezone: Annotated[
         str | None, Option(metavar="ZONE", help="Of starts and ends that name none, as in UTC or Europe/Paris.")
     ] = None,
@@ -41,12 +44,15 @@ def arms(
 
     notes, limits = notes_console(), limits_from_environment()
     flags = Flags(id_column, ignore or (), categorical or (), decimal, options.zone(timezone), campaigns)
+    flags = flags._replace(numeric=numeric or (), lists=lists or (), date_order=dates)
     with connect(url) as client:
         upload = Upload(client, name, limits, campaigns=campaigns)
         with notes.status("Reading the file"):
             catalogue = read_catalogue(path, flags, limits)
             edits = upload.plan(catalogue, sync=sync)
-        notes.print(f"{flags.noun.title()}s in the file: {len(catalogue.items):,}", *catalogue.notes(), sep="\n")
+        notes.print(f"{flags.noun.title()}s in the file: {len(catalogue.items):,}", *catalogue.source.notes(), sep="\n")
+        for warning in upload.warnings(catalogue):
+            notes.print(warning)
         tried = edits if dry_run else doubtful(edits)
         with progress_bar(notes, "Checking", sum(edit.size for edit in tried), transient=True) as advance:
             counts = upload.check(catalogue, tried, advance)

@@ -37,8 +37,12 @@ def evaluate(
     ignore: options.Ignored = None,
     categorical: options.Categorical = None,
     numeric: options.Numeric = None,
+    lists: options.Lists = None,
     decimal: options.Decimal = None,
     blank_reward: options.BlankReward = None,
+    time: options.TimeColumn = None,
+    timezone: options.Zone = None,
+    dates: options.Dates = None,
     keep_order: options.KeepOrder = False,
 ) -> None:
     """Estimate from a log what other policies would have earned."""
@@ -57,7 +61,7 @@ def evaluate(
     candidates, notes = candidates_for(policies or [], settings or [], seed), notes_console()
     columns = Columns(
         arm, reward, propensity, position, arms, ignore or (), categorical or (), decimal, numeric or (), blank_reward
-    )
+    )._replace(lists=lists or (), time=time, zone=options.zone(timezone), date_order=dates)
     # Without this, each garbage collection during the pass would scan every object that the imports created.
     gc.freeze()
     with notes.status("Checking the log"):

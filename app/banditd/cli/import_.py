@@ -1,7 +1,7 @@
 """`banditd import`."""
 
 import math
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -26,12 +26,15 @@ def import_(
     ignore: options.Ignored = None,
     categorical: options.Categorical = None,
     numeric: options.Numeric = None,
+    lists: options.Lists = None,
     decimal: options.Decimal = None,
     blank_reward: options.BlankReward = None,
+    time: options.TimeColumn = None,
+    timezone: options.Zone = None,
+    dates: options.Dates = None,
     keep_order: options.KeepOrder = False,
     events: Annotated[bool, _of_events("--events", help="Each row is something that a unit did with an arm.")] = False,
     unit: Annotated[str | None, _of_events(metavar="COLUMN", help="Who did it, if that is not named unit.")] = None,
-    time: Annotated[str | None, _of_events(metavar="COLUMN", help="When, as a date, a time or a Unix time.")] = None,
     context: Annotated[
         list[str] | None, _of_events(metavar="COLUMN", help="A feature that /decide gets too. Repeatable.")
     ] = None,
@@ -40,12 +43,6 @@ def import_(
     ] = None,
     guest: Annotated[
         list[str] | None, _of_events(metavar="UNIT", help="Skip this unit, which stands for all guests. Repeatable.")
-    ] = None,
-    timezone: Annotated[
-        str | None, _of_events(metavar="ZONE", help="Of times that name none, as in Europe/Paris. UTC by default.")
-    ] = None,
-    dates: Annotated[
-        Literal["dmy", "mdy"] | None, _of_events(help="How to read 01/02/2027, if no other date shows it.")
     ] = None,
 ) -> None:
     """Train a bandit from a log, or give it past events. Rows that it has imported before are left out."""
@@ -58,11 +55,11 @@ def import_(
         if not all(math.isfinite(value or 0) for value in (above, blank_reward)):
             raise Invalid("--above and --blank-reward take a finite number.")
         flags = Flags(unit or "unit", arm, reward, time, context or (), above, blank_reward, guest or ())
-        flags = flags._replace(zone=options.zone(timezone), date_order=dates, decimal=decimal)
+        flags = flags._replace(zone=options.zone(timezone), date_order=dates, decimal=decimal, lists=lists or ())
         import_events(name, path, url, flags._replace(categorical=categorical or (), numeric=numeric or ()))
         return
-    of_events = {"unit": unit, "time": time, "context": context, "above": above, "guest": guest}
-    _refuse(of_events | {"timezone": timezone, "dates": dates}, "is for a table of events. Pass --events too.")
+    of_events = {"unit": unit, "context": context, "above": above, "guest": guest}
+    _refuse(of_events, "is for a table of events. Pass --events too.")
 
     from banditd.cli.progress import notes_console, progress_bar
     from banditd.offline.connection import connect
@@ -73,7 +70,7 @@ def import_(
     notes, reward = notes_console(), reward or "reward"
     columns = Columns(
         arm, reward, propensity, position, arms, ignore or (), categorical or (), decimal, numeric or (), blank_reward
-    )
+    )._replace(lists=lists or (), time=time, zone=options.zone(timezone), date_order=dates)
     with connect(url) as client:
         start = WarmStart(client, name, keeps_order=keep_order)
         with notes.status("Checking the log"):

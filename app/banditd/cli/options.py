@@ -8,11 +8,11 @@ from typer import Argument, Option
 
 from banditd.records.errors import Invalid, quoted
 
-_PANEL = "If the log is a table"
+_PANEL = "If the file is a table"
 
 
-def _column(help: str, **more: Any) -> Any:
-    return Option(metavar="COLUMN", help=help, rich_help_panel=_PANEL, **more)
+def _column(help: str, *names: str, **more: Any) -> Any:
+    return Option(*names, metavar="COLUMN", help=help, rich_help_panel=_PANEL, **more)
 
 
 BanditName = Annotated[str, Argument(metavar="NAME", help="The bandit.")]
@@ -38,7 +38,8 @@ OptionalRewardColumn = Annotated[str | None, _column("What it earned.", show_def
 PropensityColumn = Annotated[
     str | None,
     _column(
-        "The chance that it had of being shown; or, for all rows, a number such as 0.5, or uniform.",
+        "The chance that it had of being shown; or, for all rows, a number such as 0.5, uniform, or a split such as "
+        "old=0.9,new=0.1.",
         show_default="propensity",
     ),
 ]
@@ -47,9 +48,28 @@ UnitColumn = Annotated[str | None, _column("The user, so that one who returns is
 ArmsColumn = Annotated[
     str | None, _column("The arms on offer, as in a|b|c; or, for all rows, a,b,c.", show_default="all that were shown")
 ]
-Ignored = Annotated[list[str] | None, _column("Leave it out of the context. Repeatable, and * matches any text.")]
-Categorical = Annotated[list[str] | None, _column("Read it as categories. Repeatable.")]
+Ignored = Annotated[list[str] | None, _column("Leave it out. Repeatable, and * matches any text.")]
+Categorical = Annotated[list[str] | None, _column("Read it as categories, even if it has digits or NA. Repeatable.")]
 Numeric = Annotated[list[str] | None, _column("Read it as numbers, even with leading zeros. Repeatable.")]
+Lists = Annotated[
+    list[str] | None,
+    _column("Read each cell as a list, split at bars, or else semicolons or commas. Repeatable.", "--list"),
+]
+TimeColumn = Annotated[str | None, _column("When it happened, as a date, a time or a Unix time.")]
+Zone = Annotated[
+    str | None,
+    Option(
+        metavar="ZONE", help="Of times that name none, as in Europe/Paris.", show_default="UTC", rich_help_panel=_PANEL
+    ),
+]
+Dates = Annotated[
+    Literal["dmy", "mdy"] | None,
+    Option(
+        help="Whether 01/02/2027 has its day or its month first.",
+        show_default="what its other dates show",
+        rich_help_panel=_PANEL,
+    ),
+]
 BlankReward = Annotated[
     float | None, Option(metavar="VALUE", help="The reward of a row that has none, such as 0 for no click.")
 ]

@@ -5,7 +5,7 @@ import os
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -49,15 +49,15 @@ def replay(
         ),
     ] = None,
     label: Annotated[
-        str | None, Option(metavar="COLUMN", help="Play a CSV, TSV or Parquet file, with this column as the class.")
+        str | None,
+        Option(metavar="COLUMN", help="Play a CSV, TSV, Parquet or JSON lines file, with this column as the class."),
     ] = None,
     no_shuffle: Annotated[bool, Option("--no-shuffle", help="Play a file's rows in their order.")] = False,
-    categorical: Annotated[
-        list[str] | None, Option(metavar="COLUMN", help="Read a file's column as categories. Repeatable.")
-    ] = None,
-    decimal: Annotated[
-        Literal[".", ","] | None, Option(help="A file's decimal mark.", show_default="what its numbers show")
-    ] = None,
+    ignore: options.Ignored = None,
+    categorical: options.Categorical = None,
+    numeric: options.Numeric = None,
+    lists: options.Lists = None,
+    decimal: options.Decimal = None,
     url: Annotated[
         str | None, Option("--url", metavar="URL", help="Play against this server, on a new bandit.")
     ] = None,
@@ -97,14 +97,21 @@ def replay(
         if label is None:
             if stream not in STREAMS and os.path.isfile(stream):
                 raise Invalid(f"To play the file {quoted(stream)}, name its column of classes with --label COLUMN.")
-            if no_shuffle or categorical or decimal:
-                raise Invalid("--no-shuffle, --categorical and --decimal are for a file, given with --label COLUMN.")
+            if no_shuffle or ignore or categorical or numeric or lists or decimal:
+                raise Invalid("--no-shuffle and the flags for columns are for a file, given with --label COLUMN.")
             source = load_stream(stream)
         else:
             from banditd.offline.streams.table import TableStream
 
             source = TableStream(
-                Path(stream), label, shuffle=not no_shuffle, categorical=categorical or (), decimal=decimal
+                Path(stream),
+                label,
+                shuffle=not no_shuffle,
+                ignore=ignore or (),
+                categorical=categorical or (),
+                numeric=numeric or (),
+                lists=lists or (),
+                decimal=decimal,
             )
             notes.print(source.describe())
         rounds = rounds or source.length

@@ -67,9 +67,21 @@ def report(
     ignore: options.Ignored = None,
     categorical: options.Categorical = None,
     numeric: options.Numeric = None,
+    lists: options.Lists = None,
     decimal: options.Decimal = None,
     blank_reward: options.BlankReward = None,
     unit: options.UnitColumn = None,
+    time_column: Annotated[
+        str | None,
+        Option(
+            "--time",
+            metavar="COLUMN",
+            help="A table's times, for --since.",
+            show_default="one named such as time, timestamp, date or day",
+        ),
+    ] = None,
+    timezone: options.Zone = None,
+    dates: options.Dates = None,
     good: Annotated[
         Direction | None,
         Option(help="For a log: which way is good, as `down` is for unsubscribes.", show_default="up for the reward"),
@@ -85,7 +97,7 @@ def report(
     question = Question(by, None if since is None else parse_since(since, time.time()), metric, arm_id, direction=good)
     columns = Columns(
         arm, reward, propensity, position, arms, ignore or (), categorical or (), decimal, numeric or (), blank_reward
-    )._replace(unit=unit)
+    )._replace(unit=unit, lists=lists or (), time=time_column, zone=options.zone(timezone), date_order=dates)
     if good and url:
         raise Invalid("--good is for a log. A bandit goes by its guardrails, and by the weights of its objective.")
     form = "json" if as_json else form
@@ -182,7 +194,7 @@ def _from_file(path: Path, columns: "Columns", question: Question) -> Report:
         raise Invalid(f"There is no file {quoted(str(path))}. For a bandit of that name, add its server's --url.")
     notes = notes_console()
     with notes.status("Reading the log"):
-        log = open_log(path, columns)
+        log = open_log(path, columns, needs_times=question.since is not None)
         found = survey(log)
         if question.arm is not None:
             question = question._replace(arm=KnownArms(found.played or ()).spelling_of(question.arm))
@@ -198,6 +210,6 @@ def _from_file(path: Path, columns: "Columns", question: Question) -> Report:
     if found.without_propensity:
         notes.print(
             f"Rows without a propensity, which cannot be used to compare arms: {found.without_propensity:,}. Give "
-            "--propensity a table's column, a constant such as 0.5, or `uniform` if all arms had the same chance."
+            "--propensity a table's column, `uniform` if all arms had the same chance, or a split such as a=0.9,b=0.1."
         )
     return answer

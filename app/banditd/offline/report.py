@@ -11,6 +11,7 @@ from banditd.engine.report.observations import Observation, Observations
 from banditd.engine.report.tally import Tally
 from banditd.features.flatten import Features, flatten
 from banditd.offline.logs.base import Log, id_of
+from banditd.offline.tables.batch import folded
 from banditd.records.logged import LoggedArm, LoggedOutcome
 from banditd.records.objective import MAX_METRICS, PLAIN
 from banditd.records.report import Question, Report
@@ -25,6 +26,7 @@ def report_on(log: Log, question: Question) -> Report:
     contexts, metrics, earliest = _sampled(log, question)
     # A file may be sorted, so its segments are set from a sample of the whole. The feature asked for comes first.
     of_asked = []
+    question = _spelled_as_in({name_of(key[:-1]) for context in contexts for key in context.keys}, question)
     for context in contexts:
         asked = [at for at, key in enumerate(context.keys) if name_of(key[:-1]) == question.by]
         of_asked.append(Features([context.keys[at] for at in asked], [context.values[at] for at in asked]))
@@ -33,7 +35,13 @@ def report_on(log: Log, question: Question) -> Report:
     tally = _tallied(log, question.since, levels, metrics)
     if len(levels.features) > sampled_features:  # The rows before a rare feature must count as missing it.
         tally = _tallied(log, question.since, levels, metrics)
+    question = _spelled_as_in({feature.name for feature in levels.features}, question)
     return answer(tally, question._replace(since=None), lambda _: earliest)
+
+
+def _spelled_as_in(features: set[str], question: Question) -> Question:
+    alike = [name for name in features if folded(name) == folded(question.by or "")]
+    return question._replace(by=alike[0]) if question.by and len(alike) == 1 else question
 
 
 def _tallied(log: Log, since: int | None, levels: Levels, metrics: list[str]) -> Tally:

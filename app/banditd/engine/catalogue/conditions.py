@@ -1,6 +1,10 @@
-"""`when` and `where`. A nested feature is named with dots, and values compare as text, so 7 is "7"."""
+"""`when` and `where`. A nested feature is named with dots, and values compare as text, so 7 is "7".
+
+In `when`, the text that a spreadsheet writes for a number or a truth also matches that: "1.0" is 1, and "TRUE" is true.
+"""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
@@ -9,6 +13,8 @@ import numpy as np
 
 from banditd.features.flatten import Features, Key
 from banditd.records.fields import Condition, FeatureTest, Filter
+
+_DECIMAL = re.compile(r"-?(0|[1-9][0-9]{0,14})\.[0-9]*0")
 
 
 def name_of(key: Key) -> str:
@@ -64,17 +70,27 @@ class Conditions:
     """Many conditions, tested on a context all at once."""
 
     def __init__(self, conditions: Sequence[Condition]) -> None:
-        naming = defaultdict(list)
+        naming: dict[tuple[str, str | float], list[int]] = defaultdict(list)
         for at, condition in enumerate(conditions):
             for name, values in condition.items():
                 for value in values:
                     naming[name, text_of(value)].append(at)
+                    if isinstance(value, str) and value.lower() in ("true", "false"):
+                        naming[name, value.lower()].append(at)
+                    elif isinstance(value, str) and _DECIMAL.fullmatch(value):
+                        # As a number only: version "1.10" is not version "1.1".
+                        naming[name, float(value)].append(at)
         self._naming = {fact: np.array(places) for fact, places in naming.items()}
+        self._has_numbers = any(isinstance(value, float) for _, value in naming)
         self._sizes = np.array(list(map(len, conditions)))
 
     def holding(self, context: Features) -> np.ndarray:  # bool [conditions]
         met: dict[str, np.ndarray] = {}
-        for fact in facts_of(context) & self._naming.keys():
+        facts = self._naming.keys() & facts_of(context)
+        if self._has_numbers:
+            pairs = zip(*context, strict=True)
+            facts |= self._naming.keys() & {(name_of(key), value) for key, value in pairs if key[-1] is None}
+        for fact in facts:
             met.setdefault(fact[0], np.zeros(len(self._sizes), np.int32))[self._naming[fact]] = 1
         holding: np.ndarray = self._sizes == sum(met.values())
         return holding

@@ -18,6 +18,9 @@ class Flags(NamedTuple):
     """For times that name none."""
     campaigns: bool = False
     """The file lists campaigns, which are read as arms are."""
+    numeric: Sequence[str] = ()
+    lists: Sequence[str] = ()
+    date_order: str | None = None
 
     @property
     def noun(self) -> str:
@@ -26,6 +29,8 @@ class Flags(NamedTuple):
 
 class Source(ABC):
     unit = "line"
+    stray_quote: str | None = None
+    """A warning that a quote may have swallowed rows, once the arms have been read."""
 
     def __init__(self, path: Path, flags: Flags) -> None:
         self.path, self.flags = path, flags
@@ -35,8 +40,8 @@ class Source(ABC):
         """Each arm's line, and its fields as the API takes them, not yet validated."""
 
     @abstractmethod
-    def kinds(self) -> dict[str, list[str]]:
-        """The names of the columns or keys, under what they were read as. Complete once the arms have been read."""
+    def notes(self) -> Iterator[str]:
+        """How the columns or keys were understood, once the arms have been read."""
 
     def location(self, line: int, arm: object = None) -> str:
         return f"{self.path}, {self.unit} {line}" + ("" if arm in (None, "") else f", {self.flags.noun} {quoted(arm)}")

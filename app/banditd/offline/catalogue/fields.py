@@ -7,8 +7,9 @@ from typing import Any
 
 import msgspec
 
-from banditd.offline.logs.jsonl import UNREADABLE
 from banditd.offline.tables.batch import folded
+from banditd.offline.tables.json_lines import UNREADABLE
+from banditd.offline.tables.structures import items_in, structure_in
 from banditd.records.errors import Invalid, quoted
 
 NUMBERS = ("value", "cost", "min_share", "max_share", "budget", "set_spent")
@@ -96,14 +97,15 @@ def _budget(limit: Any, rules: dict[str, Any]) -> dict[str, Any]:
 def _choices(rule: str, value: Any) -> Any:
     if not isinstance(value, str):
         return value if isinstance(value, list) else [value]
-    if value.startswith("["):
-        return from_json(rule, value, '["FR", "BE"]')
+    if value.startswith("[") or isinstance(structure_in(value), list):
+        found = structure_in(value)
+        return found if isinstance(found, list) else from_json(rule, value, '["FR", "BE"]')
     if "|" not in value and ("," in value or ";" in value):
         raise Invalid(
             f"{quoted(value)} in {quoted(rule)} could be one value or several. Put bars between values, as in FR|BE, "
-            "or write a JSON list."
+            f"write a JSON list, or pass --list {quoted(rule)}."
         )
-    return [choice for part in value.split("|") if (choice := part.strip())]
+    return items_in(value)
 
 
 def _truth(rule: str, text: str) -> bool:

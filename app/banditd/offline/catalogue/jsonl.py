@@ -1,7 +1,6 @@
 """A catalogue as JSON lines: arms as the API takes or lists them, or flat objects."""
 
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +8,10 @@ import msgspec
 
 from banditd.offline.catalogue.base import Flags, Source
 from banditd.offline.catalogue.fields import CAMPAIGN, check_campaign_rules, rule_fields, rules_among
-from banditd.offline.logs.jsonl import UNREADABLE, explained, numbered_lines
-from banditd.offline.tables.batch import listed
+from banditd.offline.catalogue.near_rules import NearRules
+from banditd.offline.tables.batch import folded, is_named, listed
+from banditd.offline.tables.json_lines import UNREADABLE, explained, numbered_lines
+from banditd.offline.tables.structures import items_in
 from banditd.records.errors import Invalid, quoted
 
 # The API lists these beside an arm's fields.
@@ -21,14 +22,22 @@ _REPORTED_OF_CAMPAIGN = ("spent", "arm_count")
 class JsonLinesSource(Source):
     def __init__(self, path: Path, flags: Flags) -> None:
         super().__init__(path, flags)
-        if flags.categorical or flags.decimal:
-            raise Invalid(f"{path} is JSON, whose values have their own types. Leave out --categorical and --decimal.")
-        self._ignored = [part.strip() for text in flags.ignore for part in text.split(",")]
+        if flags.categorical or flags.numeric or flags.decimal or flags.date_order:
+            raise Invalid(
+                f"{path} is JSON, whose values have their own types. Leave out --categorical, --numeric, --decimal "
+                "and --dates."
+            )
+        self._ignored, self._lists = (
+            [part.strip() for text in texts for part in text.split(",")] for texts in (flags.ignore, flags.lists)
+        )
+        self._near_rules = NearRules()
         self._rules: dict[str, Any] = {}
         self._features: dict[str, Any] = {}
 
-    def kinds(self) -> dict[str, list[str]]:
-        return {"Rules": list(self._rules), "Features": list(self._features)}
+    def notes(self) -> Iterator[str]:
+        kinds = {"Rules": self._rules, "Features": self._features}
+        yield from (f"{kind}: {listed(list(names))}" for kind, names in kinds.items() if names)
+        yield from self._near_rules.warnings('put the features in an object, "features"')
 
     def arms(self) -> Iterator[tuple[int, dict[str, Any]]]:
         for line, text in numbered_lines(self.path):
@@ -39,10 +48,11 @@ class JsonLinesSource(Source):
             if not isinstance(record, dict):
                 yield line, {"id": record}
                 continue
-            if self.flags.id not in record:
+            alike = (name for name in record if folded(name) == folded(self.flags.id))
+            if (key := self.flags.id if self.flags.id in record else next(alike, None)) is None:
                 problem = f"no {quoted(self.flags.id)} among {listed(list(record))}. Name the id's key with --id."
                 raise self.fault(line, None, problem)
-            arm_id = record.pop(self.flags.id)
+            arm_id = record.pop(key)
             try:
                 yield line, self._fields(self._kept(record)) | {"id": arm_id}
             except Invalid as error:
@@ -66,15 +76,22 @@ class JsonLinesSource(Source):
             fields |= {name: value for name, value in record.items() if name not in _REPORTED}
         elif record:
             fields["features"] = record
+            for name, value in record.items():
+                self._near_rules.notice(name, [value])
         if isinstance(fields.get("features"), dict):
             fields["features"] = self._kept(fields["features"])
             self._features |= fields["features"]
         return fields
 
     def _kept(self, record: dict[str, Any]) -> dict[str, Any]:
-        if not self._ignored:
+        """Without what `--ignore` names, and with what `--list` names split."""
+        if not (self._ignored or self._lists):
             return record
-        return {name: record[name] for name in record if not any(fnmatchcase(name, part) for part in self._ignored)}
+        return {
+            name: items_in(value) if value and any(is_named(name, part) for part in self._lists) else value
+            for name, value in record.items()
+            if not any(is_named(name, part) for part in self._ignored)
+        }
 
 
 def _campaign_id(value: str | float | None) -> str | int | None:

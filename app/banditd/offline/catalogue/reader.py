@@ -9,7 +9,6 @@ from banditd.features.flatten import flatten
 from banditd.offline.catalogue.base import Flags, Source
 from banditd.offline.catalogue.jsonl import JsonLinesSource
 from banditd.offline.catalogue.table import TableSource
-from banditd.offline.tables.batch import listed
 from banditd.offline.tables.reader import is_json_lines
 from banditd.records.arms import Campaign, ListedArm
 from banditd.records.errors import Invalid
@@ -24,9 +23,15 @@ class Item(NamedTuple):
     encoded: bytes
     """The arm as JSON, which takes a fraction of the memory of its fields."""
     has_min_share: bool
-    has_price: bool
+    value: float | None
+    """None if the file leaves it alone."""
+    cost: float
     has_other_rules: bool
     """Rules that may conflict with those on the server, even by being cleared."""
+
+    @property
+    def has_price(self) -> bool:
+        return self.value not in (None, 1) or bool(self.cost)
 
 
 class Catalogue(NamedTuple):
@@ -34,13 +39,10 @@ class Catalogue(NamedTuple):
     items: dict[str, Item]
     """By id as text, in the file's order."""
 
-    def notes(self) -> list[str]:
-        return [f"{kind}: {listed(names)}" for kind, names in self.source.kinds().items() if names]
-
 
 def read_catalogue(path: Path, flags: Flags, limits: Limits) -> Catalogue:
-    if flags.campaigns and flags.categorical:
-        raise Invalid("Campaigns have no features. Leave out --categorical.")
+    if flags.campaigns and (flags.categorical or flags.numeric or flags.lists):
+        raise Invalid("Campaigns have no features. Leave out --categorical, --numeric and --list.")
     source = (JsonLinesSource if is_json_lines(path) else TableSource)(path, flags)
     items: dict[str, Item] = {}
     for line, fields in source.arms():
@@ -69,6 +71,7 @@ def _checked(line: int, fields: dict[str, Any], limits: Limits, *, is_campaign: 
         arm.id,
         msgspec.json.encode(fields),
         has_min_share=bool(arm.min_share),
-        has_price=arm.value not in (None, 1) or bool(arm.cost),
+        value=(1 if arm.value is None else arm.value) if "value" in fields else None,
+        cost=arm.cost or 0,
         has_other_rules=may_need_end or bool(fields.keys() - {"id", "features", "value", "cost", "budget", "campaign"}),
     )

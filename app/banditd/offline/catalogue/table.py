@@ -1,10 +1,11 @@
 """A catalogue as a table: one column holds the ids, some hold rules, and all the others are features."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -19,15 +20,19 @@ from banditd.offline.catalogue.fields import (
     rule_of,
     rules_among,
 )
-from banditd.offline.logs.columns import matching_columns
-from banditd.offline.tables.batch import Batch, folded
-from banditd.offline.tables.reader import read_batches
-from banditd.offline.tables.values import ColumnTypes, first_true, identifiers, texts
+from banditd.offline.catalogue.near_rules import NearRules
+from banditd.offline.tables.batch import Batch, folded, listed
+from banditd.offline.tables.features import FeatureColumns, Kinds
+from banditd.offline.tables.structures import items_in
+from banditd.offline.tables.table import Table
+from banditd.offline.tables.times import TimeColumn
+from banditd.offline.tables.values import as_typed, check_unrounded, first_true, identifiers, texts
 from banditd.records.errors import Invalid, quoted
 
-_ROUNDED_ID = r"^\d[.,]\d+E\+\d+$"
 _FORMULA_ERROR = r"(?i)^#(N/A|(REF|VALUE|DIV/0|NUM|NULL|ERROR)!|NAME\?)$"
 _TOTALS = ("total", "totals", "grand total", "sum")
+_TITLES = ("title", "name")
+_EPOCH, _LAST_SECOND = datetime.fromtimestamp(0, UTC), 253_402_300_799
 
 
 class _ArmBatch(Batch):
@@ -42,14 +47,15 @@ class _ArmBatch(Batch):
 class TableSource(Source):
     def __init__(self, path: Path, flags: Flags) -> None:
         super().__init__(path, flags)
-        with closing(read_batches(path, flags.id)) as batches:
-            first = next(batches)
-        self.unit = "line" if first.delimiter else "row"
-        self._id = first.column_named(flags.id)
-        ignored, categorical = matching_columns(first, flags.ignore), matching_columns(first, flags.categorical)
+        self._table = Table(path, flags.id)
+        first = self._table.first
+        self.unit, self._id = first.unit, first.column_named(flags.id)
+        ignored = first.columns_matching(flags.ignore)
+        self._kinds = kinds = Kinds(flags.categorical, flags.numeric, flags.lists, flags.decimal).spelled_as_in(first)
+        self._declared = declared = [*kinds.categorical, *kinds.numeric]
         names = [name for name in first.cells.column_names if name != self._id and name not in ignored]
         try:
-            self._rules = rules_among(name for name in names if name not in categorical or rule_of(name) == CAMPAIGN)
+            self._rules = rules_among(name for name in names if name not in declared or rule_of(name) == CAMPAIGN)
             if flags.campaigns:
                 check_campaign_rules(names)
         except Invalid as error:
@@ -57,22 +63,52 @@ class TableSource(Source):
         self._nested = [name for name in names if pa.types.is_nested(first.cells[name].type)]
         campaign = self._rules.pop(CAMPAIGN, None)
         self._campaign = None if campaign in self._nested else campaign
-        self._features = [name for name in names if name not in self._rules.values()]
-        numbers = [name for rule, name in self._rules.items() if rule in NUMBERS]
-        self._typed = [name for name in (*numbers, *self._features) if name not in self._nested]
-        self._types = ColumnTypes(categorical=categorical, numeric=numbers, decimal=flags.decimal)
-
-    def kinds(self) -> dict[str, list[str]]:
-        plain = [name for name in self._features if name not in self._nested]
-        return {
-            "Rules": [*filter(None, [self._campaign]), *self._rules.values()],
-            "Features, as numbers": [name for name in plain if self._types.is_numeric.get(name)],
-            "Features, as text": [name for name in plain if not self._types.is_numeric.get(name)],
-            "Features, as lists or objects": [name for name in self._features if name in self._nested],
+        features = [name for name in names if name not in self._rules.values()]
+        self._numbers = [name for rule, name in self._rules.items() if rule in NUMBERS and name not in self._nested]
+        self._features = FeatureColumns(first, features, kinds, self._numbers)
+        self._times = {
+            name: TimeColumn(name, self._table.batches, flags.date_order)
+            for rule, name in self._rules.items()
+            if rule in ("starts", "ends")
         }
+        titles = [name for name in first.cells.column_names if folded(name) in _TITLES and name != self._id]
+        flat = (name for name in (*titles, *features) if not pa.types.is_nested(first.cells[name].type))
+        self._title = next(flat, None)
+        self._near_rules, self._variants = NearRules(), 0
+
+    def notes(self) -> Iterator[str]:
+        if rules := [*filter(None, [self._campaign]), *self._rules.values()]:
+            yield f"Rules: {listed(rules)}"
+        if self._variants:
+            yield f"Rows of more variants or images, left out: {self._variants:,}. An arm has its first row's values."
+        yield from self._features.notes()
+        yield from self._near_rules.warnings("name it with --categorical or --numeric")
+        yield from self._table.warnings
+
+    def _batches(self) -> Iterator[Batch]:
+        """Without the rows in which a shop repeats a product's id for a variant or an image, and gives no title."""
+        product, self._variants = None, 0
+        for batch in self._table.batches():
+            if self._title:
+                rules = [name for name in (self._campaign, *self._rules.values()) if name]
+                columns = (batch.cells[name].to_pylist() for name in (self._id, *rules))
+                kept = []
+                for row, (title, *cells) in enumerate(
+                    zip(texts(batch, self._title).to_pylist(), *columns, strict=True)
+                ):
+                    if title is not None or not _continues(cells, product):
+                        product = None if title is None else cells
+                        kept.append(row)
+                self._variants += len(batch.lines) - len(kept)
+                batch = batch.take(np.array(kept, int))
+            if len(batch.lines):
+                yield batch
 
     def arms(self) -> Iterator[tuple[int, dict[str, Any]]]:
-        for batch in read_batches(self.path, self._id):
+        features = self._features.names
+        for batch in self._batches() if features else ():
+            self._features.scan(batch)
+        for batch in self._batches():
             ids = self._ids(batch)
             columns, campaigns = self._columns(batch, ids), self._campaigns(batch)
             for row, line in enumerate(batch.lines.tolist()):
@@ -81,20 +117,22 @@ class TableSource(Source):
                     arm = {"id": ids[row], **rule_fields(rules, self.flags.zone)}
                     if campaigns:
                         arm[CAMPAIGN] = campaigns[row]
-                    if self._features:
-                        cells = {name: value for name in self._features if (value := columns[name][row]) is not None}
+                    if features:
+                        cells = {name: value for name in features if (value := columns[name][row]) is not None}
                         arm["features"] = self._unwrapped(cells) or None
                 except Invalid as error:
                     raise self.fault(line, ids[row], error) from None
                 yield line, arm
-        if batch.delimiter and self._typed and line != batch.lines[0] and folded(ids[-1].rstrip(":")) in _TOTALS:
+        self.stray_quote = next(iter(self._table.warnings), None)
+        has_typed = self._numbers or features
+        if batch.delimiter and has_typed and line != batch.lines[0] and folded(ids[-1].rstrip(":")) in _TOTALS:
             raise self.fault(
                 line, ids[-1], "this looks like a row of totals. Delete it, or move it up if it is not one."
             )
 
     def _unwrapped(self, features: dict[str, Any]) -> Any:
         """A table that was made from the API's form of arms has all their features in one column."""
-        is_wrapped = set(self._features) - {self._campaign} == {"features"}
+        is_wrapped = set(self._features.names) - {self._campaign} == {"features"}
         cell = features.get("features") if is_wrapped else None
         if isinstance(cell, str) and cell.startswith("{"):
             cell = from_json("features", cell, '{"price": 9}')
@@ -117,33 +155,70 @@ class TableSource(Source):
 
     def _columns(self, batch: Batch, ids: list[str]) -> dict[str, list[Any]]:
         def named(names: list[str]) -> Batch:
-            part = _ArmBatch(*batch._replace(cells=batch.cells.select(names)))
+            part = _ArmBatch(*batch.select(names))
             part.locate = lambda row: self.location(batch.lines[row], ids[row])
             return part
 
         for name in self._rules.values():
             if name not in self._nested:
                 _refuse_formula_errors(named([name]), name)
-        columns: dict[str, list[Any]] = self._types.typed(named(self._typed)).to_pydict()
-        for name in self._nested:
-            columns[name] = [_without_nulls(cell) for cell in batch.cells[name].to_pylist(maps_as_pydicts="lossy")]
+        typed = self._features.types.typed(named([*self._numbers, *self._features.to_type]))
+        columns = {name: self._features.values(batch, typed, name) for name in self._features.names}
+        for name, values in columns.items():
+            if name not in self._declared:
+                self._near_rules.notice(name, values)
         for rule, name in self._rules.items():
-            if name not in columns:
-                read = _conditions if rule.startswith(WHEN_PREFIX) else texts
-                columns[name] = read(named([name]), name).to_pylist()
+            if name in self._nested:
+                columns[name] = list(map(_without_nulls, batch.cells[name].to_pylist(maps_as_pydicts="lossy")))
+            elif name in self._numbers:
+                columns[name] = typed[name].to_pylist()
+            elif name in self._times:
+                columns[name] = _iso_times(named([name]), name, self._times[name])
+            elif rule.startswith(WHEN_PREFIX):
+                cells = _conditions(named([name]), name).to_pylist()
+                columns[name] = [cell and items_in(cell) for cell in cells] if name in self._kinds.lists else cells
+            else:
+                columns[name] = texts(named([name]), name).to_pylist()
         return columns
+
+
+def _continues(cells: list[Any], product: list[Any] | None) -> bool:
+    """Each is a row's id and its rules. A row with other rules is a second arm, to be refused."""
+    if not product or cells[0] != product[0]:
+        return False
+    return all(cell in (None, "", first) for cell, first in zip(cells, product, strict=True))
+
+
+def _iso_times(batch: Batch, name: str, times: TimeColumn) -> list[str | None]:
+    """A time with no zone stays without, and so does a day with no time."""
+    cells: list[str | None] = texts(batch, name).to_pylist()
+    rows = [row for row, cell in enumerate(cells) if cell and not _is_iso(cell)]
+    if rows:
+        seconds, lacks_zone, _ = times.parsed(batch.take(np.array(rows)))
+        for row, count, is_local in zip(rows, seconds.tolist(), lacks_zone, strict=True):
+            time = _EPOCH + timedelta(seconds=min(count, _LAST_SECOND))
+            is_day = is_local and ":" not in str(cells[row]) and not count % 86_400
+            cells[row] = (time.date() if is_day else time.replace(tzinfo=None) if is_local else time).isoformat()
+    return cells
+
+
+def _is_iso(cell: str) -> bool:
+    try:
+        datetime.fromisoformat(cell)
+    except ValueError:
+        return False
+    # Some Unix times pass for a date of the 1800s.
+    return not cell[:9].isdigit()
 
 
 def _as_written(batch: Batch, name: str) -> pa.ChunkedArray:
     """Unlike `texts`, keeps words such as NA and True as they are. Only an empty cell is null."""
-    texts(batch, name)  # Refuses a column that has no form as text.
-    cells = pc.utf8_trim_whitespace(batch.cells[name].cast(pa.large_string()))
+    cells = as_typed(batch, name)
     return pc.if_else(pc.equal(cells, ""), None, cells)
 
 
 def _unrounded(batch: Batch, name: str, ids: pa.ChunkedArray) -> list[str]:
-    if (row := first_true(pc.match_substring_regex(ids, _ROUNDED_ID))) is not None:
-        raise batch.fault(row, name, "is an id that a spreadsheet has rounded. Format the column as text.")
+    check_unrounded(batch, name, ids)
     return list(ids.to_pylist())
 
 

@@ -9,7 +9,7 @@ import msgspec
 
 from banditd.offline.catalogue.reader import Catalogue, Item
 from banditd.offline.connection import bandit_path, call, server_of
-from banditd.records.errors import BanditdError, NotFound, quoted
+from banditd.records.errors import BanditdError, Invalid, NotFound, quoted
 from banditd.records.limits import Limits
 
 _PAGE = 1000
@@ -19,6 +19,11 @@ _UNCHANGED = "Nothing was changed."
 class _Listed(msgspec.Struct):
     id: str | int
     min_share: float | None = None
+    value: float | None = None
+
+
+class _Bandit(msgspec.Struct):
+    reward_range: tuple[float, float]
 
 
 class _Page(msgspec.Struct):
@@ -53,7 +58,7 @@ class Edit(NamedTuple):
 
 class Upload:
     def __init__(self, client: httpx.Client, name: str, limits: Limits, *, campaigns: bool = False) -> None:
-        self._client, self._limits = client, limits
+        self._client, self._name, self._limits = client, name, limits
         self._path = f"{bandit_path(name)}/{'campaigns' if campaigns else 'arms'}"
         self._most_bytes = limits.max_body_bytes if campaigns else limits.max_batch_bytes
         try:
@@ -71,6 +76,12 @@ class Upload:
     def plan(self, catalogue: Catalogue, *, sync: bool) -> list[Edit]:
         """The calls to make. What to remove is settled here, so an arm that someone adds later stays."""
         items = catalogue.items
+        if sync and catalogue.source.stray_quote:
+            raise Invalid(
+                f"{catalogue.source.stray_quote.removeprefix('Warning: ')} --sync would remove the arms of those rows. "
+                f"If it is one cell, sync from Parquet or JSON lines. {_UNCHANGED}",
+                "bad_table",
+            )
         sets_shares = any(item.has_min_share for item in items.values())
         existing = list(listing(self._client, self._path)) if sync or sets_shares else []
         gone = [arm.id for arm in existing if sync and str(arm.id) not in items]
@@ -80,6 +91,26 @@ class Upload:
         changes: list[Item | str | int] = [*items.values(), *gone]
         changes.sort(key=lambda change: str(change.id if isinstance(change, Item) else change) not in floors)
         return list(self._edits(changes))
+
+    def warnings(self, catalogue: Catalogue) -> Iterator[str]:
+        """A shop's `cost` is what it pays for an item. As the rule, it would send all traffic to the cheapest."""
+        costly = {key: item for key, item in catalogue.items.items() if item.cost > 0}
+        if not costly:
+            return
+        highest = call(self._client, "GET", bandit_path(self._name), _Bandit).reward_range[1]
+        keeps_values = any(item.value is None for item in costly.values())
+        held = {str(arm.id): arm.value for arm in listing(self._client, self._path)} if keeps_values else {}
+        values = {key: held.get(key) if item.value is None else item.value for key, item in costly.items()}
+        beyond = [
+            costly[key] for key, value in values.items() if costly[key].cost > (1 if value is None else value) * highest
+        ]
+        if beyond:
+            yield (
+                f"Warning: 'cost' is beyond any reward in {len(beyond):,} of the arms, such as {quoted(beyond[0].id)}: "
+                f"each showing costs {beyond[0].cost:g}, and the highest reward is {highest:g} times the arm's value. "
+                "The cheapest arms will take the traffic. Give each arm a 'value'. Or, if this is not the cost of a "
+                "showing, rename the column, and clear the rule with an empty 'cost'."
+            )
 
     def check(self, catalogue: Catalogue, edits: list[Edit], advance: Callable[[int], None]) -> Counts:
         """Has the server try these calls, and counts what they would change."""

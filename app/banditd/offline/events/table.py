@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from datetime import tzinfo
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,18 +12,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from banditd.offline.events.times import TimeColumn, Written, in_utc
-from banditd.offline.logs.flat_json import FlatJson
 from banditd.offline.tables.batch import Batch, MissingColumn, folded, listed
-from banditd.offline.tables.reader import is_json_lines, read_batches
-from banditd.offline.tables.values import ColumnTypes, as_typed, first_true, identifiers, is_text, texts
+from banditd.offline.tables.features import FeatureColumns, Kinds
+from banditd.offline.tables.reader import is_json_lines
+from banditd.offline.tables.table import Table
+from banditd.offline.tables.times import TimeColumn, Written, in_utc, usual_time_columns
+from banditd.offline.tables.values import check_unrounded, first_true, identifiers, texts, with_answers_as_numbers
 from banditd.records.errors import Invalid, quoted
 from banditd.records.limits import Limits
 
 TEXT = pa.large_string()
 _TRUTHS = {"true": True, "false": False}
-_ANSWERS = {"true": "1", "yes": "1", "t": "1", "y": "1", "false": "0", "no": "0", "f": "0", "n": "0"}
-_ROUNDED = r"^\d([.,]\d+)?[eE]\+\d\d$"
 
 
 class Flags(NamedTuple):
@@ -42,6 +40,7 @@ class Flags(NamedTuple):
     categorical: Sequence[str] = ()
     numeric: Sequence[str] = ()
     decimal: str | None = None
+    lists: Sequence[str] = ()
 
 
 class Events(NamedTuple):
@@ -59,10 +58,9 @@ class Events(NamedTuple):
 class EventTable:
     def __init__(self, path: Path, flags: Flags, limits: Limits) -> None:
         self._path, self._limits = path, limits
-        self._batches = FlatJson(path).batches if is_json_lines(path) else partial(read_batches, path, flags.arm)
+        self._table = Table(path, flags.arm, is_json=is_json_lines(path))
         try:
-            with closing(self._batches()) as batches:
-                first = next(batches)
+            first = self._table.first
             for name in (flags.unit, flags.arm):
                 first.column_named(name)
         except MissingColumn as error:
@@ -70,17 +68,16 @@ class EventTable:
         # A feature is named as /decide gets it, which the flag tells better than the file's header.
         self._features = {first.column_named(name): name for name in flags.context}
         self._flags = flags = _spelled_as_in(first, flags)
-        self._types = ColumnTypes(
-            categorical=flags.categorical,
-            numeric=[*flags.numeric, *filter(None, [flags.reward])],
-            decimal=flags.decimal,
-        )
-        self._times = TimeColumn(flags.time, self._batches, flags.date_order) if flags.time else None
+        kinds = Kinds(flags.categorical, flags.numeric, flags.lists, flags.decimal).spelled_as_in(first)
+        self._context = FeatureColumns(first, list(flags.context), kinds, [flags.reward] if flags.reward else [])
+        for batch in self._table.batches() if flags.context else ():
+            self._context.scan(batch)
+        self._times = TimeColumn(flags.time, self._table.batches, flags.date_order) if flags.time else None
         self._counts: Counter[str] = Counter()
 
     def read(self, advance: Callable[[int], None]) -> Events:
         parts = []
-        with closing(self._batches()) as batches:
+        with closing(self._table.batches()) as batches:
             for batch in batches:
                 if part := self._columns(batch):
                     parts.append(part)
@@ -111,16 +108,20 @@ class EventTable:
             yield f"Likes: {counts['likes']:,}. Seen and not liked: {counts['kept'] - counts['likes']:,}."
         if not flags.time:
             yield "With no --time, the rows count as today's, and the last in the file as the latest."
+            if usual := usual_time_columns(self._table.first):
+                yield f"Warning: {quoted(usual[0])} seems to hold times, and was not read. Name it with --time."
         if counts["no time"]:
             yield f"Rows with no time, which count as the oldest: {counts['no time']:,}."
         if counts["no zone"] and not flags.zone:
             yield "Times with no zone are read as UTC. --timezone names another."
+        yield from self._context.notes()
+        yield from self._table.warnings
 
     def _columns(self, batch: Batch) -> pa.Table | None:
         flags = self._flags
         units, arms = self._ids(batch, flags.unit, flags.guests), self._ids(batch, flags.arm)
         is_kept = pc.and_(units.is_valid(), arms.is_valid())
-        batch = batch._replace(cells=batch.cells.filter(is_kept), lines=batch.lines[is_kept.to_numpy()], records=None)
+        batch = batch.take(np.flatnonzero(is_kept.to_numpy()))
         no_arm = len(units) - units.null_count - len(batch.lines)
         self._counts.update({"rows": len(units), "no unit": units.null_count, "no arm": no_arm})
         if not len(batch.lines):
@@ -146,19 +147,14 @@ class EventTable:
             ids = texts(batch, name)
             if any(pc.any(pc.match_substring(ids, mark)).as_py() for mark in ".,+"):
                 ids = identifiers(ids)
-                if (row := first_true(pc.match_substring_regex(ids, _ROUNDED))) is not None:
-                    raise batch.fault(row, name, "is an id that a spreadsheet has rounded. Export the column as text.")
+                check_unrounded(batch, name, ids)
         if (row := first_true(pc.greater(pc.utf8_length(ids), longest))) is not None:
             raise batch.fault(row, name, f"is longer than max_id_length, {longest} characters.")
         return pc.if_else(pc.is_in(ids, pa.array(["None", *absent], TEXT)), None, ids)
 
     def _rewards(self, batch: Batch, name: str) -> pa.ChunkedArray:
-        cells, above, blank = batch.cells[name], self._flags.above, self._flags.blank_reward
-        if is_text(batch, name):
-            cells = as_typed(batch, name)
-            answer = pc.index_in(pc.utf8_lower(cells), pa.array(list(_ANSWERS), cells.type))
-            cells = pc.coalesce(pa.array(list(_ANSWERS.values()), cells.type).take(answer), cells)
-        rewards = self._types.typed(batch._replace(cells=pa.table({name: cells})))[name]
+        above, blank = self._flags.above, self._flags.blank_reward
+        rewards = self._context.types.typed(with_answers_as_numbers(batch.select([name]), name))[name]
         if blank is None and (row := first_true(rewards.is_null())) is not None:
             raise batch.fault(row, name, "is no reward. Pass --blank-reward 0 to count it as seen, or 1 as liked.")
         if above is not None:
@@ -166,12 +162,15 @@ class EventTable:
         return rewards if blank is None else rewards.fill_null(blank)
 
     def _contexts(self, batch: Batch) -> pa.Array:
-        typed, fields = self._types.typed(batch._replace(cells=batch.cells.select(self._flags.context))), []
+        context, fields = self._context, []
+        typed = context.types.typed(batch.select(context.to_type))
         for column, name in self._features.items():
-            coded = _coded(typed[column])
-            values = (_TRUTHS.get(value, value) for value in coded.dictionary.to_pylist())
-            encoded = pa.array([b"," + msgspec.json.encode({name: value})[1:-1] for value in values], TEXT)
-            fields.append(encoded.take(coded.indices).fill_null(""))
+            if column in context.to_type:  # Values recur, so each is written once.
+                coded = _coded(typed[column])
+                field = _members(name, context.decoded(column, coded.dictionary.to_pylist())).take(coded.indices)
+            else:
+                field = _members(name, context.values(batch, typed, column))
+            fields.append(field.fill_null(""))
         return pc.utf8_ltrim(pc.binary_join_element_wise(*fields, pa.scalar("", TEXT)), ",")
 
     def _whole_times(self, table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
@@ -182,6 +181,12 @@ class EventTable:
         self._counts["no time"], self._counts["no zone"] = int((~is_given).sum()), int(written.lacks_zone.sum())
         times = in_utc(written, self._flags.zone) if self._flags.zone else written.seconds
         return np.where(is_given, times, times[is_given].min()), written.seconds
+
+
+def _members(name: str, values: list[object]) -> pa.Array:
+    """Each value as a member of a JSON object, after a comma."""
+    sent = (_TRUTHS.get(value, value) if isinstance(value, str) else value for value in values)
+    return pa.array([None if each is None else b"," + msgspec.json.encode({name: each})[1:-1] for each in sent], TEXT)
 
 
 def _coded(cells: pa.ChunkedArray) -> pa.DictionaryArray:
@@ -199,8 +204,6 @@ def _spelled_as_in(batch: Batch, flags: Flags) -> Flags:
         reward=reward and named(reward),
         time=flags.time and named(flags.time),
         context=list(dict.fromkeys(map(named, flags.context))),
-        categorical=list(map(named, flags.categorical)),
-        numeric=list(map(named, flags.numeric)),
     )
     uses = Counter(filter(None, [flags.unit, flags.arm, flags.reward, flags.time, *flags.context]))
     if twice := [name for name, count in uses.items() if count > 1]:

@@ -50,6 +50,10 @@ class Log(ABC):
         """The rows as the first release read and imported them, if that may differ from `rows`, once it has run."""
         return iter(())
 
+    def prices_as_written(self) -> Iterator[dict[str, str]]:
+        """For each row, the text of the features that were read as prices, if there are any, once `rows` has run."""
+        return iter(())
+
     def fault(self, line: int, problem: object) -> Invalid:
         return Invalid(f"{self.path}, {self.unit} {line}: {str(problem).rstrip('.')}.", "bad_log")
 

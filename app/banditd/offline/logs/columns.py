@@ -1,14 +1,20 @@
 """Which column of a table is what."""
 
+import math
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
+from contextlib import suppress
+from datetime import tzinfo
 from typing import NamedTuple, Self
 
 from banditd.offline.tables.batch import Batch, folded, listed
+from banditd.offline.tables.features import Kinds
 from banditd.records.errors import Invalid, quoted
 
 UNIFORM = "uniform"
 BLANK_REWARD_ADVICE = "Say what a blank is worth with --blank-reward, as in --blank-reward 0 if it means no click"
+
+Stated = float | str | dict[str, float]
+"""A constant propensity, `UNIFORM`, or each arm's share."""
 
 
 class Columns(NamedTuple):
@@ -17,7 +23,7 @@ class Columns(NamedTuple):
     arm: str = "arm"
     reward: str = "reward"
     propensity: str | None = None
-    """A column, a constant or `UNIFORM`. None for the column `propensity`, if there is one."""
+    """A column, or what `constant_propensity` reads. None for the column `propensity`, if there is one."""
     position: str | None = None
     arms: str | None = None
     ignore: Sequence[str] = ()
@@ -26,13 +32,21 @@ class Columns(NamedTuple):
     numeric: Sequence[str] = ()
     blank_reward: float | None = None
     unit: str | None = None
+    lists: Sequence[str] = ()
+    time: str | None = None
+    zone: tzinfo | None = None
+    date_order: str | None = None
+
+    @property
+    def kinds(self) -> Kinds:
+        return Kinds(self.categorical, self.numeric, self.lists, self.decimal)
 
     def spelled_as_in(self, batch: Batch) -> Self:
-        propensity = self.propensity or ("propensity" if _has(batch, "propensity") else None)
+        propensity = self.propensity or ("propensity" if batch.has("propensity") else None)
         overruled = []
         if self.stated_propensity(batch):
             # As context, logged propensities would give away the arm.
-            propensity, overruled = None, ["propensity"] if _has(batch, "propensity") else []
+            propensity, overruled = None, ["propensity"] if batch.has("propensity") else []
         found = self._replace(
             arm=batch.column_named(self.arm),
             reward=batch.column_named(self.reward),
@@ -40,9 +54,9 @@ class Columns(NamedTuple):
             position=self.position and batch.column_named(self.position),
             arms=self.arms and batch.column_named(self.arms),
             unit=self.unit and batch.column_named(self.unit),
-            ignore=matching_columns(batch, [*self.ignore, *overruled]),
-            categorical=matching_columns(batch, self.categorical),
-            numeric=matching_columns(batch, self.numeric),
+            time=self.time and batch.column_named(self.time),
+            ignore=batch.columns_matching([*self.ignore, *overruled]),
+            **self.kinds.spelled_as_in(batch)._asdict(),
         )
         if twice := next((name for name in found.roles if found.roles.count(name) > 1), None):
             raise Invalid(f"Two flags name the column {quoted(twice)}. Give each a column of its own.")
@@ -50,31 +64,35 @@ class Columns(NamedTuple):
 
     @property
     def roles(self) -> list[str]:
-        return [name for name in (self.arm, self.reward, self.propensity, self.position, self.arms, self.unit) if name]
+        named = self.arm, self.reward, self.propensity, self.position, self.arms, self.unit, self.time
+        return [name for name in named if name]
 
     def listed_arms(self, batch: Batch) -> list[str]:
         """The arms of every row, where `arms` lists them instead of naming a column."""
-        if not self.arms or "," not in self.arms or _has(batch, self.arms):
+        if not self.arms or "," not in self.arms or batch.has(self.arms):
             return []
         return [arm.strip() for arm in self.arms.split(",")]
 
-    def stated_propensity(self, batch: Batch) -> float | str | None:
-        """The constant or `UNIFORM`, where `propensity` gives that instead of naming a column."""
-        if not self.propensity or _has(batch, self.propensity):
+    def stated_propensity(self, batch: Batch) -> Stated | None:
+        """None where `propensity` names a column."""
+        if not self.propensity or batch.has(self.propensity):
             return None
         if stated := constant_propensity(self.propensity):
             return stated
         raise Invalid(
             f"{batch.path} has no column {quoted(self.propensity)}. Its columns are "
-            f"{listed(batch.cells.column_names)}. --propensity also takes a constant such as 0.5, or `{UNIFORM}`.",
+            f"{listed(batch.cells.column_names)}. --propensity also takes a constant such as 0.5, `{UNIFORM}`, "
+            "or a split such as old=0.9,new=0.1.",
             "bad_table",
         )
 
 
-def constant_propensity(flag: str | None) -> float | str | None:
-    """A number or `UNIFORM`, or None if the flag can only be a column's name."""
+def constant_propensity(flag: str | None) -> Stated | None:
+    """None if the flag can only be a column's name."""
     if flag and folded(flag) == UNIFORM:
         return UNIFORM
+    if flag and "=" in flag:
+        return _shares(flag)
     try:
         chance = float((flag or "").replace(",", "."))
     except ValueError:
@@ -84,24 +102,15 @@ def constant_propensity(flag: str | None) -> float | str | None:
     return chance
 
 
-def propensity_among(arms: int, stated: float | str | None) -> float | None:
-    # An empty offer is refused later, with its line.
-    return 1 / max(arms, 1) if isinstance(stated, str) else stated
-
-
-def propensity_note(stated: float | str) -> str:
-    return f"Propensity, in every row: {'1 / the arms on offer' if stated == UNIFORM else stated}"
-
-
-def _has(batch: Batch, name: str) -> bool:
-    return folded(name) in map(folded, batch.cells.column_names)
-
-
-def matching_columns(batch: Batch, wanted: Sequence[str]) -> list[str]:
-    """Each of `wanted` is a name, a pattern such as `user_*`, or several of these with commas between."""
-    names = []
-    for text in wanted:
-        for part in [text] if _has(batch, text) else map(str.strip, text.split(",")):
-            matches = [name for name in batch.cells.column_names if "*" in part and fnmatchcase(name, part)]
-            names += matches or [batch.column_named(part)]
-    return names
+def _shares(flag: str) -> dict[str, float]:
+    parts = [part.rpartition("=") for part in flag.split(",")]
+    with suppress(ValueError):
+        shares = {arm.strip(): float(share.strip().removesuffix("%")) for arm, _, share in parts}
+        total = sum(shares.values())
+        is_whole = any(math.isclose(total, whole, rel_tol=0.02) for whole in (1, 100))
+        if is_whole and len(shares) == len(parts) and all(shares) and min(shares.values()) > 0:
+            return {arm: share / total for arm, share in shares.items()}
+    raise Invalid(
+        f"A split names each arm once, with shares that add up to 1 or 100, as in --propensity old=0.9,new=0.1. "
+        f"{quoted(flag)} does not."
+    )

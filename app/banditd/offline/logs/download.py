@@ -7,6 +7,7 @@ import httpx
 
 from banditd.offline.connection import UNEXPECTED, answered, bandit_path, decoded, refused, server_of
 from banditd.offline.logs import jsonl
+from banditd.offline.tables.json_lines import UNREADABLE
 from banditd.records.errors import Unavailable
 from banditd.records.logged import FeatureReferences, LoggedOutcome
 
@@ -28,7 +29,7 @@ def outcomes_of(client: httpx.Client, name: str, **query: str | int | bool) -> I
                 f"The stream from {server} broke off ({str(error) or 'timed out'}), so nothing was saved. Try again.",
                 "unreachable",
             ) from None
-        except (*jsonl.UNREADABLE, UnicodeError):
+        except (*UNREADABLE, UnicodeError):
             raise refused(client, f"GET {path} with {reply.status_code}", UNEXPECTED) from None
 
 

@@ -14,7 +14,8 @@ from msgspec import UNSET, Meta, Struct, field
 from banditd.offline.logs.base import Log, Reading, Row, id_of
 from banditd.offline.logs.dsjson_features import arms_of, context_of, given_id
 from banditd.offline.logs.dsjson_line import VERSION, Extension, Line, Slot, choices_of, decode
-from banditd.offline.logs.jsonl import UNREADABLE, check_format, explained, numbered_lines
+from banditd.offline.logs.jsonl import check_format
+from banditd.offline.tables.json_lines import UNREADABLE, explained, numbered_lines
 from banditd.records.errors import Invalid, NewerFormat
 from banditd.records.logged import FORMAT, LoggedOutcome
 

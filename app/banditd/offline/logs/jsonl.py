@@ -10,11 +10,9 @@ import msgspec
 from banditd.offline.logs.base import Log, Row
 from banditd.offline.logs.columns import BLANK_REWARD_ADVICE
 from banditd.offline.tables.batch import listed
-from banditd.offline.tables.reader import opened
+from banditd.offline.tables.json_lines import UNREADABLE, explained, numbered_lines
 from banditd.records.errors import NewerFormat
 from banditd.records.logged import FORMAT, FeatureReferences, LoggedOutcome
-
-UNREADABLE = (msgspec.DecodeError, RecursionError)
 
 
 class Versioned(msgspec.Struct):
@@ -41,20 +39,6 @@ def decode(line: str | bytes, source: object) -> LoggedOutcome:
         raise
     check_format(source, outcome.format)
     return outcome
-
-
-def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """The lines that are not blank. Any may start with a byte order mark, if files were joined end to end."""
-    with opened(path) as text:
-        for number, line in enumerate(text, 1):
-            if content := line.lstrip("\ufeff").strip():
-                yield number, content
-
-
-def explained(error: Exception) -> str:
-    if isinstance(error, msgspec.ValidationError):
-        return str(error)
-    return f"not one whole JSON object ({error}). Write each record on a line of its own, with null for NaN"
 
 
 class JsonLinesLog(Log):

@@ -11,7 +11,8 @@ import pyarrow as pa
 from pyarrow.parquet import ParquetWriter
 
 from banditd.offline.logs.base import Log, Row, id_of
-from banditd.offline.logs.jsonl import UNREADABLE, check_format
+from banditd.offline.logs.jsonl import check_format
+from banditd.offline.tables.json_lines import UNREADABLE
 from banditd.offline.tables.reader import opened
 from banditd.records.logged import FORMAT, FeatureReferences, LoggedOutcome
 

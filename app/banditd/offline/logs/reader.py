@@ -12,10 +12,11 @@ from banditd.offline.logs import dsjson, parquet
 from banditd.offline.logs.base import Log
 from banditd.offline.logs.columns import Columns, constant_propensity
 from banditd.offline.logs.folder import FolderLog
-from banditd.offline.logs.jsonl import UNREADABLE, JsonLinesLog
+from banditd.offline.logs.jsonl import JsonLinesLog
 from banditd.offline.logs.stated import StatedPropensityLog
 from banditd.offline.logs.table import TableLog
 from banditd.offline.logs.vw_text import VwTextLog, is_vw_text
+from banditd.offline.tables.json_lines import UNREADABLE
 from banditd.offline.tables.reader import opened
 from banditd.records.errors import Invalid
 
@@ -25,17 +26,20 @@ _JSON_LINES = 3
 _HEAD_LINES, _HEAD_CHARACTERS = 1002, 200
 
 
-def open_log(path: Path, columns: Columns | None = None) -> Log:
+def open_log(path: Path, columns: Columns | None = None, *, needs_times: bool = False) -> Log:
+    """If it `needs_times`, a table's are looked for under the usual names."""
     flags = columns or Columns()
     if path.exists() and not (path.is_file() or path.is_dir()):
         raise Invalid(f"{path} is not a regular file. A log is read more than once, so save it to one file first.")
     log = FolderLog(path) if path.is_dir() else _by_content(path, flags)
     if isinstance(log, TableLog):
-        return log
+        if needs_times:
+            log.find_times()
+        return StatedPropensityLog(log, log.stated, log.columns.arm) if log.stated else log
     if _names_columns(flags._replace(arms=None) if isinstance(log, VwTextLog) else flags):
         raise Invalid(f"{path} names its own fields. Leave out the flags for a table's columns, such as --arm.")
     stated = constant_propensity(flags.propensity)
-    return StatedPropensityLog(log, stated) if stated else log
+    return StatedPropensityLog(log, stated, "arm") if stated else log
 
 
 def _names_columns(flags: Columns) -> bool:

@@ -1,16 +1,15 @@
 """The arm that each row of a table shows, and those that it offers."""
 
-import re
 from functools import lru_cache
 from typing import Any
 
-import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from banditd.offline.logs.arm_names import KnownArms, one_spelling_each
 from banditd.offline.logs.columns import Columns
 from banditd.offline.tables.batch import Batch
+from banditd.offline.tables.structures import items_in
 from banditd.offline.tables.values import as_typed, check_case, first_true, identifiers, texts
 from banditd.records.errors import Invalid, quoted
 from banditd.records.limits import Limits
@@ -69,10 +68,4 @@ def _offers(batch: Batch, name: str) -> list[list[Any]]:
 
 @lru_cache(256)
 def _split(cell: str) -> list[str]:
-    """A list as JSON or Python writes it, or ids with bars, semicolons, commas or spaces between."""
-    try:
-        return list(map(str, msgspec.json.decode(cell, type=list[str | int])))
-    except msgspec.DecodeError:
-        inner = re.sub(r"^[\[({](.*)[\])}]$", r"\1", cell)
-    separator = next((mark for mark in "|;," if mark in inner), None)
-    return [arm for part in inner.split(separator) if (arm := part.strip().strip("'\""))]
+    return items_in(cell, by_spaces=True)

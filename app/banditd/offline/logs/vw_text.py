@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from banditd.offline.logs.base import Log, Row, id_of
-from banditd.offline.logs.jsonl import numbered_lines
 from banditd.offline.tables.batch import listed
+from banditd.offline.tables.json_lines import numbered_lines
 from banditd.records.errors import quoted
 from banditd.records.limits import Limits
 from banditd.records.logged import FORMAT, LoggedArm, LoggedOutcome

@@ -5,15 +5,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from banditd.offline.streams.labelled import LabelledStream
 from banditd.offline.tables.batch import Batch, listed
-from banditd.offline.tables.reader import read_batches
-from banditd.offline.tables.values import ColumnTypes, check_case, first_true, identifiers, texts
+from banditd.offline.tables.features import FeatureColumns, Kinds
+from banditd.offline.tables.reader import is_json_lines
+from banditd.offline.tables.table import Table
+from banditd.offline.tables.values import check_case, first_true, identifiers, texts
 from banditd.records.errors import Invalid, quoted
 from banditd.records.limits import Limits
+
+_SAMPLE = 2000
 
 
 class TableStream(LabelledStream):
@@ -23,31 +26,40 @@ class TableStream(LabelledStream):
         label: str,
         *,
         shuffle: bool = True,
+        ignore: Sequence[str] = (),
         categorical: Sequence[str] = (),
+        numeric: Sequence[str] = (),
+        lists: Sequence[str] = (),
         decimal: str | None = None,
     ) -> None:
-        batches = list(read_batches(path, label))
-        cells = pa.concat_tables(batch.cells for batch in batches)
-        table = batches[0]._replace(cells=cells, lines=np.concatenate([batch.lines for batch in batches]))
-        label = table.column_named(label)
-        categorical = [table.column_named(name) for name in categorical]
-        if table.cells.num_columns == 1:
-            raise Invalid(f"{path} has no column but {quoted(label)}. Add columns to use as the context.", "bad_table")
-        context = table._replace(cells=table.cells.drop_columns(label))
-        self._features = ColumnTypes(categorical=categorical, decimal=decimal).typed(context).combine_chunks()
-        self._start = table.location(0)
-        super().__init__(self._contexts, *_classes(table, label), shuffle=shuffle)
+        # A pipe can be read only once.
+        self._table = Table(path, label, is_json=path.is_file() and is_json_lines(path))
+        whole = self._table.whole()
+        label = whole.column_named(label)
+        left_out = [label, *whole.columns_matching(ignore)]
+        names = [name for name in whole.cells.column_names if name not in left_out]
+        if not names:
+            raise Invalid(
+                f"{path} has no column but {listed(left_out)}. Add columns to use as the context.", "bad_table"
+            )
+        self._features = FeatureColumns(whole, names, Kinds(categorical, numeric, lists, decimal).spelled_as_in(whole))
+        self._features.scan(whole)
+        self._typed = self._features.types.typed(whole.select(self._features.to_type)).combine_chunks()
+        self._rest = whole._replace(cells=whole.cells.drop_columns(self._features.to_type).combine_chunks())
+        super().__init__(self._contexts, *_classes(whole, label), shuffle=shuffle)
 
     def describe(self) -> str:
         """How the file was understood."""
-        numbers = [field.name for field in self._features.schema if field.type == pa.float64()]
-        categories = [field.name for field in self._features.schema if field.type != pa.float64()]
-        kinds = {"Arms": list(map(str, self.arms)), "Numbers": numbers, "Categories": categories}
-        lines = (f"{kind}: {listed(names)}" for kind, names in kinds.items() if names)
-        return "\n".join([f"Read {self.length:,} rows from {self._start} on.", *lines])
+        self._contexts(np.linspace(0, self.length - 1, min(self.length, _SAMPLE), dtype=int))
+        read = f"Read {self.length:,} rows from {self._rest.location(0)} on."
+        arms = f"Arms: {listed(list(map(str, self.arms)))}"
+        return "\n".join([read, arms, *self._features.notes(), *self._table.warnings])
 
     def _contexts(self, rows: np.ndarray) -> list[Any]:
-        return list(self._features.take(rows).to_pylist())
+        rest, names = self._rest.take(rows), self._features.names
+        typed = self._typed.take(rows) if self._features.to_type else self._typed
+        columns = [self._features.values(rest, typed, name) for name in names]
+        return [dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True)]
 
 
 def _classes(table: Batch, label: str) -> tuple[np.ndarray, list[str]]:

@@ -1,1 +1,1 @@
-"""Reads the tables that people save: CSV, TSV and Parquet, gzipped or not."""
+"""Reads the tables that people save: CSV, TSV, Parquet and JSON lines, gzipped or not."""

@@ -1,6 +1,7 @@
 """A batch of a table's rows, with the file and line of each for error messages."""
 
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,9 +27,14 @@ class Batch(NamedTuple):
     """None for Parquet."""
     records: Sequence[dict[str, Any]] | None = None
     """From JSON lines, each row with its own types."""
+    warnings: Sequence[str] = ()
+
+    @property
+    def unit(self) -> str:
+        return "line" if self.delimiter else "row"
 
     def location(self, row: int) -> str:
-        return f"{self.path}, {'line' if self.delimiter else 'row'} {self.lines[row]}"
+        return f"{self.path}, {self.unit} {self.lines[row]}"
 
     def fault(self, row: int, column: str, problem: str) -> Invalid:
         """`problem` continues a sentence about the cell's value."""
@@ -38,10 +44,33 @@ class Batch(NamedTuple):
     def column_named(self, name: str) -> str:
         return find_column(self.path, self.cells.column_names, name)
 
+    def has(self, name: str) -> bool:
+        return folded(name) in map(folded, self.cells.column_names)
+
+    def columns_matching(self, wanted: Sequence[str]) -> list[str]:
+        """Each of `wanted` is a name, a pattern such as `user_*`, or several of these with commas between."""
+        names = []
+        for text in wanted:
+            for part in [text] if self.has(text) else map(str.strip, text.split(",")):
+                matches = [name for name in self.cells.column_names if "*" in part and is_named(name, part)]
+                names += matches or [self.column_named(part)]
+        return names
+
+    def take(self, rows: np.ndarray) -> "Batch":
+        records = self.records and [self.records[row] for row in rows]
+        return self._replace(cells=self.cells.take(rows), lines=self.lines[rows], records=records)
+
+    def select(self, names: Sequence[str]) -> "Batch":
+        return self._replace(cells=self.cells.select(names))
+
 
 def folded(name: str) -> str:
     """A name without its case, and with spaces, hyphens and underscores made alike."""
     return " ".join(name.casefold().replace("_", " ").replace("-", " ").split())
+
+
+def is_named(name: str, pattern: str) -> bool:
+    return fnmatchcase(name, pattern) or fnmatchcase(folded(name), folded(pattern))
 
 
 def find_column(path: Path, names: Sequence[str], wanted: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,7 @@ from banditd.records.errors import Invalid, quoted
 _DELIMITERS = ",;\t|"
 _HEAD_LINES = 100
 _NUMBER = re.compile(r"[-+]?\d*[.,]?\d+")
+_PROPERLY_QUOTED = re.compile(r'(?: *+(?:"(?:[^"]++|"")*+"|(?!")[^\t]*+)\t)*+')
 # A line's number and its cells. The garbage collector soon stops visiting plain tuples, which saves much of the time.
 _Row = tuple[int, tuple[str, ...]]
 
@@ -32,26 +33,76 @@ class _Header(NamedTuple):
         return [name for name in self.names if name]
 
 
-def batches(path: Path, text: Iterator[str], column: str) -> Iterator[Batch]:
+def batches(path: Path, text: TextIO, column: str) -> Iterator[Batch]:
     head = list(islice(text, _HEAD_LINES))
     header = _find_header(path, head, column)
     check_distinct(f"{path}, line {header.line}", header.named)
     find_column(path, header.named, column)
-    rows = _rows(path, chain(head[header.line - 1 :], text), header.delimiter, header.line)
+    lines: Iterable[str] = chain(head[header.line - 1 :], text)
+    is_plain = False
+    if header.delimiter == "\t" and '"' not in head[header.line - 1] and path.is_file():
+        is_plain = _has_plain_quotes(lines, len(header.names))
+        text.seek(0)
+        lines = islice(text, header.line - 1, None)
+    spanning: list[_Row] = []
+    rows = _rows(path, lines, header.delimiter, header.line, is_plain=is_plain, spanning=spanning)
     written = next(rows)[1]
     # Files joined end to end repeat their header.
     body = (row for row in rows if row[1] != written)
     while part := list(islice(body, BATCH_ROWS)):
-        yield _batch(path, header, part)
+        batch = _batch(path, header, part)
+        yield batch._replace(
+            warnings=list(_swallowed(path, header, spanning, f"{header.delimiter} " in head[header.line - 1]))
+        )
+        spanning.clear()
 
 
-def _rows(path: Path, lines: Iterable[str], delimiter: str, first: int = 1, *, strict: bool = True) -> Iterator[_Row]:
-    """The rows that are not blank."""
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+def _has_plain_quotes(lines: Iterable[str], width: int) -> bool:
+    """As in a product feed: each line is a whole row, and some cell starts with a quote but is not a quoted cell."""
+    found = False
+    for line in lines:
+        if line.count("\t") < width - 1 and line.strip():
+            return False
+        if not found and '"' in line:
+            found = not _PROPERLY_QUOTED.fullmatch(line.rstrip("\r\n") + "\t")
+    return found
+
+
+def _swallowed(path: Path, header: _Header, spanning: list[_Row], is_spaced: bool) -> Iterator[str]:
+    """Warns of each row that spans lines of which most have a row's delimiters: two stray quotes make one."""
+    # Prose has a space after its commas. Between cells there is one only if the header `is_spaced` too.
+    between = re.compile(re.escape(header.delimiter) + ("" if is_spaced or header.delimiter == "\t" else "(?! )"))
+    for line, cells in spanning:
+        lines = re.split(r"\r\n?|\n", header.delimiter.join(cells))
+        are_rows = [len(between.findall(each)) >= len(header.names) - 1 for each in lines if each.strip()]
+        if sum(are_rows) > max(1, len(are_rows) / 2):
+            names = (name for name, cell in zip(header.names, cells, strict=False) if "\n" in cell or "\r" in cell)
+            yield (
+                f"Warning: {path}, line {line}: a quote in column {quoted(next(names, ''))} closes only on line "
+                f"{line + len(lines) - 1}, so lines that look like rows were read as one cell. If they are rows, put "
+                'the cell in quotes, and write its own quote as "".'
+            )
+
+
+def _rows(
+    path: Path,
+    lines: Iterable[str],
+    delimiter: str,
+    first: int = 1,
+    *,
+    strict: bool = True,
+    is_plain: bool = False,
+    spanning: list[_Row] | None = None,
+) -> Iterator[_Row]:
+    """The rows that are not blank. Those that span lines are added to `spanning` too."""
+    quote = None if is_plain else '"'
+    reader = csv.reader(lines, delimiter=delimiter, quotechar=quote, skipinitialspace=True, strict=strict)
     line = first
     try:
         for cells in reader:
             if "".join(cells).strip():
+                if first + reader.line_num > line + 1 and spanning is not None:
+                    spanning.append((line, tuple(cells)))
                 yield line, tuple(cells)
             line = first + reader.line_num
     except csv.Error as error:

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from banditd.offline.tables.batch import Batch
+from banditd.offline.tables.prices import Prices
 from banditd.records.errors import Invalid, quoted
 
 _BOOLEANS = ("true", "false")
@@ -16,6 +17,8 @@ _MISSING_WORDS = ("?", "na", "n/a")
 _CODE = r"^0\d{2,}$"
 # These mean a missing value only in a column of numbers. In a column of text they may be categories.
 _MISSING_NUMBER = ("none", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}")
+_ANSWERS = dict.fromkeys(("true", "yes", "t", "y"), "1") | dict.fromkeys(("false", "no", "f", "n"), "0")
+_ROUNDED_ID = r"^\d([.,]\d+[eE]\+\d+|[eE]\+\d\d)$"
 _GROUPING = "' \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
 _OTHER_MARK = {".": ",", ",": "."}
 _DECORATION = r"^[\s\p{Sc}('+-]+|[\s\p{Sc}%)-]+$"
@@ -49,17 +52,27 @@ class ColumnTypes:
         decimal: str | None = None,
         keeps_codes: bool = True,
     ) -> None:
-        """Unless it `keeps_codes`, 02134 is a number, and NA is missing even in a `categorical` column."""
+        """Unless it `keeps_codes`, 02134 is a number, 5 USD is not, and NA is missing even if `categorical`."""
         self._keeps_codes, self._as_typed = keeps_codes, set(categorical) - set(numeric) if keeps_codes else set()
         self._required, self._decimal = numeric, decimal
         self.is_numeric = dict.fromkeys(categorical, False) | dict.fromkeys(numeric, True)
         self._marks: dict[str, str] = {}
         """The decimal mark of each column of text that has shown one."""
 
-    def notice_codes(self, name: str, cells: pa.Array | pa.ChunkedArray) -> None:
-        """A leading zero makes a column one of categories, unless its kind is settled."""
-        if self._keeps_codes and name not in self.is_numeric and pc.any(pc.match_substring_regex(cells, _CODE)).as_py():
+        self.prices = Prices()
+        self._noticed: set[str] = set()
+
+    def notice(self, name: str, values: pa.Array) -> None:
+        """Takes a column's different values. A leading zero, or prices that do not compare, make it categories."""
+        self._noticed.add(name)
+        if not self._keeps_codes or self.is_numeric.get(name) is False:
+            return
+        self.prices.notice(name, _without(values, _NULLS + _MISSING_WORDS + _MISSING_NUMBER))
+        if name not in self.is_numeric and pc.any(pc.match_substring_regex(values, _CODE)).as_py():
             self.is_numeric[name] = False
+
+    def texts(self, batch: Batch, name: str) -> pa.ChunkedArray:
+        return texts(batch, name, keeps_words=name in self._as_typed)
 
     def typed(self, batch: Batch) -> pa.Table:
         """Each column as float64 if half or more of its values are numbers, else as text. Null is missing."""
@@ -68,11 +81,15 @@ class ColumnTypes:
             if (plain := self._plain_numbers(batch, name)) is not None:
                 columns[name] = plain
                 continue
-            columns[name] = cells = texts(batch, name, keeps_words=name in self._as_typed)
-            self.notice_codes(name, cells)
+            columns[name] = cells = self.texts(batch, name)
+            if is_text(batch, name) and (name not in self._noticed or name in self._required):
+                self.notice(name, pc.unique(cells))
+            if self.prices.is_mixed(name):
+                self.is_numeric.setdefault(name, False)
             if not self.is_numeric.get(name, not pa.types.is_dictionary(batch.cells[name].type)):
                 continue
             numerals = pc.replace_substring(_without(cells, _MISSING_NUMBER), "\N{MINUS SIGN}", "-")
+            numerals = self.prices.numerals(name, numerals)
             if name not in self.is_numeric and numerals.null_count < len(numerals):
                 self.is_numeric[name] = _mostly_numbers(numerals)
             if self.is_numeric.get(name):
@@ -116,6 +133,21 @@ def identifiers(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.replace_substring_regex(cells, r"^(-?\d+)[.,]00?$", r"\1")
 
 
+def check_unrounded(batch: Batch, name: str, ids: pa.ChunkedArray) -> None:
+    if (row := first_true(pc.match_substring_regex(ids, _ROUNDED_ID))) is not None:
+        raise batch.fault(row, name, "is an id that a spreadsheet has rounded. Export the column as text.")
+
+
+def with_answers_as_numbers(batch: Batch, name: str) -> Batch:
+    """In a column of rewards, yes and true are 1, and no and false are 0."""
+    if not is_text(batch, name):
+        return batch
+    cells = as_typed(batch, name)
+    answer = pc.index_in(pc.utf8_lower(cells), pa.array(list(_ANSWERS), cells.type))
+    cells = pc.coalesce(pa.array(list(_ANSWERS.values()), cells.type).take(answer), cells)
+    return batch._replace(cells=batch.cells.set_column(batch.cells.column_names.index(name), name, cells))
+
+
 def check_case(batch: Batch, name: str, cells: pa.ChunkedArray, spellings: dict[str, str]) -> None:
     """Refuses two arms or classes that differ only in case. `spellings` collects them from batch to batch."""
     for value in pc.unique(cells).to_pylist():
@@ -144,7 +176,7 @@ def _is_number(cells: pa.ChunkedArray, mark: str) -> pa.ChunkedArray:
 
 
 def _mostly_numbers(cells: pa.ChunkedArray) -> bool:
-    """Amounts such as $5 and 5% count, so that they are reported instead of becoming categories."""
+    """Amounts such as (5) and 5% count, so that they are reported instead of becoming categories."""
     bare = pc.replace_substring_regex(cells, _DECORATION, "")
     share = pc.mean(pc.or_(_is_number(bare, "."), _is_number(bare, ","))).as_py()
     return bool(share >= 0.5)

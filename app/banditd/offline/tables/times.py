@@ -12,9 +12,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from banditd.offline.tables.batch import Batch
+from banditd.offline.tables.batch import Batch, folded
 from banditd.offline.tables.values import first_true, is_text, texts
 
+_USUAL_NAME = re.compile(
+    r"(event |created |order |decision )?(time ?stamp|date ?time|time|date)( utc)?"
+    r"|ts|day|dt|(created|occurred|sent) ?at"
+)
 _DAY = 86_400
 _PARTS = (
     r"(?i)^(?P<day>.+?)"
@@ -34,19 +38,28 @@ class Written(NamedTuple):
     lacks_zone: np.ndarray  # bool [n]
 
 
+def usual_time_columns(batch: Batch) -> list[str]:
+    return [name for name in batch.cells.column_names if _USUAL_NAME.fullmatch(folded(name))]
+
+
 class TimeColumn:
     def __init__(self, name: str, batches: Callable[[], Generator[Batch, None, None]], order: str | None) -> None:
         """`order` is "dmy" or "mdy". Without it, `batches` is searched for a date that shows which."""
         self._name, self._batches, self._order = name, batches, order
 
-    def read(self, batch: Batch) -> Written:
+    def parsed(self, batch: Batch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """As `Written` has them, but of any year; and whether each cell has a time."""
         cells = batch.cells[self._name]
         if pa.types.is_timestamp(cells.type):
             seconds, lacks_zone = _from_timestamps(cells)
         else:
             cells = texts(batch, self._name) if is_text(batch, self._name) else _numerals(cells)
             seconds, lacks_zone = _from_iso(cells) or self._from_any_form(batch, cells)
-        is_given = cells.is_valid().to_numpy()
+        return seconds, lacks_zone, cells.is_valid().to_numpy()
+
+    def read(self, batch: Batch) -> Written:
+        """Times at which something happened."""
+        seconds, lacks_zone, is_given = self.parsed(batch)
         for wrong, problem in (
             (seconds < 0, "is before 1970. Correct or empty the cell."),
             (seconds > time.time() + 2 * _DAY, "is in the future. Correct the cell, or name another --time."),

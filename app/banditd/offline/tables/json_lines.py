@@ -1,4 +1,4 @@
-"""JSON lines with fields of the user's own, as the batches of a table."""
+"""JSON lines, and those with fields of the user's own as the batches of a table."""
 
 from collections.abc import Generator, Iterator
 from itertools import islice
@@ -9,12 +9,27 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from banditd.offline.logs.jsonl import UNREADABLE, explained, numbered_lines
 from banditd.offline.tables.batch import Batch
+from banditd.offline.tables.reader import opened
 from banditd.records.errors import Invalid
 
+UNREADABLE = (msgspec.DecodeError, RecursionError)
 _BATCH_ROWS, _MOST_NAMES = 1024, 4096
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
+
+
+def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """The lines that are not blank. Any may start with a byte order mark, if files were joined end to end."""
+    with opened(path) as text:
+        for number, line in enumerate(text, 1):
+            if content := line.lstrip("\ufeff").strip():
+                yield number, content
+
+
+def explained(error: Exception) -> str:
+    if isinstance(error, msgspec.ValidationError):
+        return str(error)
+    return f"not one whole JSON object ({error}). Write each record on a line of its own, with null for NaN"
 
 
 class FlatJson:
