@@ -95,6 +95,11 @@ def test_proper_quoting_gives_its_cells(read, delimiter, cells):
     assert read(quoted(cells, delimiter)) == (cells, [])
 
 
+@pytest.mark.parametrize("cells", [["a\tb\n\t\t\tc"], ["a\tb\nc\td\te", 'A "b"']])
+def test_a_quoted_cell_with_many_tabs_is_not_taken_for_a_feeds_rows(read, cells):
+    assert read(quoted([*cells, "f"], "\t"))[0] == [*cells, "f"]
+
+
 @pytest.mark.parametrize("delimiter", [",", ", ", ";"])
 @pytest.mark.parametrize("cells", [STRAY, ['"Never stop', 'Screen 24"', "Blue"]])
 def test_a_quote_that_swallows_rows_brings_a_warning(read, delimiter, cells):
@@ -110,10 +115,11 @@ def test_a_quote_that_swallows_rows_brings_a_warning(read, delimiter, cells):
         (["12,50\N{NO-BREAK SPACE}€", "1.200,00 €"], [12.5, 1200]),
         (["CHF 5", "CHF 1'200.50"], [5, 1200.5]),
         (["64 GB", "128 GB"], ["64 GB", "128 GB"]),
+        (["'4006381333931", "'0012345678905"], ["'4006381333931", "'0012345678905"]),
         (["ABC 123", "ABC 124"], ["ABC 123", "ABC 124"]),
     ],
 )
-def test_prices_in_one_currency_are_numbers(read, cells, values):
+def test_only_prices_in_one_currency_become_numbers(read, cells, values):
     assert read(plain(cells)) == (values, [])
 
 

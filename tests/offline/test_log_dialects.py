@@ -186,6 +186,7 @@ def test_vowpal_wabbits_text(read):
         ([{"_label_cost": -1, "c": TWO, "_outcomes": [{"_a": 0, "_p": 1}]}], "one cost covers the whole slate"),
         (["3 1 0.5", "4 0 0.5"], "no header.*Add a first line"),
         (["red,1,0.5"], "no header.*Add a first line"),
+        (["arm,reward", "red,1", "blue,1", "Total,2"], "line 4: 'Total' .* row of totals"),
         (["item,click", "red,1"], "no column 'arm'"),
         (["1:0:0.5 | x", "2:zero:0.5 | x"], "line 2: .*action:cost:probability"),
         (["1:0:0.5 | os:ios"], "line 1: .*a number must follow"),

@@ -1,6 +1,6 @@
 """A catalogue as a table: one column holds the ids, some hold rules, and all the others are features."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -26,22 +26,20 @@ from banditd.offline.tables.features import FeatureColumns, Kinds
 from banditd.offline.tables.structures import items_in
 from banditd.offline.tables.table import Table
 from banditd.offline.tables.times import TimeColumn
-from banditd.offline.tables.values import as_typed, check_unrounded, first_true, identifiers, texts
+from banditd.offline.tables.values import (
+    TOTALS_PROBLEM,
+    as_typed,
+    check_unrounded,
+    first_true,
+    identifiers,
+    is_total,
+    texts,
+)
 from banditd.records.errors import Invalid, quoted
 
 _FORMULA_ERROR = r"(?i)^#(N/A|(REF|VALUE|DIV/0|NUM|NULL|ERROR)!|NAME\?)$"
-_TOTALS = ("total", "totals", "grand total", "sum")
 _TITLES = ("title", "name")
 _EPOCH, _LAST_SECOND = datetime.fromtimestamp(0, UTC), 253_402_300_799
-
-
-class _ArmBatch(Batch):
-    """Its faults name the arm as well as the line."""
-
-    locate: Callable[[int], str]
-
-    def location(self, row: int) -> str:
-        return self.locate(row)
 
 
 class TableSource(Source):
@@ -125,10 +123,8 @@ class TableSource(Source):
                 yield line, arm
         self.stray_quote = next(iter(self._table.warnings), None)
         has_typed = self._numbers or features
-        if batch.delimiter and has_typed and line != batch.lines[0] and folded(ids[-1].rstrip(":")) in _TOTALS:
-            raise self.fault(
-                line, ids[-1], "this looks like a row of totals. Delete it, or move it up if it is not one."
-            )
+        if batch.delimiter and has_typed and line != batch.lines[0] and is_total(ids[-1]):
+            raise self.fault(line, ids[-1], f"this {TOTALS_PROBLEM}")
 
     def _unwrapped(self, features: dict[str, Any]) -> Any:
         """A table that was made from the API's form of arms has all their features in one column."""
@@ -154,15 +150,12 @@ class TableSource(Source):
         return _unrounded(batch, self._campaign, identifiers(_as_written(batch, self._campaign)))
 
     def _columns(self, batch: Batch, ids: list[str]) -> dict[str, list[Any]]:
-        def named(names: list[str]) -> Batch:
-            part = _ArmBatch(*batch.select(names))
-            part.locate = lambda row: self.location(batch.lines[row], ids[row])
-            return part
-
+        arm_at = dict(zip(batch.lines.tolist(), ids, strict=True))
+        batch = batch._replace(locate=lambda line: self.location(line, arm_at[line]))
         for name in self._rules.values():
             if name not in self._nested:
-                _refuse_formula_errors(named([name]), name)
-        typed = self._features.types.typed(named([*self._numbers, *self._features.to_type]))
+                _refuse_formula_errors(batch, name)
+        typed = self._features.types.typed(batch.select([*self._numbers, *self._features.to_type]))
         columns = {name: self._features.values(batch, typed, name) for name in self._features.names}
         for name, values in columns.items():
             if name not in self._declared:
@@ -173,12 +166,12 @@ class TableSource(Source):
             elif name in self._numbers:
                 columns[name] = typed[name].to_pylist()
             elif name in self._times:
-                columns[name] = _iso_times(named([name]), name, self._times[name])
+                columns[name] = _iso_times(batch.select([name]), name, self._times[name])
             elif rule.startswith(WHEN_PREFIX):
-                cells = _conditions(named([name]), name).to_pylist()
+                cells = _conditions(batch, name).to_pylist()
                 columns[name] = [cell and items_in(cell) for cell in cells] if name in self._kinds.lists else cells
             else:
-                columns[name] = texts(named([name]), name).to_pylist()
+                columns[name] = texts(batch, name).to_pylist()
         return columns
 
 

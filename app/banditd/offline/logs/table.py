@@ -46,6 +46,8 @@ class TableLog(Log):
                 self._first_slot = 0
             self._arms.scan(batch)
             self._context.scan(batch)
+        if self._arms.totals_row:
+            raise self._arms.totals_row
 
     def find_times(self) -> None:
         """Without a flag that names their column, takes the one with a usual name. It stays in the context."""

@@ -10,7 +10,7 @@ from banditd.offline.logs.arm_names import KnownArms, one_spelling_each
 from banditd.offline.logs.columns import Columns
 from banditd.offline.tables.batch import Batch
 from banditd.offline.tables.structures import items_in
-from banditd.offline.tables.values import as_typed, check_case, first_true, identifiers, texts
+from banditd.offline.tables.values import TOTALS_PROBLEM, as_typed, check_case, first_true, identifiers, is_total, texts
 from banditd.records.errors import Invalid, quoted
 from banditd.records.limits import Limits
 
@@ -20,13 +20,20 @@ class ArmColumns:
         self._columns, self._listed = columns, listed
         self._shown: set[str] = set()
         self._cases: dict[str, str] = {}
+        self.totals_row: Invalid | None = None
+        """The refusal of the last row so far, if only it has an arm with a name such as Total."""
 
     def scan(self, batch: Batch) -> None:
         """Collects the arms shown, unless a flag tells those on offer."""
         if self._listed or self._columns.arms:
             return
         name = self._columns.arm
-        self._shown.update(pc.unique(self._played(batch)).to_pylist())
+        played = self._played(batch)
+        self._shown.update(pc.unique(played[:-1]).to_pylist())
+        last = played[-1].as_py()
+        is_sum = is_total(last) and bool(self._shown) and last not in self._shown
+        self.totals_row = batch.fault(len(played) - 1, name, TOTALS_PROBLEM) if is_sum else None
+        self._shown.add(last)
         check_case(batch, name, identifiers(texts(batch, name, keeps_words=True)), self._cases)
         if len(self._cases) > (most := Limits().max_arms):
             raise Invalid(

@@ -1,6 +1,6 @@
 """A batch of a table's rows, with the file and line of each for error messages."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,13 +28,15 @@ class Batch(NamedTuple):
     records: Sequence[dict[str, Any]] | None = None
     """From JSON lines, each row with its own types."""
     warnings: Sequence[str] = ()
+    locate: Callable[[int], str] | None = None
+    """From a line to its place in a message, where a reader can say more than the line."""
 
     @property
     def unit(self) -> str:
         return "line" if self.delimiter else "row"
 
     def location(self, row: int) -> str:
-        return f"{self.path}, {self.unit} {self.lines[row]}"
+        return self.locate(self.lines[row]) if self.locate else f"{self.path}, {self.unit} {self.lines[row]}"
 
     def fault(self, row: int, column: str, problem: str) -> Invalid:
         """`problem` continues a sentence about the cell's value."""

@@ -19,6 +19,7 @@ _DELIMITERS = ",;\t|"
 _HEAD_LINES = 100
 _NUMBER = re.compile(r"[-+]?\d*[.,]?\d+")
 _PROPERLY_QUOTED = re.compile(r'(?: *+(?:"(?:[^"]++|"")*+"|(?!")[^\t]*+)\t)*+')
+_ESCAPED_QUOTE = re.compile(r'(?:^|\t)"[^"\t]*+(?:""[^"\t]*+)++"[\t\r\n]')
 # A line's number and its cells. The garbage collector soon stops visiting plain tuples, which saves much of the time.
 _Row = tuple[int, tuple[str, ...]]
 
@@ -61,10 +62,13 @@ def _has_plain_quotes(lines: Iterable[str], width: int) -> bool:
     """As in a product feed: each line is a whole row, and some cell starts with a quote but is not a quoted cell."""
     found = False
     for line in lines:
-        if line.count("\t") < width - 1 and line.strip():
+        # A line that starts with a tab is more likely indented text within a cell.
+        if (line.count("\t") < width - 1 or line[0] == "\t") and line.strip():
             return False
-        if not found and '"' in line:
-            found = not _PROPERLY_QUOTED.fullmatch(line.rstrip("\r\n") + "\t")
+        if '"' in line:
+            if _ESCAPED_QUOTE.search(line):
+                return False
+            found = found or not _PROPERLY_QUOTED.fullmatch(line.rstrip("\r\n") + "\t")
     return found
 
 

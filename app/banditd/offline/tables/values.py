@@ -5,16 +5,17 @@ from collections.abc import Collection
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from banditd.offline.tables.batch import Batch
+from banditd.offline.tables.batch import Batch, folded
 from banditd.offline.tables.prices import Prices
 from banditd.records.errors import Invalid, quoted
 
+TOTALS_PROBLEM = "looks like a row of totals. Delete it, or move it up if it is not one."
 _BOOLEANS = ("true", "false")
 _NULLS = ("", "#n/a", "<na>", "nan", "null", "\\n")
 # These are values in a column that is declared to hold categories: NA is North America, and Namibia.
 _MISSING_WORDS = ("?", "na", "n/a")
-# Two digits, as in 08, are as likely to be an hour or a month.
-_CODE = r"^0\d{2,}$"
+# Two digits, as in 08, are as likely to be an hour or a month. Shopify puts an apostrophe before a barcode.
+_CODE = r"^(0\d{2,}|'\d{6,})$"
 # These mean a missing value only in a column of numbers. In a column of text they may be categories.
 _MISSING_NUMBER = ("none", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}")
 _ANSWERS = dict.fromkeys(("true", "yes", "t", "y"), "1") | dict.fromkeys(("false", "no", "f", "n"), "0")
@@ -146,6 +147,10 @@ def with_answers_as_numbers(batch: Batch, name: str) -> Batch:
     answer = pc.index_in(pc.utf8_lower(cells), pa.array(list(_ANSWERS), cells.type))
     cells = pc.coalesce(pa.array(list(_ANSWERS.values()), cells.type).take(answer), cells)
     return batch._replace(cells=batch.cells.set_column(batch.cells.column_names.index(name), name, cells))
+
+
+def is_total(name: str) -> bool:
+    return folded(name.rstrip(":")) in ("total", "totals", "grand total", "sum")
 
 
 def check_case(batch: Batch, name: str, cells: pa.ChunkedArray, spellings: dict[str, str]) -> None:
