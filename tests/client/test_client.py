@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from banditd import AsyncClient, Client, ServiceError, Unreachable
+from banditd import Bandit as LocalBandit
 from banditd.client import voider
 from banditd.records.requests import DecideRequest
 from support.calls import ARMS, Bandit
@@ -45,6 +46,21 @@ def proxy(service):
 
 def statuses(proxy, path):
     return [status for seen, _, status in proxy.seen if seen == path]
+
+
+def test_a_slate_reads_alike_from_both_clients_and_in_process(service, client, bandit):
+    request = {"context": {}, "arms": ["a", 7], "slots": 2, "exclude": [["a"], []]}
+
+    async def awaited():
+        async with AsyncClient(service.url, bandit=bandit.name, timeout=PATIENT) as other:
+            return await other.decide(**request)
+
+    local = LocalBandit(policy={"name": "uniform"}).decide(**request).slate
+    pairs = [(7, 1), ("a", 1)]
+    for slate, kind in ((local, list), (client.decide(**request).slate, tuple), (asyncio.run(awaited()).slate, tuple)):
+        assert slate == kind(pairs) == pickle.loads(pickle.dumps(slate))
+        assert [(slot.arm, slot.propensity) for slot in slate] == [(arm, chance) for arm, chance in slate] == pairs
+        assert (slate[1][0], dict(slate), json.loads(json.dumps(slate))[0]) == ("a", {7: 1, "a": 1}, [7, 1])
 
 
 def test_units_and_metrics(proxy, bandit):

@@ -1,12 +1,20 @@
 """What `Bandit.decide` returns."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from banditd.engine.books.showing import Showing
 from banditd.engine.deciding.slate import Plan, Slate
 from banditd.engine.model.outcome import Outcome
 from banditd.records.events import MAX_SLOTS, candidates
 from banditd.records.fields import ArmId
+
+
+class Slot(NamedTuple):
+    """The same pair as in the client's slate."""
+
+    arm: ArmId
+    propensity: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,9 +28,8 @@ class LocalDecision:
     repeat: bool = False
 
     @property
-    def slate(self) -> list[tuple[ArmId, float]]:
-        """Each slot's arm and propensity."""
-        return [(self._plan.offer.sent[slot.arm], slot.propensity) for slot in self._slate.slots]
+    def slate(self) -> list[Slot]:
+        return [Slot(self._plan.offer.sent[slot.arm], slot.propensity) for slot in self._slate.slots]
 
     @property
     def probabilities(self) -> dict[ArmId, float]:
