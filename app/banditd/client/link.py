@@ -29,7 +29,11 @@ class Attempts:
 
 class Link:
     def __init__(self, url: str, api_key: str | None, timeout: float) -> None:
-        address, key = httpx.URL(url), (api_key or "").strip()
+        key = (api_key or "").strip()
+        try:
+            address = httpx.URL(url)
+        except (httpx.InvalidURL, UnicodeError):  # Its message may quote a password.
+            address = httpx.URL()
         if address.scheme not in ("http", "https") or not address.host or (address.port or 0) > 65535:
             raise ValueError("The URL must be an address such as http://127.0.0.1:8000.")
         if not 0 < timeout < math.inf:

@@ -18,7 +18,9 @@ class Pool:
     def __init__(self, address: httpx.URL, headers: dict[bytes, bytes], timeout: float) -> None:
         self._open = partial(
             httpx.AsyncClient,
-            base_url=address,
+            # httpx logs each request's URL, with any password in it.
+            base_url=address.copy_with(userinfo=b""),
+            auth=(address.username, address.password) if address.username or address.password else None,
             headers=headers,
             timeout=timeout,
             limits=_KEEP_ALIVE,

@@ -11,6 +11,7 @@ import msgspec
 
 from banditd.records.errors import BanditdError, Invalid, Unavailable, quoted
 from banditd.records.fields import BANDIT_NAME
+from banditd.records.urls import check_credentials, without_secrets
 
 # A server may compile a policy's kernels before it first answers for a bandit.
 _TIMEOUT = httpx.Timeout(120, connect=5)
@@ -39,12 +40,13 @@ def connect(url: str) -> httpx.Client:
             raise Invalid(f"{variable} holds a line break or another control character.")
         if key:
             headers[b"Authorization"] = f"Bearer {key}".encode()
+    check_credentials(url, "--url")
     try:
         address = httpx.URL(url)
-    except httpx.InvalidURL:
+    except (httpx.InvalidURL, UnicodeError):
         address = httpx.URL()
     if address.scheme not in ("http", "https") or not address.host or (address.port or 0) > 65535:
-        raise Invalid(f"--url takes an address such as http://127.0.0.1:8000, not {quoted(url)}.")
+        raise Invalid(f"--url takes an address such as http://127.0.0.1:8000, not {quoted(without_secrets(url))}.")
     return httpx.Client(base_url=address, headers=headers, timeout=_TIMEOUT)
 
 
@@ -55,8 +57,8 @@ def bandit_path(name: str) -> str:
 
 
 def server_of(client: httpx.Client) -> str:
-    """The server's address without any user name or password, for use in messages."""
-    return str(client.base_url.copy_with(userinfo=b"")).rstrip("/")
+    """The server's address, for use in messages."""
+    return without_secrets(str(client.base_url)).rstrip("/")
 
 
 def call(client: httpx.Client, method: str, path: str, reply_type: type[T], body: bytes | None = None) -> T:

@@ -18,6 +18,7 @@ from pyarrow.parquet import ParquetFile
 
 from banditd.offline.logs.writer import replacing
 from banditd.records.errors import Conflict, Invalid, Unavailable, quoted
+from banditd.records.urls import check_credentials, may_hold_secrets, without_secrets
 
 _BOOKMARK = "_bookmark.json"
 _is_day = re.compile(r"date=\d{4}-\d\d-\d\d").fullmatch
@@ -35,10 +36,10 @@ class _Bookmark(msgspec.Struct):
 
 class Archive:
     def __init__(self, location: str, bandit: str) -> None:
-        self._shown = re.sub(r"//[^/]*@", "//", location).partition("?")[0]
+        self._shown = without_secrets(location) if "://" in location else location
         with self._failures():
             if "://" in location:
-                self._files, self._root = FileSystem.from_uri(location)
+                self._files, self._root = self._opened(location)
             else:
                 self._files, self._root = LocalFileSystem(), str(Path(location).resolve())
             self._root = self._root.rstrip("/")
@@ -69,6 +70,16 @@ class Archive:
     def note_gap(self, message: str) -> None:
         with self._failures():
             self._put(f"_gap-after-{self._bookmark.files:012d}.txt", f"{message}\n".encode())
+
+    def _opened(self, url: str) -> tuple[FileSystem, str]:
+        check_credentials(url, "The archive's URL")
+        try:
+            files, root = FileSystem.from_uri(url)
+        except (ValueError, pa.ArrowException) as error:
+            advice = "Check its scheme and options, and percent-encode the secret, as in %2F for /."
+            cause = advice if may_hold_secrets(url) else error
+            raise Unavailable(f"Cannot use {self._shown} as an archive: {cause}", "bad_archive") from None
+        return files, root
 
     def _resumed(self, bandit: str) -> _Bookmark:
         bookmark = _Bookmark(bandit)
