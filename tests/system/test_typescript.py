@@ -197,6 +197,7 @@ def test_a_mistake_throws_in_spite_of_a_fallback(node):
         "client.merge('..', 'cookie')": "part of a URL",
         "client.reward(undefined, 1)": "needs a Decision",
         "new Client('127.0.0.1:8000')": "must be an address",
+        "new Client('http://me:pass/word@127.0.0.1')": "must be an address",
         "new Client(url, { timeout: 1 })": "not an option",
         "new Client(url, { timeoutMs: 0 })": "above 0",
         "new Client(url, { apiKey: 'a\\nb' })": "printable",
@@ -204,6 +205,66 @@ def test_a_mistake_throws_in_spite_of_a_fallback(node):
     failures = node(f"return Promise.all([{', '.join(f'failure((async () => {call})())' for call in calls)}]);")
     for (_, told), expected in zip(failures, calls.values(), strict=True):
         assert expected in told
+
+
+def test_an_id_past_a_numbers_range_comes_back_exactly_and_is_the_same_id(node, bandit):
+    big, next_to_it, safe = 1234567890123456789, 1234567890123456790, 2**53 - 1
+    text = 'a\\" 1234567890123456789'
+    arms = [{"id": arm, "features": {"sku": str(arm)}} for arm in (big, next_to_it, -big, safe, text)]
+    bandit.patch(arms=arms, sticky_seconds=600)
+    sticky = bandit.decide(unit=big)
+    row, rest, status, again, found = node(
+        f"""
+        const row = await client.decide({{ nanoseconds: 1.7e18 }}, {{ slots: 5, explain: true }});
+        const rest = await client.decide({{}}, {{ slots: 5, without: ["{big}"] }});
+        const found = await client.decide({{}}, {{ slots: 5, where: {{ sku: ["{big}"] }} }});
+        const again = await client.decide({{}}, {{ unit: "{big}" }});
+        return [row, rest, await client.reward(row, 1, {{ arm: "{big}" }}), again, found];
+        """
+    )
+    others = {str(next_to_it), str(-big), safe, text}
+    assert [{slot["arm"] for slot in each["slate"]} for each in (row, rest)] == [others | {str(big)}, others]
+    assert [slot["arm"] for slot in found["slate"]] == [str(big)]
+    assert (row["arm"], status, again["id"]) == (row["slate"][0]["arm"], "accepted", sticky["decision_id"])
+    assert sum(row["probabilities"].values()) == pytest.approx(1)
+
+
+def test_an_id_that_a_number_has_rounded_is_never_sent(node, proxy):
+    options = ["arms: [big]", "arms: [{ id: big }]", "arms: new Set([big])", "fallback: big", "fallback: [{ id: big }]"]
+    options += ["exclude: [[big]]", "baseline: -big", "rolloutKey: big", "unit: big", "without: new Set([big])"]
+    options += ["similarTo: Float64Array.of(big)", "where: { sku: [big] }", "where: { sku: { all: [big] } }"]
+    calls = [f"decide({{}}, {{ fallback: 'a', {each} }})" for each in options]
+    calls += ["reward('id', 1, { arm: big })", "reward('id', 1, { rewardId: big })", "reward({ unit: big }, 1)"]
+    calls += ["record(big, 1)", "record(1, big)", "record(1, 1, 1, { eventId: big })", "merge(big, 1)", "merge(1, big)"]
+    calls += ["recordMany([{ unit: 1, arm: big }])"]
+    each = ", ".join(f"failure(client.{call})" for call in calls)
+    failures = node(f"const big = 1234567890123456789; return Promise.all([{each}]);", proxy.url)
+    assert all(name == "TypeError" and "as a string" in told for name, told in failures)
+    assert proxy.seen == []
+
+
+@pytest.mark.parametrize("takes_the_option", [True, False])
+def test_no_call_is_cached_and_a_runtime_without_the_option_still_works(node, takes_the_option):
+    body = f"""
+        const [modes, RealRequest, realFetch] = [[], Request, fetch];
+        const check = (options) => {{
+          if (options.cache && !{json.dumps(takes_the_option)}) throw new Error("Not implemented.");
+          return options;
+        }};
+        globalThis.Request = function (at, options) {{ return new RealRequest(at, check(options)); }};
+        globalThis.fetch = (at, options) => (modes.push(options.cache), realFetch(at, check(options)));
+        const fresh = new Client(url, settings);
+        return [await fresh.reward(await fresh.decide(), 1), await fresh.merge("ann", "never-seen"), modes];
+    """
+    assert node(body) == ["accepted", 0, ["no-store" if takes_the_option else None] * 3]
+
+
+def test_a_frameworks_signal_to_stop_prerendering_is_not_taken_for_an_outage(node):
+    body = """
+        globalThis.fetch = async () => { throw Object.assign(new Error(), { digest: "DYNAMIC_SERVER_USAGE" }); };
+        return client.decide({}, { fallback: "a" }).catch((error) => error.digest);
+    """
+    assert node(body) == "DYNAMIC_SERVER_USAGE"
 
 
 def test_retries_count_nothing_twice(node, proxy, bandit):

@@ -5,6 +5,7 @@ import type { Arm, ArmId, Context, DecideReply, Decision } from "./decision.js";
 import { type ServiceError, Unreachable } from "./errors.js";
 import { EVENTS_A_CALL, eventFields, refuseOutage, statusesIn } from "./events.js";
 import type { BatchReply, RecordOptions, Recorded, UnitEvent } from "./events.js";
+import { exact } from "./ids.js";
 import { Link } from "./link.js";
 import { Voider } from "./voider.js";
 
@@ -123,7 +124,7 @@ export class Client {
   ): Promise<Status> {
     const { rewardId, ...rest } = options;
     const named = typeof outcome === "object" ? { metrics: outcome } : { reward: outcome };
-    const fields = { ...named, reward_id: String(rewardId ?? randomHex(16)), ...rest };
+    const fields = { ...named, reward_id: String(exact("rewardId", rewardId) ?? randomHex(16)), ...rest };
     if (!target || typeof target !== "object" || "slate" in target) return this.#report("/reward", target, fields);
     return this.#status("/reward", { ...fields, bandit: fields.bandit ?? this.#bandit, ...target });
   }
@@ -173,7 +174,7 @@ export class Client {
     if (unit == null || other == null) throw new TypeError("Give both units.");
     // fetch takes these for steps in the path, however they are escaped.
     if (unit === "." || unit === "..") throw new TypeError(`The unit "${unit}" cannot be part of a URL.`);
-    const path = `/units/${encodeURIComponent(unit)}/merge`;
+    const path = `/units/${encodeURIComponent(exact("unit", unit))}/merge`;
     return (await this.#link.post<{ bandits: number }>(path, { from: other }, "bandits")).bandits;
   }
 

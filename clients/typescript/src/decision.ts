@@ -1,5 +1,8 @@
 // A decision as the caller holds it, and the ids that stand for one.
 
+import { exact } from "./ids.js";
+
+/** An integer past 2^53 is given, and comes back, as a string. */
 export type ArmId = string | number;
 /** Named features, or a list of numbers. */
 export type Context = object;
@@ -64,7 +67,7 @@ export function fromReply(bandit: string, reply: DecideReply): Decision {
 
 export function fromFallback(bandit: string, fallback: Arm | readonly Arm[], slots: number): Decision {
   const arms = [fallback].flat().slice(0, slots);
-  const slate = arms.map((arm) => ({ arm: typeof arm === "object" ? arm.id : arm, propensity: null }));
+  const slate = arms.map((arm) => ({ arm: exact("fallback", typeof arm === "object" ? arm.id : arm), propensity: null }));
   if (!slate[0]) throw new TypeError("The fallback needs at least one arm.");
   if (slate.some((slot) => slot.arm == null)) throw new TypeError('An arm of the fallback has no "id".');
   const unlogged = { id: NO_ID, logged: false, repeat: false, modelVersion: null };

@@ -3,6 +3,7 @@
 import { randomHex } from "./decision.js";
 import type { ArmId, Context } from "./decision.js";
 import { ServiceError, Unreachable } from "./errors.js";
+import { checkIds, exact } from "./ids.js";
 
 export type Recorded = "accepted" | "duplicate";
 
@@ -35,7 +36,8 @@ export function eventFields(event: UnitEvent, bandit: string): object {
   const { eventId, ...rest } = event;
   // JSON would make it null, which means now.
   if (rest.time instanceof Date && Number.isNaN(rest.time.getTime())) throw new TypeError('"time" is an invalid Date.');
-  return { event_id: String(eventId ?? randomHex(12)), ...rest, bandit: rest.bandit ?? bandit };
+  checkIds(rest);
+  return { event_id: String(exact("eventId", eventId) ?? randomHex(12)), ...rest, bandit: rest.bandit ?? bandit };
 }
 
 /** An outage is no fault of one event's, so it fails the call, which is then tried again. */

@@ -1,6 +1,7 @@
 // Posts to the service, retrying within one deadline.
 
 import { ServiceError, Unreachable } from "./errors.js";
+import { checkIds, parseExactly } from "./ids.js";
 
 const PAUSES_MS = [0, 20, 100];
 // A longer timer fires at once.
@@ -19,13 +20,15 @@ export interface Attempts {
 export class Link {
   readonly #url: string;
   readonly #headers: Record<string, string> = { "content-type": "application/json" };
+  readonly #caching: RequestInit;
 
   constructor(
     url: string,
     apiKey: string | undefined,
     readonly timeoutMs: number,
   ) {
-    if (!/^https?:\/\/[^/@]+(\/|$)/i.test(url)) {
+    // The error of `new URL` would show the URL, with any password in it.
+    if (!/^https?:\/\/[^/@]+(\/|$)/i.test(url) || !succeeds(() => new URL(url))) {
       throw new TypeError("The URL must be an address such as http://127.0.0.1:8000.");
     }
     if (!(timeoutMs > 0 && timeoutMs <= LONGEST_TIMEOUT_MS)) {
@@ -36,6 +39,8 @@ export class Link {
     if (/[^ -~]/.test(key)) throw new TypeError("The API key holds a character that is not printable ASCII.");
     if (key) this.#headers.authorization = `Bearer ${key}`;
     this.#url = new URL(url).href.replace(/\/+$/, "");
+    // Next.js would keep one answer for every visitor. Older Cloudflare Workers throw at the option, and keep no POST.
+    this.#caching = succeeds(() => new Request(this.#url, { cache: "no-store" })) ? { cache: "no-store" } : {};
   }
 
   /** A reply without the field `expected` is not the service's. `check` may throw `Unreachable`, to try again. */
@@ -46,6 +51,7 @@ export class Link {
     attempts = { sent: 0, repeatable: true },
     check?: (reply: T) => void,
   ): Promise<T> {
+    checkIds(fields);
     const body = JSON.stringify(fields, asJson);
     const deadline = new AbortController();
     const timer = setTimeout(() => deadline.abort(), this.timeoutMs);
@@ -77,13 +83,24 @@ export class Link {
     attempts.sent++;
     try {
       const request: RequestInit = { method: "POST", headers: this.#headers, body, signal, redirect: "manual" };
-      const response = await fetch(this.#url + path, request);
+      const response = await fetch(this.#url + path, { ...request, ...this.#caching });
       return [response.status, await response.text()];
     } catch (error) {
+      // Next.js stops a page's prerendering by throwing from fetch. A fallback must not be built into the page instead.
+      if (typeof error === "object" && error && ("digest" in error || "$$typeof" in error)) throw error;
       const cause = (error as { cause?: { code?: string } }).cause;
       if (NOT_SENT.includes(cause?.code ?? "")) attempts.sent--;
       throw new Unreachable("unreachable", `No answer to ${path}: ${cause?.code ?? cause ?? error}.`);
     }
+  }
+}
+
+function succeeds(attempt: () => unknown): boolean {
+  try {
+    attempt();
+    return true;
+  } catch {
+    return false;
   }
 }
 
@@ -116,7 +133,7 @@ function asJson(name: string, value: unknown): unknown {
 function answer<T>(status: number, text: string, expected: keyof T): T {
   let reply;
   try {
-    reply = JSON.parse(text);
+    reply = parseExactly(text);
   } catch {
     reply = null;
   }
