@@ -60,6 +60,7 @@ def test_errors_have_ofreps_shape(service, bandit):
         answer = response.json()
         assert (response.status_code, answer["key"], answer["errorCode"]) == (status, flag, code), answer
         assert words in answer["errorDetails"]
+        assert answer["value"] is None
     assert bandit.stats()["decisions"] == 0
 
 

@@ -115,4 +115,6 @@ def _success(flag: str, decision: DecideReply) -> dict[str, Any]:
 
 
 def _failure(flag: str, status: int, code: str, details: str) -> Response:
-    return JSONResponse({"key": flag, "errorCode": code, "errorDetails": details}, status, error_headers(status))
+    # Some releases of the .NET provider read a missing value as false or 0. A null makes them use the caller's default.
+    body = {"key": flag, "value": None, "errorCode": code, "errorDetails": details}
+    return JSONResponse(body, status, error_headers(status))
