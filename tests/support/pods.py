@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,15 @@ import httpx
 
 from support.programs import require
 from support.servers import Server, clean_environment
+
+
+def loopbacks():
+    """This machine's, as a URL has them."""
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        return ["127.0.0.1"]
+    return ["127.0.0.1", "[::1]"]
 
 
 def project(folder, files):
@@ -65,11 +75,11 @@ class Pod(Server):
         self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
         return self
 
-    def probe(self, kind):
+    def probe(self, kind, host="127.0.0.1"):
         """The status, or None if nothing listens."""
         target = self.container[f"{kind}Probe"]["httpGet"]
         try:
-            return self.http.get(f"http://127.0.0.1:{self._ports[target['port']]}{target['path']}").status_code
+            return self.http.get(f"http://{host}:{self._ports[target['port']]}{target['path']}").status_code
         except httpx.TransportError:
             return None
 

@@ -12,6 +12,8 @@ import pytest
 
 from banditd.service.settings import Settings
 from loadtest.load.ports import free_port
+from support.fleet import lean_server, refused_start
+from support.pods import loopbacks
 from support.programs import require
 from support.servers import Server, eventually
 
@@ -87,3 +89,29 @@ def test_a_learner_answers_probes_on_its_own_port_alone(tmp_path):
 def test_a_kubernetes_service_named_banditd_learner_sets_no_port(monkeypatch):
     monkeypatch.setenv("BANDITD_LEARNER_PORT", "tcp://10.0.0.1:8001")
     assert Settings().learner_port is None
+
+
+def test_several_workers_listen_on_both_families(tmp_path):
+    with lean_server(tmp_path, "--role", "decider", "--host", "::", "--workers", 2, "--api-key", "key") as server:
+        assert all(server.http.get(f"http://{host}:{server.port}/readyz").is_success for host in loopbacks())
+
+
+def test_every_address_is_that_of_ipv4_on_a_kernel_without_ipv6(tmp_path):
+    (tmp_path / "banditd.py").write_text(
+        "import errno, runpy, socket, sys\n"
+        "def refuse(event, arguments):\n"
+        "    if event == 'socket.__new__' and arguments[1] == socket.AF_INET6:\n"
+        "        raise OSError(errno.EAFNOSUPPORT, 'No IPv6')\n"
+        "sys.addaudithook(refuse)\n"
+        "del sys.path[0]\n"
+        "runpy.run_module('banditd', run_name='__main__')\n"
+    )
+    with lean_server(tmp_path, "--role", "decider", "--host", "::", "--api-key", "key") as server:
+        assert f"http://0.0.0.0:{server.port}" in server.log
+
+
+def test_every_address_needs_a_key_and_a_port_that_is_free_in_both_families(tmp_path):
+    assert "BANDITD_API_KEY" in refused_start(tmp_path, "--host", "::")
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        flags = ["--host", "::", "--api-key", "key", "--port", taken.getsockname()[1]]
+        assert "Address already in use" in refused_start(tmp_path, *flags)

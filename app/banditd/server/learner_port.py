@@ -9,6 +9,7 @@ import uvicorn
 from banditd.api.app import create_probe_app
 from banditd.api.probes import draining
 from banditd.records.errors import Unavailable
+from banditd.server.address import uvicorn_host
 from banditd.server.http_protocol import LaneProtocol
 from banditd.service.settings import Settings
 
@@ -24,7 +25,7 @@ def answering_probes(settings: Settings, port: int, is_warm: threading.Event, st
 
     config = uvicorn.Config(
         create_probe_app(settings, readiness),
-        host=settings.host,
+        host=uvicorn_host(settings.host),
         port=port,
         http=LaneProtocol,
         ws="none",

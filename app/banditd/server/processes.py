@@ -1,12 +1,10 @@
 """The processes of a server: uvicorn's workers, and a supervised learner."""
 
 import gc
-import ipaddress
 import logging
 import multiprocessing
 import os
 import signal
-import socket
 import sys
 import tempfile
 import threading
@@ -15,7 +13,8 @@ from contextlib import ExitStack, closing
 from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING
 
-from banditd.records.errors import Invalid, Unavailable
+from banditd.records.errors import Unavailable
+from banditd.server.address import check_address, uvicorn_host
 from banditd.server.descriptors import raise_descriptor_limit
 from banditd.service.settings import Settings
 
@@ -50,9 +49,9 @@ def run_server(settings: Settings) -> None:
     if settings.keys_file and (settings.role != "learner" or settings.learner_port):
         Keyring(settings)  # A broken file is refused here, in one line, and not in each worker.
     if settings.role != "learner":
-        _check_address(settings, settings.port, "--port")
+        check_address(settings, settings.port, "--port")
     elif settings.learner_port:
-        _check_address(settings, settings.learner_port, "--learner-port")
+        check_address(settings, settings.learner_port, "--learner-port")
     with closing(_patiently_open_store(settings)) as store:
         for caution in store.cautions():
             log.warning(caution)
@@ -76,7 +75,7 @@ def run_server(settings: Settings) -> None:
         return uvicorn.run(
             f"{__name__}:worker_app",
             factory=True,
-            host=settings.host,
+            host=uvicorn_host(settings.host, settings.workers),
             port=settings.port,
             workers=settings.workers,
             http="banditd.server.http_protocol:LaneProtocol",
@@ -119,23 +118,6 @@ def _drain_when_orphaned() -> None:
     if server := multiprocessing.parent_process():
         server.join()
         os.kill(os.getpid(), signal.SIGTERM)
-
-
-def _check_address(settings: Settings, port: int, flag: str) -> None:
-    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
-    # A learner's port serves only probes and metrics.
-    may_be_public = settings.has_keys or settings.allow_unauthenticated or settings.role == "learner"
-    try:
-        address = ipaddress.ip_address(socket.getaddrinfo(settings.host, None, family)[0][4][0])
-        if not (address.is_loopback or may_be_public):
-            raise Invalid(
-                f"Anyone who can reach {settings.host} could change or delete the bandits. Set BANDITD_API_KEY and "
-                "BANDITD_ADMIN_KEY, give --keys-file, or pass --allow-unauthenticated if the network itself is closed."
-            )
-        socket.create_server((settings.host, port), family=family).close()
-    except OSError as error:
-        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
-        raise Invalid(f"Cannot listen on {settings.host}:{port}: {reason}. Try another {flag} or --host.") from None
 
 
 def _patiently_open_store(settings: Settings) -> "Store":
