@@ -1,5 +1,6 @@
-"""What the two wheels hold, and that the client's works without the server's dependencies."""
+"""What the two wheels and the image's lock hold, and that the client works without the server's dependencies."""
 
+import re
 import subprocess
 import sys
 import tomllib
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from support.calls import Bandit
 from support.fleet import lean_server
@@ -16,6 +18,8 @@ from support.fleet import lean_server
 ROOT = Path(__file__).parents[2]
 SOURCE = ROOT / "app"
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+LOCK = "deploy/requirements.lock"
+IMAGE = {"python_version": "3.11", "python_full_version": "3.11.7", "sys_platform": "linux", "platform_system": "Linux"}
 
 
 def unpacked_wheel(project, folder):
@@ -92,3 +96,36 @@ with Client(sys.argv[1], bandit=sys.argv[2], timeout=60) as client:
 def test_the_image_and_the_package_pin_the_same_torch():
     (torch,) = (line for line in PROJECT["dependencies"] if Requirement(line).name == "torch")
     assert torch in (ROOT / "Dockerfile").read_text("utf-8").split()
+
+
+@pytest.fixture(scope="module")
+def pins():
+    """The lock's versions by name. It has nothing else, such as an address."""
+    lines = [line for line in (ROOT / LOCK).read_text("utf-8").splitlines() if not line.startswith("#")]
+    pairs = (re.fullmatch(r"([\w.-]+)==([\w.]+)", line).groups() for line in lines)
+    return {canonicalize_name(name): version for name, version in pairs}
+
+
+def test_the_lock_meets_the_packages_requirements_and_theirs(pins):
+    (torch,) = (line.removeprefix("torch==") for line in PROJECT["dependencies"] if line.startswith("torch=="))
+    versions, waiting, seen = pins | {"torch": f"{torch}+cpu"}, list(map(Requirement, PROJECT["dependencies"])), set()
+    installed = {(canonicalize_name(each.name), each.version): each for each in metadata.distributions()}
+    while waiting:
+        seen.add(wanted := waiting.pop())
+        name = canonicalize_name(wanted.name)
+        assert name in versions and versions[name] in wanted.specifier, f"Run `make lock`, for {wanted}."
+        # What a release requires is known here only if it is the installed one. The image's `pip check` sees to all.
+        release = installed.get((name, versions[name]))
+        for needed in set(map(Requirement, (release and release.requires) or [])) - seen:
+            places = [IMAGE | {"extra": extra} for extra in ("", *wanted.extras)]
+            if needed.marker is None or any(map(needed.marker.evaluate, places)):
+                waiting.append(needed)
+
+
+def test_the_image_installs_the_lock_and_no_other_torch(pins):
+    assert not [name for name in pins if re.match("torch|nvidia|cuda|triton", name)]
+    dockerfile = (ROOT / "Dockerfile").read_text("utf-8")
+    assert dockerfile.startswith(f"FROM python:{IMAGE['python_version']}-")
+    assert dockerfile.count("pip install") == dockerfile.count("pip install --no-deps")
+    assert re.search(rf"source={LOCK},target=(\S+) pip install --no-deps -r \1\n", dockerfile)
+    assert f"!{LOCK}" in (ROOT / ".dockerignore").read_text("utf-8").split()
