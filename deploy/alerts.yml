@@ -3,7 +3,8 @@ groups:
   - name: banditd
     rules:
       - alert: BanditdDown
-        expr: absent(up{job="banditd"} == 1)
+        # Learners may be in the same job.
+        expr: absent(up{job="banditd"} == 1 unless on (job, instance) banditd_deciding == 0)
         for: 1m
         labels: {severity: critical}
         annotations:

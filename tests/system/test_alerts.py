@@ -6,17 +6,22 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import yaml
 
 from support.programs import require
 
 RULES = Path(__file__).parents[2] / "deploy/alerts.yml"
-UP, REWARDS = 'up{job="banditd"}', 'banditd_rewards_total{bandit="b"}'
+DECIDER, LEARNER = '{job="banditd",instance="decider"}', '{job="banditd",instance="learner"}'
+UP, REWARDS = f"up{DECIDER}", 'banditd_rewards_total{bandit="b"}'
 WITHIN_25_MS = 'banditd_request_seconds_bucket{route="/decide",le="0.025"}'
 ROLLOUT, STOPPED = 'banditd_rollout{bandit="b"}', 'banditd_rollout_stopped{bandit="b"}'
 BREACHED = 'banditd_guardrail_breached{bandit="b",metric="m"}'
 # Two hours, a value a minute.
 HEALTHY = {
     UP: "1x120",
+    f"banditd_deciding{DECIDER}": "1x120",
+    f"up{LEARNER}": "1x120",
+    f"banditd_deciding{LEARNER}": "0x120",
     "banditd_store_up": "1x120",
     'banditd_decisions_total{bandit="b"}': "0+1000x120",
     'banditd_unlogged_decisions_total{bandit="b"}': "0+1x120",
@@ -34,7 +39,7 @@ HEALTHY = {
     BREACHED: "0x120",
 }
 FAULTS = {
-    "BanditdDown": {UP: "1x100 0x20"},
+    "BanditdDown": {UP: "1x100 0x20", f"banditd_deciding{DECIDER}": "1x100 stale"},
     "BanditdStoreDown": {"banditd_store_up": "1x100 0x20"},
     "BanditdDecisionsUnlogged": {'banditd_unlogged_decisions_total{bandit="b"}': "0+50x120"},
     "BanditdDecisionsSlow": {WITHIN_25_MS: "0+900x120"},
@@ -59,9 +64,25 @@ def test_the_rules_are_well_formed_and_each_has_a_case():
     assert re.findall(r"alert: (\w+)", RULES.read_text()) == list(FAULTS)
 
 
-@pytest.mark.parametrize("alert", [None, *FAULTS])
-def test_a_fault_fires_its_own_alert_alone(alert, tmp_path):
-    series = [{"series": name, "values": values} for name, values in (HEALTHY | FAULTS.get(alert, {})).items()]
+def test_the_job_for_kubernetes_is_well_formed(tmp_path):
+    config = yaml.safe_load(RULES.with_name("prometheus-kubernetes.yml").read_text())
+    del config["scrape_configs"][0]["kubernetes_sd_configs"]  # Debian builds Prometheus without it.
+    (tmp_path / "job.yml").write_text(json.dumps(config))
+    promtool("check", "config", "--syntax-only", tmp_path / "job.yml")
+
+
+@pytest.mark.parametrize(
+    ("alert", "changes"),
+    [
+        (None, {}),
+        (None, {f"up{LEARNER}": "0x120"}),
+        (None, {f"banditd_deciding{DECIDER}": "_x120"}),  # A decider of an earlier release
+        ("BanditdDown", {UP: "1x100 stale", f"banditd_deciding{DECIDER}": "1x100 stale"}),  # No pod is left to scrape.
+        *FAULTS.items(),
+    ],
+)
+def test_a_fault_fires_its_own_alert_alone(alert, changes, tmp_path):
+    series = [{"series": name, "values": values} for name, values in (HEALTHY | changes).items()]
     firing = {
         "expr": 'count by (alertname) (ALERTS{alertstate="firing"})',
         "eval_time": "120m",

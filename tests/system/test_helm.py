@@ -1,6 +1,7 @@
 """The Helm chart, with no cluster: helm checks it, and its containers run as local processes on a real Redis."""
 
 import json
+import re
 import subprocess
 import sys
 import tomllib
@@ -12,12 +13,11 @@ import yaml
 
 from loadtest.load.ports import free_port
 from support.calls import Bandit
-from support.pods import Pod, project
-from support.programs import require
+from support.chart import CHART, helm, rendered
+from support.pods import Pod, loopbacks, project
 from support.servers import RedisServer, clean_environment, eventually, paused
 
 ROOT = Path(__file__).parents[2]
-CHART = ROOT / "deploy/helm/banditd"
 CONFIG = "".join(f'[bandits.{name}]\narms = ["a"]\npolicy = {{ name = "uniform" }}\n' for name in ("default", "shop"))
 EVERY_OPTION = {
     "image": {"tag": 2, "pullSecrets": [{"name": "pull"}], "kernelCpu": "generic"},
@@ -27,6 +27,8 @@ EVERY_OPTION = {
     "decider": {"replicas": None, "maxUnavailable": "25%", "tolerations": [{"operator": "Exists"}]},
     "learner": {"replicas": 0},
     "podAnnotations": {"prometheus.io/scrape": "false"},
+    "service": {"ipFamilyPolicy": "PreferDualStack"},
+    "podMonitor": {"enabled": True, "labels": {"release": "monitoring"}},
     "extraVolumes": [{"name": "ca", "secret": {"secretName": "ca"}}],
     "extraVolumeMounts": [{"name": "ca", "mountPath": "/ca"}],
 }
@@ -35,17 +37,6 @@ COMPILE = """from banditd.engine.model.rehearsal import warm_up
 from banditd.records.config import BanditConfig, PolicyChoice
 warm_up(BanditConfig(policy=PolicyChoice(name="uniform")), learning=True)
 warm_up(BanditConfig(), learning=False)"""
-
-
-def helm(*arguments, values):
-    command = [require("helm", "take kubernetes-helm from conda-forge"), *arguments, CHART, "--values", "-"]
-    return subprocess.run(command, input=json.dumps(values), capture_output=True, text=True, timeout=120)
-
-
-def rendered(values, release="banditd"):
-    ended = helm("template", release, values=values)
-    assert ended.returncode == 0, ended.stderr
-    return {(each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(ended.stdout) if each}
 
 
 def keys_file(secret):
@@ -81,7 +72,54 @@ def test_options_reach_the_pods():
     assert env["BANDITD_MAX_BACKLOG"] == "2000000"
     assert env["BANDITD_CORS_ORIGINS"] == "https://a.example,https://b.example"
     assert "BANDITD_SEED" not in env
-    assert "KEY" not in json.dumps(learner)
+    assert objects["Service", "banditd"]["spec"]["ipFamilyPolicy"] == "PreferDualStack"
+    assert objects["PodMonitor", "banditd"]["metadata"]["labels"]["release"] == "monitoring"
+
+
+def test_without_a_keys_file_a_learner_has_no_keys_and_both_roles_are_scraped_by_annotation():
+    objects = rendered({"podMonitor": None})
+    assert "KEY" not in json.dumps(objects["Deployment", "banditd-learner"])
+    for role, port in (("decider", "8000"), ("learner", "8001")):
+        annotations = objects["Deployment", f"banditd-{role}"]["spec"]["template"]["metadata"]["annotations"]
+        assert (annotations["prometheus.io/scrape"], annotations["prometheus.io/port"]) == ("true", port)
+
+
+def test_a_large_number_keeps_its_digits_wherever_it_stands():
+    day, texts = 20261229, {"day": 20261229, "on": True}
+    own = {"replicas": day, "nodeSelector": texts}
+    values = {"image": {"repository": day, "tag": day, "kernelCpu": day}, "secret": day, "keysSecret": day}
+    values |= {"decider": own | {"drainSeconds": day, "maxUnavailable": day}, "learner": own, "podAnnotations": texts}
+    values |= {"service": {"annotations": texts}, "podMonitor": {"enabled": True, "labels": texts}}
+    values["settings"] = {"seed": 2**53 - 1, "max_backlog": 10**18, "allowed_hosts": [day, 1], "store_timeout_ms": 0.5}
+    assert not re.search(r"\de\+", helm("template", values=values).stdout)
+
+    objects = rendered(values)
+    decider = objects["Deployment", "banditd-decider"]["spec"]
+    pod, (container,) = decider["template"], decider["template"]["spec"]["containers"]
+    assert (container["image"], container["args"][-1], decider["replicas"]) == (f"{day}:{day}", str(day), day)
+    env = {each["name"].removeprefix("BANDITD_").lower(): each.get("value") for each in container["env"]}
+    assert [env[name] for name in values["settings"]] == [str(2**53 - 1), str(10**18), f"{day},1", "0.5"]
+    assert container["env"][0]["valueFrom"]["secretKeyRef"]["name"] == str(day)
+    service, monitor = (objects[kind, "banditd"]["metadata"] for kind in ("Service", "PodMonitor"))
+    for found in (
+        pod["metadata"]["annotations"],
+        pod["spec"]["nodeSelector"],
+        service["annotations"],
+        monitor["labels"],
+    ):
+        assert (found["day"], found["on"]) == (str(day), "true")
+
+
+@pytest.mark.parametrize(("tag", "shown"), [(0, "0"), (1.5, "1.5"), ("1.10", "1.10"), ("", "0.1.0"), (None, "0.1.0")])
+def test_a_tag_of_any_type(tag, shown):
+    assert f'image: "banditd:{shown}"' in helm("template", values={"image": {"tag": tag}}).stdout
+
+
+def test_a_number_that_helm_has_rounded_is_refused():
+    seed = 1234567890123456789
+    assert "Put it in quotes" in helm("template", values={"settings": {"seed": seed}}).stderr
+    assert f'"{seed}"' in helm("template", values={"settings": {"seed": str(seed)}}).stdout
+    assert f'"{seed}"' in helm("template", f"--set=settings.seed={seed}", values={}).stdout
 
 
 def test_a_misspelt_value_is_refused():
@@ -99,7 +137,8 @@ def image_env(tmp_path):
     building = {"NUMBA_CACHE_DIR": str(cache), "NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
     subprocess.run([sys.executable, "-c", COMPILE], env=clean_environment(building), check=True, timeout=300)
     subprocess.run(["chmod", "-R", "a-w", cache], check=True)
-    yield {"NUMBA_CACHE_DIR": str(cache), "NUMBA_DEBUG_CACHE": "1", "PYTHONUNBUFFERED": "1"}
+    (host,) = re.findall(r"BANDITD_HOST=(\S+)", (ROOT / "Dockerfile").read_text("utf-8"))
+    yield {"NUMBA_CACHE_DIR": str(cache), "NUMBA_DEBUG_CACHE": "1", "PYTHONUNBUFFERED": "1", "BANDITD_HOST": host}
     subprocess.run(["chmod", "-R", "u+w", cache], check=True)
 
 
@@ -122,6 +161,7 @@ def test_the_rendered_pods_start_learn_rotate_a_key_and_drain(tmp_path, image_en
             stack.callback(pod.launch().kill)
         for pod in pods:
             pod.wait_until_ready()
+            assert {pod.probe("readiness", host) for host in loopbacks()} == {200}
         with paused(redis):  # An outage must neither restart the pods nor take them out of the Service.
             assert {pod.probe(kind) for pod in pods for kind in ("readiness", "liveness")} == {200}
 

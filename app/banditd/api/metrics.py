@@ -110,6 +110,8 @@ class _LearnerCollector(Collector):
     _service: Service
 
     def collect(self) -> Iterator[Metric]:
+        decides = self._service.settings.role != "learner"
+        yield GaugeMetricFamily("banditd_deciding", "1 on a server that decides, and 0 on a learner's port.", decides)
         try:
             bandits = self._service.progress(LABELLED_BANDITS)
         except Unavailable:

@@ -1,7 +1,7 @@
 image:
   # Build the Dockerfile and push it to a registry of your own.
   repository: banditd
-  # The chart's appVersion, if empty.
+  # The chart's appVersion, if empty. Quote a tag such as "1.10" or "0123", which YAML reads as another number.
   tag: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
@@ -11,6 +11,7 @@ image:
 # An existing Secret with BANDITD_REDIS_URL, and BANDITD_API_KEY and BANDITD_ADMIN_KEY unless a keys file replaces them.
 secret: banditd
 # An existing Secret whose entry keys.toml is the keys file. A change to it needs no restart.
+# With it, /metrics takes a key on deciders and learners alike.
 keysSecret: ""
 
 # Any other setting of `banditd serve`, such as retention_seconds: 600.
@@ -46,6 +47,14 @@ service:
   type: ClusterIP
   port: 8000
   annotations: {}
+  # PreferDualStack gives it an address of each family, where the cluster has both. The pods listen on both.
+  ipFamilyPolicy: ""
+
+# For the Prometheus Operator. With keysSecret, it sends that Secret's entry metrics-key: a caller key for "*".
+podMonitor:
+  enabled: false
+  # Those by which your Prometheus selects its monitors.
+  labels: {}
 
 podAnnotations: {}
 podSecurityContext:

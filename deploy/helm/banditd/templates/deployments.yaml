@@ -1,12 +1,12 @@
 {{- range $name, $_ := .Values.settings }}
-{{- if has (lower $name | replace "-" "_") (list "redis_url" "api_key" "admin_key" "keys_file" "config" "role" "host" "port" "learner_port" "drain_seconds" "data_dir") }}
+{{- if has (lower $name | replace "-" "_") (list "redis_url" "api_key" "admin_key" "keys_file" "config" "role" "port" "learner_port" "drain_seconds" "data_dir") }}
 {{- fail (printf "The chart sets %s itself. Remove it from settings: secrets go in the Secret, and values.yaml lists the rest." $name) }}
 {{- end }}
 {{- end }}
 {{- range $role := list "decider" "learner" }}
 {{- $own := get $.Values $role }}
 {{- $decides := eq $role "decider" }}
-{{- $hasKeysFile := and $decides $.Values.keysSecret }}
+{{- $port := include "banditd.text" $own.port }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -17,7 +17,7 @@ metadata:
     app.kubernetes.io/component: {{ $role }}
 spec:
   {{- if not (kindIs "invalid" $own.replicas) }}
-  replicas: {{ $own.replicas }}
+  replicas: {{ include "banditd.text" $own.replicas }}
   {{- end }}
   strategy:
     rollingUpdate: {maxUnavailable: 0, maxSurge: 25%}
@@ -30,9 +30,8 @@ spec:
       labels:
         {{- include "banditd.labels" $ | nindent 8 }}
         app.kubernetes.io/component: {{ $role }}
-      annotations:
-        {{- $annotations := dict "checksum/config" (sha256sum $.Values.config) "prometheus.io/scrape" "true" "prometheus.io/port" (toString $own.port) }}
-        {{- mergeOverwrite $annotations $.Values.podAnnotations | toYaml | nindent 8 }}
+      {{- $annotations := dict "checksum/config" (sha256sum $.Values.config) "prometheus.io/scrape" "true" "prometheus.io/port" $port }}
+      annotations: {{ include "banditd.texts" (mergeOverwrite $annotations $.Values.podAnnotations) }}
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
@@ -40,7 +39,7 @@ spec:
       terminationGracePeriodSeconds: {{ if $decides }}{{ add $own.drainSeconds 10 }}{{ else }}60{{ end }}
       securityContext: {{ toJson $.Values.podSecurityContext }}
       imagePullSecrets: {{ toJson $.Values.image.pullSecrets }}
-      nodeSelector: {{ toJson $own.nodeSelector }}
+      nodeSelector: {{ include "banditd.texts" $own.nodeSelector }}
       tolerations: {{ toJson $own.tolerations }}
       affinity: {{ toJson $own.affinity }}
       topologySpreadConstraints:
@@ -53,43 +52,44 @@ spec:
               app.kubernetes.io/component: {{ $role }}
       containers:
         - name: {{ $role }}
-          image: "{{ $.Values.image.repository }}:{{ $.Values.image.tag | default $.Chart.AppVersion }}"
+          image: "{{ include "banditd.text" $.Values.image.repository }}:{{ include "banditd.text" $.Values.image.tag | default $.Chart.AppVersion }}"
           imagePullPolicy: {{ $.Values.image.pullPolicy }}
           command: [banditd, serve]
           {{- if $decides }}
-          args: [--role, decider, --port, "{{ $own.port }}", --drain-seconds, "{{ $own.drainSeconds }}"]
+          args: [--role, decider, --port, "{{ $port }}", --drain-seconds, {{ include "banditd.quoted" $own.drainSeconds }}]
           {{- else }}
-          args: [--role, learner, --learner-port, "{{ $own.port }}"]
+          args: [--role, learner, --learner-port, "{{ $port }}"]
           {{- end }}
           env:
             - name: BANDITD_REDIS_URL
               valueFrom:
-                secretKeyRef: {name: {{ quote $.Values.secret }}, key: BANDITD_REDIS_URL}
-            {{- if $decides }}
+                secretKeyRef: {name: {{ include "banditd.quoted" $.Values.secret }}, key: BANDITD_REDIS_URL}
+            {{- /* With a keys file /metrics takes a key, and both roles must know the same ones. */}}
+            {{- if or $decides $.Values.keysSecret }}
             {{- range list "BANDITD_API_KEY" "BANDITD_ADMIN_KEY" }}
             - name: {{ . }}
               valueFrom:
-                secretKeyRef: {name: {{ quote $.Values.secret }}, key: {{ . }}, optional: true}
+                secretKeyRef: {name: {{ include "banditd.quoted" $.Values.secret }}, key: {{ . }}, optional: true}
             {{- end }}
             {{- end }}
-            {{- if $hasKeysFile }}
+            {{- if $.Values.keysSecret }}
             - {name: BANDITD_KEYS_FILE, value: /etc/banditd/keys/keys.toml}
             {{- end }}
             {{- if $.Values.config }}
             - {name: BANDITD_CONFIG, value: /etc/banditd/config/bandits.toml}
             {{- end }}
             {{- with $.Values.image.kernelCpu }}
-            - {name: NUMBA_CPU_NAME, value: {{ quote . }}}
+            - {name: NUMBA_CPU_NAME, value: {{ include "banditd.quoted" . }}}
             - {name: NUMBA_CPU_FEATURES, value: ""}
             {{- end }}
             {{- range $name, $value := $.Values.settings }}
             {{- if not (kindIs "invalid" $value) }}
             - name: BANDITD_{{ upper $name | replace "-" "_" }}
-              value: {{ include "banditd.setting" $value | quote }}
+              value: {{ include "banditd.quoted" $value }}
             {{- end }}
             {{- end }}
           ports:
-            - {name: http, containerPort: {{ $own.port }}}
+            - {name: http, containerPort: {{ $port }}}
           # Five minutes, for a start that has to compile every policy.
           startupProbe:
             httpGet: {path: /readyz, port: http}
@@ -114,7 +114,7 @@ spec:
           volumeMounts:
             # For the copy of the compiled kernels, and the metrics of several workers.
             - {name: tmp, mountPath: /tmp}
-            {{- if $hasKeysFile }}
+            {{- if $.Values.keysSecret }}
             # As a folder: a file mounted by subPath is never updated.
             - {name: keys, mountPath: /etc/banditd/keys, readOnly: true}
             {{- end }}
@@ -126,8 +126,8 @@ spec:
             {{- end }}
       volumes:
         - {name: tmp, emptyDir: {}}
-        {{- if $hasKeysFile }}
-        - {name: keys, secret: {secretName: {{ quote $.Values.keysSecret }}}}
+        {{- if $.Values.keysSecret }}
+        - {name: keys, secret: {secretName: {{ include "banditd.quoted" $.Values.keysSecret }}}}
         {{- end }}
         {{- if $.Values.config }}
         - {name: config, configMap: {name: {{ include "banditd.name" $ }}}}

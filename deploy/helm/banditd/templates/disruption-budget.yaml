@@ -6,7 +6,7 @@ metadata:
   labels:
     {{- include "banditd.labels" . | nindent 4 }}
 spec:
-  maxUnavailable: {{ .Values.decider.maxUnavailable }}
+  maxUnavailable: {{ include "banditd.text" .Values.decider.maxUnavailable }}
   selector:
     matchLabels:
       {{- include "banditd.selector" . | nindent 6 }}

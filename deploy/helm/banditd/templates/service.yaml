@@ -4,9 +4,12 @@ metadata:
   name: {{ include "banditd.name" . }}
   labels:
     {{- include "banditd.labels" . | nindent 4 }}
-  annotations: {{ toJson .Values.service.annotations }}
+  annotations: {{ include "banditd.texts" .Values.service.annotations }}
 spec:
   type: {{ .Values.service.type }}
+  {{- with .Values.service.ipFamilyPolicy }}
+  ipFamilyPolicy: {{ . }}
+  {{- end }}
   selector:
     {{- include "banditd.selector" . | nindent 4 }}
     app.kubernetes.io/component: decider

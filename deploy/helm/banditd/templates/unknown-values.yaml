@@ -4,7 +4,8 @@
   "decider" (concat $placement (list "drainSeconds" "maxUnavailable"))
   "learner" $placement
   "image" (list "repository" "tag" "pullPolicy" "pullSecrets" "kernelCpu")
-  "service" (list "type" "port" "annotations")
+  "service" (list "type" "port" "annotations" "ipFamilyPolicy")
+  "podMonitor" (list "enabled" "labels")
 }}
 {{- range $section, $names := $known }}
 {{- range $name, $_ := index $.Values $section }}
