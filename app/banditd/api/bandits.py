@@ -24,18 +24,40 @@ from banditd.service.insight.arms import ArmPage, CampaignList
 from banditd.service.insight.view import BanditList, BanditView
 
 Name = Annotated[str, Path(openapi_examples={"home": {"value": "home"}, DEFAULT_BANDIT: {"value": DEFAULT_BANDIT}})]
-Reset = Annotated[bool, Query(description="Discard what the bandit has learned, and its open decisions.")]
+Reset = Annotated[
+    bool, Query(description="Discard the model, the counts, and open and sticky decisions, even if no setting changes.")
+]
 Retrain = Annotated[
-    bool, Query(description="Allow a new objective, policy or reward_range, and keep what was learned.")
+    bool, Query(description="Allow a new `policy`, `reward_range` or `objective`, and keep what was learned.")
 ]
 DryRun = Annotated[bool, Query(description="Check and count the edit, and change nothing.")]
 T = TypeVar("T")
-_TIME = "In UTC, unless it has a zone. With `group`, a date alone is that day's start in the bandit's timezone."
+_SINCE = (
+    "The start of the span. A time with no zone is in UTC. With `group`, a date alone is that day's start in the "
+    "bandit's `timezone`."
+)
+_BY = "Split by this feature of the context, such as `device` or `user.age`. A number is cut at about its quartiles."
+_METRIC = (
+    "What to compare the arms on: a metric's name, or `worth` where arms have values or costs. The default is "
+    "`objective`, which is clipped as for learning."
+)
+_GROUP = (
+    "Give totals by `campaign`, `arm` or a feature of the arms, in place of the report. It cannot be combined with "
+    "`by`, `metric`, `arm` or `limit`."
+)
+_IF_MATCH = (
+    'Go ahead only if the bandit has this `ETag`, as in `"41-0"`, or any of a list. With `*`, only if it exists. '
+    'A weak tag, as in `W/"41-0"`, never matches.'
+)
+_IF_NONE_MATCH = (
+    "With `*`, go ahead only if the bandit does not exist, so a PUT can only create it. With tags, only if it has none "
+    "of them. GET ignores this header."
+)
 
 
 def _precondition(
-    if_match: Annotated[list[str] | None, Header(description="Go ahead only if the bandit has this ETag.")] = None,
-    if_none_match: Annotated[list[str] | None, Header(description="With `*`, PUT only creates.")] = None,
+    if_match: Annotated[list[str] | None, Header(description=_IF_MATCH)] = None,
+    if_none_match: Annotated[list[str] | None, Header(description=_IF_NONE_MATCH)] = None,
 ) -> Precondition:
     wanted, unwanted = (None if lines is None else ",".join(lines) for lines in (if_match, if_none_match))
     return Precondition(wanted, unwanted)
@@ -52,6 +74,7 @@ def _tagged(answer: T, only_if: Precondition, response: Response) -> T:
 
 class Deleted(Record):
     deleted: str
+    """The name of the bandit."""
 
 
 class _Changes(Record):
@@ -89,7 +112,6 @@ def bandit_routes(service: Service) -> APIRouter:
 
     @router.get("", summary="List the bandits")
     def list_bandits(key: Annotated[Key, checked_key]) -> BanditList:
-        """Those that the key may use."""
         return service.list_bandits(key.opens)
 
     @router.put(
@@ -106,6 +128,10 @@ def bandit_routes(service: Service) -> APIRouter:
         reset: Reset = False,
         retrain: Retrain = False,
     ) -> BanditView:
+        """A setting that you leave out returns to its default. `campaigns` and `metrics` are the exceptions, and so is
+        `arms` if its latest change was through `PATCH /bandits/{name}/arms`. Read-only fields are ignored, so you can
+        edit an answer and send it back. Once a bandit has decided or learned, a new `policy`, `reward_range` or
+        `objective` needs `retrain` or `reset`."""
         sent = _fields_in(fields)
         only_if.omits_arms = sent.get("arms", []) is None and bool(sent.get("arm_count", "name" in sent))
         config = BanditConfig.from_fields(_settable(sent))
@@ -113,12 +139,15 @@ def bandit_routes(service: Service) -> APIRouter:
 
     @router.get("/{name}", summary="Show a bandit", responses=error_responses(404, 412, 422))
     def get_bandit(name: Name, only_if: OnlyIf, response: Response) -> BanditView:
+        """The answer has an `ETag` header, as do those of PUT and of each PATCH. The tag changes with the settings,
+        arms and campaigns, also by a ramp's step, a stop or a metric's first report. Counts and spend leave it as it
+        is."""
         only_if.if_none_match = None  # The counts may have changed under the same tag.
         return _tagged(service.show(name, only_if), only_if, response)
 
     @router.patch(
         "/{name}",
-        summary="Change only the fields given",
+        summary="Change some of a bandit's settings",
         responses=write_errors,
         openapi_extra=body_of(BanditConfig, example={"min_exploration": 0.01}),
     )
@@ -130,33 +159,35 @@ def bandit_routes(service: Service) -> APIRouter:
         reset: Reset = False,
         retrain: Retrain = False,
     ) -> BanditView:
+        """Only the fields given change, inside `feedback` and `policy` too. `arms` replaces the whole list."""
         changes = _settable(_fields_in(fields))
         return _tagged(service.patch(name, changes, reset=reset, retrain=retrain, only_if=only_if), only_if, response)
 
     @router.delete("/{name}", summary="Delete a bandit and its log", responses=error_responses(404, 412, 422))
     def delete_bandit(name: Name, only_if: OnlyIf) -> Deleted:
-        """`default` comes back at once, empty."""
+        """The bandit `default` comes back at once, empty."""
         service.delete(name, only_if)
         return Deleted(deleted=name)
 
     @router.get(
         "/{name}/report",
-        summary="Which arm wins, for whom and why; or totals by group",
+        summary="Show which arm wins and for whom, or totals by group",
         response_model=Report | GroupReport,
         responses={200: {"content": {"text/csv": {"schema": {"type": "string"}}}}, **error_responses(404, 422)},
     )
     def get_report(
         request: Request,
         name: Name,
-        by: Annotated[str | None, Query(description="A feature of the context, to split by.")] = None,
-        since: Annotated[datetime | None, Query(description=_TIME)] = None,
-        metric: Annotated[str | None, Query(description="The objective, by default.")] = None,
-        arm: Annotated[str | None, Query(description="Only this arm, and those on offer with it.")] = None,
-        limit: Annotated[int, Query(ge=1, le=MOST_ARMS, description="Of the arms, and of the groups.")] = MOST_ARMS,
-        group: Annotated[
-            str | None, Query(description="Give showings and totals by `campaign`, `arm` or a feature of the arms.")
+        by: Annotated[str | None, Query(description=_BY)] = None,
+        since: Annotated[datetime | None, Query(description=_SINCE)] = None,
+        metric: Annotated[str | None, Query(description=_METRIC)] = None,
+        arm: Annotated[str | None, Query(description="Only this arm, and those that were on offer with it.")] = None,
+        limit: Annotated[int, Query(ge=1, le=MOST_ARMS, description="The most arms and groups to list.")] = MOST_ARMS,
+        group: Annotated[str | None, Query(description=_GROUP)] = None,
+        until: Annotated[
+            datetime | None,
+            Query(description="With `group`: the end of the span, which is not included. It is read as `since` is."),
         ] = None,
-        until: Annotated[datetime | None, Query(description=f"Only with `group`. {_TIME}")] = None,
         form: Annotated[Literal["json", "csv"], Query(alias="format", description="CSV needs `group`.")] = "json",
     ) -> Report | GroupReport | Response:
         if not group:
@@ -173,9 +204,11 @@ def bandit_routes(service: Service) -> APIRouter:
     @router.get("/{name}/arms", summary="List a bandit's arms, by id", responses=error_responses(404, 422))
     def list_arms(
         name: Name,
-        after: str = "",
-        limit: Annotated[int, Query(ge=1, le=10_000)] = 1000,
-        search: Annotated[str, Query(description="Only the arms whose id contains this, in any case.")] = "",
+        after: Annotated[str, Query(description="The `next` of the page before.")] = "",
+        limit: Annotated[int, Query(ge=1, le=10_000, description="The most arms to list.")] = 1000,
+        search: Annotated[
+            str, Query(description="Only the arms whose id contains this text, in upper or lower case.")
+        ] = "",
     ) -> ArmPage:
         return service.list_arms(name, after, limit, search)
 
@@ -189,6 +222,7 @@ def bandit_routes(service: Service) -> APIRouter:
         response: Response,
         dry_run: DryRun = False,
     ) -> ArmCounts:
+        """One bad item refuses the whole call. Every decider has the edit within a second."""
         counts = service.edit_arms(name, ArmEdit.from_json(edit), dry_run=dry_run, only_if=only_if)
         return _tagged(counts, only_if, response)
 

@@ -20,13 +20,19 @@ _HEADERS = {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}
 
 
 class ErrorDetail(Record):
+    """What went wrong."""
+
     code: str
+    """The kind of error. Branch on this."""
     message: str
-    """What is wrong, and what to do."""
+    """What is wrong and what to do, for people."""
 
 
 class ErrorReply(Record):
+    """The body of every error, and the result of a batch's request that failed."""
+
     error: ErrorDetail
+    """The code and the message."""
 
 
 def http_status(error: errors.BanditdError) -> int:

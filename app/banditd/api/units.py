@@ -42,11 +42,14 @@ def unit_routes(service: Service) -> APIRouter:
         openapi_extra=body_of(Merge, {"from": "cookie-17"}),
     )
     def merge_unit(unit: str, key: Annotated[Key, caller_key], text: Annotated[bytes, body]) -> Merged:
-        """In each bandit that the key may use, it takes the other's open decisions, and any sticky arm it lacks."""
+        """The unit in the path takes over the other's open decisions, reward ids, counts under caps and history. It
+        takes the other's sticky arm too, unless it has its own. This covers every bandit that the key may use, and is
+        safe to send again."""
         return service.merge_unit(unit, Merge.from_json(text), key.opens)
 
     @router.get("/units/{unit:text}", summary="Show all that is held about a unit", dependencies=[admin_key, strict])
     def show_unit(unit: str, key: Annotated[Key, admin_key]) -> UnitView:
+        """This covers every bandit that the key may use."""
         return service.show_unit(unit, key.opens)
 
     @router.delete(
@@ -55,7 +58,8 @@ def unit_routes(service: Service) -> APIRouter:
         dependencies=[admin_key, strict],
     )
     def forget_unit(unit: str, key: Annotated[Key, admin_key]) -> Forgotten:
-        """Its record goes, and its entries in the log lose its id and their contexts."""
+        """Its sticky arms, counts under caps and history go, with those of units merged into it. Its decisions stay in
+        the log, without its id and their contexts."""
         return service.forget_unit(unit, key.opens)
 
     @router.get(
@@ -67,8 +71,11 @@ def unit_routes(service: Service) -> APIRouter:
     def show_decision(
         decision_id: str,
         key: Annotated[Key, admin_key],
-        bandit: Annotated[str | None, Query(description="Needed with a decision id of your own.")] = None,
+        bandit: Annotated[
+            str | None, Query(description="The bandit's name. A decision id of your own needs it.")
+        ] = None,
     ) -> DecisionView:
+        """This works for as long as the log has the decision."""
         return service.show_decision(decision_id, bandit, key.check)
 
     return router

@@ -36,13 +36,17 @@ def is_spelling_of(name: str, count: str) -> bool:
 
 
 class Budget(Record):
+    """The most that an arm or a campaign may spend. Once that is spent, it is off the offer."""
+
     limit: float = Field(ge=0)
+    """The most that may be spent in each period."""
     per: Literal["day", "month", "total"] = "total"
-    """Days and months are those of the bandit's `timezone`."""
+    """The period. Days and months begin at midnight in the bandit's `timezone`."""
     of: MetricName = IMPRESSIONS
-    """`impressions`; `showings`, which counts sticky repeats too; or a metric that rewards report."""
+    """What is counted: `impressions`; `showings`, which counts sticky repeats too; or a metric that rewards report,
+    such as `usd`. Case matters."""
     pace: bool | None = unwritten()
-    """Spread it evenly up to its end. A daily one is always paced."""
+    """`true` spreads it evenly over its period. A daily budget is always paced, and a paced total needs `ends`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -66,13 +70,18 @@ def _check_flight(budget: Budget | None, starts: str | None, ends: str | None) -
 
 
 class Campaign(Record):
-    """Rules that its arms share."""
+    """Rules that several arms share. An arm is on offer only while its own rules and its campaign's allow it."""
 
     id: ArmId
+    """The name that its arms give as their `campaign`."""
     budget: Budget | None = unwritten()
+    """The most that its arms may spend together."""
     starts: Time | None = unwritten()
+    """Its arms are off the offer before this time. Give a zone, as in `2027-01-01T00:00:00Z`."""
     ends: Time | None = unwritten()
+    """Its arms are off the offer from this time on."""
     enabled: bool | None = unwritten()
+    """`false` pauses all its arms."""
 
     @model_validator(mode="after")
     def _can_be_met(self) -> Self:
@@ -81,15 +90,18 @@ class Campaign(Record):
 
 
 class Cap(Record):
-    """Takes arms off the offer for one unit."""
+    """A limit on what one unit is shown. A request with no `unit` is not capped."""
 
     limit: int = Field(ge=1, le=1000)
+    """The count at which arms go off the offer for the unit."""
     seconds: float | None = unwritten(gt=0, le=3650 * 86400)
-    """Within any span of this length. Without it, the cap holds for as long as the unit's record does."""
+    """The count covers any span of this length. Without it, the cap holds until 365 days after the unit's last
+    count."""
     by: str = Field(BY_ARM, min_length=1)
-    """`arm`, `campaign` or a feature of the arms. An arm that lacks it is not capped."""
+    """What has a count of its own: each `arm`, each `campaign`, or each value of the arm feature named here. An arm
+    that lacks it is not capped."""
     of: MetricName = SHOWINGS
-    """`showings`, or a metric, which counts each time that it comes above 0."""
+    """What is counted: `showings`, or a metric, which counts each time that it comes above 0."""
 
     @model_validator(mode="after")
     def _as_meant(self) -> Self:
@@ -99,16 +111,25 @@ class Cap(Record):
 
 
 class ListedArm(DescribedArm):
+    """An arm in a bandit's own list, which may have rules."""
+
     campaign: ArmId | None = unwritten()
+    """The id of its campaign. A campaign that is not listed is only a label."""
     min_share: float | None = unwritten(ge=0, le=1)
+    """The least share that it gets of the decisions in which it is on offer."""
     max_share: float | None = unwritten(gt=0, le=1)
-    """Both are shares of the decisions in which it is on offer."""
+    """The greatest share that it gets of those decisions."""
     budget: Budget | None = unwritten()
+    """The most that it may spend."""
     starts: Time | None = unwritten()
+    """It is off the offer before this time. Give a zone, as in `2027-01-01T00:00:00Z`."""
     ends: Time | None = unwritten()
+    """It is off the offer from this time on."""
     enabled: bool | None = unwritten()
+    """`false` pauses it."""
     when: Condition | None = unwritten()
-    """It is on offer only where each of these features of the context has one of its values."""
+    """With `{"country": ["FR", "BE"]}`, it is on offer only where the context's `country` is one of these. Every
+    feature named must match. Name a nested one with dots."""
 
     @model_validator(mode="after")
     def _can_be_met(self) -> Self:
@@ -129,11 +150,13 @@ class ArmEdit(Record):
     model_config = ConfigDict(json_schema_extra={"examples": [{"upsert": [{"id": "sale", "value": 4}]}]})
 
     upsert: list[Any] = []
-    """Arms as in a bandit's `arms`. One that exists changes only in the fields given, and null clears a field.
-    `set_spent` corrects what its budget has spent."""
+    """Arms to add or change, as in a bandit's `arms`. An existing arm changes only in the fields given, also inside
+    `budget`; `features` is replaced whole, and `null` clears a field. Add `"set_spent": 120` to correct what its budget
+    has spent in this period."""
     update: list[Any] = []
-    """As `upsert`, but an arm that is not listed is an error, and is not added."""
+    """As `upsert`, but an arm that is not listed gets `unknown_arm`, and is not added."""
     remove: list[ArmId] = []
+    """The ids of arms to remove."""
 
 
 class CampaignEdit(Record):
@@ -142,19 +165,29 @@ class CampaignEdit(Record):
     )
 
     upsert: list[Any] = []
-    """Each has an `id`, and any of `budget`, `starts`, `ends`, `enabled` and `set_spent`. They merge as arms do."""
+    """Campaigns to add or change, as in a bandit's `campaigns`. An existing one changes only in the fields given, and
+    `null` clears a field. `set_spent` corrects what its budget has spent in this period."""
     remove: list[ArmId] = []
+    """The ids of campaigns to remove. Their arms stay on offer, free of the campaign's budget and dates."""
 
 
 class CampaignCounts(Record):
     added: int
+    """How many campaigns are new."""
     changed: int
+    """How many were changed."""
     removed: int
+    """How many were removed."""
     campaign_count: int
+    """How many the bandit lists after the edit."""
 
 
 class ArmCounts(Record):
     added: int
+    """How many arms are new."""
     changed: int
+    """How many were changed."""
     removed: int
+    """How many were removed."""
     arm_count: int
+    """How many the bandit lists after the edit."""

@@ -25,21 +25,24 @@ _LARGEST_REWARD = 1e12
 
 
 class PolicyChoice(Record):
-    """A policy's name, with its parameters beside it."""
+    """A policy's name, with its parameters beside it, as in `{"name": "linucb", "alpha": 0.5}`."""
 
     model_config = ConfigDict(extra="allow")
 
     name: str = DEFAULT_POLICY
+    """Which policy. Keep the default unless you have measured a better one."""
 
 
 class Feedback(Record):
+    """How rewards are collected. A decision keeps the rules under which it was made."""
+
     on_silence: Annotated[Literal["ignore"] | float, one_error('Expected "ignore" or a finite number')] = "ignore"
-    """`"ignore"` if you report every outcome, zeros too. A number if you report only successes:
-    it is the reward of a decision that hears nothing."""
+    """The reward of a decision that gets none. Give a number, usually 0, if you send only successes. Keep `"ignore"` if
+    you send every reward, zeros too."""
     window_seconds: float = Field(600, gt=0, le=LONGEST_WINDOW_SECONDS)
-    """How long after a decision its reward may arrive."""
+    """The window: how long after a decision its rewards may arrive."""
     aggregate: Literal["first", "sum", "max"] = "first"
-    """How several rewards for one decision combine."""
+    """How several rewards for one slot combine. Under `first`, each later one is a duplicate."""
 
     @property
     def window_ms(self) -> int:
@@ -47,6 +50,8 @@ class Feedback(Record):
 
 
 class BanditConfig(Record):
+    """A bandit's settings. Each is optional."""
+
     model_config = ConfigDict(
         json_schema_extra={"examples": [{"arms": ["sale", "new"], "feedback": {"on_silence": 0}}]}
     )
@@ -54,48 +59,58 @@ class BanditConfig(Record):
     arms: list[Listed] = []
     """The arms of requests that bring none."""
     policy: PolicyChoice = PolicyChoice()
+    """The algorithm that predicts rewards and decides how much to explore."""
     min_exploration: float = Field(0.002, ge=0, le=1)
-    """The share of decisions spread evenly over the offered arms."""
+    """The share of decisions made at random, so that every offered arm keeps a chance."""
     reward_range: list[float] = Field([0, 1], min_length=2, max_length=2)
-    """The lowest and highest reward. Rewards outside it are clipped for learning."""
+    """The lowest and highest reward, within ±1e12. Rewards outside it are clipped for learning."""
     feedback: Feedback = Feedback()
+    """How long rewards may take, how several combine, and what it means if none comes."""
     reward_activates: bool = True
     """Whether a reward makes a deferred decision count, as /activate does."""
     rollout: float = Field(1, ge=0, le=1)
-    """The share of requests that the policy decides. The rest get their `baseline`, and it learns from all."""
+    """The share of requests that the policy decides. The rest get their `baseline`. The bandit learns from both
+    sides."""
     public_reward: float | None = None
-    """A reward that anyone who holds one of the service's decision ids may post, once, with no key.
-    They may activate the decision too."""
+    """The one reward that a browser may post with no key, once for each slot. It needs a decision id that the service
+    made, and may activate that decision too."""
     sticky_seconds: float = Field(0, ge=0, le=_LONGEST_STICKY_SECONDS)
-    """For this long after a decision for a `unit`, that unit gets the same one again."""
+    """For this long after a decision for a `unit`, that unit gets the same arm again."""
     objective: dict[MetricName, float] = PLAIN_OBJECTIVE
-    """The weight of each metric in the reward that the bandit learns to raise."""
+    """The weight of each metric in the sum that the bandit learns to raise, as in `{"revenue": 1, "unsubscribe": -20}`.
+    `reward_range` must cover the sum."""
     metrics: list[MetricName] = []
-    """The metrics that it keeps besides `reward`. A name joins the list when it is first reported."""
+    """The names of the metrics that it keeps besides `reward`. A name joins the list when it is first reported. To drop
+    one, send the list without it."""
     shortlist: int | None = Field(None, ge=2)
-    """How many of its own arms a decision chooses among. By default all, or 40 of over 1,000 or with history."""
+    """How many of the bandit's own arms a decision chooses among. By default it is all of them up to 1,000, and 40
+    beyond that or with `history`."""
     history: bool = False
-    """Recommend from what each `unit` has liked, by its events and rewards."""
+    """Whether it recommends from what each `unit` has liked, going by its events and rewards."""
     timezone: str = "UTC"
-    """Such as `Europe/Paris`. Budgets and reports go by its days and months."""
+    """Where the days and months of budgets and totals begin, as in `Europe/Paris`."""
     caps: list[Cap] = Field([], max_length=16)
     """How often one `unit` may be shown an arm, a campaign, or arms that share a feature."""
     campaigns: list[Campaign] = Field([], max_length=5000)
-    """A PUT without this field keeps them. PATCH /bandits/{name}/campaigns changes them one by one."""
+    """Budgets and dates that several arms share."""
     goal: Literal["earn", "decide"] = "earn"
-    """`decide` spends traffic on the arms that might still be best until one is proven, and then earns."""
+    """`earn` drops a worse arm long before there is proof. `decide` splits traffic among the arms that might still be
+    best until one is proven, and then earns."""
     min_effect: float = Field(0.1, ge=0, le=1)
-    """Under `decide`, arms are too close to matter once they are shown to differ by less than this share."""
+    """Under `decide`, the test also ends once the arms are shown to differ by less than this share of the leader's
+    reward."""
     guardrails: dict[MetricName, Guardrail] = {}
-    """How far the policy may move each metric from the baseline's level."""
+    """For each metric named, how far the policy may move it from the baseline's level, as in `{"unsubscribe":
+    {"max_rise": 0.005}}`."""
     ramp: Ramp | None = None
-    """Raises `rollout` step by step, while the guardrails hold. New steps start at the first."""
+    """Raises `rollout` step by step, while the guardrails hold."""
     stopped: Stop | None = None
-    """While it is set, every request gets its baseline. Only POST /bandits/{name}/resume lifts it."""
+    """Set while a guardrail has stopped the bandit. Every request then gets its baseline, until `POST
+    /bandits/{name}/resume`."""
     ramping: bool = False
-    """Whether the ramp has a step left to take. Your own change of `rollout` ends that. PUT and PATCH ignore it."""
+    """Whether the ramp has a step left to take. Your own change of `rollout` ends that."""
     rollout_events: list[RolloutEvent] = []
-    """The latest steps, stops and resumptions, oldest first. PUT and PATCH ignore it."""
+    """The latest 50 steps, stops and resumptions, oldest first."""
 
     @field_validator("timezone")
     @classmethod

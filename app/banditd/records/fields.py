@@ -79,11 +79,14 @@ def unwritten(**bounds: Any) -> Any:
 
 
 class FeatureTest(Record):
+    """A test of one feature of an arm, in the `where` of /decide. Give at least one field."""
+
     min: float | None = None
+    """The lowest value that passes."""
     max: float | None = None
-    """Both are included."""
+    """The highest value that passes."""
     all: Values | None = Field(None, min_length=1)
-    """It must have every one of these."""
+    """The feature must have every one of these values."""
 
     @model_validator(mode="after")
     def _tests_something(self) -> Self:
@@ -104,12 +107,18 @@ Filter = dict[str, Annotated[Values | FeatureTest, one_error(_FILTER_FORMS)]]
 
 
 class DescribedArm(Record):
+    """One of the choices. Wherever an arm is sent, its id alone will do."""
+
     id: ArmId
+    """Its name. `7` and `"7"` are one arm."""
     features: Context | None = None
-    """Read like a context. Without them, the arm has the features that the bandit lists for its id."""
+    """What you know of the arm, read like a context. Only the policy `auto` reads them. An arm that a request sends
+    without features has those that the bandit lists for its id."""
     value: float | None = unwritten(ge=0, le=_LARGEST_PRICE)
+    """What a reward of 1 is worth on this arm; 1 by default. The policy goes by worth: value times predicted reward,
+    less cost. Only `auto` and `thompson` can."""
     cost: float | None = unwritten(ge=-_LARGEST_PRICE, le=_LARGEST_PRICE)
-    """An arm is worth its value times its predicted reward, less its cost. They are 1 and 0 by default."""
+    """What it costs to show the arm once; 0 by default."""
 
 
 def arm_form(arm: object) -> str:

@@ -14,14 +14,22 @@ _REFERRED_ARMS = 100_000
 
 
 class LoggedArm(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
+    """An arm of an exported row that has more than an id."""
+
     id: str | int
+    """The arm's id."""
     features: dict[str, Any] | list[Any] | None = None
+    """Its features at the time."""
     value: float | None = None
+    """Its value at the time."""
     cost: float | None = None
+    """Its cost at the time."""
     features_id: str | None = None
-    """In a shortlist. An arm that has this and no features has those of an earlier row's arm with the same one."""
+    """Set in a shortlist. An arm that has this and no `features` has those of an earlier row's arm with the same
+    `features_id`."""
     history: dict[str, float] | None = None
-    """What the unit's history said of it then."""
+    """With `history`: what the unit's past said of the arm, as `prior`, `affinity`, `popularity`, `likeness`, `seen`
+    and `liked`."""
 
     @property
     def signals(self) -> list[float]:
@@ -29,41 +37,52 @@ class LoggedArm(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
 
 
 class LoggedOutcome(msgspec.Struct, omit_defaults=True, kw_only=True):
-    """One slot of one decision. A log from elsewhere may lack every field that has a default."""
+    """One slot of one decision, with its reward. A row that you write yourself needs only the required fields."""
 
     format: int
+    """Always 1. A row in a newer format is refused."""
     id: str | None = None
-    """The decision's. The slots of a slate share it."""
+    """The decision's id. The slots of a slate share it."""
     time: datetime | None = None
+    """When the decision was made."""
     context: dict[str, Any] | list[Any] | None = None
+    """The context, as it was sent."""
     arms: list[str | int | LoggedArm]
-    """Those that could have filled this slot, given the slots before it."""
+    """The arms that could have filled this slot, given the slots before it."""
     arm: str | int
+    """The arm that was shown."""
     propensity: float | None = None
-    """Given the slots before this one."""
+    """The arm's chance, given the slots before it. Evaluation needs it."""
     reward: float
-    """Before any clipping. With `metrics`, it is their weighted sum under the bandit's objective."""
+    """What it earned, before any clipping. With `metrics`, it is their weighted sum under the objective at the time
+    that the row settled. An import weighs them by its own bandit's objective."""
     slot: int = 0
+    """The place in the slate, from 0. JSON lines leave out a slot of 0."""
     model_version: int | None = None
+    """Which model served."""
     probabilities: list[float] | None = None
-    """Of each of `arms`."""
+    """For the first slot: the chance of each of `arms`."""
     source: Literal["policy", "baseline"] | None = None
+    """Which side of the rollout chose."""
     baseline: str | int | None = None
+    """The request's baseline arm."""
     origin: str | None = None
-    """Tells which bandit, and which generation of it, made the decision."""
+    """A code for the bandit that made the decision. A reset changes it."""
     unit: str | int | None = None
+    """Whom the decision was for."""
     metrics: dict[str, float] | None = None
-    """Those that came. Without them, `reward` is the one metric."""
+    """The metrics that came. Without them, `reward` is the one metric."""
     cursor: str | None = None
-    """Send it as `after` for the outcomes that settled later."""
+    """The row's place in the log. Send it as `after` for the outcomes that settled later."""
     rollout: float | None = None
-    """The bandit's, when it decided. Here and in the next two, None means that the log does not say."""
+    """The bandit's rollout at the time. Logs of earlier releases lack this, `forced` and `repeat`."""
     forced: bool | None = None
-    """The request could not have had its baseline, so it is on neither side of the rollout, whatever its `source`."""
+    """True if a rule kept the baseline off the offer. Leave such rows out when you compare the two sides."""
     repeat: bool | None = None
-    """A sticky arm, shown again in a later window. Its propensity is that of the first draw, in another context."""
+    """True for a later showing of a sticky arm. Its `arms` are those shown. Its `propensity` is the first draw's, so do
+    not weight by it."""
     campaign: str | None = None
-    """Its arm's, at the time."""
+    """The arm's campaign at the time."""
 
     @property
     def drawn_propensity(self) -> float | None:

@@ -15,10 +15,12 @@ Direction = Literal["up", "down"]
 
 
 class Guardrail(Record):
-    """Limits on a metric's lift over the baseline, in the metric's own units for each outcome."""
+    """Limits on a metric's lift over the baseline, in the metric's own units for each outcome. Give one or both."""
 
     max_rise: float | None = Field(None, ge=0)
+    """How far the metric may rise. For a rate, 0.005 is half a percentage point."""
     max_fall: float | None = Field(None, ge=0)
+    """How far it may fall."""
     stop: bool = True
     """Whether a breach stops the bandit. If not, it only raises a finding and holds the ramp."""
 
@@ -34,10 +36,13 @@ class Guardrail(Record):
 
 
 class Ramp(Record):
+    """Steps by which `rollout` rises. New steps start at the first."""
+
     steps: list[float] = Field(min_length=1, max_length=_MOST_STEPS)
-    """The values that `rollout` takes in turn."""
+    """The values that `rollout` takes in turn, such as `[0.05, 0.25, 0.9]`. They must rise, from above 0 to at most
+    1."""
     min_seconds: float = Field(3600, ge=0, le=_LONGEST_STEP_SECONDS)
-    """The least time at each."""
+    """The least time at each step. The next step also waits until every guardrail is `safe`."""
 
     @field_validator("steps")
     @classmethod
@@ -48,23 +53,37 @@ class Ramp(Record):
 
 
 class Stop(Record):
+    """A guardrail's stop of a bandit."""
+
     reason: str
+    """Which guardrail was breached, and by how much."""
     time: str = Field(json_schema_extra={"format": "date-time"})
+    """When the bandit was stopped."""
 
 
 class Evidence(Record):
-    """A metric's lift over the baseline, and its interval."""
+    """A metric's lift over the baseline, as a guardrail measures it."""
 
     value: float | None = None
+    """The estimate. It is null until the lift can be measured."""
     low: float | None = None
+    """The lower end of its 95% interval."""
     high: float | None = None
+    """The upper end."""
     outcomes: int = 0
+    """How many outcomes it rests on."""
 
 
 class RolloutEvent(Record):
+    """A change that a ramp, a guardrail or a resumption made to the rollout."""
+
     kind: Literal["step", "stop", "resume"]
+    """What happened."""
     time: str = Field(json_schema_extra={"format": "date-time"})
+    """When it happened."""
     rollout: float
     """The share that the policy decided from then on."""
     reason: str
+    """Why, in words."""
     evidence: dict[str, Evidence] = {}
+    """The lift of each guarded metric at that time."""

@@ -28,13 +28,14 @@ class Merge(Record):
 
 class Merged(Record):
     bandits: int
-    """Those in which the other unit had a sticky arm or an open decision."""
+    """In how many bandits the other unit had a sticky arm, an open decision or a like. It is 0 the second time."""
 
 
 class Forgotten(Record):
     entries: int
-    """Decisions and imported rows that have lost the unit's id and their context."""
+    """How many decisions and imported rows have lost the unit's id and their context."""
     sticky_decisions: int
+    """In how many bandits it had a sticky arm."""
 
 
 def merge(store: Store, states: Sequence[BanditState], unit: Key, other: Key, settings: Settings) -> Merged:

@@ -5,15 +5,13 @@ from importlib.resources import files
 from importlib.resources.abc import Traversable
 
 from fastapi import APIRouter, Request, Response
-from pydantic import Field
 
 from banditd.api.access import Access, Rank
 from banditd.api.bandits import Name
 from banditd.api.body import read_body
-from banditd.api.openapi import error_responses
-from banditd.records.fields import Arm, ArmId, Context, Key, Record
+from banditd.api.openapi import body_of, error_responses
 from banditd.records.report import Preview
-from banditd.records.requests import DecideRequest
+from banditd.records.requests import DecideRequest, PreviewRequest
 from banditd.service.facade import Service
 
 _STATIC = files(__package__) / "static"
@@ -24,22 +22,7 @@ _HEADERS = {
     "x-content-type-options": "nosniff",
     "cache-control": "no-cache",
 }
-_LIST = {"type": "array", "items": {}}
-_PREVIEW_BODY = {
-    "content": {
-        "application/json": {
-            "schema": {"type": "object", "properties": {"context": {}, "arms": _LIST, "unit": {}, "similar_to": _LIST}},
-            "example": {"context": {"country": "FR"}, "arms": ["sale", "new"]},
-        }
-    }
-}
-
-
-class _Trial(Record):
-    context: Context | None = None
-    arms: list[Arm] | None = None
-    unit: Key | None = None
-    similar_to: list[ArmId] | None = Field(None, max_length=200)
+_PREVIEW_EXAMPLE = {"context": {"country": "FR"}, "arms": ["sale", "new"]}
 
 
 def dashboard_routes(service: Service) -> APIRouter:
@@ -52,14 +35,14 @@ def dashboard_routes(service: Service) -> APIRouter:
     @router.post(
         "/bandits/{name}/preview",
         tags=["bandits"],
-        summary="What the policy would do with a context",
+        summary="Show what the policy would do with a context",
         responses=error_responses(400, 401, 403, 404, 413, 422, 503),
-        openapi_extra={"requestBody": _PREVIEW_BODY},
+        openapi_extra=body_of(PreviewRequest, _PREVIEW_EXAMPLE, required=False),
     )
     async def preview(name: Name, request: Request) -> Preview:
-        """`context`, `arms`, `unit` and `similar_to` are as in /decide. Nothing is logged, counted or learned."""
+        """Nothing is logged, counted or learned."""
         Access(settings).require(request.scope, Rank.CALLER, bandit=name)
-        trial = _Trial.from_json(await read_body(request.receive, settings.max_body_bytes) or b"{}")
+        trial = PreviewRequest.from_json(await read_body(request.receive, settings.max_body_bytes) or b"{}")
         return await service.preview(DecideRequest.model_construct(bandit=name, explain=True, **dict(trial)))
 
     return router

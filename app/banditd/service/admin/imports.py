@@ -22,14 +22,19 @@ _LARGEST_SIGNAL = 100
 
 
 class HistoryRow(msgspec.Struct, forbid_unknown_fields=True):
+    """One outcome to import."""
+
     key: str
+    """Your id for the row. A row whose key was imported before is a duplicate, until the bandit is reset."""
     outcome: LoggedOutcome
+    """The outcome, in the form of an export."""
     former_key: str | None = None
-    """A key under which the row may have been imported before. It is looked for, and not kept."""
+    """Another key under which the row may have been imported before. It is looked for, and not kept."""
 
 
 class History(msgspec.Struct, forbid_unknown_fields=True):
     rows: list[HistoryRow]
+    """The outcomes to learn from."""
 
 
 def import_outcomes(store: Store, state: BanditState, listed: Catalogue, body: bytes, limits: Limits) -> dict[str, int]:

@@ -23,14 +23,19 @@ T = TypeVar("T")
 
 
 class SavedModelView(Record):
+    """A model that the bandit can roll back to."""
+
     model_version: int
+    """Its version."""
     time: datetime
+    """When it was saved."""
     reason: str
+    """Why it was saved: `schedule`, `download` or `upload`."""
 
 
 class SavedModels(Record):
     models: list[SavedModelView]
-    """Newest first."""
+    """The saved models, newest first."""
 
 
 def listing(store: Store, state: BanditState) -> SavedModels:

@@ -20,29 +20,38 @@ _TOLERATED_MISS, _DEVIATIONS = 0.02, 4
 
 
 class ArmView(ListedArm):
+    """A listed arm, with how it is doing."""
+
     spent: float | None
-    """Of its budget: in the present day or month, unless it is a total."""
+    """What its budget has spent: in the present day or month, unless it is a total."""
     share: float | None
-    """Of the policy's recent decisions that offered it. Null if there are next to none, and while it is paused."""
+    """Its share of the policy's recent decisions that offered it. It is null if there are next to none, and while the
+    arm or its campaign is paused."""
     resting: bool
-    """Its budget, or its campaign's, is ahead of its pace, so it is off the offer for a while."""
+    """Whether its budget, or its campaign's, is ahead of its pace. That keeps it off the offer for a while."""
 
 
 class ArmPage(Record):
     arms: list[ArmView]
+    """One page of the arms."""
     next: str | None
-    """What to send as `after`, unless this is the last page."""
+    """What to send as `after` for the next page. It is null on the last."""
     arm_count: int
+    """How many arms the bandit lists, whatever the search."""
 
 
 class CampaignView(Campaign):
+    """A campaign, with how it is doing."""
+
     spent: float | None
-    """Of its budget: in the present day or month, unless it is a total."""
+    """What its budget has spent: in the present day or month, unless it is a total."""
     arm_count: int
+    """How many arms belong to it."""
 
 
 class CampaignList(Record):
     campaigns: list[CampaignView]
+    """All the campaigns, by id."""
 
 
 def campaign_list(catalogue: Catalogue, now: int) -> CampaignList:

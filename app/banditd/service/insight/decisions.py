@@ -27,46 +27,70 @@ _KINDS = {events.REWARD: "reward", events.ACTIVATION: "activation", events.VOID:
 
 
 class FeedbackView(Record):
+    """One reward, activation or void that a decision accepted."""
+
     time: datetime
+    """When it came."""
     kind: str
     """`reward`, `activation` or `void`."""
     slots: list[int] | None = None
-    """Null for all."""
+    """The slots that it was for. Null stands for all."""
     metric: str | None = None
+    """The name of a reward's metric."""
     value: float | None = None
+    """A reward's value."""
     reward_id: str | None = None
+    """The id that a reward was sent with."""
 
 
 class OutcomeView(Record):
+    """What the feedback for one slot comes to."""
+
     slot: int
+    """The slot's number, from 0."""
     reward: float | None
-    """Under the objective at the time. Null where the slot teaches nothing."""
+    """Its reward under the objective at the time. It is null where the slot teaches nothing."""
     metrics: dict[str, float]
+    """Each metric's combined value."""
     is_final: bool
-    """Otherwise it is what the slot would be worth if its window closed now."""
+    """Whether it has settled. If not, this is what the slot would be worth if its window closed now."""
 
 
 class DecisionView(Record):
     decision_id: str
+    """The decision's id."""
     bandit: str
+    """The bandit that made it."""
     time: datetime
+    """When it was made."""
     closes: datetime
+    """When its window closes."""
     state: Literal["pending", "seen", "voided", "expired"]
-    """`expired` is a deferred decision whose window closed before it was seen."""
+    """A deferred decision is `pending` until it is seen, and `expired` if its window closes first."""
     context: Any
+    """The context, as it was sent."""
     unit: Key | None
+    """Whom it was for."""
     arms: list[ArmId]
-    """Those on offer."""
+    """The arms that were on offer."""
     probabilities: dict[str, float] | None
-    """Of each, for the first slot. Null for a repeat."""
+    """Each arm's chance for the first slot. It is null for a repeat."""
     slate: list[Placed]
+    """What was drawn for each slot."""
     source: Literal["policy", "baseline"]
+    """Which side of the rollout chose."""
     rollout: float
+    """The bandit's rollout at the time."""
     forced: bool
+    """Whether a rule kept the baseline off the offer."""
     repeat: bool
+    """Whether it is a later showing of a sticky arm."""
     model_version: int
+    """Which model served."""
     feedback: list[FeedbackView]
+    """The rewards, activations and voids that were accepted."""
     outcomes: list[OutcomeView]
+    """What they come to, for each slot."""
 
 
 def look_up_decision(store: Store, state: BanditState, decision_id: str) -> DecisionView:

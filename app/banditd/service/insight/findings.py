@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from pydantic import field_validator
+
 from banditd.engine.catalogue.catalogue import Catalogue
 from banditd.engine.monitor.monitor import Summary
 from banditd.policies.registry import POLICIES
@@ -9,6 +11,7 @@ from banditd.records.arms import BY_ARM, BY_CAMPAIGN, IMPRESSIONS, SHOWINGS
 from banditd.records.config import BanditConfig
 from banditd.records.errors import quoted
 from banditd.records.fields import Record
+from banditd.service.insight.finding_codes import FINDING_CODES
 from banditd.service.insight.lift import lift_in_own_units, lift_of
 from banditd.service.learning.status import Status, lag_seconds, recent_rewards
 from banditd.service.refusals import present_spell
@@ -35,9 +38,19 @@ _REMEDIES = {
 
 
 class Finding(Record):
+    """Something that keeps a bandit from working well."""
+
     code: str
+    """Which kind it is."""
     message: str
-    """What is seen, and what to do."""
+    """What is seen, and what to do. It names features, never their values."""
+
+    @field_validator("code")
+    @classmethod
+    def _is_listed(cls, code: str) -> str:
+        if code not in FINDING_CODES:
+            raise ValueError(f"Add {code} to FINDING_CODES")
+        return code
 
 
 def findings_of(

@@ -15,23 +15,34 @@ _SLATES = " For slates this is by slot, and assumes that a slot's reward does no
 
 
 class Lift(Record):
-    """The policy's mean reward less the alternative's, over all the outcomes compared so far."""
+    """How much more the policy earns for each outcome than an alternative, since the bandit was created or reset."""
 
     measurable: bool
+    """Whether there is enough data. If not, the figures are null and `verdict` says why."""
     outcomes: int
+    """How many outcomes were compared."""
     value: float | None = None
+    """The estimate. With clicks, 0.01 is one more click in a hundred outcomes."""
     low: float | None = None
+    """The lower end of a 95% interval that stays valid however often you read it. Once it is above 0, the policy is
+    ahead."""
     high: float | None = None
-    """With `low`, a 95% interval that stays valid however often it is read."""
+    """The upper end."""
     policy_level: float | None = None
+    """The policy's mean reward."""
     other_level: float | None = None
-    """The mean reward of each side."""
+    """The alternative's mean reward."""
     verdict: str
+    """The result, in words."""
 
 
 class Comparisons(Record):
+    """The policy's lift over two alternatives."""
+
     baseline: Lift
+    """Over your baseline. It needs a `rollout` between 0 and 1, and 30 outcomes on each side."""
     uniform: Lift
+    """Over choosing at random. It needs 30 outcomes, and a chance for every arm."""
 
 
 class _Scale(NamedTuple):

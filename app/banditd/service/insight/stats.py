@@ -6,30 +6,37 @@ from banditd.store.base import BanditState
 
 
 class Stats(Record):
+    """A bandit's counts, since it was created or reset. A slate is one decision, but each of its slots is an
+    outcome."""
+
     decisions: int
+    """Logged decisions. A sticky arm's later showings count too."""
     refused: int
-    """Well-formed requests for a decision that got an error. The count may be a second behind."""
+    """Requests for a decision that got an error, such as `no_arms`. Those that were malformed, or turned away for their
+    key or under overload, do not count. It may be a second behind."""
     rewards: int
-    """Accepted; duplicates do not count."""
+    """Accepted rewards. Duplicates do not count."""
     unmatched: int
     """Rewards for a unit that had no open decision."""
     learned: int
     """Outcomes that the model has trained on: one for each slot, and each imported row."""
     imported: int
+    """Imported rows that the learner has reached."""
     events: int
-    """Those that the learner has read."""
+    """Events that the learner has read."""
     pending: int
-    """Decisions that wait for a reward, for their window to close, or for the learner."""
+    """Slots that wait for a reward, for their window to close, or for the learner."""
     expired: int
-    """Decisions whose window closed in a silence that is ignored."""
+    """Slots that got no reward, where `on_silence` is `"ignore"`."""
     unseen: int
-    """Decisions that were voided, or deferred and never activated."""
+    """Slots that were voided, or deferred and never activated."""
     clipped: int
-    """Rewards that were outside `reward_range`. Where several combine, it is their total that counts."""
+    """Rewards that were outside `reward_range`. Under `sum` or `max`, it is the combined reward that counts."""
     skipped: int
-    """Outcomes that are not in the model: their log entry was unreadable, or an unsound model was undone."""
+    """Outcomes that are not in the model: their log entry was unreadable, or training gave NaN or infinity and was
+    undone."""
     mean_reward: float | None
-    """Over the learned outcomes, after clipping."""
+    """The mean over the learned outcomes, after clipping. It is null before the first."""
 
 
 def stats_of(state: BanditState, status: Status) -> Stats:

@@ -21,48 +21,72 @@ _SHOWN_ENTRIES = 1000
 
 
 class AssignmentView(Record):
+    """A unit's sticky decision."""
+
     source: Literal["policy", "baseline"]
+    """The side of the rollout that it holds for."""
     arms: list[ArmId]
+    """The arms that the unit keeps, one for each slot."""
     time: datetime
+    """When they were drawn."""
     ends: datetime
+    """When the unit gets a new draw."""
 
 
 class ShowingView(Record):
+    """A decision for a unit whose window is still open."""
+
     decision_id: str
+    """Its id."""
     arms: list[str]
+    """The arms shown."""
     state: Literal["pending", "seen"]
+    """A deferred one is `pending` until it is seen."""
     closes: datetime
+    """When its window closes."""
     metrics: list[str]
-    """Those that have come above 0."""
+    """The metrics that have come above 0."""
 
 
 class EntryView(Record):
+    """A unit's decision or imported row in the log."""
+
     time: datetime
+    """When it was logged."""
     decision_id: str | None
-    """Null for an imported row."""
+    """The decision's id. It is null for an imported row."""
     context: Any
+    """Its context."""
     arms: list[ArmId]
-    """Those shown."""
+    """The arms shown."""
 
 
 class Held(Record):
+    """What one bandit holds about a unit."""
+
     assignments: list[AssignmentView]
+    """Its sticky decisions."""
     showings: list[ShowingView]
-    """The open ones, newest first."""
+    """Its open decisions, newest first."""
     reward_ids: int
+    """How many of its reward ids are remembered. Only their hashes are kept."""
     merged: int
-    """Only hashes are kept of these two, so they are counted."""
+    """How many units were merged into it. Only their hashes are kept."""
     liked: list[str]
-    """Newest first."""
+    """With `history`: the arms that it liked, newest first."""
     seen: dict[str, int]
+    """With `history`: how often it has seen each arm."""
     entries: list[EntryView] = []
-    """Its latest in the log, with those of units merged into it. Newest first."""
+    """Its latest entries in the log, with those of units merged into it, newest first."""
     more_entries: bool = False
+    """Whether the log has more about it than `entries` shows."""
 
 
 class UnitView(Record):
     unit: str
+    """The unit that you asked about."""
     bandits: dict[str, Held]
+    """What is held, for each bandit that holds something."""
 
 
 def look_up_unit(store: Store, states: Sequence[BanditState], unit: str, digest: str) -> UnitView:

@@ -33,73 +33,96 @@ from banditd.store.protocols import Store
 
 
 class RewardPoint(Record):
+    """The rewards of the decisions made in one span of time."""
+
     time: datetime
-    """The start of the span in which these decisions were made."""
+    """The start of the span."""
     outcomes: int
+    """The outcomes of both sides."""
     policy: float | None
+    """The mean reward on the policy's side, after clipping."""
     baseline: float | None
-    """The mean reward of each side, after clipping."""
+    """The same on the baseline's side."""
     policy_outcomes: int
+    """The outcomes on the policy's side."""
     baseline_outcomes: int
+    """The outcomes on the baseline's side."""
     deviation: float | None
-    """The standard deviation of the rewards of both sides."""
+    """The standard deviation of single rewards, over both sides."""
 
 
 class Activity(Record):
+    """A bandit's recent traffic and learning."""
+
     reward_over_time: list[RewardPoint]
+    """Up to 60 spans. They widen from a second to 4.5 hours, so they cover the last 11 days at most."""
     arm_shares: dict[str, float]
-    """The most played arms' shares of recent decisions."""
+    """The ten most played arms' shares of recent decisions."""
     rewarded_share: float | None
-    """The share of decisions, or of slots, that got a reward."""
+    """The share of slots that got a reward, even one of 0. Under `sum` or `max`, only closed windows count."""
     learner_lag_seconds: float
-    """The age of the oldest event that the learner has yet to read."""
+    """The age of the oldest log entry that the learner has yet to read."""
     model_age_seconds: float | None
+    """Time since the serving model was published. It grows on an idle bandit too."""
 
 
 class Retraining(Record):
+    """The progress of a new model, which learns the remembered outcomes while the old one serves."""
+
     done: int
+    """The outcomes that it has learned."""
     total: int
-    """The remembered outcomes, which the new model learns while the old one serves."""
+    """The outcomes that it has to learn in all."""
 
 
 class BanditView(BanditConfig):
     arms: list[Listed] | None = Field(...)  # type: ignore[assignment]
-    """Null if there are more than 1,000. GET /bandits/{name}/arms lists any number."""
+    """The bandit's arms, or null if there are more than 1,000. `GET /bandits/{name}/arms` lists any number."""
     arm_count: int
+    """How many arms it lists."""
     name: str
+    """The bandit's name."""
     model_version: int
+    """Its latest published model."""
     stats: Stats
+    """Its counts of decisions, rewards and outcomes."""
     committee: dict[str, float]
-    """Each member's weight, where the policy is a committee."""
+    """Each member's weight, where the policy is a committee of models."""
     learner_error: str | None
-    """Why learning has stopped, if it has."""
+    """Why learning has stopped, or null."""
     findings: list[Finding]
+    """What looks wrong. A healthy bandit has none."""
     lift: Comparisons
+    """How much more the policy earns than the alternatives, after clipping."""
     lift_by_metric: dict[str, Comparisons]
-    """In each metric's own units. Empty while the bandit has only the plain reward."""
+    """The lift of each metric, unclipped. It is empty while the bandit has only the plain reward."""
     lift_in_worth: Comparisons | None
-    """In value times reward, less cost. Null while no arm has had either."""
+    """The lift in value times reward, less cost. It is null while no arm has had a value or a cost."""
     guardrail_states: dict[str, GuardrailState]
+    """The state of each guardrail, by its metric."""
     experiment: Experiment | None
-    """Under `goal: decide`, from the first outcome on. It is about the arms that were on offer in the latest."""
+    """Under the goal `decide`: the test of the arms that the latest outcome had on offer. Otherwise null."""
     retraining: Retraining | None
+    """Set while a new model trains after `?retrain=true`."""
     activity: Activity
+    """Its rewards over time, its arms' shares, and how far the learner is behind."""
     history_pending: bool
-    """The recommendations do not yet include all that has been logged. Steady traffic keeps it true."""
+    """Whether the recommendations still lack something that has been logged. Steady traffic keeps it true."""
     events_served: int
-    """Of `stats.events`, those that the recommendations include."""
+    """How many of `stats.events` the recommendations include."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def directions(self) -> dict[str, Direction]:
-        """Which way is good, by the objective and the guardrails. A metric that is absent has no known direction."""
+        """Which way each metric is good, by the objective and the guardrails. An absent one has no known direction."""
         return super().directions
 
 
 class BanditList(Record):
     bandits: list[BanditView]
+    """The bandits that the key may use."""
     unreadable: dict[str, str]
-    """Why each other bandit cannot be shown, as when a later release has configured it."""
+    """The reason for each bandit that cannot be shown, as when a later release has configured it."""
 
 
 def describe(store: Store, state: BanditState, catalogue: Catalogue, now: int) -> BanditView:

@@ -15,10 +15,14 @@ from banditd.service.insight.lift import lift_in_own_units
 
 
 class GuardrailState(Evidence):
-    """The lift since the guardrail was set, or the latest step or resumption; or the recent lift, if that breaches."""
+    """A guardrail's reading. It covers the time since the guardrail was set, or since the latest step or resumption. If
+    a more recent span breaches the limit, it covers that span."""
 
     state: Literal["safe", "unknown", "breached"] = "unknown"
+    """`breached`: the whole interval is beyond a limit. `safe`: it is within the limits, also over closed windows
+    alone."""
     verdict: str
+    """The state in words, with what is missing if it is `unknown`."""
 
     @property
     def evidence(self) -> Evidence:

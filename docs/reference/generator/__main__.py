@@ -1,0 +1,8 @@
+"""Writes the pages of docs/reference from the code. Run it with `make reference`."""
+
+from pathlib import Path
+
+from generator.pages import pages
+
+for name, text in pages().items():
+    (Path(__file__).parents[1] / name).write_text(text, "utf-8")
