@@ -128,10 +128,10 @@ def bandit_routes(service: Service) -> APIRouter:
         reset: Reset = False,
         retrain: Retrain = False,
     ) -> BanditView:
-        """A setting that you leave out returns to its default. `campaigns` and `metrics` are the exceptions, and so is
-        `arms` if its latest change was through `PATCH /bandits/{name}/arms`. Read-only fields are ignored, so you can
-        edit an answer and send it back. Once a bandit has decided or learned, a new `policy`, `reward_range` or
-        `objective` needs `retrain` or `reset`."""
+        """A setting that you leave out returns to its default. But `campaigns` stay, and so do `metrics` unless you
+        reset. `arms` stay if their latest change was through `PATCH /bandits/{name}/arms`. Read-only fields are
+        ignored, so you can edit an answer and send it back. Once a bandit has decided or learned, a new `policy`,
+        `reward_range` or `objective` needs `retrain` or `reset`."""
         sent = _fields_in(fields)
         only_if.omits_arms = sent.get("arms", []) is None and bool(sent.get("arm_count", "name" in sent))
         config = BanditConfig.from_fields(_settable(sent))

@@ -31,6 +31,7 @@ from banditd.service.units import Merge
 _SCHEMAS = "#/components/schemas/"
 _ABOUT_KEYS = {
     "none": "Anyone may call it.",
+    "teams": "Anyone may call it, unless the server has a keys file.",
     "caller": "It takes a caller's or an admin's key.",
     "public": "It takes a caller's or an admin's key, unless the bandit's `public_reward` allows the call.",
     "admin": "It takes an admin's key.",
@@ -150,7 +151,7 @@ def error_responses(*statuses: int) -> dict[int | str, dict[str, Any]]:
 def _key_for(method: str, path: str, tag: str) -> str:
     """Which of `_ABOUT_KEYS` holds, on a server that has keys."""
     if tag == "operations":
-        return "none"
+        return "teams" if path == "/metrics" else "none"
     if path in ("/reward", "/activate"):
         return "public"
     is_open = tag == "traffic" or (tag, method) == ("bandits", "get") or path.endswith(("/preview", "/merge"))

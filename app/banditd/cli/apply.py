@@ -16,14 +16,21 @@ def apply(
     url: options.ServerUrl,
     dry_run: Annotated[bool, Option("--dry-run", help="Check the file and show the changes, but make none.")] = False,
     name: Annotated[
-        str | None, Option("--as", metavar="NAME", help="The bandit to change, in place of the file's only one.")
+        str | None, Option("--as", metavar="NAME", help="Apply the file's only bandit under this name.")
     ] = None,
     retrain: Annotated[
         bool, Option("--retrain", help="Allow a new policy, reward_range or objective, and keep what was learned.")
     ] = False,
-    reset: Annotated[bool, Option("--reset", help="Allow those, and discard what was learned if one changes.")] = False,
+    reset: Annotated[
+        bool, Option("--reset", help="As --retrain, but discard what was learned if one of the three changes.")
+    ] = False,
 ) -> None:
-    """Show how the bandits differ from a file, and then make them as it says."""
+    """Show how the bandits differ from a file, and then make them as it says.
+
+    A setting that the file leaves out returns to its default. Where it lists arms or campaigns, others are removed.
+
+    A large change is not atomic. If it is interrupted, run it again.
+    """
     from banditd.cli.progress import notes_console, progress_bar
     from banditd.offline.connection import connect
     from banditd.offline.logs.upload import limits_from_environment

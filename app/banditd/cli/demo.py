@@ -29,7 +29,10 @@ def demo(
         Literal["shop", "covertype"], typer.Option(help="A simulated shop, or the packaged sample of real forest data.")
     ] = "shop",
 ) -> None:
-    """Start a throwaway server, feed it traffic, and print the dashboard's address."""
+    """Start a throwaway server, feed it traffic, and print the dashboard's address.
+
+    Ctrl-C stops the server and deletes its data.
+    """
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     port = _free(port)

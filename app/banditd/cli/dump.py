@@ -18,7 +18,10 @@ def dump(
     ] = None,
     live: Annotated[bool, Option("--live", help="Also write the rollout, and what is paused.")] = False,
 ) -> None:
-    """Write a bandit's settings, campaigns and arms as a TOML file, for `banditd apply`."""
+    """Write a bandit's settings, campaigns and arms as a TOML file, for `banditd apply`.
+
+    The file has no model, counts or spend. Equal bandits give equal files.
+    """
     from banditd.offline.connection import connect
     from banditd.offline.settings.definition import fetch
     from banditd.offline.settings.dump import dumped

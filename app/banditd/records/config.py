@@ -40,7 +40,7 @@ class Feedback(Record):
     """The reward of a decision that gets none. Give a number, usually 0, if you send only successes. Keep `"ignore"` if
     you send every reward, zeros too."""
     window_seconds: float = Field(600, gt=0, le=LONGEST_WINDOW_SECONDS)
-    """The window: how long after a decision its rewards may arrive."""
+    """The window: how long after a decision its rewards may arrive. The most is 90 days."""
     aggregate: Literal["first", "sum", "max"] = "first"
     """How several rewards for one slot combine. Under `first`, each later one is a duplicate."""
 
@@ -67,7 +67,8 @@ class BanditConfig(Record):
     feedback: Feedback = Feedback()
     """How long rewards may take, how several combine, and what it means if none comes."""
     reward_activates: bool = True
-    """Whether a reward makes a deferred decision count, as /activate does."""
+    """Whether a reward makes a deferred decision count, as `/activate` does. If `/activate` has named slots, a reward
+    activates its own slot alone."""
     rollout: float = Field(1, ge=0, le=1)
     """The share of requests that the policy decides. The rest get their `baseline`. The bandit learns from both
     sides."""

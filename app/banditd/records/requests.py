@@ -53,7 +53,8 @@ class DecideRequest(Record):
     without: list[ArmId] | None = None
     """Arms to leave off the offer."""
     max_per: dict[str, Annotated[int, Field(ge=1)]] | None = Field(None, max_length=16)
-    """The most slots that may share a `campaign` or a value of a feature, as in `{"campaign": 1, "genres": 2}`."""
+    """The most slots that may share a `campaign` or a value of a feature, as in `{"campaign": 1, "genres": 2}`. A
+    feature that no listed arm has is refused."""
     similar_to: list[ArmId] | None = Field(None, max_length=200)
     """With `history`: arms to treat as liked for this request, such as the product on the page. They are not on offer
     themselves."""

@@ -22,28 +22,67 @@ class Settings(BaseSettings, Limits):
     port: int = Field(_DEFAULT_PORT, ge=0, le=65535, description="Port to listen on.")
     data_dir: Path = Field(Path("banditd-data"), description="Folder of the SQLite store.")
     redis_url: SecretStr | None = Field(None, description="Keep everything in this Redis instead.")
-    config: Path | None = Field(None, description="TOML file of bandits to create if they are missing.")
-    workers: int = Field(1, ge=1, le=256, description="Decider processes.")
-    role: Literal["all", "decider", "learner"] = Field("all", description="Which processes to run.")
-    learner_port: int | None = Field(None, ge=1, le=65535, description="Port for a learner's probes and metrics.")
-    drain_seconds: int = Field(1, ge=0, description="How long it still serves after a signal to stop.")
-    api_key: SecretStr | None = Field(None, description="Bearer key for deciding, rewarding and reading.")
-    admin_key: SecretStr | None = Field(None, description="Bearer key for everything.")
-    keys_file: Path | None = Field(None, description="TOML file of named keys, reread when it changes.")
+    config: Path | None = Field(
+        None, description="TOML file of bandits to create if they are missing. It never changes one that exists."
+    )
+    workers: int = Field(
+        1, ge=1, le=256, description="How many deciders to run. A decider is a process that answers requests."
+    )
+    role: Literal["all", "decider", "learner"] = Field(
+        "all",
+        description="Which processes to run: `decider` only answers requests, `learner` only trains, and `all` does "
+        "both.",
+    )
+    learner_port: int | None = Field(
+        None, ge=1, le=65535, description="With --role learner: a port that serves only /healthz, /readyz and /metrics."
+    )
+    drain_seconds: int = Field(
+        1, ge=0, description="How long it goes on answering after a signal to stop, while /readyz says 503."
+    )
+    api_key: SecretStr | None = Field(
+        None, description="The caller's key, for deciding, rewarding, events, merging units and reading a bandit."
+    )
+    admin_key: SecretStr | None = Field(None, description="The admin's key, for everything.")
+    keys_file: Path | None = Field(
+        None, description="TOML file of named keys, each for some bandits. It is read again when it changes."
+    )
     allow_unauthenticated: bool = Field(False, description="Listen beyond loopback although no key is set.")
-    cors_origins: str | None = Field(None, description="Origins whose pages may call it, with commas between.")
-    allowed_hosts: str | None = Field(None, description="Host names that it answers to, with commas between.")
+    cors_origins: str | None = Field(
+        None, description="Origins whose pages may call it from a browser, with commas between."
+    )
+    allowed_hosts: str | None = Field(
+        None, description="Host names that it answers to, with commas between, as in `bandits.example,*.internal`."
+    )
     redis_replicas: int = Field(0, ge=0, description="Redis replicas that must confirm a write before it counts.")
     store_timeout_ms: float = Field(
-        80, gt=0, description="How long /decide waits for the store before it answers unlogged."
+        80, gt=0, description="How long /decide waits for the store before it answers with `logged` false."
     )
-    checkpoint_seconds: float = Field(30, gt=0, description="Time between a busy bandit's checkpoints.")
-    retention_seconds: float = Field(86_400, ge=0, description="How long the log keeps outcomes, for export.")
+    checkpoint_seconds: float = Field(
+        30, gt=0, description="How often a busy bandit's learner saves its state, to restart from."
+    )
+    retention_seconds: float = Field(
+        86_400, ge=0, description="How long the log keeps outcomes that are already learned, for export."
+    )
     saved_models: int = Field(3, ge=1, description="Earlier models that a bandit keeps, to roll back to.")
-    save_model_seconds: float = Field(21_600, gt=0, description="Time between the models that it saves unasked.")
-    seed: int | None = Field(None, ge=0, description="For tests: a model then answers the same requests the same way.")
-    max_backlog: int = Field(2_000_000, ge=1, description="Unread events at which a bandit's log counts as full.")
-    max_queued_calls: int = Field(512, ge=1, description="Waiting decisions, or rewards, past which a call gets a 503.")
+    save_model_seconds: float = Field(
+        21_600, gt=0, description="How often a bandit that is learning saves a model to roll back to."
+    )
+    seed: int | None = Field(
+        None,
+        ge=0,
+        description="For tests: the same requests then get the same arms. In production, every process would draw the"
+        " same numbers.",
+    )
+    max_backlog: int = Field(
+        2_000_000,
+        ge=1,
+        description="How many log entries the learner may fall behind. Beyond that, the bandit's log counts as full.",
+    )
+    max_queued_calls: int = Field(
+        512,
+        ge=1,
+        description="How many decisions, or rewards, may wait in a worker. Beyond that, a call gets `overloaded`.",
+    )
 
     @field_validator("port", mode="before")
     @classmethod

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from generator.pages import pages
+from .pages import pages
 
 for name, text in pages().items():
     (Path(__file__).parents[1] / name).write_text(text, "utf-8")

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from banditd.policies.registry import POLICIES
 from banditd.records.config import SERVICE_FIELDS
-from generator.markdown import SharedRows, described, paragraphs
-from generator.shapes import Home, Shapes, names_in
+
+from .markdown import SharedRows, described, paragraphs
+from .shapes import TYPES, Home, Shapes, names_in
 
 PAGE = "bandit-settings.md"
 _CONFIG = "BanditConfig"
@@ -31,6 +32,7 @@ def page(shapes: Shapes) -> Iterator[str]:
         "These are the fields of [`PUT /bandits/{name}`](routes.md#put-banditsname) and of its PATCH, and the keys of "
         "a table `[bandits.NAME]` in a config file. Each is optional."
     )
+    yield TYPES
     yield from shapes.fields(_CONFIG, PAGE, is_sent=True)
     for name in _PARTS:
         yield from shapes.section(name, PAGE, "##", is_sent=True)

@@ -7,7 +7,8 @@ from typing import Any, Literal, get_args, get_origin
 import typer.main
 
 from banditd.cli.main import app
-from generator.markdown import Row, SharedRows, anchor, described, from_help, listed, paragraphs, table
+
+from .markdown import Row, SharedRows, anchor, described, from_help, listed, paragraphs, table
 
 _HEADER = ("Argument or flag", "Default", "Meaning")
 

@@ -11,7 +11,8 @@ from banditd.records.events import MAX_SLOTS
 from banditd.records.fields import BANDIT_NAME
 from banditd.records.limits import Limits
 from banditd.server import connections, descriptors
-from generator.markdown import described, from_help, table
+
+from .markdown import described, from_help, table
 
 _DAY_MS = 86_400_000
 _PATIENCE = "75 seconds"

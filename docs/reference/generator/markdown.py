@@ -34,11 +34,8 @@ def from_help(text: str) -> str:
 
 
 def number(value: float) -> str:
-    return (
-        f"{int(value):,}"
-        if value == int(value) and abs(value) < 1e9
-        else f"{value:.4g}".replace("e+0", "e").replace("e+", "e")
-    )
+    is_whole = value == int(value) and abs(value) < 1e9
+    return f"{int(value):,}" if is_whole else re.sub(r"e\+?(-?)0*", r"e\1", f"{value:.4g}")
 
 
 def anchor(heading: str) -> str:
@@ -72,8 +69,6 @@ class SharedRows:
         for row in rows:
             if (home := self._homes.setdefault(row, heading)) != heading:
                 earlier.setdefault(home, []).append(row[0])
-        own = [row for row in rows if self._homes[row] == heading]
-        yield table(self._header, own)
+        yield table(self._header, [row for row in rows if self._homes[row] == heading])
         if earlier:
-            parts = [f"{listed(names)}, as [{home}]({anchor(home)}) does" for home, names in earlier.items()]
-            yield f"It {'also ' * bool(own)}takes {'; and '.join(parts)}."
+            yield "\n".join(f"- As for [{home}]({anchor(home)}): {listed(names)}" for home, names in earlier.items())

@@ -8,8 +8,9 @@ import httpx
 
 from banditd.api.app import create_app
 from banditd.service.settings import Settings
-from generator import bandit_settings, commands, errors, findings, prometheus, routes, server_settings
-from generator.shapes import Schema, Shapes
+
+from . import bandit_settings, commands, errors, findings, prometheus, routes, server_settings
+from .shapes import Schema, Shapes
 
 _NOTICE = "*Generated from the code by `make reference`. To change a description, edit the code and run that again.*"
 

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import yaml
+import yaml  # type: ignore[import-untyped]
 from prometheus_client.metrics import MetricWrapperBase
 
 from banditd.api.metrics import LABELLED_ARMS, LABELLED_BANDITS, OTHER, Metrics
 from banditd.service.facade import Service
 from banditd.service.settings import Settings
-from generator.markdown import Row, described, from_help, one_line, table
+
+from .markdown import Row, described, from_help, one_line, table
 
 _ALERTS = "deploy/alerts.yml"
 _HEADER = ("Metric", "Type", "Labels", "Meaning")
@@ -25,7 +26,7 @@ def _row(family: Any, labels: tuple[str, ...]) -> Row:
 
 
 def _metrics(settings: Settings) -> tuple[list[Row], list[Row]]:
-    """Those that a server counts, and those that it reads from the store. A scrape would omit unused labels."""
+    """A server's own, and those that it reads from the store. A scrape would omit unused labels."""
     metrics, counted, read = Metrics(), list[Row](), list[Row]()
     metrics.watch(Service(settings, metrics))
     collectors: list[Any] = list(metrics._registry._collector_to_names)
@@ -33,7 +34,8 @@ def _metrics(settings: Settings) -> tuple[list[Row], list[Row]]:
         if isinstance(collector, MetricWrapperBase):
             counted += [_row(family, tuple(collector._labelnames)) for family in collector.describe()]
         else:
-            read += [_row(family, family._labelnames) for family in collector.collect()]
+            for family in collector.collect():
+                (read if "bandit" in family._labelnames else counted).append(_row(family, family._labelnames))
     return counted, read
 
 
@@ -43,7 +45,7 @@ def _alerts() -> Iterator[str]:
             summary = described(rule["alert"], rule["annotations"].get("summary"))
             wait = f", once this has held for {rule['for']}" if "for" in rule else ""
             yield f"### {rule['alert']}"
-            yield _TEMPLATE.sub(lambda found: found[1].upper(), summary)
+            yield _TEMPLATE.sub(lambda found: found[1].upper(), from_help(summary))
             yield f"Severity `{rule['labels']['severity']}`{wait}: `{one_line(rule['expr'])}`"
 
 
@@ -51,9 +53,9 @@ def page(settings: Settings) -> Iterator[str]:
     counted, read = _metrics(settings)
     yield "# Prometheus metrics"
     yield "`GET /metrics` gives these. They tell whether the service is healthy, not whether a bandit chooses well."
-    yield "## Counted by each server"
+    yield "## Of each server"
     yield (
-        f"These cover all workers of one server, so `sum` them over servers. A worker labels the first "
+        f"These cover all workers of one server, so `sum` the counts over servers. A worker labels the first "
         f"{LABELLED_BANDITS} bandits that it sees, and the first {LABELLED_ARMS} arms of each. The rest are `{OTHER}`."
     )
     yield table(_HEADER, counted)
@@ -64,5 +66,8 @@ def page(settings: Settings) -> Iterator[str]:
     )
     yield table(_HEADER, read)
     yield "## Alerts"
-    yield f"`{_ALERTS}` holds these rules. Add it to Prometheus's `rule_files`, and name the scrape job `banditd`."
+    yield (
+        f"`{_ALERTS}` holds these rules. Add it to Prometheus's `rule_files`, and name the scrape job `banditd`. "
+        "A word in capitals stands for a label or the value of the alert."
+    )
     yield from _alerts()

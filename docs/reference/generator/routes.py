@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from banditd.api.personalizer import routes as personalizer
 from banditd.api.personalizer.configuration import BANDIT
-from generator import bandit_settings
-from generator.markdown import Row, SharedRows, anchor, described, paragraphs, table
-from generator.shapes import Home, Schema, Shapes, names_in
+
+from . import bandit_settings
+from .markdown import Row, SharedRows, anchor, described, paragraphs, table
+from .shapes import TYPES, Home, Schema, Shapes, names_in
 
 PAGE = "routes.md"
 _INTRODUCTION = """\
@@ -15,11 +16,16 @@ Most programs need three routes: `PUT /bandits/{name}` once, then `/decide` and 
 
 - A body is read as JSON, whatever its `Content-Type`. An unknown field or a value of the wrong type is refused.
 - Where the server has keys, send one as `Authorization: Bearer KEY`. An admin's key can do all that a caller's can.
-- A *map* is a JSON object whose keys you choose, such as the ids of arms. A *time* is a string in ISO 8601.
 - [Errors](errors.md) lists the error codes and the limits. [Objects](#objects) has the parts of bodies and answers.
 - A running server has the dashboard at `/`, an interactive form of this page at `/docs`, and `/openapi.json`."""
 _OFREP = "POST /ofrep/v1/evaluate/flags/{bandit}"
-_KEYS = {"none": "none", "caller": "caller", "public": "caller, or none with `public_reward`", "admin": "admin"}
+_KEYS = {
+    "none": "none",
+    "caller": "caller",
+    "admin": "admin",
+    "public": "caller, or none with `public_reward`",
+    "teams": "none, or caller with a keys file",
+}
 _FILE = "application/octet-stream"
 # These are listed under Objects even though a route takes or gives them whole.
 _APART = ("LoggedOutcome",)
@@ -69,7 +75,7 @@ def _content(route: _Route, label: str, content: Schema, shapes: Shapes) -> Iter
     names = list(names_in(content))
     for name in names:
         if shapes.homes[name].target != anchor(route.heading):
-            yield f"**{label}:** see {shapes.link(name, PAGE)}."
+            yield f"**{label}:** see the {shapes.link(name, PAGE)}."
             continue
         which = shapes.schemas[name]["description"] if len(names) > 1 else ""
         yield f"**{label}** {which[:1].lower()}{which[1:-1]}".rstrip()
@@ -107,7 +113,7 @@ def _other_protocols() -> Iterator[str]:
 def page(document: Schema, shapes: Shapes) -> Iterator[str]:
     routes = _routes_in(document)
     apart = _place(routes, shapes)
-    yield from ("# Routes", _INTRODUCTION)
+    yield from ("# Routes", _INTRODUCTION, TYPES)
     index: list[Row] = [
         (f"[`{heading}`]({anchor(heading)})", _KEYS[operation["x-key"]], operation["summary"])
         for heading, operation in routes

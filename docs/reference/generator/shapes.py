@@ -6,12 +6,18 @@ from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 from banditd.records.config import SERVICE_FIELDS
-from generator.markdown import Row, anchor, described, listed, number, paragraphs, table
+
+from .markdown import Row, anchor, described, listed, number, paragraphs, table
 
 Schema = dict[str, Any]
 FIELDS = ("Field", "Type", "Default", "Meaning")
 _DEFAULT = re.compile(r"\s*Default: `([^`]*)`\.$")
 _BOUNDS = {"minimum": "at least", "exclusiveMinimum": "above", "maximum": "at most", "exclusiveMaximum": "below"}
+_UNIONS = {("string", "boolean", "integer", "number"): "scalar", ("string", "integer"): "id"}
+TYPES = (
+    "An *id* is a string or an integer, and a *scalar* is a string, a number or a boolean. A *map* is a JSON object "
+    "whose keys are names, such as those of arms or metrics. A *time* is a string in ISO 8601."
+)
 # Headings for the objects whose class's name would not tell a reader what they are.
 _HEADINGS = {
     "DescribedArm": "Arm",
@@ -67,7 +73,7 @@ def bounds_of(schema: Schema) -> str:
     if "minimum" in schema and "maximum" in schema:
         return f"{number(schema['minimum'])} to {number(schema['maximum'])}"
     if most := schema.get("maxItems") or schema.get("maxProperties"):
-        return f"{'exactly' if most == schema.get('minItems') else 'up to'} {most:,}"
+        return f"{'up to ' * (most != schema.get('minItems'))}{most:,}"
     return ", ".join(f"{words} {number(schema[key])}" for key, words in _BOUNDS.items() if key in schema)
 
 
@@ -103,21 +109,24 @@ class Shapes:
         home = self.homes[name]
         return f"[{home.label}]({home.page if home.page != page or not home.target else ''}{home.target})"
 
-    def type_of(self, schema: Schema, page: str, *, with_null: bool = False) -> str:
+    def type_of(self, schema: Schema, page: str, *, with_null: bool = False, many: bool = False) -> str:
+        """With `many`, it is worded as the items of a list."""
         if "$ref" in schema:
             return self.link(name_in(schema), page)
         if branches := schema.get("anyOf") or schema.get("oneOf"):
-            kept = sorted(branches, key=lambda each: each.get("type") == "null")
-            kinds = [self.type_of(each, page) for each in kept if with_null or each.get("type") != "null"]
-            return " or ".join(dict.fromkeys(kinds))
+            kinds = [self.type_of(each, page, many=many) for each in branches if each.get("type") != "null"]
+            words = " or ".join(kinds + ["null"] * (with_null and len(kinds) < len(branches)))
+            for union, name in _UNIONS.items():
+                words = words.replace(" or ".join(kind + "s" * many for kind in union), name + "s" * many)
+            return words
         if values := schema.get("enum") or ("const" in schema and [schema["const"]]):
             return listed((f"`{value}`" for value in values), "or")
         kind: str = "time" if schema.get("format") == "date-time" else schema.get("type", "any")
-        inner = schema.get("items") or schema.get("additionalProperties")
+        inner, bounds = schema.get("items") or schema.get("additionalProperties"), bounds_of(schema)
         if isinstance(inner, dict) and inner:
-            parts = self.type_of(inner, page)
-            kind = f"{'list' if kind == 'array' else 'map'} of {f'({parts})' if ' or ' in parts else parts}"
-        return ", ".join(filter(None, ["list" if kind == "array" else kind, bounds_of(schema)]))
+            whole = ("list" if kind == "array" else "map") + "s" * many
+            return " ".join(filter(None, [whole, "of", bounds, self.type_of(inner, page, many=True)]))
+        return kind.replace("array", "list") + "s" * many + f" ({bounds})" * bool(bounds)
 
     def row(self, name: str, field: Schema, page: str, *, is_required: bool = False) -> Row:
         """A field that a caller sends. The OpenAPI document has most defaults at the end of their descriptions."""
@@ -131,7 +140,7 @@ class Shapes:
         schema, rows = self.schemas[name], list[Row]()
         own = self._own_fields(name)
         if base := _BASES.get(name):
-            yield f"It has the fields of {self.link(base, page)}, and these:"
+            yield f"It has the fields of the {self.link(base, page)}, and these:"
         for key, field in own.items():
             described(f"{name}.{key}", field.get("description"))
             row = self.row(key, field, page, is_required=key in schema.get("required", ()))

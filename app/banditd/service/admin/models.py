@@ -30,7 +30,7 @@ class SavedModelView(Record):
     time: datetime
     """When it was saved."""
     reason: str
-    """Why it was saved: `schedule`, `download` or `upload`."""
+    """Why it was saved: `schedule`, `download` or `before upload`."""
 
 
 class SavedModels(Record):

@@ -130,8 +130,8 @@ FINDING_CODES = {
     ),
     "store_full": FindingCode(
         "Decisions go unlogged, and rewards are refused.",
-        "The store has no room, or the learner is `max_backlog` entries behind.",
-        "The message says which. Make room, or get the learner going.",
+        "The store has no room.",
+        "Free some disk space for SQLite, or give Redis more memory.",
     ),
     "clock_stepped": FindingCode(
         "The store's clock stepped back. If it had first jumped ahead, some windows closed early.",

@@ -41,7 +41,7 @@ class Finding(Record):
     """Something that keeps a bandit from working well."""
 
     code: str
-    """Which kind it is."""
+    """Which kind it is, such as `only_successes`."""
     message: str
     """What is seen, and what to do. It names features, never their values."""
 
