@@ -69,7 +69,14 @@ def heading_of(name: str) -> str:
     return _HEADINGS.get(name) or re.sub(r"(?<!^)(?=[A-Z])", " ", name.removesuffix("View")).capitalize()
 
 
-def bounds_of(schema: Schema) -> str:
+def _plural(label: str) -> str:
+    noun, *rest = re.split(r"(?= of | with )", label)
+    if noun.endswith(("s", "evidence", "feedback")):
+        return label
+    return "".join([re.sub("y$", "ie", noun), "s", *rest])
+
+
+def _bounds_of(schema: Schema) -> str:
     if "minimum" in schema and "maximum" in schema:
         return f"{number(schema['minimum'])} to {number(schema['maximum'])}"
     if most := schema.get("maxItems") or schema.get("maxProperties"):
@@ -105,14 +112,15 @@ class Shapes:
     def give_heading(self, name: str, page: str) -> None:
         self.homes[name] = Home(page, anchor(heading_of(name)), heading_of(name).lower())
 
-    def link(self, name: str, page: str) -> str:
+    def link(self, name: str, page: str, *, many: bool = False) -> str:
         home = self.homes[name]
-        return f"[{home.label}]({home.page if home.page != page or not home.target else ''}{home.target})"
+        label = _plural(home.label) if many else home.label
+        return f"[{label}]({home.page if home.page != page or not home.target else ''}{home.target})"
 
     def type_of(self, schema: Schema, page: str, *, with_null: bool = False, many: bool = False) -> str:
         """With `many`, it is worded as the items of a list."""
         if "$ref" in schema:
-            return self.link(name_in(schema), page)
+            return self.link(name_in(schema), page, many=many)
         if branches := schema.get("anyOf") or schema.get("oneOf"):
             kinds = [self.type_of(each, page, many=many) for each in branches if each.get("type") != "null"]
             words = " or ".join(kinds + ["null"] * (with_null and len(kinds) < len(branches)))
@@ -122,7 +130,7 @@ class Shapes:
         if values := schema.get("enum") or ("const" in schema and [schema["const"]]):
             return listed((f"`{value}`" for value in values), "or")
         kind: str = "time" if schema.get("format") == "date-time" else schema.get("type", "any")
-        inner, bounds = schema.get("items") or schema.get("additionalProperties"), bounds_of(schema)
+        inner, bounds = schema.get("items") or schema.get("additionalProperties"), _bounds_of(schema)
         if isinstance(inner, dict) and inner:
             whole = ("list" if kind == "array" else "map") + "s" * many
             return " ".join(filter(None, [whole, "of", bounds, self.type_of(inner, page, many=True)]))
