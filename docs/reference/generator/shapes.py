@@ -21,8 +21,8 @@ TYPES = (
 # Headings for the objects whose class's name would not tell a reader what they are.
 _HEADINGS = {
     "DescribedArm": "Arm",
-    "ArmView": "Arm with its state",
-    "CampaignView": "Campaign with its state",
+    "ArmView": "Arm state",
+    "CampaignView": "Campaign state",
     "LoggedOutcome": "Exported row",
     "LoggedArm": "Exported arm",
     "HistoryRow": "Imported row",
@@ -70,7 +70,7 @@ def heading_of(name: str) -> str:
 
 
 def _plural(label: str) -> str:
-    noun, *rest = re.split(r"(?= of | with )", label)
+    noun, *rest = re.split(r"(?= of )", label)
     if noun.endswith(("s", "evidence", "feedback")):
         return label
     return "".join([re.sub("y$", "ie", noun), "s", *rest])
