@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 # On Linux the usual torch is a CUDA build of several GB, so it comes from an index of CPU builds. Empty turns that off.
-DEFAULT_TORCH_INDEX := $(if $(filter Linux,$(shell uname -s)),https://download.pytorch.org/whl/cpu)
+DEFAULT_TORCH_INDEX := $(if $(filter Linux,$(shell uname -s)),$(shell sed -n 's/^ARG TORCH_INDEX=//p' Dockerfile))
 export TORCH_INDEX ?= $(DEFAULT_TORCH_INDEX)
 # Passed to `banditd serve`, to pytest, to the simulator or to the benchmark.
 ARGS ?=
