@@ -54,11 +54,25 @@ def test_a_feed_keeps_its_quotes_and_its_prices(bandit, load):
     assert offered(bandit, where={"price": {"max": 5}}) == ["a", "b"]
 
 
-def test_a_sync_removes_nothing_if_a_quote_may_have_swallowed_rows(bandit, load):
+@pytest.mark.parametrize(
+    "text",
+    [
+        'id,title,size\na,"Go on,1\nb,Cap,2\nc,TV 40",3\n',
+        'id,title,size\na, "Go on, 1\nb, Cap, 2\nc, TV 40", 3\n',
+        'title,id\n"Go on,a\nCap,b\nTV 40",c\n',
+    ],
+)
+def test_a_sync_removes_nothing_if_a_quote_has_swallowed_an_arm(bandit, load, text):
     load("id\na\nb\nc\n")
-    with pytest.raises(Invalid, match=r"line 2: a quote in column 'title' .* Nothing was changed"):
-        load('id,title,size\na,"Go on,1\nb,Cap,2\nc,TV 40",3\n')
+    with pytest.raises(Invalid, match=r"line 2: a quote here closes only after .* Nothing was changed"):
+        load(text)
     assert list(listed(bandit)) == ["a", "b", "c"]
+
+
+def test_a_sync_takes_a_cell_whose_lines_only_look_like_rows(bandit, load):
+    load("id\na\nb\n")
+    load('id,sizes\na,"S,M\nL,XL"\n')
+    assert listed(bandit) == {"a": {"sizes": "S,M\nL,XL"}}
 
 
 @pytest.mark.parametrize(

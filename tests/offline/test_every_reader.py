@@ -17,7 +17,8 @@ from banditd.offline.logs.columns import Columns
 from banditd.offline.logs.import_keys import keyed
 from banditd.offline.logs.reader import open_log
 from banditd.offline.streams.table import TableStream
-from banditd.offline.tables.batch import BATCH_ROWS
+from banditd.offline.tables import delimited
+from banditd.records.errors import Invalid
 from banditd.records.limits import Limits
 
 
@@ -116,6 +117,7 @@ def test_a_quote_that_swallows_rows_brings_a_warning(read, delimiter, cells):
         (["CHF 5", "CHF 1'200.50"], [5, 1200.5]),
         (["64 GB", "128 GB"], ["64 GB", "128 GB"]),
         (["'4006381333931", "'0012345678905"], ["'4006381333931", "'0012345678905"]),
+        (["'1024", "'77"], ["'1024", "'77"]),
         (["ABC 123", "ABC 124"], ["ABC 123", "ABC 124"]),
     ],
 )
@@ -138,6 +140,7 @@ def test_other_prices_stay_text_with_a_warning(read, cells):
         ("['sun' 'a b'\n 'sea']", ["sun", "a b", "sea"]),
         ("[0.5  1.  -2. ]", [0.5, 1, -2]),
         ("['nan', nan]", ["nan", None]),
+        ("['sun', np.nan]", ["sun", None]),
         ("[np.str_('sun'), np.str_('sea')]", ["sun", "sea"]),
         ("('sun', 'sea')", ["sun", "sea"]),
         ('{sun,"a, b"}', ["sun", "a, b"]),
@@ -149,7 +152,7 @@ def test_a_list_is_read_as_programs_write_it(read, cell, value):
 
 
 def test_a_flag_splits_lists_in_every_format(read):
-    cells = ["War|Sci, Fi", "War, Kids'", "Film Noir", "(none listed)", "[7, 8]", None]
+    cells = ["War|Sci, Fi", "War|Kids'", "Film Noir", "(none listed)", "[7, 8]", None]
     lists = [["War", "Sci, Fi"], ["War", "Kids'"], ["Film Noir"], ["(none listed)"], ["7", "8"], None]
     for content in quoted(cells), "\n".join(map(json.dumps, rows(cells))), pa.Table.from_pylist(rows(cells)):
         assert read(content, lists=["X"]) == (lists, [])
@@ -170,16 +173,94 @@ def test_a_list_with_only_spaces_brings_a_warning(read):
     assert "spaces do not split" in read(quoted(["War Noir", "Noir"]), lists=["x"])[1][0]
 
 
-def test_a_second_currency_late_in_a_log_is_noticed(tmp_path):
-    (tmp_path / "log").write_text("id,x,reward\n" + "a,5 USD,$1\n" * BATCH_ROWS + "a,5 EUR,$2\n")
-    contexts, notes = of_log(tmp_path / "log")
-    assert contexts[0] == {"x": "5 USD"} and "one currency" in notes[-1]
+def test_a_cell_that_is_split_at_commas_among_cells_with_bars_brings_a_warning(read):
+    values, (warning,) = read(quoted(["Toys|Food, Drink", "Food, Drink"]), lists=["x"])
+    assert values[1] == ["Food", "Drink"] and "end its cell with a bar in: 'x'" in warning
+    assert read(quoted(["Toys|Tea", "Food, Drink|"]), lists=["x"]) == ([["Toys", "Tea"], ["Food, Drink"]], [])
 
 
-def test_a_row_with_a_price_keeps_the_key_of_its_text(tmp_path):
-    def keys(**flags):
-        log = open_log(tmp_path / "log", Columns(arm="id", propensity="uniform", **flags))
-        return [keys["key"] for keys, _ in keyed(log.rows(), (), log.prices_as_written())]
+def test_a_price_that_could_be_in_thousands_is_not_guessed(read):
+    with pytest.raises(Invalid, match="--decimal"):
+        read(quoted(["1.299 €", "899 €"]))
+    assert read(quoted(["1.299 €", "899 €"]), decimal=",") == ([1299, 899], [])
 
-    (tmp_path / "log").write_text(plain(["5.00 USD", "", "6.50 USD"]))
-    assert keys() == keys(categorical=["x"])
+
+def test_a_second_currency_in_a_later_batch_is_noticed(read, monkeypatch):
+    monkeypatch.setattr(delimited, "BATCH_ROWS", 2)
+    cells = ["5 USD", "6 USD", "7 EUR"]
+    values, (warning,) = read(quoted(cells))
+    assert values == cells and "one currency" in warning
+    with pytest.raises(Invalid, match="in column 'x' is not a plain number"):
+        read(quoted(cells), numeric=["x"])
+
+
+@pytest.mark.parametrize("reader", [of_catalogue, of_events, of_replay])
+@pytest.mark.parametrize("letter", "tf")
+def test_a_column_of_one_letter_stays_text(tmp_path, reader, letter):
+    (tmp_path / "table").write_text(quoted([letter, letter]))
+    assert [each["x"] for each in reader(tmp_path / "table")[0]] == [letter, letter]
+
+
+def test_a_quoted_cell_may_span_lines_among_a_spreadsheets_empty_columns(read):
+    text = 'id\tunit\treward\tx\t\t\t\np0\tu0\t1\t"Warm\nsoft"\t\t\t\np1\tu1\t1\tDry\t\t\t\n'
+    assert read(text)[0] == ["Warm\nsoft", "Dry"]
+
+
+@pytest.mark.parametrize("row", ['"p0"\t"u0"\t"TV 40" wide"\t1', 'p0\tu0\t"TV 40\\" wide"\t1'])
+def test_a_tsv_with_flawed_quoting_is_not_taken_for_a_feed(read, row):
+    with pytest.raises(Invalid, match="line 2: cannot split this row"):
+        read(f"id\tunit\tx\treward\n{row}\n")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "kept"), [("_*", ["Vendor", "visits"]), ("V*", ["_rev", "visits"]), ("VEN*", ["_rev", "visits"])]
+)
+def test_a_pattern_takes_another_case_only_if_no_name_has_its_own(tmp_path, pattern, kept):
+    lines = '{"id": "a", "visits": 2}\n{"id": "b", "_rev": 1, "Vendor": "Acme"}'
+    for text in lines, "id,_rev,Vendor,visits\na,,,2\nb,1,Acme,\n":
+        (tmp_path / "arms").write_text(text)
+        features, _ = of_catalogue(tmp_path / "arms", ignore=[pattern])
+        assert sorted(name for each in features for name in each or ()) == kept
+
+
+@pytest.mark.parametrize("reward", [0, 1])
+def test_a_logs_last_arm_may_be_named_total(tmp_path, reward):
+    (tmp_path / "log").write_text(f"arm,reward\nShell,1\nEsso,1\nTotal,{reward}\n")
+    assert [row.outcome.arm for row in open_log(tmp_path / "log").rows()] == ["Shell", "Esso", "Total"]
+
+
+@pytest.mark.parametrize("offer", ["{a|b}", "{a b}", "{a,b}", "['a' 'b']", "(a, b)"])
+def test_a_logs_offer_takes_any_brackets_and_separator(tmp_path, offer):
+    (tmp_path / "log").write_text(f'arm,reward,offer\na,1,"{offer}"\n')
+    (row,) = open_log(tmp_path / "log", Columns(arms="offer")).rows()
+    assert row.outcome.arms == ["a", "b"]
+
+
+@pytest.mark.parametrize("lists", [[], ["x"]])
+@pytest.mark.parametrize(
+    ("cells", "key"),
+    [
+        (["['a' 'b']", "['c']"], "a4f51fb8d3d79b8b9a1e39b80f006e0f"),
+        (["('a', 'b')", "x"], "1d3d6e2e698310fbd370d1a5bd369a2d"),
+        (["[1 2]", "[3]"], "3eceab5bf357148998adf22713707378"),
+        (["['a', nan]", ""], "34bfd0637e14ef913573f11eda1bbc3f"),
+        (['{a,"b c"}', "{a,b}"], "087c34109ad5498fb167ded8a60a2bad"),
+        (["[np.str_('a')]", "NA"], "b97b115e01246f654a8cead3cf6d2a51"),
+        (["{'k': nan}", "{'k': 1}"], "a056189df7dddab5121d414a5f81b932"),
+        (["5.00 USD", "-", "6.50 USD"], "ef8b1a8ff9c7a579b6860615fa0e382f"),
+        (["a|b", "c"], "65b0cb9d39e2dce8ac59031eff1d4a0b"),
+    ],
+)
+def test_a_row_keeps_the_import_key_that_servers_hold(tmp_path, cells, key, lists):
+    assert last_key(tmp_path, cells, lists=lists) == key
+
+
+def test_a_lone_t_in_a_log_is_true_and_keeps_its_key(tmp_path):
+    assert last_key(tmp_path, ["t", "t"]) == "00e5948ba17d14c3e4cadc19a3964e5f"
+    assert of_log(tmp_path / "log")[0][0]["x"] == "true"
+
+
+def last_key(folder, cells, **flags):
+    (folder / "log").write_text(quoted(cells))
+    log = open_log(folder / "log", Columns(arm="id", propensity="uniform", **flags))
+    return [keys["key"] for keys, _ in keyed(log.rows(), (), log.contexts_in_keys())][-1]

@@ -29,11 +29,11 @@ class Flags(NamedTuple):
 
 class Source(ABC):
     unit = "line"
-    stray_quote: str | None = None
-    """A warning that a quote may have swallowed rows, once the arms have been read."""
 
     def __init__(self, path: Path, flags: Flags) -> None:
         self.path, self.flags = path, flags
+        self.enclosed: dict[str, int] = {}
+        """The ids of rows that a quote may have swallowed, each with that quote's line, once the arms are read."""
 
     @abstractmethod
     def arms(self) -> Iterator[tuple[int, dict[str, Any]]]:

@@ -97,9 +97,10 @@ def _budget(limit: Any, rules: dict[str, Any]) -> dict[str, Any]:
 def _choices(rule: str, value: Any) -> Any:
     if not isinstance(value, str):
         return value if isinstance(value, list) else [value]
-    if value.startswith("[") or isinstance(structure_in(value), list):
-        found = structure_in(value)
-        return found if isinstance(found, list) else from_json(rule, value, '["FR", "BE"]')
+    if isinstance(found := structure_in(value), list):
+        return found
+    if value.startswith("["):
+        return from_json(rule, value, '["FR", "BE"]')
     if "|" not in value and ("," in value or ";" in value):
         raise Invalid(
             f"{quoted(value)} in {quoted(rule)} could be one value or several. Put bars between values, as in FR|BE, "

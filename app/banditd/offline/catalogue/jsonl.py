@@ -9,7 +9,7 @@ import msgspec
 from banditd.offline.catalogue.base import Flags, Source
 from banditd.offline.catalogue.fields import CAMPAIGN, check_campaign_rules, rule_fields, rules_among
 from banditd.offline.catalogue.near_rules import NearRules
-from banditd.offline.tables.batch import folded, is_named, listed
+from banditd.offline.tables.batch import folded, listed, matching
 from banditd.offline.tables.json_lines import UNREADABLE, explained, numbered_lines
 from banditd.offline.tables.structures import items_in
 from banditd.records.errors import Invalid, quoted
@@ -27,8 +27,10 @@ class JsonLinesSource(Source):
                 f"{path} is JSON, whose values have their own types. Leave out --categorical, --numeric, --decimal "
                 "and --dates."
             )
+        keys = self._keys() if flags.ignore or flags.lists else set()
         self._ignored, self._lists = (
-            [part.strip() for text in texts for part in text.split(",")] for texts in (flags.ignore, flags.lists)
+            {key for text in texts for part in text.split(",") for key in matching(keys, part.strip())}
+            for texts in (flags.ignore, flags.lists)
         )
         self._near_rules = NearRules()
         self._rules: dict[str, Any] = {}
@@ -39,12 +41,21 @@ class JsonLinesSource(Source):
         yield from (f"{kind}: {listed(list(names))}" for kind, names in kinds.items() if names)
         yield from self._near_rules.warnings('put the features in an object, "features"')
 
-    def arms(self) -> Iterator[tuple[int, dict[str, Any]]]:
+    def _records(self) -> Iterator[tuple[int, Any]]:
         for line, text in numbered_lines(self.path):
             try:
-                record = msgspec.json.decode(text)
+                yield line, msgspec.json.decode(text)
             except UNREADABLE as error:
                 raise self.fault(line, None, f"{explained(error)}.") from None
+
+    def _keys(self) -> set[str]:
+        """A line may leave out a key, so only the whole file tells which ones a flag names."""
+        records = (record for _, record in self._records() if isinstance(record, dict))
+        objects = (each for record in records for each in (record, record.get("features")) if isinstance(each, dict))
+        return {key for each in objects for key in each}
+
+    def arms(self) -> Iterator[tuple[int, dict[str, Any]]]:
+        for line, record in self._records():
             if not isinstance(record, dict):
                 yield line, {"id": record}
                 continue
@@ -88,9 +99,9 @@ class JsonLinesSource(Source):
         if not (self._ignored or self._lists):
             return record
         return {
-            name: items_in(value) if value and any(is_named(name, part) for part in self._lists) else value
+            name: items_in(value) if value and name in self._lists else value
             for name, value in record.items()
-            if not any(is_named(name, part) for part in self._ignored)
+            if name not in self._ignored
         }
 
 

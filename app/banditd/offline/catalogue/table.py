@@ -87,6 +87,7 @@ class TableSource(Source):
         """Without the rows in which a shop repeats a product's id for a variant or an image, and gives no title."""
         product, self._variants = None, 0
         for batch in self._table.batches():
+            self.enclosed.update(batch.enclosed)
             if self._title:
                 rules = [name for name in (self._campaign, *self._rules.values()) if name]
                 columns = (batch.cells[name].to_pylist() for name in (self._id, *rules))
@@ -121,7 +122,6 @@ class TableSource(Source):
                 except Invalid as error:
                     raise self.fault(line, ids[row], error) from None
                 yield line, arm
-        self.stray_quote = next(iter(self._table.warnings), None)
         has_typed = self._numbers or features
         if batch.delimiter and has_typed and line != batch.lines[0] and is_total(ids[-1]):
             raise self.fault(line, ids[-1], f"this {TOTALS_PROBLEM}")

@@ -9,7 +9,7 @@ import msgspec
 
 from banditd.offline.catalogue.reader import Catalogue, Item
 from banditd.offline.connection import bandit_path, call, server_of
-from banditd.records.errors import BanditdError, Invalid, NotFound, quoted
+from banditd.records.errors import BanditdError, NotFound, quoted
 from banditd.records.limits import Limits
 
 _PAGE = 1000
@@ -75,16 +75,17 @@ class Upload:
 
     def plan(self, catalogue: Catalogue, *, sync: bool) -> list[Edit]:
         """The calls to make. What to remove is settled here, so an arm that someone adds later stays."""
-        items = catalogue.items
-        if sync and catalogue.source.stray_quote:
-            raise Invalid(
-                f"{catalogue.source.stray_quote.removeprefix('Warning: ')} --sync would remove the arms of those rows. "
-                f"If it is one cell, sync from Parquet or JSON lines. {_UNCHANGED}",
-                "bad_table",
-            )
+        items, source = catalogue.items, catalogue.source
         sets_shares = any(item.has_min_share for item in items.values())
         existing = list(listing(self._client, self._path)) if sync or sets_shares else []
         gone = [arm.id for arm in existing if sync and str(arm.id) not in items]
+        if swallowed := next((key for key in map(str, gone) if key in source.enclosed), None):
+            raise source.fault(
+                source.enclosed[swallowed],
+                None,
+                f"a quote here closes only after what looks like the row of {quoted(swallowed)}, which --sync would "
+                f'remove. Put the cell in quotes, and write its own quote as "". {_UNCHANGED}',
+            )
         # Minimum shares are valid only together, so those that are given and taken away share the first call.
         floors = {str(arm.id) for arm in existing if arm.min_share and sets_shares}
         floors |= {key for key, item in items.items() if item.has_min_share}

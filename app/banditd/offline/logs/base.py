@@ -50,8 +50,8 @@ class Log(ABC):
         """The rows as the first release read and imported them, if that may differ from `rows`, once it has run."""
         return iter(())
 
-    def prices_as_written(self) -> Iterator[dict[str, str]]:
-        """For each row, the text of the features that were read as prices, if there are any, once `rows` has run."""
+    def contexts_in_keys(self) -> Iterator[dict[str, Any]]:
+        """Each row's context as its import key has it, if that may differ from `rows`."""
         return iter(())
 
     def fault(self, line: int, problem: object) -> Invalid:

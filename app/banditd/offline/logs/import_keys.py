@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import msgspec
 
@@ -12,16 +13,15 @@ _canonical = msgspec.json.Encoder(order="sorted").encode
 
 
 def keyed(
-    rows: Iterable[Row], former: Iterable[Reading] = (), prices: Iterable[dict[str, str]] = ()
+    rows: Iterable[Row], former: Iterable[Reading] = (), contexts: Iterable[dict[str, Any]] = ()
 ) -> Iterator[tuple[dict[str, str], Row]]:
     """Each row, with its `key` and perhaps its `former_key`. `former` has the rows as the first release read them.
 
     A decision id may be used again once its window has closed, so a row with one is known by its content too.
     Any other row is known by itself and all such rows before it. So a file keeps its keys when it grows at the end,
-    and equal rows within it have different ones. A price counts as its text in `prices`, which is what the keys that
-    servers hold were made from.
+    and equal rows within it have different ones. `contexts`, if there are any, stand in for the rows' own.
     """
-    prices = iter(prices)
+    contexts = iter(contexts)
     chain, former_chain, readings = hashlib.blake2b(digest_size=16), hashlib.blake2b(digest_size=16), iter(former)
     with scratch_database() as db:
         db.execute("CREATE TABLE seen (key PRIMARY KEY) WITHOUT ROWID")
@@ -36,10 +36,7 @@ def keyed(
                 if db.execute("INSERT OR IGNORE INTO seen VALUES (?)", [former_key]).rowcount:
                     keys["former_key"] = former_key
             else:
-                own = Reading.of(logged)
-                if written := next(prices, None):
-                    own = own._replace(context=own.context | written)
-                chain.update(_canonical(own))
+                chain.update(_canonical(Reading.of(logged)._replace(context=next(contexts, logged.context))))
                 keys = {"key": chain.hexdigest()}
                 if reading:
                     former_chain.update(_canonical(reading))

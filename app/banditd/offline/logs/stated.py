@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 
@@ -32,8 +33,8 @@ class StatedPropensityLog(WrappedLog):
     def first_release_readings(self) -> Iterator[Reading]:
         return self._log.first_release_readings()
 
-    def prices_as_written(self) -> Iterator[dict[str, str]]:
-        return self._log.prices_as_written()
+    def contexts_in_keys(self) -> Iterator[dict[str, Any]]:
+        return self._log.contexts_in_keys()
 
     def rows(self) -> Iterator[Row]:
         split, offer, chances = _Split() if self._warnings is None else None, None, {}

@@ -1,6 +1,7 @@
 """A log as a table: flags name its columns, and all the others are the context."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -36,18 +37,23 @@ class TableLog(Log):
         self.columns = columns = (flags._replace(arms=None) if arms else flags).spelled_as_in(first)
         self._numbers = [name for name in (columns.reward, columns.propensity, columns.position) if name]
         names = [name for name in first.cells.column_names if name not in (*columns.roles, *columns.ignore)]
-        self._arms, self._context = (
-            ArmColumns(columns, arms),
-            FeatureColumns(first, names, columns.kinds, self._numbers),
-        )
+        self._arms = ArmColumns(columns, arms)
+        self._context = FeatureColumns(first, names, columns.kinds, self._numbers, lone_t_is_true=True)
         self._time, self._first_slot, self._blank_rewards, self._lacks_zone = columns.time, 1, 0, False
         for batch in self._table.batches():
             if columns.position and 0 in self._slot_numbers(batch):
                 self._first_slot = 0
             self._arms.scan(batch)
             self._context.scan(batch)
-        if self._arms.totals_row:
+        if self._arms.totals_row and self._ends_with_a_sum():
             raise self._arms.totals_row
+
+    def _ends_with_a_sum(self) -> bool:
+        """Or with no reward, as where a spreadsheet has summed another column."""
+        typed = (self._typed(batch, self._context.to_type, self._context.types) for batch in self._table.batches())
+        rewards = np.concatenate([cells[self.columns.reward].to_numpy() for cells in typed])
+        last = rewards[-1]
+        return math.isnan(last) or (last != 0 and math.isclose(last, np.nansum(rewards[:-1]), rel_tol=0.01))
 
     def find_times(self) -> None:
         """Without a flag that names their column, takes the one with a usual name. It stays in the context."""
@@ -76,7 +82,7 @@ class TableLog(Log):
             nothing = [None] * len(played)
             fields = zip(
                 batch.lines.tolist(),
-                self._contexts(batch, cells) if self._context.names else nothing,
+                self._contexts(batch, cells, self._context.values) if self._context.names else nothing,
                 offered,
                 played,
                 cells[columns.propensity].to_pylist() if columns.propensity else nothing,
@@ -109,22 +115,23 @@ class TableLog(Log):
                         context = {name: cells[name] for name in names if cells[name] is not None} if names else None
                         yield Reading(None, context, next(arms), cells.get(columns.propensity), cells[columns.reward])
 
-    def prices_as_written(self) -> Iterator[dict[str, str]]:
-        names = [name for name in self._context.to_type if self._context.types.prices.unit_of(name)]
-        for batch in self._table.batches() if names else ():
-            for cells in pa.table({name: texts(batch, name) for name in names}).to_pylist():
-                yield {name: text for name, text in cells.items() if text is not None}
+    def contexts_in_keys(self) -> Iterator[dict[str, Any]]:
+        context = self._context
+        for batch in self._table.batches() if context.rewritten else ():
+            yield from self._contexts(batch, self._typed(batch, context.to_type, context.types), context.values_in_keys)
 
     def _typed(self, batch: Batch, context: list[str], types: ColumnTypes) -> pa.Table:
         return types.typed(with_answers_as_numbers(batch.select(context + self._numbers), self.columns.reward))
 
-    def _contexts(self, batch: Batch, typed: pa.Table) -> Iterator[dict[str, Any]]:
+    def _contexts(
+        self, batch: Batch, typed: pa.Table, read: Callable[[Batch, pa.Table, str], list[Any]]
+    ) -> Iterator[dict[str, Any]]:
         names = self._context.names
         wrappers = [name for name in names if folded(name) in _WHOLE_CONTEXT]
         for start in range(0, len(typed), _ROWS_AT_ONCE):
             cells = typed.slice(start, _ROWS_AT_ONCE)
             part = batch.take(start + np.arange(len(cells)))
-            for values in zip(*(self._context.values(part, cells, name) for name in names), strict=True):
+            for values in zip(*(read(part, cells, name) for name in names), strict=True):
                 context = {name: value for name, value in zip(names, values, strict=True) if value is not None}
                 for name in wrappers:
                     if isinstance(inner := context.get(name), dict) and not context.keys() & inner.keys() - {name}:

@@ -105,7 +105,7 @@ class WarmStart:
         spellings = self._matching.spellings()
         bodies = (
             (row.outcome, msgspec.json.encode({**keys, "outcome": _trimmed(_respelled(row.outcome, spellings))}))
-            for keys, row in keyed(log.rows(), log.first_release_readings(), log.prices_as_written())
+            for keys, row in keyed(log.rows(), log.first_release_readings(), log.contexts_in_keys())
         )
         if not (self._sortedness and self._sortedness.sorted_by()):
             return self._send((body for _, body in bodies), advance)

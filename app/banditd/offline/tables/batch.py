@@ -1,6 +1,6 @@
 """A batch of a table's rows, with the file and line of each for error messages."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,6 +28,8 @@ class Batch(NamedTuple):
     records: Sequence[dict[str, Any]] | None = None
     """From JSON lines, each row with its own types."""
     warnings: Sequence[str] = ()
+    enclosed: Sequence[tuple[str, int]] = ()
+    """For each line within quotes that could be a row: its id, and the line on which the quote's own row starts."""
     locate: Callable[[int], str] | None = None
     """From a line to its place in a message, where a reader can say more than the line."""
 
@@ -54,7 +56,7 @@ class Batch(NamedTuple):
         names = []
         for text in wanted:
             for part in [text] if self.has(text) else map(str.strip, text.split(",")):
-                matches = [name for name in self.cells.column_names if "*" in part and is_named(name, part)]
+                matches = matching(self.cells.column_names, part) if "*" in part else []
                 names += matches or [self.column_named(part)]
         return names
 
@@ -71,8 +73,11 @@ def folded(name: str) -> str:
     return " ".join(name.casefold().replace("_", " ").replace("-", " ").split())
 
 
-def is_named(name: str, pattern: str) -> bool:
-    return fnmatchcase(name, pattern) or fnmatchcase(folded(name), folded(pattern))
+def matching(names: Collection[str], pattern: str) -> list[str]:
+    """The names that fit as they are spelled, or else in any case."""
+    # Without the brackets, folding would turn _* into *.
+    loosely = (name for name in names if fnmatchcase(folded(f"<{name}>"), folded(f"<{pattern}>")))
+    return [name for name in names if fnmatchcase(name, pattern)] or list(loosely)
 
 
 def find_column(path: Path, names: Sequence[str], wanted: str) -> str:

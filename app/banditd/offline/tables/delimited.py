@@ -18,8 +18,9 @@ from banditd.records.errors import Invalid, quoted
 _DELIMITERS = ",;\t|"
 _HEAD_LINES = 100
 _NUMBER = re.compile(r"[-+]?\d*[.,]?\d+")
+_LINE_END = re.compile(r"\r\n?|\n")
 _PROPERLY_QUOTED = re.compile(r'(?: *+(?:"(?:[^"]++|"")*+"|(?!")[^\t]*+)\t)*+')
-_ESCAPED_QUOTE = re.compile(r'(?:^|\t)"[^"\t]*+(?:""[^"\t]*+)++"[\t\r\n]')
+_ESCAPED_QUOTE = re.compile(r'(?:^|\t)"[^"\t]*(?:["\\]"[^"\t]*)+"(?![^\t\r\n])')
 # A line's number and its cells. The garbage collector soon stops visiting plain tuples, which saves much of the time.
 _Row = tuple[int, tuple[str, ...]]
 
@@ -38,11 +39,12 @@ def batches(path: Path, text: TextIO, column: str) -> Iterator[Batch]:
     head = list(islice(text, _HEAD_LINES))
     header = _find_header(path, head, column)
     check_distinct(f"{path}, line {header.line}", header.named)
-    find_column(path, header.named, column)
+    id_at = header.names.index(find_column(path, header.named, column))
+    written_header = head[header.line - 1]
     lines: Iterable[str] = chain(head[header.line - 1 :], text)
     is_plain = False
-    if header.delimiter == "\t" and '"' not in head[header.line - 1] and path.is_file():
-        is_plain = _has_plain_quotes(lines, len(header.names))
+    if header.delimiter == "\t" and '"' not in written_header and path.is_file():
+        is_plain = _has_plain_quotes(lines, written_header.count("\t"), id_at)
         text.seek(0)
         lines = islice(text, header.line - 1, None)
     spanning: list[_Row] = []
@@ -51,25 +53,33 @@ def batches(path: Path, text: TextIO, column: str) -> Iterator[Batch]:
     # Files joined end to end repeat their header.
     body = (row for row in rows if row[1] != written)
     while part := list(islice(body, BATCH_ROWS)):
-        batch = _batch(path, header, part)
-        yield batch._replace(
-            warnings=list(_swallowed(path, header, spanning, f"{header.delimiter} " in head[header.line - 1]))
+        yield _batch(path, header, part)._replace(
+            warnings=list(_swallowed(path, header, spanning, f"{header.delimiter} " in written_header)),
+            enclosed=list(_enclosed(header, spanning, id_at)),
         )
         spanning.clear()
 
 
-def _has_plain_quotes(lines: Iterable[str], width: int) -> bool:
+def _has_plain_quotes(lines: Iterable[str], tabs: int, id_at: int) -> bool:
     """As in a product feed: each line is a whole row, and some cell starts with a quote but is not a quoted cell."""
     found = False
     for line in lines:
         # A line that starts with a tab is more likely indented text within a cell.
-        if (line.count("\t") < width - 1 or line[0] == "\t") and line.strip():
+        if (line.count("\t") < tabs or line[0] == "\t") and line.strip():
             return False
         if '"' in line:
-            if _ESCAPED_QUOTE.search(line):
+            # A program that escapes a quote, or puts an id in quotes, meant its quotes.
+            if _ESCAPED_QUOTE.search(line) or line.split("\t")[id_at].lstrip().startswith('"'):
                 return False
             found = found or not _PROPERLY_QUOTED.fullmatch(line.rstrip("\r\n") + "\t")
     return found
+
+
+def _enclosed(header: _Header, spanning: list[_Row], id_at: int) -> Iterator[tuple[str, int]]:
+    for line, cells in spanning:
+        for text in _LINE_END.split(header.delimiter.join(cells)):
+            if len(parts := text.split(header.delimiter)) >= len(header.names):
+                yield parts[id_at].strip(), line
 
 
 def _swallowed(path: Path, header: _Header, spanning: list[_Row], is_spaced: bool) -> Iterator[str]:
@@ -77,7 +87,7 @@ def _swallowed(path: Path, header: _Header, spanning: list[_Row], is_spaced: boo
     # Prose has a space after its commas. Between cells there is one only if the header `is_spaced` too.
     between = re.compile(re.escape(header.delimiter) + ("" if is_spaced or header.delimiter == "\t" else "(?! )"))
     for line, cells in spanning:
-        lines = re.split(r"\r\n?|\n", header.delimiter.join(cells))
+        lines = _LINE_END.split(header.delimiter.join(cells))
         are_rows = [len(between.findall(each)) >= len(header.names) - 1 for each in lines if each.strip()]
         if sum(are_rows) > max(1, len(are_rows) / 2):
             names = (name for name, cell in zip(header.names, cells, strict=False) if "\n" in cell or "\r" in cell)

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from banditd.offline.tables.batch import Batch, listed
-from banditd.offline.tables.structures import as_json, items_in, looks_like_lists, structure_in
-from banditd.offline.tables.values import ColumnTypes, as_typed, is_text
+from banditd.offline.tables.structures import as_json, items_in, literal_in, looks_like_lists, structure_in
+from banditd.offline.tables.values import ColumnTypes, as_typed, is_text, texts
 from banditd.records.errors import Invalid, quoted
 
 _POSTGRES_TRUTHS = {"t": "true", "f": "false"}
@@ -17,10 +17,13 @@ _SAMPLE = 500
 _SIGNS = {
     "structure": r"""^[\[{]|^\(['"]""",
     "t": "^t$",
+    "f": "^f$",
     "neither t nor f": r"^([^tf\\]|[tf].)",
     "NA": "^NA$",
     "padded": r"^0\d$",
     "separator": "[|;,]",
+    "bar": r"^[^\[{].*\|",
+    "separator but no bar": r"^[^\[{(|][^|]*[;,][^|]*$",
     "space": " ",
 }
 
@@ -41,8 +44,12 @@ class Kinds(NamedTuple):
 
 
 class FeatureColumns:
-    def __init__(self, first: Batch, names: list[str], kinds: Kinds, numbers: Sequence[str] = ()) -> None:
+    def __init__(
+        self, first: Batch, names: list[str], kinds: Kinds, numbers: Sequence[str] = (), *, lone_t_is_true: bool = False
+    ) -> None:
         """`numbers` are other columns, such as a reward, which must hold numbers and share the file's decimal mark."""
+        self._truths = "t" if lone_t_is_true else "tf"
+        """What a column must hold to be Postgres's true and false."""
         self.names, self._lists = names, [name for name in names if name in kinds.lists]
         self.types = ColumnTypes(
             categorical=[*kinds.categorical, *self._lists], numeric=[*numbers, *kinds.numeric], decimal=kinds.decimal
@@ -82,7 +89,7 @@ class FeatureColumns:
 
     def decoded(self, name: str, values: list[Any]) -> list[Any]:
         """For values of a typed column."""
-        if name in self._signs["t"] and name not in self._signs["neither t nor f"]:
+        if all(name in self._signs[truth] for truth in self._truths) and name not in self._signs["neither t nor f"]:
             return [_POSTGRES_TRUTHS.get(value, value) for value in values]
         if name not in self._signs["structure"] or self.types.is_numeric.get(name):
             return values
@@ -90,6 +97,21 @@ class FeatureColumns:
         if any(isinstance(value, str) and value.startswith(('{"', '["', "{'", "['")) for value in values):
             self._broken[name] = None
         return self._noted(name, values)
+
+    @property
+    def rewritten(self) -> list[str]:
+        """The columns of text for which `values_in_keys` may differ from `values`."""
+        structured = [name for name in self._signs["structure"] if not self.types.is_numeric.get(name)]
+        priced = filter(self.types.prices.unit_of, self._open)
+        return [name for name in (*structured, *priced, *self._lists) if name not in self._nested]
+
+    def values_in_keys(self, batch: Batch, typed: pa.Table, name: str) -> list[Any]:
+        """Servers hold import keys that were made from the text of prices, and of all but the plainest lists."""
+        if name not in self.rewritten:
+            return self.values(batch, typed, name)
+        if batch.records is not None:
+            return [record.get(name) for record in batch.records]
+        return [cell and literal_in(cell) for cell in texts(batch, name).to_pylist()]
 
     def _noted(self, name: str, values: list[Any]) -> list[Any]:
         if any(isinstance(value, dict | list) for value in values):
@@ -116,6 +138,9 @@ class FeatureColumns:
             ],
             "Warning: prices were read as categories. For numbers, give every cell an amount in one currency in": [
                 name for name in categories if prices.is_mixed(name)
+            ],
+            "Warning: a cell with no bar was split at its commas. If an item has a comma, end its cell with a bar in": [
+                name for name in self._lists if name in signs["bar"] & signs["separator but no bar"]
             ],
             "Warning: spaces do not split a list, so each cell is one item. Put bars or commas between items in": [
                 name for name in self._lists if name in signs["space"] - signs["separator"] - signs["structure"]

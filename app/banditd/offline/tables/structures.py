@@ -19,7 +19,7 @@ _STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _ITEM = rf"(?:{_STRING}|[-+]?\.?\d[\d.]*+(?:e[-+]?\d+)?|nan|None|True|False)"
 # pandas writes a list that came from Parquet as NumPy prints it, with no commas. Python would join its strings.
 _NUMPY_ARRAY = re.compile(rf"\[\s*{_ITEM}(?:\s+{_ITEM})*\s*\]")
-_NOT_LITERAL = re.compile(rf"({_STRING})|\bnp\.\w+|\b(nan)\b")
+_NOT_LITERAL = re.compile(rf"({_STRING})|\bnp\.\w+(?=\()|\b(?:np\.)?(nan)\b")
 _QUOTED_POSTGRES_ARRAY = re.compile(r"""\{(?:(?:"(?:[^"\\]|\\.)*+"|[^{}"',:=]++)(?:,|(?=\})))+\}""")
 _SEPARATORS = "|;,"
 _USUAL_LISTS = ("tags", "genres", "categories", "keywords", "labels")
@@ -27,7 +27,25 @@ _USUAL_LISTS = ("tags", "genres", "categories", "keywords", "labels")
 
 def structure_in(cell: str) -> Any:
     """The object or list that JSON, Python, pandas or Postgres wrote there, or else the text itself."""
-    if cell[:1] + cell[-1:] not in ("{}", "[]") and not (cell.startswith(("('", '("')) and "," in cell):
+    ends = cell[:1] + cell[-1:]
+    if ends == "()" and cell[1] in "'\"" and "," in cell:
+        source = f"[{cell[1:-1]}]"
+    elif ends in ("{}", "[]"):
+        source = f"[{','.join(re.findall(_ITEM, cell))}]" if _NUMPY_ARRAY.fullmatch(cell) else cell
+    else:
+        return cell
+    if isinstance(found := literal_in(source), str):
+        found = literal_in(_NOT_LITERAL.sub(lambda word: word[1] or ("None" if word[2] else ""), source))
+    if not isinstance(found, str):
+        return found
+    if _QUOTED_POSTGRES_ARRAY.fullmatch(cell):
+        return next(csv.reader([" ".join(cell[1:-1].splitlines())], escapechar="\\"))
+    return cell
+
+
+def literal_in(cell: str) -> Any:
+    """Only the plainest of those forms. Import keys are made from it, so what it gives must never change."""
+    if cell[:1] + cell[-1:] not in ("{}", "[]"):
         return cell
     with suppress(msgspec.DecodeError, RecursionError):
         return msgspec.json.decode(cell)
@@ -35,19 +53,15 @@ def structure_in(cell: str) -> Any:
         with suppress(msgspec.DecodeError):
             return msgspec.json.decode(f"[{array[1]}]")
         return [item.strip() for item in array[1].split(",")]
-    source = f"[{','.join(re.findall(_ITEM, cell))}]" if _NUMPY_ARRAY.fullmatch(cell) else cell
-    source = _NOT_LITERAL.sub(lambda found: found[1] or ("None" if found[2] else ""), source)
     with suppress(SyntaxError, ValueError, TypeError, RecursionError), warnings.catch_warnings(action="ignore"):
-        if not isinstance(found := ast.literal_eval(source), str):
-            return as_json(found)
-    if _QUOTED_POSTGRES_ARRAY.fullmatch(cell):
-        return next(csv.reader([" ".join(cell[1:-1].splitlines())], escapechar="\\"))
+        return as_json(ast.literal_eval(cell))
     return cell
 
 
 def items_in(cell: Any, *, by_spaces: bool = False) -> list[str]:
     """A cell that is known to be a list. Text is split at its bars, or else at its semicolons, or else at commas."""
-    found = structure_in(cell) if isinstance(cell, str) else cell
+    # Braces with no quotes in them may hold any separator, as in {a|b}.
+    found = structure_in(cell) if isinstance(cell, str) and not _POSTGRES_ARRAY.fullmatch(cell) else cell
     items = [item for item in (found if isinstance(found, list) else [found]) if item is not None]
     # Any other number keeps its spelling, such as 1.50.
     if not isinstance(cell, str) or (isinstance(found, list) and all(type(item) in (str, int) for item in items)):

@@ -14,8 +14,8 @@ _BOOLEANS = ("true", "false")
 _NULLS = ("", "#n/a", "<na>", "nan", "null", "\\n")
 # These are values in a column that is declared to hold categories: NA is North America, and Namibia.
 _MISSING_WORDS = ("?", "na", "n/a")
-# Two digits, as in 08, are as likely to be an hour or a month. Shopify puts an apostrophe before a barcode.
-_CODE = r"^(0\d{2,}|'\d{6,})$"
+# Two digits, as in 08, are as likely to be an hour or a month. Shopify puts an apostrophe before digits.
+_CODE = r"^(0\d{2,}|'\d+)$"
 # These mean a missing value only in a column of numbers. In a column of text they may be categories.
 _MISSING_NUMBER = ("none", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}")
 _ANSWERS = dict.fromkeys(("true", "yes", "t", "y"), "1") | dict.fromkeys(("false", "no", "f", "n"), "0")
@@ -98,7 +98,8 @@ class ColumnTypes:
         self._marks |= {name: mark for name, mark in marks.items() if len(mark) == 1 and is_text(batch, name)}
         shown = set(self._marks.values())
         for name, possible in marks.items():
-            mark = possible if len(possible) == 1 else _settle_mark(batch, name, columns[name], shown)
+            is_price = bool(self.prices.unit_of(name))
+            mark = possible if len(possible) == 1 else _settle_mark(batch, name, columns[name], shown, is_price)
             columns[name] = _numbers(batch, name, columns[name], mark)
         return pa.table(columns)
 
@@ -187,15 +188,15 @@ def _mostly_numbers(cells: pa.ChunkedArray) -> bool:
     return bool(share >= 0.5)
 
 
-def _settle_mark(batch: Batch, name: str, cells: pa.ChunkedArray, shown: set[str]) -> str:
+def _settle_mark(batch: Batch, name: str, cells: pa.ChunkedArray, shown: set[str], is_price: bool) -> str:
     """The decimal mark of a column that is valid with either. `shown` has those that other columns are known to use."""
     row = first_true(pc.match_substring_regex(cells, "[.,]"))
     if row is None:
         return "."
     if len(shown) == 1:
         return next(iter(shown))
-    # A comma between cells goes with a decimal point.
-    if batch.delimiter == "," and not shown and first_true(pc.match_substring(cells, ",")) is None:
+    # A comma between cells goes with a decimal point. But 1.299 € is more often over a thousand.
+    if batch.delimiter == "," and not (shown or is_price) and first_true(pc.match_substring(cells, ",")) is None:
         return "."
     raise batch.fault(row, name, "could have decimals or thousands. Pass --decimal . or --decimal , to say which.")
 
