@@ -223,6 +223,16 @@ def test_a_pattern_takes_another_case_only_if_no_name_has_its_own(tmp_path, patt
         assert sorted(name for each in features for name in each or ()) == kept
 
 
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [("id,colour,price\na,red,1\na,,2\n", "has the same id"), ('{"id": "a"}\n{"_id": "5f3c"}', "line 2: no 'id'")],
+)
+def test_a_catalogue_does_not_guess_which_arm_a_row_is(tmp_path, text, problem):
+    (tmp_path / "arms").write_text(text)
+    with pytest.raises(Invalid, match=problem):
+        of_catalogue(tmp_path / "arms")
+
+
 @pytest.mark.parametrize("reward", [0, 1])
 def test_a_logs_last_arm_may_be_named_total(tmp_path, reward):
     (tmp_path / "log").write_text(f"arm,reward\nShell,1\nEsso,1\nTotal,{reward}\n")

@@ -9,7 +9,7 @@ import msgspec
 from banditd.offline.catalogue.base import Flags, Source
 from banditd.offline.catalogue.fields import CAMPAIGN, check_campaign_rules, rule_fields, rules_among
 from banditd.offline.catalogue.near_rules import NearRules
-from banditd.offline.tables.batch import folded, listed, matching
+from banditd.offline.tables.batch import listed, matching
 from banditd.offline.tables.json_lines import UNREADABLE, explained, numbered_lines
 from banditd.offline.tables.structures import items_in
 from banditd.records.errors import Invalid, quoted
@@ -59,11 +59,11 @@ class JsonLinesSource(Source):
             if not isinstance(record, dict):
                 yield line, {"id": record}
                 continue
-            alike = (name for name in record if folded(name) == folded(self.flags.id))
-            if (key := self.flags.id if self.flags.id in record else next(alike, None)) is None:
+            keys = [self.flags.id] if self.flags.id in record else matching(record, self.flags.id)
+            if len(keys) != 1:
                 problem = f"no {quoted(self.flags.id)} among {listed(list(record))}. Name the id's key with --id."
                 raise self.fault(line, None, problem)
-            arm_id = record.pop(key)
+            arm_id = record.pop(keys[0])
             try:
                 yield line, self._fields(self._kept(record)) | {"id": arm_id}
             except Invalid as error:

@@ -1,5 +1,6 @@
 """A catalogue as a table: one column holds the ids, some hold rules, and all the others are features."""
 
+import re
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -38,7 +39,7 @@ from banditd.offline.tables.values import (
 from banditd.records.errors import Invalid, quoted
 
 _FORMULA_ERROR = r"(?i)^#(N/A|(REF|VALUE|DIV/0|NUM|NULL|ERROR)!|NAME\?)$"
-_TITLES = ("title", "name")
+_TITLE = re.compile("(product |item )?(title|name)")
 _EPOCH, _LAST_SECOND = datetime.fromtimestamp(0, UTC), 253_402_300_799
 
 
@@ -69,9 +70,8 @@ class TableSource(Source):
             for rule, name in self._rules.items()
             if rule in ("starts", "ends")
         }
-        titles = [name for name in first.cells.column_names if folded(name) in _TITLES and name != self._id]
-        flat = (name for name in (*titles, *features) if not pa.types.is_nested(first.cells[name].type))
-        self._title = next(flat, None)
+        flat = [field.name for field in first.cells.schema if not pa.types.is_nested(field.type)]
+        self._title = next((name for name in flat if name != self._id and _TITLE.fullmatch(folded(name))), None)
         self._near_rules, self._variants = NearRules(), 0
 
     def notes(self) -> Iterator[str]:
