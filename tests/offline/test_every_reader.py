@@ -180,8 +180,8 @@ def test_a_cell_that_is_split_at_commas_among_cells_with_bars_brings_a_warning(r
 
 
 def test_a_price_that_could_be_in_thousands_is_not_guessed(read):
-    with pytest.raises(Invalid, match="--decimal"):
-        read(quoted(["1.299 €", "899 €"]))
+    values, (warning,) = read(quoted(["1.299 €", "899 €"]))
+    assert values == ["1.299 €", "899 €"] and "Pass --decimal for: 'x'" in warning
     assert read(quoted(["1.299 €", "899 €"]), decimal=",") == ([1299, 899], [])
 
 

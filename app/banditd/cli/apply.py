@@ -12,7 +12,9 @@ from banditd.records.errors import Conflict, Invalid
 
 
 def apply(
-    path: Annotated[Path, Argument(metavar="FILE", help="What `banditd dump` wrote, or a config file.")],
+    path: Annotated[
+        Path, Argument(metavar="FILE", callback=options.no_url, help="What `banditd dump` wrote, or a config file.")
+    ],
     url: options.ServerUrl,
     dry_run: Annotated[bool, Option("--dry-run", help="Check the file and show the changes, but make none.")] = False,
     name: Annotated[

@@ -11,7 +11,12 @@ from banditd.cli import options
 def arms(
     name: options.BanditName,
     path: Annotated[
-        Path, Argument(metavar="FILE", help="A CSV, TSV or Parquet table of arms, or JSON lines. It may be gzipped.")
+        Path,
+        Argument(
+            metavar="FILE",
+            callback=options.no_url,
+            help="A CSV, TSV or Parquet table of arms, or JSON lines. It may be gzipped.",
+        ),
     ],
     url: options.ServerUrl,
     sync: Annotated[bool, Option("--sync", help="Also remove those that are not in the file.")] = False,

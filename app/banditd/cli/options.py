@@ -1,5 +1,7 @@
 """The arguments and options that several commands share."""
 
+import os
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -15,6 +17,14 @@ def _column(help: str, *names: str, **more: Any) -> Any:
     return Option(*names, metavar="COLUMN", help=help, rich_help_panel=_PANEL, **more)
 
 
+def no_url(path: Any) -> Any:
+    """Checks an argument that names a file. A URL may hold a secret, which the error for a missing file would show."""
+    # A Path has already made one slash of the two.
+    if re.match(r"[A-Za-z][A-Za-z0-9+.-]+:/", str(path)) and not os.path.exists(path):
+        raise Invalid("Expected a file or a folder, not a URL. Download it first.")
+    return path
+
+
 BanditName = Annotated[str, Argument(metavar="NAME", help="The bandit.")]
 ServerUrl = Annotated[
     str,
@@ -25,7 +35,9 @@ ServerUrl = Annotated[
 LogFile = Annotated[
     Path,
     Argument(
-        metavar="LOG", help="An export or its folder, a log of Vowpal Wabbit, or a CSV, Parquet or JSON lines table."
+        metavar="LOG",
+        callback=no_url,
+        help="An export or its folder, a log of Vowpal Wabbit, or a CSV, Parquet or JSON lines table.",
     ),
 ]
 Assignments = Annotated[

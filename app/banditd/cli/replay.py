@@ -21,7 +21,9 @@ def replay(
     stream: Annotated[
         str,
         Argument(
-            metavar="STREAM", help="A stream's name, or a table with --label. covertype-sample needs no download."
+            metavar="STREAM",
+            callback=options.no_url,
+            help="A stream's name, or a table with --label. covertype-sample needs no download.",
         ),
     ],
     policies: Annotated[

@@ -27,7 +27,12 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 
 def report(
     source: Annotated[
-        str, Argument(metavar="NAME|LOG", help="A bandit, with --url. Otherwise a log, as `banditd evaluate` reads.")
+        str,
+        Argument(
+            metavar="NAME|LOG",
+            callback=options.no_url,
+            help="A bandit, with --url. Otherwise a log, as `banditd evaluate` reads.",
+        ),
     ],
     url: Annotated[
         str | None,

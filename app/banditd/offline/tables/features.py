@@ -139,6 +139,9 @@ class FeatureColumns:
             "Warning: prices were read as categories. For numbers, give every cell an amount in one currency in": [
                 name for name in categories if prices.is_mixed(name)
             ],
+            "Warning: prices that could have decimals or thousands were read as categories. Pass --decimal for": (
+                self.types.ambiguous_prices
+            ),
             "Warning: a cell with no bar was split at its commas. If an item has a comma, end its cell with a bar in": [
                 name for name in self._lists if name in signs["bar"] & signs["separator but no bar"]
             ],

@@ -61,6 +61,8 @@ class ColumnTypes:
         """The decimal mark of each column of text that has shown one."""
 
         self.prices = Prices()
+        self.ambiguous_prices: list[str] = []
+        """Columns that stayed categories, since their amounts could have decimals or thousands."""
         self._noticed: set[str] = set()
 
     def notice(self, name: str, values: pa.Array) -> None:
@@ -77,7 +79,7 @@ class ColumnTypes:
 
     def typed(self, batch: Batch) -> pa.Table:
         """Each column as float64 if half or more of its values are numbers, else as text. Null is missing."""
-        columns, marks = {}, {}
+        columns, marks, settled = {}, {}, set(self.is_numeric)
         for name in batch.cells.column_names:
             if (plain := self._plain_numbers(batch, name)) is not None:
                 columns[name] = plain
@@ -99,8 +101,15 @@ class ColumnTypes:
         shown = set(self._marks.values())
         for name, possible in marks.items():
             is_price = bool(self.prices.unit_of(name))
-            mark = possible if len(possible) == 1 else _settle_mark(batch, name, columns[name], shown, is_price)
-            columns[name] = _numbers(batch, name, columns[name], mark)
+            try:
+                mark = possible if len(possible) == 1 else _settle_mark(batch, name, columns[name], shown, is_price)
+            except Invalid:
+                if not is_price or name in settled:
+                    raise
+                self.ambiguous_prices.append(name)
+                self.is_numeric[name], columns[name] = False, self.texts(batch, name)
+            else:
+                columns[name] = _numbers(batch, name, columns[name], mark)
         return pa.table(columns)
 
     def _plain_numbers(self, batch: Batch, name: str) -> pa.ChunkedArray | None:
