@@ -19,6 +19,13 @@ for field in Settings.model_fields:
     os.environ.pop(ENV_PREFIX + field.upper(), None)
 
 
+def pytest_itemcollected(item):
+    """`make quick` tests the stores themselves on both kinds, and all that is built on them on SQLite alone."""
+    stores = getattr(getattr(item, "callspec", None), "params", {})
+    if "redis" in (stores.get("location"), stores.get("module_location")) and "tests/store/" not in item.nodeid:
+        item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session")
 def empty_location(tmp_path_factory):
     """Lends the settings of an empty store. One Redis serves the session, with a database for each use."""

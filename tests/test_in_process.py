@@ -115,6 +115,7 @@ def test_a_loaded_bandit_is_still_sticky(tmp_path):
     assert [bandit.decide(unit="u1").repeat for _ in range(2)] == [False, True]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 def test_shares_make_up_for_runs_of_luck(seed):
     """Free draws at these shares would be off by 0.7 points on a typical seed."""

@@ -87,6 +87,7 @@ def test_a_bad_edit_of_campaigns_changes_nothing(service, ads):
     assert try_edit(Bandit(service), SPRING).status_code == 404
 
 
+@pytest.mark.slow
 def test_a_dry_run_refuses_too_many_campaigns(ads):
     for query in "", "?dry_run=true":
         assert try_edit(ads, *({"id": at} for at in range(5000)), query=query).status_code == 422

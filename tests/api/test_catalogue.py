@@ -144,6 +144,7 @@ def test_a_sticky_unit_keeps_an_arm_that_is_off_the_shortlist_but_not_one_that_i
     assert bandit.decide(unit="u")["arm"] != first
 
 
+@pytest.mark.slow
 def test_shortlists_find_what_suits_each_context_and_give_every_arm_a_chance():
     rng, seen = np.random.default_rng(0), set()
     bandit = banditd.Bandit([{"id": at, "features": {"kind": f"k{at % 10}"}} for at in range(1200)], seed=0)
@@ -227,6 +228,7 @@ def test_a_decider_that_cannot_learn_which_budget_ran_out_shows_an_arm_without_o
     assert Counter((each.get("arm"), each.get("logged")) for each in made) == {("ad", True): 3, ("house", True): 37}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", ["auto", "thompson"])
 def test_a_changed_price_moves_the_traffic_with_nothing_learned_again(service, policy, tmp_path):
     bandit, rng = (
@@ -248,6 +250,7 @@ def test_a_changed_price_moves_the_traffic_with_nothing_learned_again(service, p
     assert worths == [row["reward"] - 0.6 * (row["arm"] == "big") for row in rows]
 
 
+@pytest.mark.slow
 def test_a_policy_that_cannot_weigh_worth_refuses_it_by_every_way_in(service):
     priced, linear = {"id": "ad", "value": 2}, {"name": "linucb"}
     bandit, edited = Bandit(service).put(policy=linear), Bandit(service).put()

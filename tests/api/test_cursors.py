@@ -22,6 +22,7 @@ def polled(bandit, rows, **query):
     return rows
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keeps_feeds", [True, False])
 @pytest.mark.parametrize("feedback", [{}, {"on_silence": 0}])
 def test_polls_add_up_to_one_export(service, monkeypatch, feedback, keeps_feeds):
@@ -86,6 +87,7 @@ def test_a_cursor_expires_only_if_outcomes_were_lost(service, bandit):
     assert len(bandit.outcomes(after=first, skip_gap=True)) == 2
 
 
+@pytest.mark.slow
 def test_a_trim_just_after_a_rare_outcome_is_no_gap(service, bandit):
     bandit.play([None])
     (row,) = bandit.outcomes()

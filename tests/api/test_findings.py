@@ -59,6 +59,7 @@ def test_only_successes_show_before_any_window_closes(service, cure):
     assert_clears(bandit)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", ["uniform", "auto"])
 def test_counting_silence_is_no_change_of_the_world(service, policy):
     bandit, rng = (
@@ -235,6 +236,7 @@ def test_the_world_changed(service, policy):
     assert any((bandit.play([{}] * 500), not bandit.settled()["findings"])[1] for _ in range(40))
 
 
+@pytest.mark.slow
 def test_auto_notices_a_change_for_the_better_too(service):
     bandit = Bandit(service).put()
     for _ in range(8):

@@ -11,6 +11,7 @@ def play(bandit, rounds=300):
     bandit.wait_until_served()
 
 
+@pytest.mark.slow
 def test_a_trained_bandit_samples_for_proof_and_keeps_it_through_a_kill(service):
     bandit = Bandit(service).put()
     for _ in range(3):
@@ -39,6 +40,7 @@ def test_a_trained_bandit_samples_for_proof_and_keeps_it_through_a_kill(service)
     assert bandit.view()["experiment"] is None
 
 
+@pytest.mark.slow
 def test_a_harm_is_never_said_to_be_earned_or_to_win(service):
     bandit = Bandit(service).put(policy={"name": "uniform"}, rollout=0.5, objective={"click": 1, "unsubscribe": -20})
     for turn, made in enumerate(bandit.decide_many([{}] * 900, baseline="red")):

@@ -44,6 +44,7 @@ def findings(bandit):
     return {each["code"]: each["message"] for each in bandit.view()["findings"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("on_silence", ["ignore", 0, 0.25])
 def test_totals_equal_what_was_sent(service, on_silence):
     bandit, rng = ads(service, feedback={"window_seconds": 600, "on_silence": on_silence}), np.random.default_rng(0)
@@ -139,6 +140,7 @@ def test_a_mistaken_question_is_refused(service, query, advice):
     assert status == 422 and advice in message
 
 
+@pytest.mark.slow
 def test_the_command_prints_each_format_and_csv_is_safe_in_a_spreadsheet(tmp_path):
     with ListeningService({"data_dir": tmp_path}) as service:
         bandit = ads(service, arms=ADS[1:2], timezone="Asia/Tokyo")

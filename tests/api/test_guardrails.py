@@ -133,6 +133,7 @@ def test_harm_stops_every_request_until_it_is_resumed(service):
     assert refusal(service.http.post("/bandits/missing/resume"))[:2] == (404, "unknown_bandit")
 
 
+@pytest.mark.slow
 def test_after_resuming_only_new_harm_stops_it(service):
     bandit = launched(service)
     still_open = decided(bandit)
@@ -152,6 +153,7 @@ def test_a_guardrail_on_the_plain_reward(service):
     assert "lowers 'reward'" in view["stopped"]["reason"] and view["metrics"] == []
 
 
+@pytest.mark.slow
 def test_a_stop_travels_with_neither_the_model_nor_a_copied_configuration(service):
     bandit = launched(service)
     view = traffic(bandit, harm)
@@ -271,6 +273,7 @@ def test_a_learner_with_an_outdated_view_changes_nothing(service):
     assert other._steering.owes_change and history(bandit.view()) == [("stop", 0), ("resume", 0.5)]
 
 
+@pytest.mark.slow
 def test_the_evidence_and_the_stop_outlast_a_restart(location):
     with InProcessService(location, checkpoint_seconds=1) as service:
         bandit = launched(service, ramp=RAMP)

@@ -34,6 +34,7 @@ def test_the_first_pages_of_strangers_hold_the_best_sellers(shop):
     assert np.mean([int(arm[3:]) < 5 for arm in shown(shop.pages(NEWCOMERS))]) > 0.7
 
 
+@pytest.mark.slow
 def test_a_late_import_starts_as_well_as_a_first_one(service):
     shop = Shop(service).put()
     shop.click_on(shop.pages(NEWCOMERS), lambda arm: int(arm[3:]) % 7 == 0)
@@ -42,6 +43,7 @@ def test_a_late_import_starts_as_well_as_a_first_one(service):
     assert np.mean([int(arm[3:]) < 5 for arm in shown(shop.pages(NEWCOMERS))]) > 0.7
 
 
+@pytest.mark.slow
 def test_a_click_changes_the_next_page_at_once_on_another_decider(shop, module_location):
     with InProcessService(module_location) as other:
         elsewhere = Shop(other, shop.name)
@@ -51,6 +53,7 @@ def test_a_click_changes_the_next_page_at_once_on_another_decider(shop, module_l
     assert shop.stats()["learned"] == 0
 
 
+@pytest.mark.slow
 def test_an_event_changes_the_next_page_at_once_on_another_decider(shop, module_location):
     with InProcessService(module_location) as other:
         elsewhere = Shop(other, shop.name)
@@ -60,6 +63,7 @@ def test_an_event_changes_the_next_page_at_once_on_another_decider(shop, module_
     assert shop.stats()["events"] == len(orders())
 
 
+@pytest.mark.slow
 def test_a_stranger_gets_what_is_popular_in_its_kind_of_context(service):
     shop = Shop(service).put().load([order | {"context": {"town": order["unit"][:3]}} for order in orders()])
     for aisle in AISLES:
@@ -96,6 +100,7 @@ def test_events_of_an_arm_that_is_listed_later_count_from_then_on(service):
     assert share_of("jam", shop.pages(customers("jam"))) > 0.85
 
 
+@pytest.mark.slow
 def test_arms_are_served_as_often_as_their_propensities_say_while_new_ones_are_on_trial(service):
     old, new = ITEMS[:18], ["new0", "new1"]
     shop = Shop(service).put(arms=old, min_exploration=0.1).load(orders(items=6))
@@ -119,6 +124,7 @@ def test_arms_are_served_as_often_as_their_propensities_say_while_new_ones_are_o
     assert is_shown[..., -2:].sum() / propensities.size > 0.025
 
 
+@pytest.mark.slow
 def test_evaluate_finds_the_true_values_from_the_export(service, tmp_path):
     shop = Shop(service).put(arms=ITEMS[:15], min_exploration=0.5).load(orders(items=5))
     for _ in range(15):
@@ -135,6 +141,7 @@ def test_evaluate_finds_the_true_values_from_the_export(service, tmp_path):
     assert learned["snips"]["value"] > 0.6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["outcomes.jsonl", "outcomes.parquet"])
 def test_a_whole_export_of_shortlists_is_evaluated_though_some_units_were_erased(location, tmp_path, name):
     with ListeningService(location) as service:

@@ -110,6 +110,7 @@ def test_events_take_a_callers_key_for_their_own_bandit(location, tmp_path):
         assert theirs.held("ann") is None
 
 
+@pytest.mark.slow
 def test_events_never_enter_the_lift_the_report_or_the_export(service):
     shop = Shop(service).put(rollout=0.5)
     shop.click_on(shop.pages([None] * 60, baseline=["tea0", "gin0", "jam0", "tea1"]), lambda arm: arm == "tea0")
@@ -133,6 +134,7 @@ def test_a_merge_passes_on_likes_and_event_ids(service, shop):
     assert shop.record("ann", "tea1", event_id="order-1") == "duplicate"
 
 
+@pytest.mark.slow
 def test_an_erased_units_history_is_gone_from_its_look_up_the_log_and_its_pages(service, shop):
     shop.load(orders())
     units = [f"person{number}" for number in range(30)]
@@ -190,6 +192,7 @@ def test_a_history_of_long_ids_leaves_room_for_open_showings(shop):
     assert shop.report(unit="ann", arm=page["arm"], reward=1) == "accepted"
 
 
+@pytest.mark.slow
 def test_events_answer_for_a_caps_metric_and_make_no_other_overdue(service):
     def warning():
         service.learn()
@@ -203,6 +206,7 @@ def test_events_answer_for_a_caps_metric_and_make_no_other_overdue(service):
     assert "usd" in warning() and "purchase" not in warning()
 
 
+@pytest.mark.slow
 def test_a_history_outlasts_being_turned_off_and_ends_a_year_after_its_last_activity(service, shop):
     shop.load([*orders(), {"unit": "ann", "arm": "tea0", "event_id": "order-1"}]).patch(history=False)
     assert refusal(shop.try_record("ann", "gin0"))[1] == "history_off"
@@ -232,6 +236,7 @@ def test_a_bandit_without_history_stores_nothing_of_it(service):
     assert not service.store.blobs.get(shop.name, RECOMMENDER)
 
 
+@pytest.mark.slow
 def test_a_reset_discards_histories(shop):
     shop.load(orders())
     shop.patch("?reset=true")

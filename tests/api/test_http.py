@@ -37,6 +37,7 @@ def test_any_finite_context_is_logged_and_learned(bandit):
     assert bandit.wait_for(learned=len(contexts))["skipped"] == 0
 
 
+@pytest.mark.slow
 def test_served_frequencies_match_the_propensities_of_a_trained_frozen_model(service):
     bandit = Bandit(service).put(policy={"name": "neuralbandit2"}, min_exploration=0.2)
     bandit.teach_colours(60)

@@ -82,6 +82,7 @@ def test_a_filter_that_a_look_up_lacks_is_refused(service, bandit):
         assert refusal(service.http.get(path))[:2] == (422, "invalid_request")
 
 
+@pytest.mark.slow
 def test_a_caller_may_merge_an_admin_may_look_and_each_keeps_to_its_bandits(tmp_path):
     def call(method, path, key, **more):
         return service.http.request(method, path, headers={"authorization": f"Bearer {key}"}, **more)

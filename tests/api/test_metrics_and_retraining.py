@@ -75,6 +75,7 @@ def favourite(bandit):
     return max(chances, key=chances.get)
 
 
+@pytest.mark.slow
 def test_a_metric_outside_the_objective_is_exported_and_has_a_lift(service):
     bandit = shop(service, rollout=0.5)
     rows, lift = bandit.outcomes(), bandit.view()["lift_by_metric"]["revenue"]["baseline"]
@@ -86,6 +87,7 @@ def test_a_metric_outside_the_objective_is_exported_and_has_a_lift(service):
     assert 0 < lift["low"] < (3 + 0.5 + 18) / 3 - 0.5 < lift["high"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("before", "after"), [("auto", "auto"), ("linucb", "auto"), ("auto", "thompson"), ("neuralbandit2", "linear-ts")]
 )
@@ -141,6 +143,7 @@ def test_imported_metrics_are_weighed_by_the_bandits_own_objective(service):
     assert bandit.view()["metrics"] == ["sale", "click"]
 
 
+@pytest.mark.slow
 def test_auto_learns_from_open_windows_but_counts_only_settled_outcomes(service):
     bandit = Bandit(service).put(feedback={"on_silence": 0, "window_seconds": 72 * 3600})
     bandit.play([None] * 600, lambda turn, arm: 1 if arm == "blue" and turn % 2 else None)

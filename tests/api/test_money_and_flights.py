@@ -105,6 +105,7 @@ def miss(make, wait, pipeline, rate, share, seed, seconds=0):
     return ads.spent() / limit - 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rate", "share"), [(1, 0.7), (0.1, 0.7), (0.1, 0.3), (0.1, 0.1)])
 @pytest.mark.parametrize("pipeline", PIPELINES)
 def test_a_budget_in_money_ends_near_its_limit(clock, pipeline, rate, share):
@@ -115,11 +116,13 @@ def test_a_budget_in_money_ends_near_its_limit(clock, pipeline, rate, share):
         assert abs(miss(lambda seed=seed, **config: Local(seed, **config), wait, pipeline, rate, share, seed)) <= 0.05
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("pipeline", "rate"), [("batches", 1), ("fixed", 0.1), ("exponential", 1)])
 def test_a_budget_in_money_ends_near_its_limit_by_the_real_clock(pipeline, rate):
     assert abs(miss(lambda **config: Local(0, **config), lambda: time.sleep(0.005), pipeline, rate, 0.6, 0, 30)) <= 0.05
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("pipeline", "rate"), [("batches", 0.1), ("fixed", 1)])
 def test_a_served_budget_in_money_ends_near_its_limit(service, pipeline, rate):
     assert (
@@ -149,6 +152,7 @@ def paced(budget, seed=0, **dates):
     return banditd.Bandit(arms, seed=seed, policy=UNIFORM, timezone="Europe/Paris", campaigns=campaigns)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 def test_a_paced_flight_is_delivered_evenly(clock, seed):
     starts, ends = midnight(2031, 3, 10), midnight(2031, 4, 9)

@@ -25,6 +25,7 @@ def play_devices(bandit, rounds, **fields):
         bandit.wait_until_served()
 
 
+@pytest.mark.slow
 def test_it_names_the_winner_of_each_segment_and_corrects_a_flattering_mean(service):
     bandit = Bandit(service).put(min_exploration=0.2)
     play_devices(bandit, 1500)
@@ -76,6 +77,7 @@ def test_it_outlives_the_log_and_can_be_cut_by_time(service):
     assert bandit.learned(since="2999-01-01T00:00:00")["arms"] == []
 
 
+@pytest.mark.slow
 def test_a_metric_that_comes_late_counts_and_a_new_objective_covers_the_past(service):
     bandit = Bandit(service).put(policy=UNIFORM, objective={"click": 1}, metrics=["revenue"])
     decisions = bandit.decide_many([{"device": "phone"}] * 90)
@@ -143,6 +145,7 @@ def test_influences_do_not_depend_on_the_order_of_the_arms(service):
     assert first[0]["value"] > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", POLICIES)
 def test_every_policy_previews_and_reports_on_odd_contexts(service, policy):
     bandit = Bandit(service).put(policy={"name": policy}, arms=list(map(str, range(12))))

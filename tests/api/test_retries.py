@@ -27,6 +27,7 @@ def revenue_of(shop):
     return sum(row["reward"] for row in shop.outcomes())
 
 
+@pytest.mark.slow
 def test_a_change_of_settings_amid_a_burst_logs_each_decision_once(empty_location, monkeypatch):
     def change_after_the_first_commit(*arguments, **options):
         result = execute(*arguments, **options)

@@ -134,6 +134,7 @@ def assert_ips_recovers_the_truth(rows):
         assert abs(np.mean(errors)) < STANDARD_ERRORS * standard_error, choose
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rule", "layout"), CASES)
 def test_propensities_are_true_under_a_rule(service, rule, layout):
     rng, (config, fields) = np.random.default_rng(0), LAYOUTS[layout]
@@ -153,6 +154,7 @@ def test_propensities_are_true_under_a_rule(service, rule, layout):
         assert_ips_recovers_the_truth(of_slot)
 
 
+@pytest.mark.slow
 def test_a_floor_loses_less_than_a_flat_lottery(service):
     rng = np.random.default_rng(0)
     bandit = trained(service, rng, 3000, min_exploration=0.02)
@@ -172,6 +174,7 @@ def test_a_floor_loses_less_than_a_flat_lottery(service):
     assert free - floored < 0.6 * (free - lottery)
 
 
+@pytest.mark.slow
 def test_a_daily_budget_is_spread_over_the_day(location, monkeypatch):
     """Traffic at noon is three times that at midnight, when the day begins. One decider stops at noon."""
     limit, steps, periods = 960, 96, 8
@@ -198,6 +201,7 @@ def test_a_daily_budget_is_spread_over_the_day(location, monkeypatch):
         assert any(decision["arm"] == "ad" for decision in deciders[0].decide_many([None] * 100))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", ["min_share", "max_share"])
 def test_a_share_counts_the_policys_side_of_a_rollout_alone(service, rule):
     sponsor = {"id": "sponsor", rule: 0.3, "cost": 1 if rule == "min_share" else 0}
@@ -208,6 +212,7 @@ def test_a_share_counts_the_policys_side_of_a_rollout_alone(service, rule):
     assert np.mean(["sponsor" in slate for slate in slates]) == pytest.approx(0.3, abs=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rule", "first_cost", "later_cost"), [("min_share", 3, 1), ("max_share", -3, -1)])
 def test_a_share_does_not_count_sticky_repeats(service, rule, first_cost, later_cost):
     """Each visitor's later pages are where the rule would be cheapest to meet."""
@@ -227,6 +232,7 @@ def test_a_share_does_not_count_sticky_repeats(service, rule, first_cost, later_
     assert np.mean([each["arm"] == "sponsor" for each in firsts[200:]]) == pytest.approx(0.4, abs=0.05)
 
 
+@pytest.mark.slow
 def test_propensities_are_true_under_caps_campaigns_and_variety(service):
     """Each slot's offer is worked out here from the rules, and the export must agree."""
     rng, slots, cap, budget = np.random.default_rng(0), 3, 3, 500

@@ -143,6 +143,7 @@ def test_a_key_stays_on_its_side_and_on_the_policys_as_the_share_grows(service):
     assert first < on_policy()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("users", "measurable"), [(8, False), (400, True)])
 def test_the_lift_of_a_keyed_rollout_waits_for_enough_users(service, users, measurable):
     bandit = Bandit(service, f"users-{users}").put(policy={"name": "uniform"}, rollout=0.5)

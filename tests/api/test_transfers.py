@@ -95,6 +95,7 @@ def test_a_model_moves_between_bandits_and_rolls_back_while_the_log_goes_on(serv
     target.wait_for(learned=181)
 
 
+@pytest.mark.slow
 def test_a_model_that_does_not_fit_is_refused(service, bandit):
     with service.learning():
         model = service.http.get(f"{bandit.path}/model").content

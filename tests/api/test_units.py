@@ -205,6 +205,7 @@ def test_a_refused_void_leaves_the_unit_its_arm(service, sticky):
     assert sticky.decide(unit="u1")["repeat"]
 
 
+@pytest.mark.slow
 def test_a_reward_by_unit_passes_over_any_number_of_voided_decisions(service, bandit):
     for decision in bandit.decide_many([None] * 150, unit="kiosk")[1:]:
         ok(service.http.post("/void", json={"decision_id": decision["decision_id"]}))

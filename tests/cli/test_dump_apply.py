@@ -57,6 +57,7 @@ def body(text):
     return text.partition("\n")[2]
 
 
+@pytest.mark.slow
 def test_a_bandit_is_carried_whole_without_its_spend_and_a_second_run_changes_nothing(service, apply):
     source, copy = Bandit(service, "shop.eu").put(**SHOP), Bandit(service)
     source.edit(*({"id": f"item-{at}", "features": {"price": at}} for at in range(1000)))

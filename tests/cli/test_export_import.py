@@ -53,6 +53,7 @@ def test_a_log_with_none_of_the_bandits_metrics_says_what_to_change(bandit, tmp_
         imported(bandit, path)
 
 
+@pytest.mark.slow
 def test_a_warm_started_bandit_is_right_from_its_first_request(bandit, tmp_path):
     path = tmp_path / "log.parquet"
     write_log(path, colours(1200))
@@ -125,6 +126,7 @@ def test_an_import_waits_for_the_learner_and_gives_up_on_a_stalled_one(tmp_path,
     assert 0 < sum(sent) <= 4000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["jsonl", "parquet", "dsjson"])
 def test_reused_ids_are_different_rows_and_a_bandit_knows_its_own_export(service, tmp_path, suffix):
     source, other = (Bandit(service).put(feedback={"on_silence": 0, "window_seconds": 60}) for _ in range(2))

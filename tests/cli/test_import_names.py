@@ -36,6 +36,7 @@ def trial(column, values, arms):
     return f"{column}\tarm\treward\n" + "".join(rows) * 100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", ["auto", "linucb"])
 @pytest.mark.parametrize(
     ("column", "values", "requests"),
@@ -57,6 +58,7 @@ def test_a_request_gets_the_benefit(service, imported, policy, column, values, r
             assert bandit.decide(request(value), arms=arms, explain=True)["probabilities"][arm] > 0.85
 
 
+@pytest.mark.slow
 def test_arms_take_the_bandits_spelling_and_unknown_names_bring_warnings(service, imported):
     bandit = Bandit(service).put(arms=["5.00", "True"])
     text = imported(bandit, trial("zip", ["01210", "75001"], ["5", "true"]))

@@ -196,6 +196,7 @@ def test_a_constant_that_is_no_chance_is_refused(tmp_path, flag):
         open_log(table(tmp_path, "arm,reward\na,1\n"), Columns(propensity=flag))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not HILLSTROM.is_file(), reason="hillstrom.csv.gz is not in BANDITD_DATASETS")
 def test_on_a_randomised_trial_the_report_agrees_with_the_plain_means():
     visits = defaultdict(list)

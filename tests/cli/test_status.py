@@ -1,6 +1,8 @@
 import json
 import re
 
+import pytest
+
 from support.calls import Bandit
 from support.canned_server import canned_server
 from support.logs import command
@@ -13,6 +15,7 @@ def test_a_key_that_sees_no_bandit_is_not_told_that_all_is_well():
     assert "No bandit on this server matches the key" in text and "No findings" not in text
 
 
+@pytest.mark.slow
 def test_it_shows_the_ramp_the_stop_and_which_way_metrics_moved(tmp_path):
     with ListeningService({"data_dir": tmp_path}) as service:
         limits, ramp = {"unsubscribe": {"max_rise": 0.1}}, {"steps": [0.5, 0.9]}

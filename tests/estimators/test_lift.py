@@ -76,6 +76,7 @@ def test_a_share_that_rises_with_the_season_makes_no_false_lift():
     assert ever_missed([watch_split(seed, rates, rates, shares) for seed in range(RUNS)], 0) <= 0.05 * RUNS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("policy", "baseline", "count"), [(0.6, 0.5, 5000), (0.03, 0.02, 40_000)])
 def test_a_true_lift_is_found_and_covered(policy, baseline, count):
     runs = [watch_split(seed, policy, baseline, np.full(count, 0.5)) for seed in range(20)]
@@ -113,6 +114,7 @@ def test_returning_users_make_no_false_lift(users, share):
     assert ever_missed([watch_users(seed, users, share, keyed=False) for seed in range(10)], 0) >= 2
 
 
+@pytest.mark.slow
 def test_a_true_lift_is_found_among_returning_users():
     runs = [watch_users(seed, 1000, 0.5, effect=0.2) for seed in range(10)]
     assert all(run[-1].low > 0 for run in runs)

@@ -123,6 +123,7 @@ def test_new_features_never_move_old_slots(history, later):
     assert np.array_equal(learned(later, encoder).encode(rows).columns, before)
 
 
+@pytest.mark.slow
 @seeded
 @given(histories, histories)
 def test_a_restored_encoder_continues_exactly(history, later):

@@ -18,6 +18,7 @@ def saved(tmp_path):
     return save
 
 
+@pytest.mark.slow
 def test_a_learner_beats_the_log_and_a_fixed_arm_does_not(saved):
     auto, blue = evaluated(saved(colours(1500)), "auto", "arm:blue")
     assert (auto["rows"], auto["verdict"], auto["trained_on_log"], auto["warnings"]) == (
@@ -42,6 +43,7 @@ def test_the_command_agrees_with_vw_estimators_on_any_range(saved):
             assert ours[name]["value"] == pytest.approx(theirs.get(), rel=1e-12)
 
 
+@pytest.mark.slow
 def test_nothing_is_scored_on_a_row_that_it_has_learned(saved):
     """Each visitor is new and each reward a coin, so only a peek could earn more than half."""
     rng = np.random.default_rng(0)
@@ -57,6 +59,7 @@ def test_nothing_is_scored_on_a_row_that_it_has_learned(saved):
     )
 
 
+@pytest.mark.slow
 def test_verdicts_and_warnings(saved):
     always_red = [outcome(propensity=1.0, reward=float(at % 2)) for at in range(1000)]
     red, uniform, blue, typo = evaluated(saved(always_red), "arm:red", "uniform", "arm:blue", "arm:rde")
@@ -111,6 +114,7 @@ def test_the_text_says_what_it_assumes_and_keeps_names_as_text(tmp_path):
         assert phrase in text
 
 
+@pytest.mark.slow
 def test_on_covertype_intervals_cover_and_doubly_robust_errs_less():
     measured = evaluation_coverage.measure("covertype-sample", trials=15, rows=1000, exploration=0.4)
     assert np.mean([each.coverage for each in measured.values()]) >= 0.91

@@ -21,6 +21,7 @@ ROWS = [
 random.Random(0).shuffle(ROWS)
 
 
+@pytest.mark.slow
 def test_a_sorted_log_gives_the_results_of_a_shuffled_one(tmp_path):
     def results(rows):
         write_log(path := tmp_path / "log.jsonl", rows)

@@ -42,6 +42,7 @@ def test_an_imported_repeat_is_learned_and_not_weighted(service, bandit, logs):
     assert among["if_always_shown"] == pytest.approx(without["if_always_shown"])
 
 
+@pytest.mark.slow
 def test_an_evaluation_leaves_repeats_out_and_says_so(logs):
     assert evaluated(logs[0], "arm:blue") == evaluated(logs[1], "arm:blue")
     assert "no new draw: 100." in " ".join(command("evaluate", logs[1], "--policy", "uniform").stderr.split())

@@ -48,6 +48,7 @@ class Shop(Stream):
             yield Rounds([{"page": "home"}] * 100, arms, pairs * 10.0, pairs * 10.0)
 
 
+@pytest.mark.slow
 def test_the_command_learns_and_prints_only_json():
     arguments = ["replay", "covertype-sample", "--json", "--policy", "neuralbandit2", "--policy", "uniform"]
     command = [sys.executable, "-m", "banditd", *arguments]
@@ -60,6 +61,7 @@ def test_the_command_learns_and_prints_only_json():
     assert uniform["best_arm_rate"] == pytest.approx(1 / 7, abs=0.01)
 
 
+@pytest.mark.slow
 def test_runs_average_successive_seeds_and_a_seed_fixes_a_run():
     regret = lambda *flags: lines("--policy", "neuralbandit1", "--rounds", "800", *flags)[0]["regret"]  # noqa: E731
     first, second = regret("--seed", "4"), regret("--seed", "5")
@@ -67,6 +69,7 @@ def test_runs_average_successive_seeds_and_a_seed_fixes_a_run():
     assert regret("--seed", "4", "--runs", "2") == (first + second) / 2
 
 
+@pytest.mark.slow
 def test_drift_is_reported_in_json_and_in_the_table():
     flags = "--policy", "uniform", "--rounds", "6000", "--drift-every", "2000"
     (line,) = lines(*flags)
@@ -88,6 +91,7 @@ def test_a_plot_takes_names_as_text(tmp_path):
     assert r"$\nonsense{$" in (tmp_path / "a.svg").read_text()
 
 
+@pytest.mark.slow
 def test_arms_may_change_every_round_and_rewards_have_the_streams_range():
     committee, uniform = (run(Shop(), config) for config in configs_for(["neuralbandit2", "uniform"]))
     assert committee.regret < uniform.regret / 2

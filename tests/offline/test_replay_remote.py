@@ -105,6 +105,7 @@ def test_a_refused_missing_or_foreign_item_of_a_batch_stops_the_replay(results, 
         replay(url, "--batch", "2")
 
 
+@pytest.mark.slow
 def test_a_real_server_learns_every_round_singly_and_in_batches(tmp_path):
     with Server(["--max-batch-items", "25"], tmp_path, {"BANDITD_ADMIN_KEY": "test-key"}) as server:
         server.http.headers["Authorization"] = "Bearer test-key"

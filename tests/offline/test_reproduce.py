@@ -23,6 +23,7 @@ def run_of(mistakes, rounds=2000, **fields):
     return Run(1 - float(mistakes[-1]), 1.0, ends.tolist(), regret.tolist(), **fields)
 
 
+@pytest.mark.slow
 def test_runs_are_replays_and_only_missing_ones_are_played(tmp_path):
     told = []
     (first,) = gather([SMALL], 1, tmp_path, 1, told.append)[SMALL][LINEAR]
@@ -45,6 +46,7 @@ def test_a_run_is_not_reused_under_other_settings():
     assert len({trial.file_name() for trial in trials}) == 5
 
 
+@pytest.mark.slow
 def test_watching_eigenvalues_leaves_the_run_alone():
     plain = Contender("neural-linear", ("network=one-layer",))
     watched = Trial(SMALL, plain._replace(watched_arms=("lodgepole",)), 0).play()
@@ -85,6 +87,7 @@ def test_recovery_is_the_slowest_of_the_drifts():
     assert committee.slowest_recovery(run_of(mistakes), 500) == np.inf
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("paper", "lines"),
     [

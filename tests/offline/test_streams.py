@@ -70,6 +70,7 @@ def test_bins_are_about_equally_full():
         assert [count / 30_000 for count in counts.values()] == pytest.approx([0.2] * 5, abs=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not datasets.find(covertype.FILE), reason="covtype.data.gz is not in BANDITD_DATASETS")
 def test_the_binary_stream_has_the_papers_94_features():
     stream = covertype.covertype_binary()

@@ -9,6 +9,7 @@ from http.client import parse_headers
 from unittest import mock
 
 import httpx
+import pytest
 import uvicorn
 
 from banditd.api.app import create_app
@@ -105,6 +106,7 @@ def answers(address, pieces, count):
         return found
 
 
+@pytest.mark.slow
 def test_both_ways_give_the_same_answers(tmp_path):
     def play(name, protocol):
         with serving(tmp_path / name, protocol) as address:
@@ -121,6 +123,7 @@ def test_both_ways_give_the_same_answers(tmp_path):
     assert statuses >= {200, 400, 401, 403, 404, 405, 409, 410, 413, 422}
 
 
+@pytest.mark.slow
 def test_a_caller_who_hangs_up_leaves_no_place_in_the_queue_taken(tmp_path):
     with serving(tmp_path / "lane", LaneProtocol) as address:
         for cut in [None, -3] * 600:

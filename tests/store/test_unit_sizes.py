@@ -1,5 +1,7 @@
 """What a unit costs a store."""
 
+import pytest
+
 from loadtest.load.units import largest_record_bytes, units_bytes
 from support.calls import Bandit, ok
 from support.service import InProcessService
@@ -10,6 +12,7 @@ def post_many(service, path, requests):
     return ok(service.http.post(path, json={"requests": requests}))["results"]
 
 
+@pytest.mark.slow
 def test_a_plain_sticky_unit_takes_under_300_bytes(location):
     with InProcessService(location) as service:
         Bandit(service, "shop").put(sticky_seconds=30 * 86_400)
@@ -32,6 +35,7 @@ def test_a_units_record_keeps_its_latest_1000_showings(location):
         assert shop.send("reward", oldest, reward=1) == "accepted"
 
 
+@pytest.mark.slow
 def test_the_longest_ids_and_the_widest_slates_keep_a_record_within_128_kib(location):
     def longest(text):
         return str(text).ljust(256, "é")

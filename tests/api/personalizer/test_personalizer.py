@@ -41,6 +41,7 @@ def test_the_ranking_follows_predicted_reward_and_not_exploration():
     assert answer["ranking"] == [{"id": action, "probability": chances[action]} for action in order]
 
 
+@pytest.mark.slow
 def test_a_well_known_runner_up_is_ranked_above_worse_actions(service, bandit):
     rates = {"poor": 0.1, "fair": 0.4, "runner-up": 0.7, "best": 0.9}
     for action, rate in rates.items():

@@ -22,6 +22,7 @@ strays = st.fixed_dictionaries({"features": features}, optional={"typo": scalars
 bodies = st.fixed_dictionaries({"context": features}, optional={"arms": st.lists(arms) | st.lists(strays) | scalars})
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None, database=None, max_examples=300)
 @given(bodies)
 def test_a_body_is_read_as_pydantic_alone_reads_it(fields):

@@ -30,6 +30,7 @@ def showings(bandit, rates, pages, seed):
     return shown
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_a_new_hit_is_found_and_the_other_new_arms_cost_little(seed):
     bandit, flops = shop(seed), [f"flop{number}" for number in range(19)]
@@ -44,6 +45,7 @@ def test_a_new_hit_is_found_and_the_other_new_arms_cost_little(seed):
     assert sum(shown[arm] for arm in flops) < 0.05 * shown.total()
 
 
+@pytest.mark.slow
 def test_trials_go_to_new_arms_before_those_that_never_sold():
     bandit = shop(0, [f"unsold{number}" for number in range(100)] + OLD)
     bandit.edit_arms([f"new{number}" for number in range(20)])
@@ -52,12 +54,14 @@ def test_trials_go_to_new_arms_before_those_that_never_sold():
     assert kinds["old"] > 0.9 * kinds.total()
 
 
+@pytest.mark.slow
 def test_arms_that_never_sold_get_few_slots():
     bandit = shop(0, [f"unsold{number}" for number in range(100)] + OLD)
     kinds = Counter(arm[:3] for each in bandit.decide_many([{"slots": 4}] * 500) for arm, _ in each.slate)
     assert 0 < kinds["uns"] < 0.02 * kinds.total()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_with_no_events_it_finds_the_few_good_arms_among_many(seed):
     bandit = Bandit([f"arm{number}" for number in range(300)], history=True, seed=seed)
@@ -91,6 +95,7 @@ def test_arms_that_were_passed_over_count_against_their_neighbours():
         assert max(scores, key=scores.get) == favoured
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("length", [16, 64])
 def test_embeddings_reach_the_shortlist(length):
     rng = np.random.default_rng(0)
@@ -103,6 +108,7 @@ def test_embeddings_reach_the_shortlist(length):
     assert set(nearest) <= set(by_context.scores) & set(by_name.scores)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(5))
 @pytest.mark.parametrize("earlier", [20, 200])
 def test_what_was_learned_before_an_import_does_not_spoil_it(earlier, seed):

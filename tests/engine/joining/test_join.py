@@ -217,6 +217,7 @@ def test_any_arm_features_survive_a_checkpoint():
     assert Engine.from_checkpoint(checkpoint, log).config == log.first_config
 
 
+@pytest.mark.slow
 @seeded
 @given(logs(), st.data())
 def test_the_state_is_the_same_however_the_log_is_read_and_checkpointed(log, data):
@@ -229,6 +230,7 @@ def test_the_state_is_the_same_however_the_log_is_read_and_checkpointed(log, dat
     assert pack(chunked.checkpoint()) == pack(recovered.checkpoint()) == pack(log.bandit().checkpoint())
 
 
+@pytest.mark.slow
 @seeded
 @given(logs())
 def test_a_failed_fetch_loses_and_repeats_nothing(log):
@@ -250,6 +252,7 @@ def test_a_failed_fetch_loses_and_repeats_nothing(log):
     assert saved(bandit) == saved(log.bandit())
 
 
+@pytest.mark.slow
 @seeded
 @given(logs())
 def test_every_slot_ends_learned_expired_or_unseen_once(log):

@@ -21,6 +21,7 @@ def play(bandit, rates, looks, seed=0, **request):
     return bandit.experiment()
 
 
+@pytest.mark.slow
 def test_a_bandit_samples_until_a_winner_is_proven_and_then_earns(tmp_path):
     rates, bandit = {"a": 0.3, "b": 0.22, "c": 0.02}, Bandit(["a", "b", "c"], goal="decide", seed=0)
     assert bandit.experiment() is None
@@ -38,6 +39,7 @@ def test_a_bandit_samples_until_a_winner_is_proven_and_then_earns(tmp_path):
     assert bandit.decide().probabilities["a"] > 0.9
 
 
+@pytest.mark.slow
 def test_equal_arms_end_as_too_close_to_matter():
     final = play(Bandit(["a", "b"], goal="decide", policy={"name": "thompson"}, seed=0), {"a": 0.5, "b": 0.5}, 200)
     assert (final["state"], final["best_arm"]) == ("too_close", None)
@@ -60,6 +62,7 @@ def test_a_lower_min_effect_reopens_a_contest_that_was_too_close():
     assert sorted(contests.to_sample("ab")) == ["a", "b"]
 
 
+@pytest.mark.slow
 def test_the_forecast_holds_where_a_rollout_gives_the_leader_little_traffic():
     rates, forecasts, taken = {"a": 0.3, "b": 0.38}, [], []
     for seed in range(15):
@@ -96,6 +99,7 @@ def test_pausing_a_loser_keeps_the_evidence_and_a_new_arm_starts_afresh():
     assert play(bandit, rates, 100)["best_arm"] == "d"
 
 
+@pytest.mark.slow
 def test_only_the_first_slot_is_contested_and_every_propensity_is_true():
     bandit = Bandit(list("abcd"), goal="decide", policy={"name": "thompson"}, seed=0)
     request = {"slots": 2, "exclude": [["d"]]}
@@ -116,6 +120,7 @@ def test_mixes_of_arms_that_never_recur_are_left_to_the_policy():
     assert contests.to_sample(("new", "newer"))
 
 
+@pytest.mark.slow
 def test_decide_finds_the_best_of_three_and_saves_traffic_among_ten():
     assert [contested(World([0.06, 0.04, 0.03], 20_000), seed)[0] for seed in range(20)].count("arm0") >= 19
     ten = World([0.12, 0.08] + [0.05] * 8, 100_000)
@@ -133,6 +138,7 @@ def test_watching_equal_arms_seldom_names_a_winner(world):
         assert np.mean(named) <= 0.05
 
 
+@pytest.mark.slow
 def test_the_belief_is_firm_long_before_there_is_proof():
     *_, report = reports(World([0.3, 0.15, 0.15], 3000), by_auto, 0)
     chances = {arm["arm"]: arm["chance_best"] for arm in report["arms"]}

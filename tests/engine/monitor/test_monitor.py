@@ -23,6 +23,7 @@ def feed(monitor, turns):
         monitor.joined(Columns.of([Joined(time, decision, 0, turn % 3)]), [0, 1], time)
 
 
+@pytest.mark.slow
 def test_it_stays_small_and_goes_on_from_a_checkpoint_as_if_never_stopped():
     monitor, restored = Monitor(), Monitor()
     feed(monitor, range(3000))

@@ -47,6 +47,7 @@ def steered(seed, rates_at):
     return report_of(tally), truths
 
 
+@pytest.mark.slow
 def test_intervals_cover_and_the_deciding_feature_comes_first():
     rates = np.array([[0.4, 0.1, 0.2], [0.1, 0.4, 0.2], [0.7, 0.4, 0.5], [0.4, 0.7, 0.5]])
     covered, first = [], []
@@ -60,6 +61,7 @@ def test_intervals_cover_and_the_deciding_feature_comes_first():
     assert np.mean(first) >= 0.95
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("latecomer", [False, True])
 def test_equal_arms_have_no_winner_though_members_and_seasons_lift_them(latecomer):
     def rates_at(batch):
@@ -146,6 +148,7 @@ def test_late_metrics_count_where_offers_keep_changing():
     assert {arm["mean"] for arm in report_of(tally, metric="revenue")["arms"]} == {5}
 
 
+@pytest.mark.slow
 def test_a_batch_of_large_sets_takes_little_memory():
     tally, tagged = Tally(), seen({f"tags{at}": list(map(str, range(50))) for at in range(20)})
     tally.keep_metrics(list("abcdefghijklmnop"))
@@ -200,6 +203,7 @@ def test_one_lucky_heavy_outcome_is_too_little_data():
     assert {arm["arm"]: arm["too_little_data"] for arm in report_of(tally)["arms"]} == {"a": False, "b": True}
 
 
+@pytest.mark.slow
 def test_noise_has_no_importance_in_rare_clicks():
     reports = [steered(seed, lambda _: np.full((4, 3), 0.01))[0] for seed in range(40)]
     assert sum(any(each["value"] for each in report["importance"]) for report in reports) <= 2

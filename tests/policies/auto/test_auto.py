@@ -108,6 +108,7 @@ def test_a_change_is_noticed_and_a_steady_world_raises_no_alarm(before, after, w
     assert any(alarms(after, within))
 
 
+@pytest.mark.slow
 def test_it_relearns_after_the_world_changes():
     shop, arms = Shop(), ["0", "1", "2", "3"]
     for shift in (0, 1):
@@ -119,6 +120,7 @@ def test_it_relearns_after_the_world_changes():
         assert share(served[-500:], right) > 0.97
 
 
+@pytest.mark.slow
 def test_it_notices_when_rewards_stop_matching_its_predictions():
     shop, arms = Shop(), ["0", "1", "2", "3"]
     shop.play(1500, arms, lambda arm, context: arm == context["kind"])
@@ -127,6 +129,7 @@ def test_it_notices_when_rewards_stop_matching_its_predictions():
     assert shop.model.policy.changes == 1
 
 
+@pytest.mark.slow
 def test_rewards_that_stop_for_a_while_are_not_learned():
     shop, arms = Shop(), ["0", "1", "2", "3"]
     shop.play(1500, arms, lambda arm, context: arm == context["kind"])
@@ -136,6 +139,7 @@ def test_rewards_that_stop_for_a_while_are_not_learned():
     assert shop.model.policy.changes == 0
 
 
+@pytest.mark.slow
 def test_it_finds_the_one_arm_that_still_pays_when_the_best_stops():
     shop, arms = Shop(), list("abcdefgh")
     shop.play(3000, arms, lambda arm, _: arm == "a")
@@ -227,6 +231,7 @@ def test_a_safe_arm_does_not_end_exploration_after_early_bad_luck(seed):
     assert share(served[-500:], "offer") > 0.8
 
 
+@pytest.mark.slow
 def test_many_arms_at_once_are_scored_as_they_are_one_by_one():
     rng, model = np.random.default_rng(0), Model(BanditConfig(), seed=0)
     features = [
@@ -266,6 +271,7 @@ def test_a_full_term_table_leaves_no_unwritten_memory_to_be_read(monkeypatch):
     assert np.isfinite(bandit._model.policy.logistic.table.evidence).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("record", [2.5, 4, 10])
 def test_one_record_reward_does_not_erase_what_text_taught(record):
     bandit, rng = Bandit(list(range(4)), seed=2, reward_range=[0, 1000]), np.random.default_rng(3)

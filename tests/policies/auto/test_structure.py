@@ -29,6 +29,7 @@ def play(bandit, rng, rounds, is_right):
     return np.mean(right[-20:])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "is_right",
     [
@@ -46,6 +47,7 @@ def test_it_finds_the_cells_that_matter_and_a_saved_model_keeps_them(is_right, t
     assert Bandit.load(tmp_path / "model").decide(context).scores == bandit.decide(context).scores
 
 
+@pytest.mark.slow
 def test_fields_that_say_nothing_are_seldom_crossed():
     bandit = Bandit([0, 1], seed=0)
     play(bandit, np.random.default_rng(0), 8000, lambda _, arm: arm == 1)

@@ -126,6 +126,7 @@ def test_predictions_and_gradients_agree_with_torchs_layers(layout):
             np.testing.assert_allclose(found[name][member], weight.grad.numpy(), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_deciding_imports_no_torch(tmp_path):
     for name in DEEP:
         model = new_model(name)
@@ -173,6 +174,7 @@ def test_a_late_input_is_learned(name):
     assert np.mean(play(model, colours, 160, seed=6, floor=0.0)[1]) > 0.8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", DEEP)
 def test_a_better_new_arm_takes_over_without_the_floor(name):
     model = new_model(name)
@@ -229,6 +231,7 @@ def bright_bands(rng):
     return {"image": image.ravel().tolist()}, ARMS, ARMS[band]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "parameters", "problem"),
     [

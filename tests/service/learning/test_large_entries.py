@@ -1,5 +1,7 @@
 import tracemalloc
 
+import pytest
+
 from banditd.policies.uniform import Uniform
 from banditd.store.base import READ_BYTES
 from support.calls import Bandit
@@ -7,6 +9,7 @@ from support.calls import Bandit
 MEGABYTE = "x" * 1_000_000
 
 
+@pytest.mark.slow
 def test_a_slate_with_a_huge_context_is_decoded_once(service):
     bandit = Bandit(service).put(policy={"name": "uniform"}, arms=list(range(32)), feedback={"on_silence": 0})
     for _ in range(8):
@@ -20,6 +23,7 @@ def test_a_slate_with_a_huge_context_is_decoded_once(service):
     assert (bandit.stats()["learned"], peak < 30e6) == (256, True)
 
 
+@pytest.mark.slow
 def test_reads_and_batches_are_bounded_by_bytes(service):
     bandit = Bandit(service).put(policy={"name": "uniform"})
     decisions = [bandit.decide({"text": MEGABYTE}) for _ in range(30)]

@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from banditd.service.learning.retention import settled_before, with_milestone
 from support.calls import Bandit
 from support.service import InProcessService
@@ -14,6 +16,7 @@ def test_milestones_stay_few_and_keep_an_outcome_only_a_little_too_long():
         assert now - 1.07 * retention - 100 <= settled_before(milestones, now - retention) <= now - retention
 
 
+@pytest.mark.slow
 def test_exports_more_often_than_the_retention_miss_nothing_though_the_window_is_longer(location):
     with InProcessService(location, retention_seconds=200, checkpoint_seconds=1) as service:
         bandit = Bandit(service).put(policy={"name": "uniform"}, feedback={"on_silence": 0, "window_seconds": 300})

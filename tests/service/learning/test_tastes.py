@@ -26,6 +26,7 @@ def checkpoint(shop):
     return Checkpoints(shop.server.store, Lease(shop.name, "reading")).newest()["bandit"]
 
 
+@pytest.mark.slow
 def test_a_learner_that_is_killed_reaches_the_counts_of_an_unbroken_run(service):
     shop = Shop(service).put().load(EVENTS[:500])
     shop.click_on(shop.pages(customers("tea")), lambda arm: arm.startswith("tea"))
@@ -39,6 +40,7 @@ def test_a_learner_that_is_killed_reaches_the_counts_of_an_unbroken_run(service)
     assert share_of("jam", shop.pages(customers("jam", 100)[-30:])) > 0.8
 
 
+@pytest.mark.slow
 def test_a_new_learner_mends_a_damaged_recommender(service, location):
     shop = Shop(service).put().load(EVENTS)
     service.kill_learner()

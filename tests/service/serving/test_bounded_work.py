@@ -62,6 +62,7 @@ def test_rewards_by_unit_and_arm_cost_the_store_no_more_for_a_unit_with_many_dec
         assert work("kiosk", 999) < 2 * few
 
 
+@pytest.mark.slow
 def test_repeats_that_activate_their_showings_are_read_together(location, store_work):
     def work(count):
         requests = [{"bandit": bandit.name, "unit": f"{count}-{at}"} for at in range(count)]

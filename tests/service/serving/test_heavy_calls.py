@@ -135,6 +135,7 @@ async def test_calls_past_the_bound_are_refused_and_leave_nothing(tmp_path):
     assert (stats["decisions"], stats["rewards"]) == (8, 4)
 
 
+@pytest.mark.slow
 def test_a_seeded_server_gives_a_sliced_batch_the_same_arms_in_its_order(tmp_path):
     def slates(folder):
         with InProcessService({"data_dir": folder}) as service:

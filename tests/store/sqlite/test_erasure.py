@@ -3,10 +3,13 @@
 import re
 import sqlite3
 
+import pytest
+
 from support.calls import Bandit, ok
 from support.service import InProcessService
 
 
+@pytest.mark.slow
 def test_no_erased_id_is_readable_in_the_file(tmp_path, monkeypatch):
     def connect_as_upstream_builds_do(*arguments, **options):
         connection = connect(*arguments, **options)
