@@ -4,6 +4,7 @@ import json
 from unittest import mock
 
 import pytest
+import redis
 
 from banditd.policies.thompson import Thompson
 from banditd.records.config import BanditConfig
@@ -12,7 +13,9 @@ from banditd.records.limits import Limits
 from banditd.service.admin.bandits import Bandits
 from banditd.service.admin.exports import Exports, Extent
 from banditd.service.catalogues import Catalogues
+from banditd.service.learning.learner import Learner
 from banditd.service.serving.served import ServedBandits
+from banditd.service.settings import Settings
 from support import transactions
 from support.calls import Bandit, ok, refusal
 from support.service import InProcessService
@@ -111,3 +114,15 @@ def test_a_slow_refresh_does_not_undo_a_later_one(store, monkeypatch, before, af
     monkeypatch.setattr(store.bandits, "states", overtaken)
     served.refresh(["b"])
     assert (served.get("b") and served.get("b").config.rollout) == after
+
+
+def test_any_error_of_the_redis_library_is_an_outage_and_ends_no_learner(empty_location):
+    with empty_location("redis") as location, InProcessService(location) as service:
+        bandit = Bandit(service).put(policy={"name": "uniform"})
+        decision, learner = bandit.decide(), Learner(service.store, Settings(**location))
+        with mock.patch.object(redis.Redis, "execute_command", side_effect=AttributeError):
+            assert not bandit.decide()["logged"]
+            assert refusal(bandit.try_reward(decision, 1))[:2] == (503, "store_unavailable")
+            learner.warm_up()
+            assert not learner.step()
+        assert bandit.reward(decision, 1) == {"status": "accepted"}

@@ -42,6 +42,8 @@ def paused(*servers):
 
 
 class RedisServer:
+    first_words = ()
+
     def __init__(self, folder, *options, program="redis-server"):
         self.program = require(program, "take it from your system's packages, or from conda-forge")
         self.folder, self.options, self.port = folder, options, free_port()
@@ -50,7 +52,8 @@ class RedisServer:
         folder.mkdir(parents=True, exist_ok=True)
 
     def start(self):
-        command = [self.program, "--port", str(self.port), "--bind", "127.0.0.1", "--dir", str(self.folder)]
+        command = [self.program, *self.first_words, "--port", str(self.port), "--bind", "127.0.0.1"]
+        command += ["--dir", str(self.folder)]
         command += ["--appendonly", "yes", "--save", "", "--logfile", "redis.log", *map(str, self.options)]
         self.process = subprocess.Popen(command)
         eventually(self._answers)

@@ -1,18 +1,19 @@
-"""A Redis Cluster that loses a node or speaks TLS, and what managed services need of the store."""
+"""A Redis Cluster that loses a node, moves a slot or speaks TLS, and what managed services need of the store."""
 
 import re
 import subprocess
 from contextlib import ExitStack, closing, contextmanager
-from itertools import count
+from itertools import count, islice
 
 import pytest
 from redis.crc import key_slot
 
 from banditd.records import events
-from banditd.records.errors import Unavailable
+from banditd.records.errors import Invalid, Unavailable
 from banditd.records.transaction import Append, Put
 from banditd.service.settings import Settings
-from banditd.store.base import EventWrite
+from banditd.store.base import EventWrite, Moving
+from banditd.store.redis.scripts import _OWN_KEYS
 from loadtest.load.ports import free_port
 from support.calls import refusal
 from support.fleet import counted_bandit, lean_server, metric
@@ -39,8 +40,12 @@ def node_number(key):
     return 0 if slot in {key_slot(shared.encode()) for shared in SHARED_KEYS} else slot * 3 // SLOTS
 
 
+def names_on(number):
+    return (name for name in map("b{}".format, count()) if node_number(name) == number)
+
+
 def name_on(number):
-    return next(name for name in map("b{}".format, count()) if node_number(name) == number)
+    return next(names_on(number))
 
 
 @contextmanager
@@ -189,3 +194,102 @@ def test_no_call_has_more_arguments_than_a_managed_service_allows(tmp_path):
 
         node.client.set_response_callback("SLOWLOG GET", lambda entries, **_: entries)
         assert 1000 < max(map(argument_count, node.client.execute_command("SLOWLOG GET", -1))) <= 3999
+
+
+def test_every_node_is_checked_for_the_commands_of_a_cluster(tmp_path):
+    with three_primaries(tmp_path) as nodes:
+        for node, name in [(2, "xadd"), (2, "asking"), (1, "cluster|slots")]:
+            nodes[node].client.execute_command("ACL SETUSER default", f"-{name}")
+            with pytest.raises(Invalid, match=f"(?i){re.escape(name)}.*ACL"):
+                redis_store(nodes[1].url)
+            nodes[node].client.execute_command("ACL SETUSER default +@all")
+        with killed(nodes[2]):
+            redis_store(nodes[1].url).close()
+
+
+@contextmanager
+def empty_node(folder, nodes):
+    """It owns no slot, so no client has heard of it."""
+    options = ["--cluster-enabled", "yes", "--cluster-port", bus := free_port(), "--cluster-node-timeout", 3000]
+    with RedisServer(folder / "new", *options, "--cluster-require-full-coverage", "no") as new:
+        for node in nodes:
+            command(node, "MEET", "127.0.0.1", new.port, bus)
+        its_id = command(new, "MYID")
+        eventually(lambda: is_whole(new) and all(its_id in command(node, "NODES") for node in nodes))
+        yield new
+
+
+class Move:
+    """Of one slot, a step at a time."""
+
+    def __init__(self, key, source, target):
+        self._slot, self._source, self._target = key_slot(key.encode()), source, target
+        command(target, "SETSLOT", self._slot, "IMPORTING", command(source, "MYID"))
+        command(source, "SETSLOT", self._slot, "MIGRATING", command(target, "MYID"))
+
+    def carry(self, *keys):
+        """These, or else all that are left."""
+        if keys := keys or command(self._source, "GETKEYSINSLOT", self._slot, 100):
+            self._source.client.migrate("127.0.0.1", self._target.port, keys, 0, 10_000)
+
+    def finish(self):
+        self.carry()
+        for node in (self._target, self._source):
+            command(node, "SETSLOT", self._slot, "NODE", command(self._target, "MYID"))
+
+
+def test_slots_that_move_to_a_new_node_hold_back_no_other_bandit_and_lose_nothing(tmp_path):
+    with (
+        three_primaries(tmp_path) as nodes,
+        lean_server(tmp_path, "--redis-url", nodes[1].url, "--checkpoint-seconds", 1) as server,
+        empty_node(tmp_path, nodes) as new,
+    ):
+        name, neighbour, later = islice(names_on(1), 3)
+        moving, staying = counted_bandit(server, name), counted_bandit(server, neighbour, "epsilon-greedy")
+        with Traffic([server], moving) as interrupted, Traffic([server], staying) as steady:
+            interrupted.flow()
+            open_decision, move = moving.decide(), Move(name, nodes[1], new)
+            shared = [Move(key, nodes[0], new) for key in SHARED_KEYS[:2]]
+            for step in (lambda: None, lambda: move.carry(f"banditd:{{{name}}}:head"), move.carry, shared[0].carry):
+                step()
+                assert not moving.decide()["logged"]
+                status, _, message = refusal(moving.try_reward(open_decision, 1))
+                assert status == 503 and "moving this bandit's slot" in message
+                steady.flow()
+                staying.wait_until_served()
+            shared[1].carry()
+            newcomer = counted_bandit(server, later)
+            newcomer.reward(newcomer.decide(), 1)
+            newcomer.wait_for(learned=1)
+            assert server.http.get("/bandits").is_success and metric(server, "store_up") == 1
+
+            for each in (move, *shared):
+                each.finish()
+            assert moving.decide()["logged"] and moving.reward(open_decision, 1) == {"status": "accepted"}
+            interrupted.acknowledged.append((name, open_decision["arm"], 1))
+            interrupted.flow()
+        assert set(steady.answers) == {"logged", "accepted"}
+        for traffic in (interrupted, steady):
+            traffic.assert_each_reward_is_learned_once()
+        assert "Traceback" not in server.log and "learner exited" not in server.log
+
+
+def test_a_moving_bandit_is_refused_whole_and_at_once_and_alone(tmp_path):
+    with three_primaries(tmp_path) as nodes, closing(redis_store(nodes[1].url)) as store:
+        name, neighbour = islice(names_on(1), 2)
+        for each in (name, neighbour):
+            store.bandits.configure(each, b"{}", revision=0, reset=True)
+        state, source = store.bandits.states([name])[name], nodes[1].client
+        for key in (f"banditd:{{{name}}}:{part}" for part in _OWN_KEYS):  # As for a bandit that uses every feature.
+            if not source.exists(key):
+                source.hset(key, "field", "value")
+        move = Move(name, nodes[1], nodes[2])
+        with pytest.raises(Moving):
+            store.log.append(name, state.generation, [EventWrite(events.IMPORTED, b"1")])
+        assert source.info("errorstats")["errorstat_TRYAGAIN"] == {"count": 1}
+
+        move.carry()
+        assert store.bandits.states([name, neighbour])[name].position == state.position
+        with killed(nodes[2]):  # What leaves a move half done.
+            states, failures = store.bandits.reachable_states([name, neighbour])
+            assert (list(states), list(failures)) == ([neighbour], [name])

@@ -3,12 +3,14 @@
 import secrets
 import subprocess
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from urllib.parse import quote, urlsplit
 
 import pytest
 import redis
 
+from banditd.records.transaction import Transaction
+from banditd.service.settings import Settings
 from loadtest.load.ports import free_port
 from support.calls import refusal
 from support.fleet import counted_bandit, lean_server, refused_start
@@ -74,9 +76,11 @@ def test_a_cluster_loses_nothing_when_a_slot_moves_or_a_replica_takes_over(clust
     ):
         bandits = [counted_bandit(server, name, arms=["x", {"id": "y", "features": {"size": 2}}]) for name in "abc"]
         assert all(node.client.keys("banditd:{[abc]}:log") for node, _ in cluster)
-        with Traffic([server, unconfirmed], *bandits) as before:
+        unaware = Settings(redis_url=primary.url, redis_replicas=1).open_store()
+        with closing(unaware), Traffic([server, unconfirmed], *bandits) as before:
             before.flow()
             move_slot("c", cluster[1][0], cluster[2][0])
+            assert unaware.records.commit("c", Transaction(revision=0)).revision
             before.flow()
         before.assert_each_reward_is_learned_once()
 
@@ -172,3 +176,8 @@ def test_tls_a_password_and_no_config_command(managed, tmp_path):
 def test_a_redis_url_that_cannot_work_is_refused_without_its_password(managed, tmp_path, spoil, cause):
     error = refused_start(tmp_path, "--redis-url", spoil(managed[2]))
     assert cause in error and "hidden" not in error
+
+
+def test_a_server_that_needs_a_missing_command_gives_up_in_one_line(tmp_path):
+    with RedisServer(tmp_path / "redis", "--rename-command", "WAIT", "") as node:
+        assert "redis_replicas needs WAIT" in refused_start(tmp_path, "--redis-url", node.url, "--redis-replicas", 1)

@@ -40,6 +40,10 @@ class Full(Unavailable):
     code = "store_full"
 
 
+class Moving(Unavailable):
+    """The bandit is on its way to another node, which usually takes milliseconds. Nothing was written."""
+
+
 def new_origin() -> str:
     return secrets.token_hex(6)
 

@@ -18,7 +18,7 @@ from banditd.service.learning.status import status_of
 from banditd.service.learning.trainer import Clock, Trainer
 from banditd.service.outage import OutageLog
 from banditd.service.settings import Settings
-from banditd.store.base import LEASE_MS, BanditState, Fenced, Lease
+from banditd.store.base import LEASE_MS, BanditState, Fenced, Lease, Moving
 from banditd.store.protocols import Store
 
 log = logging.getLogger(__name__)
@@ -49,7 +49,10 @@ class Learner:
     def warm_up(self) -> None:
         """Compile the kernels of every policy in use."""
         warm = set()
-        states, _ = self._store.bandits.reachable_states(self._store.bandits.names())
+        try:
+            states, _ = self._store.bandits.reachable_states(self._store.bandits.names())
+        except Unavailable:  # Each is then compiled when its bandit's turn comes.
+            return
         for state in states.values():
             # A bandit that cannot be read is reported when its turn comes.
             with suppress(Exception):
@@ -235,7 +238,7 @@ class Learner:
         with suppress(Unavailable):
             states, _ = self._store.bandits.reachable_states(list(self._trainers))
             for name, state in states.items():
-                with suppress(Fenced):
+                with suppress(Fenced, Moving):
                     self._trainers[name].finish(state)
 
     def _is_needed(self, state: BanditState) -> bool:

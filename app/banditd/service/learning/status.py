@@ -1,5 +1,6 @@
 """What a learner publishes about a bandit, and what others derive from it."""
 
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -7,7 +8,7 @@ import msgspec
 from banditd.engine.monitor.monitor import Summary
 from banditd.records.report import Experiment
 from banditd.service.rollout.readings import Readings
-from banditd.store.base import BanditState
+from banditd.store.base import BanditState, Moving
 from banditd.store.protocols import Store
 
 _REWARDS_A_TALLY = 200
@@ -85,8 +86,9 @@ def status_with_lag(store: Store, state: BanditState) -> Status:
     status = status_of(state)
     # A change of configuration is served at once, with or without a learner.
     read = status.position + (status.position + 1 in (state.generation, state.revision))
-    if read < state.position and (unread := store.log.read(state.name, read, 1)):
-        status.unread_since = unread[0].time
+    with suppress(Moving):  # Or the metrics of all bandits would be left out meanwhile.
+        if read < state.position and (unread := store.log.read(state.name, read, 1)):
+            status.unread_since = unread[0].time
     return status
 
 

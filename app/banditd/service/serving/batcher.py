@@ -51,6 +51,9 @@ class Batcher(Generic[Item]):
         later, self._items, self._next_start = self._items, [], 0.0
         self.add(items + later)
 
+    def add_after(self, seconds: float, items: list[Item]) -> None:
+        asyncio.get_running_loop().call_later(seconds, self.add_again, items)
+
     async def _work(self) -> None:
         while self._callers:
             # This also lets the answers of the batch before go out, and more requests come in. A crowd that is

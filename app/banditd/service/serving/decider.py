@@ -34,7 +34,7 @@ from banditd.service.serving.batcher import Answer, Batcher, Errands, gathering,
 from banditd.service.serving.counters import Counters
 from banditd.service.serving.drawing import draw_each, plan_each
 from banditd.service.serving.follower import Follower
-from banditd.service.serving.outages import WriteOutages
+from banditd.service.serving.outages import MOVE_POLL_SECONDS, WriteOutages
 from banditd.service.serving.queues import Queues
 from banditd.service.serving.served import Served
 from banditd.service.serving.slicing import LIGHT_WORK, SLICE_WORK, Slicer, work_to_decide
@@ -207,8 +207,9 @@ class Decider:
     def _decided(self, batch: Batch) -> bool:
         """Says whether the batch goes on to its commit."""
         if batch.failure:
-            self._note_failure(batch.served, batch.failure)
-            self._answer_unlogged(batch.served, batch.tickets)
+            if not self._waits_for_move(batch):
+                self._note_failure(batch.served, batch.failure)
+                self._answer_unlogged(batch.served, batch.tickets)
         elif batch.snapshot and batch.snapshot.revision != batch.served.revision:
             self._errands.run(self._follow(batch.served, batch.tickets), batch.tickets)
         else:
@@ -226,6 +227,8 @@ class Decider:
     def _settle(self, batch: Batch) -> None:
         served, result, budgets = batch.served, batch.result, batch.served.catalogue.budgets
         if batch.failure:
+            if self._waits_for_move(batch):
+                return None
             self._note_failure(served, batch.failure)
             for ticket, reply in batch.answers:
                 is_unlogged = isinstance(reply, dict) and batch.rests_on_transaction(ticket, reply)
@@ -252,6 +255,11 @@ class Decider:
             if ticket.key in changed:
                 ticket.needs(ticket.key)
         return self._go_again(served, batch.tickets, over_budget=bool(result.counts))
+
+    def _waits_for_move(self, batch: Batch) -> bool:
+        if waits := self._outages.is_worth_waiting(batch.served.name, batch.failure, self._patience):
+            self._batcher.add_after(MOVE_POLL_SECONDS, batch.tickets)
+        return waits
 
     def _go_again(
         self, served: Served, tickets: list[Ticket], *, replans: bool = False, over_budget: bool = False

@@ -22,7 +22,7 @@ from banditd.service.bookkeeping import BUSY, Records, judged
 from banditd.service.serving.batcher import Answer, Batcher, Errands, gathering, grouped
 from banditd.service.serving.counters import Counters
 from banditd.service.serving.follower import Follower
-from banditd.service.serving.outages import WriteOutages
+from banditd.service.serving.outages import MOVE_POLL_SECONDS, WriteOutages
 from banditd.service.serving.queues import Queue, Queues
 from banditd.service.serving.slicing import SLICE_WORK, Slicer, work_to_read
 from banditd.service.serving.writer import Writer
@@ -165,6 +165,9 @@ class FeedbackLogger:
             commits, failure = None, error
         for at, (name, own) in enumerate(groups.items()):
             results = commits[at] if commits else [failure] * len(own)
+            if all(self._outages.is_worth_waiting(name, result) for result in results):
+                self._batcher.add_after(MOVE_POLL_SECONDS, own)
+                continue
             if isinstance(results[-1], Unavailable):
                 self._outages.failed(name, results[-1])
             else:

@@ -18,7 +18,7 @@ from banditd.records.errors import BanditdError, Unavailable
 from banditd.records.state import unpack
 from banditd.service.catalogues import Catalogues
 from banditd.service.learning.status import Status, status_of
-from banditd.store.base import MODEL, RECOMMENDER, BanditState
+from banditd.store.base import MODEL, RECOMMENDER, BanditState, Moving
 from banditd.store.protocols import Store
 
 log = logging.getLogger(__name__)
@@ -70,16 +70,18 @@ class ServedBandits:
             names = list({*names, *self._served.copy()})
         turn = next(self._turns)
         states, failures = self._store.bandits.reachable_states(names)
-        self._load([name for name in names if name not in failures], states, turn)
-        return states, failures
+        return states, failures | self._load([name for name in names if name not in failures], states, turn)
 
     def refresh(self, names: Sequence[str]) -> dict[str, BanditState]:
         turn = next(self._turns)
         states = self._store.bandits.states(names)
-        self._load(names, states, turn)
+        for failure in self._load(names, states, turn).values():
+            raise failure
         return states
 
-    def _load(self, names: Sequence[str], states: dict[str, BanditState], turn: int) -> None:
+    def _load(self, names: Sequence[str], states: dict[str, BanditState], turn: int) -> dict[str, Unavailable]:
+        """Returns the errors of those that are moving, which must not keep the others from loading."""
+        moving: dict[str, Unavailable] = {}
         for name in names:
             if name not in states:
                 self._swap(name, None, turn)
@@ -90,10 +92,13 @@ class ServedBandits:
                 state = states[name]
                 status = status_of(state)
                 self._swap(name, self._with_model(self._with_arms(state, status), state, status), turn)
+            except Moving as error:
+                moving[name] = error
             except Unavailable:
                 raise
             except Exception as error:
                 self._report(states[name], error)
+        return moving
 
     def _swap(self, name: str, served: Served | None, turn: int) -> None:
         """Refreshes overlap, and one that began before a change must not undo one that began after it."""

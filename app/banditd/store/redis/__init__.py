@@ -1,1 +1,1 @@
-"""The store for several machines: Redis or Valkey, alone or as a cluster."""
+"""The store for several machines: Redis or Valkey, alone, under Sentinel or as a cluster."""

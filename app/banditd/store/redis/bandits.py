@@ -1,17 +1,15 @@
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from redis.exceptions import SlotNotCoveredError
-
 from banditd.records import events
 from banditd.records.errors import Unavailable
 from banditd.store import base
-from banditd.store.base import BanditState
+from banditd.store.base import BanditState, Moving
 from banditd.store.clock import LogClock
 from banditd.store.redis.connection import OUT_OF_MEMORY, translated_errors
 from banditd.store.redis.scripts import BANDITS_KEY, CLOCK, EVEN_WHEN_FULL, HEAD, Scripts, pieces, prefix_of
@@ -131,46 +129,61 @@ class RedisBandits:
     def reachable_states(self, names: Sequence[str]) -> tuple[dict[str, BanditState], dict[str, Unavailable]]:
         states: dict[str, BanditState] = {}
         failures: dict[str, Unavailable] = {}
-        for neighbours in self._by_node(names):
+        groups = self._by_node(names)
+        while groups:
+            neighbours = groups.pop()
             try:
                 states |= self._states_on_one_node(neighbours)
             except Unavailable as failure:
                 if not self._redis.is_cluster:
                     raise
-                failures |= dict.fromkeys(neighbours, failure)
+                if isinstance(failure, Moving) and (half := len(neighbours) // 2):  # Until that bandit is alone.
+                    groups += neighbours[:half], neighbours[half:]
+                else:
+                    failures |= dict.fromkeys(neighbours, failure)
         with self._redis.unless_node_is_down():
             for gone in pieces([name for name in names if name not in states and name not in failures]):
                 self._redis.run(_PRUNE, [BANDITS_KEY], *gone)
         return states, failures
 
-    def _by_node(self, names: Sequence[str]) -> Iterable[list[str]]:
+    def _by_node(self, names: Sequence[str]) -> list[list[str]]:
         groups = defaultdict(list)
         for name in names:
             node = None
-            with suppress(SlotNotCoveredError):  # Reading the states of these will fail, and say why.
+            with suppress(Unavailable), translated_errors():  # Reading the states of these will fail, and say why.
                 node = self._redis.node_of(prefix_of(name))
             groups[id(node)].append(name)
-        return groups.values()
+        return list(groups.values())
 
     def _states_on_one_node(self, names: list[str]) -> dict[str, BanditState]:
         keys = [f"{prefix_of(name)}head" for name in names]
-        # On a failed node a lone command is refused at once, where the library would pause after a pipeline.
-        if self._redis.is_cluster:
-            self._redis.now(keys[0])
-        with translated_errors(), self._redis.client.pipeline(transaction=False) as pipeline:
-            for key in keys:
-                pipeline.hmget(key, _FIELDS)
-            rows = pipeline.execute()
+        rows = self._heads(keys)
         now = self._redis.now(keys[0])  # After the rows, or a write in between would look like a step of the clock.
         states = {name: self._state(name, row, now) for name, row in zip(names, rows, strict=True) if row[0]}
         if upgraded := self._upgrade_older([name for name in names if name not in states]):
             states |= self._states_on_one_node(upgraded)
         return states
 
+    def _heads(self, keys: list[str]) -> list[Any]:
+        """The library's own pipeline for clusters would pause for a node that has failed."""
+        with translated_errors():
+            if len(keys) == 1:  # Alone, it follows a key that has moved.
+                return [self._redis.client.hmget(keys[0], _FIELDS)]
+        try:
+            with translated_errors(), self._redis.node_of(keys[0]).pipeline(transaction=False) as pipeline:
+                for key in keys:
+                    pipeline.hmget(key, _FIELDS)
+                return list(pipeline.execute())
+        except Unavailable:
+            if self._redis.is_cluster:  # The library looks for a node's successor only when a command of its own fails.
+                with suppress(Unavailable):
+                    self._redis.now(keys[0])
+            raise
+
     def _upgrade_older(self, names: list[str]) -> list[str]:
         """Returns those that may have a head now. An earlier release that still runs may make a bandit at any time."""
         found = {name: self._redis.run_on(name, _IS_OLDER_OR_UPGRADED) for name in names}
-        if older := [name for name, (is_older, _) in found.items() if is_older]:
+        for older in self._by_node([name for name, (is_older, _) in found.items() if is_older]):
             self._upgrade(self._redis, older)
         return [name for name in names if any(found[name])]
 

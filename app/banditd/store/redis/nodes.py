@@ -1,4 +1,4 @@
-"""Connections to the nodes of a cluster: a failed node is not waited for, and TLS goes by the URL's host name."""
+"""A cluster's nodes: neither a failed one nor a moving slot is waited for, and TLS goes by the URL's host name."""
 
 # The connection classes of the Redis library have no annotations.
 # mypy: allow-untyped-calls
@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import redis
+from redis.cluster import PRIMARY, ClusterNode
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +26,19 @@ _UNWANTED_SECONDS = 30.0
 class _Failure:
     cause: str
     last_wanted: float
+
+
+class SlotInMotion(redis.ResponseError):
+    """Stands for TRYAGAIN, on which the library would sleep, in a thread that all bandits share."""
+
+
+class Cluster(redis.RedisCluster):
+    def get_node(self, host: Any = None, port: Any = None, node_name: Any = None) -> Any:
+        """The library knows only nodes that own slots, so not one that is being given its first."""
+        if (node := super().get_node(host, port, node_name)) is None and host and port:
+            node = ClusterNode(host, port, PRIMARY)
+            node = self.nodes_manager.nodes_cache.setdefault(node.name, node)
+        return node
 
 
 def node_pool(url_host: str) -> type[redis.ConnectionPool]:
@@ -69,6 +83,8 @@ class _NodeConnection(redis.Connection):
     def _watched(self) -> Iterator[None]:
         try:
             yield
+        except redis.exceptions.TryAgainError as error:
+            raise SlotInMotion(str(error)) from None
         except (redis.ConnectionError, redis.TimeoutError) as error:
             failure = _Failure(str(error), time.monotonic())
             if self._failures.setdefault(self._address, failure) is failure:

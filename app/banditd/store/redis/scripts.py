@@ -16,6 +16,9 @@ A bandit's scripts get the same first keys, which share a hash tag and so lie on
     12 counters-moved    the transaction that last moved each
     13 to 15             the records of each shelf
     16 timers            when each timed record expires
+
+While their slot moves, a script fails midway at any key that its node lacks, even one that it has just emptied or is
+about to make. Redis refuses a script whole if a declared key is missing, so on a cluster the last key never exists.
 """
 
 import time
@@ -124,6 +127,8 @@ class Scripts:
 
     def run_on(self, name: str, script: str, *values: Any, keys: Sequence[str] = (), replicas: int = 0) -> Any:
         prefix = prefix_of(name)
+        if self.is_cluster:
+            keys = [*keys, f"{prefix}absent"]
         return self.run(script, [*(prefix + key for key in _OWN_KEYS), *keys], *values, replicas=replicas)
 
     def write(self, name: str, script: str, *values: Any, keys: Sequence[str] = ()) -> Any:

@@ -10,6 +10,7 @@ from banditd.store.redis.connection import Connection, translated_errors
 from banditd.store.redis.leases import RedisLeases
 from banditd.store.redis.log import RedisLog
 from banditd.store.redis.records import RedisRecords
+from banditd.store.redis.requirements import needed
 from banditd.store.redis.scripts import EVEN_WHEN_FULL, Scripts
 
 _FORMAT_KEY = "banditd:format"
@@ -25,28 +26,37 @@ class RedisStore:
     ) -> None:
         """`upgrade` brings bandits of one node from an older format to this one."""
         self._connection, self._replicas = Connection(url), replicas
-        self._redis = self._connection.client
-        with translated_errors():
-            found = self._redis.get(_FORMAT_KEY)
-        if found is not None and int(found) > base.FORMAT:
-            self.close()
-            raise NewerFormat("The data in Redis", int(found), base.FORMAT)
         scripts = Scripts(self._connection, max_backlog, replicas)
-        if int(found or 0) < base.FORMAT:
-            scripts.run(_MARK_FORMAT, [_FORMAT_KEY], base.FORMAT)
+        try:
+            upgrades = self._prepare(scripts)
+        except Exception:
+            self.close()
+            raise
         self.bandits: protocols.Bandits = RedisBandits(scripts, upgrade)
         self.log: protocols.Log = RedisLog(scripts)
         self.records: protocols.Records = RedisRecords(scripts, bool(replicas))
         self.arms: protocols.Arms = RedisArms(scripts)
         self.blobs: protocols.Blobs = RedisBlobs(scripts)
         self.leases: protocols.Leases = RedisLeases(scripts)
-        if found is not None and int(found) < base.FORMAT:
+        if upgrades:
             # Reading a bandit upgrades it. Done here, that is not left for each of a server's processes to do at once.
             with suppress(Unavailable):
                 self.bandits.reachable_states(self.bandits.names())
+
+    def _prepare(self, scripts: Scripts) -> bool:
+        """Says whether the data is of an older format. Nothing is written to a Redis that turns out not to fit."""
+        with translated_errors(), needed():
+            found = int(scripts.client.get(_FORMAT_KEY) or 0)
+        if found > base.FORMAT:
+            raise NewerFormat("The data in Redis", found, base.FORMAT)
+        upgrades = 0 < found < base.FORMAT
+        self._connection.check_commands(self._replicas, upgrades=upgrades)
+        if found < base.FORMAT:
+            scripts.run(_MARK_FORMAT, [_FORMAT_KEY], base.FORMAT)
+        return upgrades
 
     def cautions(self) -> list[str]:
         return self._connection.cautions(self._replicas)
 
     def close(self) -> None:
-        self._redis.close()
+        self._connection.close()

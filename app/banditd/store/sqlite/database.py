@@ -18,7 +18,7 @@ from typing import Any
 
 import msgspec
 
-from banditd.records.errors import Unavailable
+from banditd.records.errors import Invalid, Unavailable
 from banditd.store.base import PATIENCE_SECONDS, Full
 from banditd.store.sqlite.wal import WriteAheadLog, sync_path
 
@@ -32,10 +32,14 @@ MOST_WAL_BYTES = 128 << 20
 # Deleting rows takes room too. This much of the disk is kept in a file, to be given up when the rest is full.
 RESERVE_BYTES = 16 << 20
 DISK_FULL = "The data folder's disk is full. Free some space, or restart with a shorter retention_seconds."
+# For `sqlite_schema`. `iif`, and a statement of more than 999 values, need 3.32.
+LOWEST_VERSION = (3, 33, 0)
+_OTHER_LIBRARY = "Use a Python that has one, such as the Docker image's, or give a Redis URL."
 
 
 class Database:
     def __init__(self, path: Path) -> None:
+        _check_library()
         self._path, self.folder = path, path.parent
         self._writer_lock, self._reader_lock = threading.Lock(), threading.Lock()
         self._wal: WriteAheadLog | None = None
@@ -152,6 +156,18 @@ def insert(connection: sqlite3.Connection, table: str, rows: Sequence[tuple[Any,
 def as_json(values: Sequence[object]) -> str:
     """For `json_each`, which takes any number of values as one argument."""
     return msgspec.json.encode(values).decode()
+
+
+def _check_library() -> None:
+    found = f"This Python uses SQLite {sqlite3.sqlite_version}"
+    if sqlite3.sqlite_version_info < LOWEST_VERSION:
+        lowest = ".".join(map(str, LOWEST_VERSION))
+        raise Invalid(f"{found}, and banditd needs {lowest} or later. {_OTHER_LIBRARY}")
+    with closing(sqlite3.connect(":memory:")) as connection:
+        try:
+            connection.execute("SELECT value FROM json_each('[]')")
+        except sqlite3.OperationalError:  # Before 3.38, a build has it only if asked to.
+            raise Invalid(f"{found}, and banditd needs a build with the JSON functions. {_OTHER_LIBRARY}") from None
 
 
 def _connect(path: Path, timeout: float) -> sqlite3.Connection:
