@@ -10,7 +10,7 @@ BIN := $(VENV)/bin
 TORCH := $(shell grep -o 'torch==[0-9.]*' pyproject.toml)
 LOCK := deploy/requirements.lock
 
-.PHONY: run test quick simulate bench lint lock
+.PHONY: run test quick simulate bench lint lock reference
 
 run: $(VENV)/.installed
 	$(BIN)/banditd serve $(ARGS)
@@ -26,6 +26,9 @@ simulate: $(VENV)/.installed-dev
 
 bench: $(VENV)/.installed-dev
 	$(BIN)/python -m loadtest.load.bench $(ARGS)
+
+reference: $(VENV)/.installed-dev
+	$(BIN)/python -m docs.reference.generator
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -40,12 +40,14 @@ class Metrics:
             return Histogram(f"banditd_{name}", meaning, [label], buckets=buckets, registry=own)
 
         self._decisions = cache(counter("decisions", "Decisions answered.", "bandit", "arm").labels)
-        self._unlogged = cache(counter("unlogged_decisions", "Decisions answered unlogged.", "bandit").labels)
-        self._repeats = cache(counter("repeated_decisions", "Sticky decisions given again.", "bandit").labels)
-        self._fallbacks = cache(counter("fallback_decisions", "Uniform because the model failed.", "bandit").labels)
-        self._rewards = cache(counter("rewards", "Rewards acknowledged.", "bandit", "status").labels)
+        self._unlogged = cache(counter("unlogged_decisions", "Decisions answered but not logged.", "bandit").labels)
+        self._repeats = cache(counter("repeated_decisions", "Sticky repeats, in no other count.", "bandit").labels)
+        self._fallbacks = cache(
+            counter("fallback_decisions", "Decisions at random: the model failed.", "bandit").labels
+        )
+        self._rewards = cache(counter("rewards", "Rewards answered with a 200.", "bandit", "status").labels)
         self._errors = cache(counter("errors", "Decisions, rewards and events refused.", "code").labels)
-        self._values = cache(histogram("reward_value", "Accepted rewards.", "bandit", _REWARD_BUCKETS).labels)
+        self._values = cache(histogram("reward_value", "Values of accepted rewards.", "bandit", _REWARD_BUCKETS).labels)
         self._latency = cache(histogram("request_seconds", "Time to answer.", "route", _LATENCY_BUCKETS).labels)
         self._arms: dict[str, set[str]] = {}
 
@@ -125,19 +127,29 @@ class _LearnerCollector(Collector):
         def gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
             return GaugeMetricFamily(f"banditd_{name}", meaning, labels=["bandit", *labels])
 
-        lag = gauge("learner_lag_events", "Events that the learner has yet to read.")
-        lag_seconds = gauge("learner_lag_seconds", "Age of the oldest event that it has yet to read.")
+        lag = gauge("learner_lag_events", "Log entries that the learner has yet to read.")
+        lag_seconds = gauge("learner_lag_seconds", "Age of the oldest log entry that the learner has yet to read.")
         stopped = gauge("learner_stopped", "1 where an error has stopped learning.")
         full = gauge("store_full", "1 where the store has no room for decisions and rewards.")
         lead = gauge("clock_lead_seconds", "How far the log's time is ahead, since the store's clock stepped back.")
-        age = gauge("snapshot_age_seconds", "Time since the serving model was published.")
+        age = gauge(
+            "snapshot_age_seconds", "Time since the serving model was published. It grows on an idle bandit too."
+        )
         pending = gauge("pending_decisions", "Slots of decisions that are not yet settled and learned.")
         weights = gauge("committee_weight", "A member's weight in its committee.", "member")
         rollout = gauge("rollout", "The share of requests that the policy decides; 0 during a stop.")
         guard_stop = gauge("rollout_stopped", "1 where a guardrail has stopped the bandit.")
         breached = gauge("guardrail_breached", "1 where the data show a breach of the guardrail.", "metric")
-        outcomes = CounterMetricFamily("banditd_outcomes", "Decisions settled.", labels=["bandit", "result"])
-        rollbacks = CounterMetricFamily("banditd_model_rollbacks", "Unsound models undone.", labels=["bandit"])
+        outcomes = CounterMetricFamily(
+            "banditd_outcomes",
+            "Slots by what became of them: learned, expired, unseen or skipped.",
+            labels=["bandit", "result"],
+        )
+        rollbacks = CounterMetricFamily(
+            "banditd_model_rollbacks",
+            "Models that were undone because training gave NaN or infinity.",
+            labels=["bandit"],
+        )
         for bandit in bandits:
             name, status = [bandit.name], bandit.status
             lag.add_metric(name, bandit.unread_events)

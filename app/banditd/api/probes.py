@@ -25,24 +25,27 @@ def probe_routes(check_readiness: Readiness, metrics: Metrics) -> APIRouter:
     access = Access(metrics.settings) if metrics.settings.keys_file else None
 
     @router.head("/healthz", include_in_schema=False)
-    @router.get("/healthz", summary="Whether the process is alive")
+    @router.get("/healthz", summary="Say whether the process is alive")
     async def health() -> dict[str, str]:
         return {"status": "ok"}
 
     @router.head("/readyz", include_in_schema=False)
-    @router.get("/readyz", summary="Whether it can decide", responses=error_responses(503))
+    @router.get("/readyz", summary="Say whether it can decide", responses=error_responses(503))
     async def readiness(request: Request) -> dict[str, str]:
-        """It names the store but does not depend on it: deciders answer from memory through an outage."""
+        """It is a 200 once the models are loaded, even while the store is down. It is a 503 once it is stopping."""
         # The server's HTTP protocol sets this, since ASGI has no event for the start of a drain.
         if getattr(request.state, "draining", False):
             raise draining()
         return check_readiness()
 
     @router.get(
-        "/metrics", summary="Prometheus metrics", response_class=PlainTextResponse, responses=error_responses(401)
+        "/metrics",
+        summary="Give the Prometheus metrics",
+        response_class=PlainTextResponse,
+        responses=error_responses(401),
     )
     def prometheus_metrics(request: Request) -> Response:
-        """On a server with a keys file, it takes a key, and shows that key's bandits."""
+        """With a keys file, it shows only the bandits that the key may use."""
         key = access.require(request.scope, Rank.CALLER) if access else ANYONE
         return Response(metrics.render(key), media_type=CONTENT_TYPE_LATEST)
 

@@ -35,7 +35,10 @@ def arms(
     decimal: options.Decimal = None,
     dates: options.Dates = None,
     timezone: Annotated[
-        str | None, Option(metavar="ZONE", help="Of starts and ends that name none, as in UTC or Europe/Paris.")
+        str | None,
+        Option(
+            metavar="ZONE", help="Of starts and ends that name none, as in Europe/Paris. Without it they are refused."
+        ),
     ] = None,
     campaigns: Annotated[bool, Option("--campaigns", help="The file lists campaigns, not arms.")] = False,
 ) -> None:

@@ -36,7 +36,8 @@ def import_(
     events: Annotated[bool, _of_events("--events", help="Each row is something that a unit did with an arm.")] = False,
     unit: Annotated[str | None, _of_events(metavar="COLUMN", help="Who did it, if that is not named unit.")] = None,
     context: Annotated[
-        list[str] | None, _of_events(metavar="COLUMN", help="A feature that /decide gets too. Repeatable.")
+        list[str] | None,
+        _of_events(metavar="COLUMN", help="A feature that /decide gets too, spelled as it is there. Repeatable."),
     ] = None,
     above: Annotated[
         float | None, _of_events(metavar="VALUE", help="For ratings: only a --reward above this is a like.")

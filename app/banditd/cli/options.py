@@ -41,12 +41,18 @@ LogFile = Annotated[
     ),
 ]
 Assignments = Annotated[
-    list[str] | None, Option("--set", metavar="KEY=VALUE", help="A policy's parameter, or min_exploration. Repeatable.")
+    list[str] | None,
+    Option(
+        "--set", metavar="KEY=VALUE", help="A policy's parameter, or min_exploration, as JSON or bare text. Repeatable."
+    ),
 ]
 JsonLines = Annotated[bool, Option("--json", help="Print a JSON line for each policy.")]
 ArmColumn = Annotated[str, _column("The arm that was shown.")]
-RewardColumn = Annotated[str, _column("What it earned.")]
-OptionalRewardColumn = Annotated[str | None, _column("What it earned.", show_default="reward")]
+RewardColumn = Annotated[str, _column("What it earned: a number, or true, false, yes or no.")]
+OptionalRewardColumn = Annotated[
+    str | None,
+    _column("What it earned. In a table of events with no such column, every row is a like.", show_default="reward"),
+]
 PropensityColumn = Annotated[
     str | None,
     _column(
@@ -55,7 +61,7 @@ PropensityColumn = Annotated[
         show_default="propensity",
     ),
 ]
-PositionColumn = Annotated[str | None, _column("Its place on the page, from 0 or 1.")]
+PositionColumn = Annotated[str | None, _column("Its place on the page. It counts from 1, unless some row has a 0.")]
 UnitColumn = Annotated[str | None, _column("The user, so that one who returns is not counted as many.")]
 ArmsColumn = Annotated[
     str | None, _column("The arms on offer, as in a|b|c; or, for all rows, a,b,c.", show_default="all that were shown")

@@ -33,12 +33,24 @@ def replay(
     settings: options.Assignments = None,
     rounds: Annotated[
         int | None,
-        Option(min=1, max=_MOST_ROUNDS, metavar="N", help="Rounds a run.", show_default="one pass"),
+        Option(
+            min=1,
+            max=_MOST_ROUNDS,
+            metavar="N",
+            help="Rounds a run. The data repeats if it has fewer rows.",
+            show_default="one pass",
+        ),
     ] = None,
     seed: Annotated[int, Option(min=0, metavar="S", help="The seed of the first run.")] = 0,
     runs: Annotated[int, Option(min=1, metavar="R", help="Runs to average, with seeds from S up.")] = 1,
     drift_every: Annotated[
-        int | None, Option(min=1, max=_MOST_ROUNDS, metavar="N", help="Rotate the classes every N rounds.")
+        int | None,
+        Option(
+            min=1,
+            max=_MOST_ROUNDS,
+            metavar="N",
+            help="Simulate change: every N rounds, each class moves to the next arm.",
+        ),
     ] = None,
     batch: Annotated[
         int | None,

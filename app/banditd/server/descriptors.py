@@ -6,6 +6,8 @@ from contextlib import suppress
 # macOS reports no hard limit, but may refuse more than the second.
 _WANTED = (65_536, 10_240)
 _MOST_KEPT_FOR_STORE = 1024
+PATIENCE_SECONDS = 75
+"""How long a connection that makes no progress keeps its descriptor."""
 
 
 def raise_descriptor_limit() -> None:

@@ -10,6 +10,7 @@ from banditd.api.app import create_probe_app
 from banditd.api.probes import draining
 from banditd.records.errors import Unavailable
 from banditd.server.address import uvicorn_host
+from banditd.server.descriptors import PATIENCE_SECONDS
 from banditd.server.http_protocol import LaneProtocol
 from banditd.service.settings import Settings
 
@@ -32,7 +33,7 @@ def answering_probes(settings: Settings, port: int, is_warm: threading.Event, st
         log_config=None,
         access_log=False,
         server_header=False,
-        timeout_keep_alive=75,
+        timeout_keep_alive=PATIENCE_SECONDS,
         timeout_graceful_shutdown=1,
     )
     server = uvicorn.Server(config)

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 from banditd.records.errors import Unavailable
 from banditd.server.address import check_address, uvicorn_host
-from banditd.server.descriptors import raise_descriptor_limit
+from banditd.server.descriptors import PATIENCE_SECONDS, raise_descriptor_limit
 from banditd.service.settings import Settings
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ def run_server(settings: Settings) -> None:
             access_log=False,
             server_header=False,
             proxy_headers=False,
-            timeout_keep_alive=75,
+            timeout_keep_alive=PATIENCE_SECONDS,
             timeout_lame_duck=settings.drain_seconds,
             timeout_graceful_shutdown=_REQUEST_DRAIN_SECONDS,
             timeout_worker_healthcheck=60,

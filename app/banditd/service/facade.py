@@ -39,7 +39,7 @@ from banditd.service.serving.follower import Follower
 from banditd.service.serving.queues import Queues
 from banditd.service.serving.slicing import LIGHT_WORK, Slicer, work_to_read
 from banditd.service.settings import Settings
-from banditd.store.base import BanditState
+from banditd.store.base import BanditState, Moving
 
 Request = TypeVar("Request")
 
@@ -101,7 +101,7 @@ class Service:
         for state in self._states(among):
             try:
                 listing.bandits.append(self._described(state))
-            except Invalid as error:
+            except (Invalid, Moving) as error:
                 listing.unreadable[state.name] = str(error)
         return listing
 

@@ -18,10 +18,14 @@ _DEFAULT_PORT = 8000
 class Settings(BaseSettings, Limits):
     model_config = SettingsConfigDict(env_prefix=ENV_PREFIX, env_ignore_empty=True, allow_inf_nan=False)
 
-    host: str = Field("127.0.0.1", description="Address to listen on.")
+    host: str = Field("127.0.0.1", description="Address to listen on. `::` is every address, IPv4 and IPv6.")
     port: int = Field(_DEFAULT_PORT, ge=0, le=65535, description="Port to listen on.")
     data_dir: Path = Field(Path("banditd-data"), description="Folder of the SQLite store.")
-    redis_url: SecretStr | None = Field(None, description="Keep everything in this Redis instead.")
+    redis_url: SecretStr | None = Field(
+        None,
+        description="Keep everything in this Redis instead: redis://user:password@host:6379/0, or for Sentinel "
+        "redis+sentinel://user:password@host:26379,other:26379/service/0. Begin with rediss for TLS.",
+    )
     config: Path | None = Field(
         None, description="TOML file of bandits to create if they are missing. It never changes one that exists."
     )
@@ -53,7 +57,12 @@ class Settings(BaseSettings, Limits):
     allowed_hosts: str | None = Field(
         None, description="Host names that it answers to, with commas between, as in `bandits.example,*.internal`."
     )
-    redis_replicas: int = Field(0, ge=0, description="Redis replicas that must confirm a write before it counts.")
+    redis_replicas: int = Field(
+        0,
+        ge=0,
+        description="Redis replicas that must confirm a write before it counts. To lose nothing in a failover, give "
+        "the number that could be promoted. Above 0 it needs the WAIT command.",
+    )
     store_timeout_ms: float = Field(
         80, gt=0, description="How long /decide waits for the store before it answers with `logged` false."
     )

@@ -15,7 +15,7 @@ from banditd.server import connections, descriptors
 from .markdown import described, from_help, table
 
 _DAY_MS = 86_400_000
-_PATIENCE = "75 seconds"
+_PATIENCE = f"{descriptors.PATIENCE_SECONDS} seconds"
 _FIXED = {
     "A bandit's name": f"Must match `{BANDIT_NAME}`",
     "Slots in a slate": f"{MAX_SLOTS}",

@@ -55,7 +55,7 @@ class _Details(NamedTuple):
 
 
 class Auto(Policy[AutoParameters]):
-    """Bayesian logistic models decide, until networks show that they predict better. docs/auto.md explains it."""
+    """Bayesian logistic models decide, until networks show that they predict better."""
 
     parameters_type = AutoParameters
     reads_arm_features = reads_words = learns_early = weighs_worth = True

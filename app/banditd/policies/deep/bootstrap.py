@@ -9,7 +9,7 @@ from banditd.policies.memory import Minibatch
 
 class BootstrapParameters(DeepParameters):
     networks: int = Field(10, ge=2, le=63)
-    """The paper's q."""
+    """How many networks there are: the paper's q."""
     inclusion: float = Field(0.8, gt=0, le=1)
     """The paper's p: the chance that a network is given an outcome."""
 

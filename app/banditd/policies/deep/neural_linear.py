@@ -23,7 +23,7 @@ class NeuralLinearParameters(DeepParameters):
     image_shape: list[ImageSide] = Field([28, 28], min_length=2, max_length=2)
     """For the convolution: the height and width of the image, sent as one list of numbers, row by row."""
     prior_precision: float = Field(1.0, ge=1e-6, le=1e9)
-    """The paper's λ."""
+    """The paper's λ: how firmly each weight of the regression is believed to be 0 before any outcome."""
     prior_shape: float = Field(1.5, gt=1, le=1e9)
     """a₀ of the inverse-gamma prior on the noise variance."""
     prior_scale: float = Field(1.5, gt=0, le=1e18)

@@ -10,7 +10,7 @@ class NeuralBandit1Parameters(NetworkParameters):
     hidden_size: HiddenSize = 25
     """Hidden units in each arm's network. The paper names no choice; this is the middle of its grid."""
     learning_rate: LearningRate = 0.1
-    """Also the middle of the paper's grid."""
+    """The step size of training. This too is the middle of the paper's grid."""
 
     def members(self) -> list[tuple[int, float]]:
         return [(self.hidden_size, self.learning_rate)]
