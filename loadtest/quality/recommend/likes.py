@@ -1,4 +1,4 @@
-"""Who likes what, from public data in the folder that BANDITD_DATASETS names. docs/results.md credits each source."""
+"""Who likes what, from public data in the folder that BANDITD_DATASETS names. The results page credits each source."""
 
 import csv
 import gzip
