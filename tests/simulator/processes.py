@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, contextmanager, suppress
@@ -21,8 +22,9 @@ from banditd.service.admin.exports import Extent
 from banditd.service.facade import Service
 from banditd.service.learning.learner import Learner
 from banditd.service.learning.status import status_of
+from banditd.service.serving import outages
 from banditd.service.settings import Settings
-from banditd.store.base import Fenced, Lease
+from banditd.store.base import Fenced, Lease, Moving
 from simulator.steps import dated
 from support.service import MOST_STEPS, PacingClock
 
@@ -49,14 +51,14 @@ class Wire:
                 self.lease = result
             return result
 
-        return self._intercept(use) if self._intercept else use()
+        return self._intercept(use, arguments) if self._intercept else use()
 
     @contextmanager
     def failing(self, at, *, takes_effect, lasts):
         """Yields a list that has an item for each failure."""
         uses, failures = iter(range(10**9)), []
 
-        def intercept(use):
+        def intercept(use, _arguments):
             number = next(uses)
             if number < at or (number > at and not lasts):
                 return use()
@@ -69,11 +71,27 @@ class Wire:
             yield failures
 
     @contextmanager
+    def moving(self, at, uses=math.inf):
+        """Yields as `failing` does. However busy the machine, callers outwait a move that ends, and no other."""
+        numbers, failures = iter(range(10**9)), []
+
+        def intercept(use, arguments):
+            # A use with no arguments is of no one bandit.
+            if not arguments or not at <= (number := next(numbers)) < at + uses:
+                return use()
+            failures.append(number)
+            raise Moving("The simulator is moving the bandit.")
+
+        patience = _LONGEST_PACING_SECONDS if uses == math.inf else math.inf
+        with mock.patch.object(self, "_intercept", intercept), mock.patch.object(outages, "_MOVE_SECONDS", patience):
+            yield failures
+
+    @contextmanager
     def pausing(self, at, meanwhile):
         """`meanwhile` gets a thread, since this one may be running a loop. If its moment never comes, it runs last."""
         uses, ran = iter(range(10**9)), []
 
-        def intercept(use):
+        def intercept(use, _arguments):
             if next(uses) == at:
                 with ThreadPoolExecutor(1) as thread:
                     ran.append(thread.submit(meanwhile))

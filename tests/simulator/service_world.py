@@ -61,7 +61,7 @@ class ServiceWorld:
         self._truth = [(each.catalogue.view(), each.rollout.share < 1) for each in models]
         # A decider may have seen an arm run out, though it has come back since.
         self._beliefs = [_OUTDATED if belief not in (None, self._truth) else belief for belief in self._beliefs]
-        if step["do"] in ("together", "overtaken", "fault", "audit", "poll", "restart"):
+        if step["do"] in ("together", "overtaken", "fault", "move", "audit", "poll", "restart"):
             return getattr(self, f"_{step['do']}")(step)
         on = _decider_of(step)
         if step.get("calls", [step])[0]["do"] == "decide" or self._beliefs[on] is None:
@@ -119,13 +119,16 @@ class ServiceWorld:
         return Event(step["do"], step["body"], answer)
 
     def _together(self, step):
-        on, calls = _decider_of(step), self._resolved(step["calls"])
-        self._inform(on)
-        if calls:
-            answers = self._deciders[on].ask_at_once([(call["do"], call["body"]) for call in calls])
-            yield [[self._event(call, answer)] for call, answer in zip(calls, answers, strict=True)]
+        self._inform(on := _decider_of(step))
+        if calls := self._at_once(step, on):
+            yield calls
             yield "calls at once"
         self._beliefs[on] = None
+
+    def _at_once(self, step, on):
+        calls = self._resolved(step["calls"])
+        answers = self._deciders[on].ask_at_once([(call["do"], call["body"]) for call in calls]) if calls else []
+        return [[self._event(call, answer)] for call, answer in zip(calls, answers, strict=True)]
 
     def _wire(self, step, on):
         return self._learner.wire if step["do"] == "learn" else self._deciders[on].wire
@@ -155,13 +158,15 @@ class ServiceWorld:
         (call,), on, dies = step["calls"], _decider_of(step), step.get("dies", False)
         self._inform(on)
         how = {"takes_effect": step.get("takes_effect", False), "lasts": dies or step.get("lasts", False)}
-        with self._wire(call, on).failing(step["at"], **how) as failures:
+        wire, moves = self._wire(call, on), step.get("moves", False)
+        with wire.moving(step["at"]) if moves else wire.failing(step["at"], **how) as failures:
             events = self._events(call, on)
         if not failures:
             yield [events]
             return
         process = "learner" if call["do"] == "learn" else "decider"
-        yield f"fault: the {process} {'dies' if dies else 'loses the store'}" + " after a use" * how["takes_effect"]
+        what = "meets a long move" if moves else "dies" if dies else "loses the store"
+        yield f"fault: the {process} {what}" + " after a use" * how["takes_effect"]
         if call["do"] == "learn":
             if dies:
                 self._learner.restart()
@@ -177,6 +182,16 @@ class ServiceWorld:
         # A decider withholds budgets until one of its decisions is logged, so it gets one whose arm has no rules.
         self._beliefs[on] = None
         yield [self._events({"do": "decide", "body": {"arms": ["house"], "baseline": ["house"]}}, on)]
+
+    def _move(self, step):
+        """The answers are judged as if nothing had happened."""
+        (call,), on = step["calls"], _decider_of(step)
+        # A decider that finds itself out of date during a move does not wait for it.
+        self._deciders[on].catch_up()
+        with self._deciders[on].wire.moving(step["at"], step["uses"]) as failures:
+            calls = self._at_once(call, on) if call["do"] == "together" else [self._events(call, on)]
+        self._beliefs[on] = None
+        return [calls, "move: waited for"] if failures else [calls]
 
     def _restart(self, step):
         on = step.get("on", 0)

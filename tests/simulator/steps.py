@@ -64,6 +64,7 @@ WEIGHTS = {
     "together": 5,
     "overtaken": 8,
     "fault": 8,
+    "move": 4,
     "restart": 0.03,
 }
 IN_PROCESS_KINDS = (
@@ -333,6 +334,14 @@ class Author:
         step = {"do": "fault", "calls": [self.step(kind)], "at": self._moment(kind)}
         step |= self._maybe(0.5, takes_effect=[True]) | self._maybe(0.5, lasts=[True])
         return step | self._maybe(0.6 if kind == "learn" else 0.005, dies=[True])
+
+    def move(self):
+        """After the call has used the store `at` times, the bandit moves: for a few uses, or for the rest of it."""
+        if self._dice.chance(0.4):
+            kind = self._dice.pick(_ANY_CALL)
+            return {"do": "fault", "calls": [self.step(kind)], "at": self._moment(kind), "lasts": True, "moves": True}
+        call = self.step(self._dice.pick([*_TRAFFIC, "record", "batch", "batch", "together"]))
+        return {"do": "move", "calls": [call], "at": self._dice.pick([0, 1, 1, 2]), "uses": self._dice.pick([1, 2, 4])}
 
     def _moment(self, kind):
         return self._dice.pick(range(24) if kind == "learn" else [0, 1, 0, 1, 1, 2, 3])

@@ -25,6 +25,7 @@ def test_the_service_agrees_with_the_model(location):
         outcomes = outcomes_of(world, 1600)
     assert outcomes >= {"decide: retry", "decide: repeat in a new window", "reward: in doubt", "erase: erased"}
     assert outcomes >= {"learn: stepped", "resume: answered, lifted"}
+    assert outcomes >= {"move: waited for", "fault: the decider meets a long move"}
     assert outcomes >= {"record: accepted, a like", "record: duplicate", "likes: agreed"}
 
 

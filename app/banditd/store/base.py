@@ -41,7 +41,10 @@ class Full(Unavailable):
 
 
 class Moving(Unavailable):
-    """The bandit is on its way to another node, which usually takes milliseconds. Nothing was written."""
+    """The bandit is on its way to another node, which usually takes milliseconds.
+
+    A commit that raises this wrote nothing. A call that writes in pieces may have written the first ones.
+    """
 
 
 def new_origin() -> str:

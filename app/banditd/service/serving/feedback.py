@@ -27,7 +27,7 @@ from banditd.service.serving.queues import Queue, Queues
 from banditd.service.serving.slicing import SLICE_WORK, Slicer, work_to_read
 from banditd.service.serving.writer import Writer
 from banditd.service.settings import Settings
-from banditd.store.base import PATIENCE_SECONDS
+from banditd.store.base import PATIENCE_SECONDS, Moving
 from banditd.store.protocols import Store
 
 _PACE_SECONDS = 0.008
@@ -165,10 +165,11 @@ class FeedbackLogger:
             commits, failure = None, error
         for at, (name, own) in enumerate(groups.items()):
             results = commits[at] if commits else [failure] * len(own)
-            if all(self._outages.is_worth_waiting(name, result) for result in results):
-                self._batcher.add_after(MOVE_POLL_SECONDS, own)
-                continue
-            if isinstance(results[-1], Unavailable):
+            if commits and self._outages.is_worth_waiting(name, results[-1]):  # Or else they may be written.
+                done = sum(not isinstance(result, Moving) for result in results)
+                self._batcher.add_after(MOVE_POLL_SECONDS, own[done:])
+                own, results = own[:done], results[:done]
+            elif isinstance(results[-1], Unavailable):
                 self._outages.failed(name, results[-1])
             else:
                 self._outages.succeeded(name)
@@ -190,7 +191,10 @@ class FeedbackLogger:
             if len(claims) > 1:
                 break
         half = len(claims) // 2
-        return self._commit(name, claims[:half], deadline) + self._commit(name, claims[half:], deadline)
+        first, rest = self._commit(name, claims[:half], deadline), claims[half:]
+        if isinstance(first[-1], Moving):  # The rest must not overtake those that wait for the move.
+            return first + [first[-1]] * len(rest)
+        return first + self._commit(name, rest, deadline)
 
     def _attempt(self, name: str, claims: list[_Claim]) -> list[FeedbackResult] | None:
         keys = [key for claim in claims for key in claim.keys]

@@ -10,6 +10,8 @@ from banditd.store.base import Moving
 # Most moves to another node end within this. Calls that waited for a longer one would fill the queues of all bandits.
 _MOVE_SECONDS = 0.1
 MOVE_POLL_SECONDS = 0.005
+# Only a write shows that a move has ended, and a quiet bandit may have none before its next move.
+_FORGET_MOVE_SECONDS = 10.0
 
 
 class WriteOutages:
@@ -25,7 +27,9 @@ class WriteOutages:
         if not isinstance(error, Moving):
             return False
         now = time.monotonic()
-        return now - self._moving_since.setdefault(bandit, now) < min(patience, _MOVE_SECONDS)
+        if now - self._moving_since.get(bandit, -math.inf) > _FORGET_MOVE_SECONDS:
+            self._moving_since[bandit] = now
+        return now - self._moving_since[bandit] < min(patience, _MOVE_SECONDS)
 
     def failed(self, bandit: str, error: Unavailable) -> None:
         self._failing.setdefault(bandit, OutageLog(f"The writer of {self._what} for {bandit}")).failed(error)
