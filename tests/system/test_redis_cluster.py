@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing, contextmanager
 from itertools import count, islice
 
 import pytest
+from redis.commands.core import ScanCommands
 from redis.crc import key_slot
 
 from banditd.records import events
@@ -198,13 +199,18 @@ def test_no_call_has_more_arguments_than_a_managed_service_allows(tmp_path):
 
 def test_every_node_is_checked_for_the_commands_of_a_cluster(tmp_path):
     with three_primaries(tmp_path) as nodes:
-        for node, name in [(2, "xadd"), (2, "asking"), (1, "cluster|slots")]:
+        for node, name in [(2, "xadd"), (1, "cluster|slots")]:
             nodes[node].client.execute_command("ACL SETUSER default", f"-{name}")
             with pytest.raises(Invalid, match=f"(?i){re.escape(name)}.*ACL"):
                 redis_store(nodes[1].url)
             nodes[node].client.execute_command("ACL SETUSER default +@all")
-        with killed(nodes[2]):
-            redis_store(nodes[1].url).close()
+        for node in nodes[1:]:
+            node.client.execute_command("ACL SETUSER default -asking -ping -scan")
+        with closing(redis_store(nodes[1].url)) as store:
+            assert sum("ASKING, PING, SCAN" in caution for caution in store.cautions()) == 1
+        nodes[2].client.execute_command("ACL SETUSER default +@all")
+        with killed(nodes[2]), closing(redis_store(nodes[1].url)) as store:
+            assert any("ASKING" in caution for caution in store.cautions())
 
 
 @contextmanager
@@ -293,3 +299,22 @@ def test_a_moving_bandit_is_refused_whole_and_at_once_and_alone(tmp_path):
         with killed(nodes[2]):  # What leaves a move half done.
             states, failures = store.bandits.reachable_states([name, neighbour])
             assert (list(states), list(failures)) == ([neighbour], [name])
+
+
+def test_arms_that_move_between_two_pages_are_not_read_in_part(tmp_path, monkeypatch):
+    with three_primaries(tmp_path) as nodes, closing(redis_store(nodes[1].url)) as store:
+        name, bodies = name_on(1), {str(arm): b"%d" % arm for arm in range(5000)}
+        store.bandits.configure(name, b"{}", revision=0, reset=True)
+        store.arms.edit(store.bandits.states([name])[name], b"edit", bodies)
+
+        def moves_after_a_page(client, *arguments, **options):
+            monkeypatch.undo()
+            page = client.hscan(*arguments, **options)
+            Move(name, nodes[1], nodes[2]).finish()
+            return page
+
+        monkeypatch.setattr(ScanCommands, "hscan", moves_after_a_page)
+        with pytest.raises(Moving):
+            store.arms.bodies(name)
+        store.bandits.states([name])
+        assert set(store.arms.bodies(name)) == set(bodies.values())

@@ -88,7 +88,7 @@ def test_a_store_leaves_a_replaced_primary_by_itself_and_says_what_a_failover_ca
 
 def test_the_url_gives_the_database_and_a_hung_sentinel_is_passed_over(watched):
     with paused(watched.sentinels[0]), redis_store(watched.url(), redis_replicas=1) as store:
-        assert store.bandits.names() == [] and store.cautions() == []
+        assert store.bandits.names() == store.arms.bodies("b") == [] and store.cautions() == []
     assert list(watched.primary().client.info("keyspace")) == ["db3"]
 
 

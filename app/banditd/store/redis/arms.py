@@ -36,5 +36,7 @@ class RedisArms:
         )
 
     def bodies(self, name: str) -> list[bytes]:
-        with translated_errors():
-            return [body for _, body in self._redis.client.hscan_iter(f"{prefix_of(name)}arms", count=_PAGE)]
+        key = f"{prefix_of(name)}arms"
+        # All on one connection. After a move or a failover, another node would take the cursor and skip arms.
+        with translated_errors(), self._redis.node_of(key).client() as one_node:
+            return [body for _, body in one_node.hscan_iter(key, count=_PAGE)]

@@ -16,7 +16,7 @@ from redis.retry import Retry
 from banditd.records.errors import BanditdError, Invalid, Unavailable
 from banditd.store.base import PATIENCE_SECONDS, Full, Moving
 from banditd.store.redis.nodes import Cluster, SlotInMotion, node_pool
-from banditd.store.redis.requirements import ALWAYS, ON_A_CLUSTER, TO_UPGRADE, cause_of, check_node, needed
+from banditd.store.redis.requirements import ALWAYS, TO_UPGRADE, cause_of, check_node, cluster_caution, needed
 from banditd.store.redis.sentinel import is_sentinel_url, sentinel_pool
 
 OUT_OF_MEMORY = "Redis is out of memory. Raise its maxmemory, or restart with a shorter retention_seconds."
@@ -92,11 +92,15 @@ class Connection:
 
     def check_commands(self, replicas: int, *, upgrades: bool) -> None:
         """A node that cannot answer now is passed over: that is an outage, for the calls that need it to report."""
-        commands = ALWAYS + ON_A_CLUSTER * self.is_cluster + TO_UPGRADE * upgrades
-        nodes = map(self.client.get_redis_connection, self.client.get_primaries()) if self.is_cluster else [self.client]
-        for node in nodes:
+        commands = ALWAYS + TO_UPGRADE * upgrades
+        for node in self._primaries():
             with suppress(Unavailable), translated_errors():
                 check_node(node, str(self._info.get("redis_version")), commands, replicas)
+
+    def _primaries(self) -> list[Any]:
+        if not self.is_cluster:
+            return [self.client]
+        return [self.client.get_redis_connection(node) for node in self.client.get_primaries()]
 
     def cautions(self, replicas: int) -> list[str]:
         cautions = []
@@ -113,6 +117,10 @@ class Connection:
                 f"Sentinel may promote a replica that lacks acknowledged rewards, since redis_replicas is {replicas}. "
                 f"Set it to {promotable}, the number of replicas, to lose none in a failover."
             )
+        for node in self._primaries() if self.is_cluster else ():
+            with suppress(Unavailable), translated_errors():
+                if (caution := cluster_caution(node)) and caution not in cautions:
+                    cautions.append(caution)
         return cautions
 
     def unless_node_is_down(self) -> AbstractContextManager[None]:

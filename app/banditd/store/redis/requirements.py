@@ -16,7 +16,8 @@ ALWAYS = (
     *("HSET K 0 0", "HSETNX K 0 0", "SADD K 0", "SISMEMBER K 0", "XADD K * 0 0", "XRANGE K - +", "XTRIM K MINID 0"),
     *("ZADD K 0 0", "ZRANGE K 0 0", "ZRANGEBYSCORE K 0 0", "ZREM K 0", "ZREMRANGEBYSCORE K 0 0", "ZSCORE K 0"),
 )
-ON_A_CLUSTER = ("ASKING", "PING")
+# A cluster is served without these until a slot moves or a node fails.
+_TO_FOLLOW_A_CLUSTER = ("ASKING", "PING", "SCAN 0")
 TO_UPGRADE = ("MGET K", "RENAME K K", "SCAN 0")
 
 # Runs none of them. ARGV: the commands. A server that only speaks Redis's protocol may have no way to tell.
@@ -58,13 +59,23 @@ def needed(advice: str = _ALLOW) -> Iterator[None]:
 def check_node(node: Any, version: str, commands: Sequence[str], replicas: int) -> None:
     try:
         with needed():
-            refused = node.eval(_REFUSED, 0, *commands)
+            refused = _refused(node, commands)
     except redis.ResponseError:
         if re.match(r"[1-6]\.", version):
             raise Invalid(f"This is Redis {version}. Use Redis 7.0 or later, or Valkey.") from None
         raise
     if refused:
-        raise Invalid(f"Redis refuses what banditd needs: {b', '.join(refused).decode()}. {_ALLOW}")
+        raise Invalid(f"Redis refuses what banditd needs: {refused}. {_ALLOW}")
     if replicas:
         with needed(_DO_WITHOUT_WAIT):  # It is run, since a managed service's proxy may refuse what its Redis has.
             node.wait(0, 1)
+
+
+def cluster_caution(node: Any) -> str | None:
+    if refused := _refused(node, _TO_FOLLOW_A_CLUSTER):
+        return f"Redis refuses what banditd needs when a slot moves or a node fails: {refused}. {_ALLOW}"
+    return None
+
+
+def _refused(node: Any, commands: Sequence[str]) -> str:
+    return b", ".join(node.eval(_REFUSED, 0, *commands)).decode()
