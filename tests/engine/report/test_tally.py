@@ -207,3 +207,11 @@ def test_one_lucky_heavy_outcome_is_too_little_data():
 def test_noise_has_no_importance_in_rare_clicks():
     reports = [steered(seed, lambda _: np.full((4, 3), 0.01))[0] for seed in range(40)]
     assert sum(any(each["value"] for each in report["importance"]) for report in reports) <= 2
+
+
+@pytest.mark.parametrize("reward", [0.1, 0.3, 0.7])
+def test_a_reward_that_never_varies_gives_no_feature_importance(reward):
+    tally = Tally()
+    arms = ("a", "b", "c")
+    tally.add([Observation(0, CONTEXTS[at % 40], arms, arms[at % 3], 1 / 3, 1 / 3, reward, {}) for at in range(900)])
+    assert [each["value"] for each in report_of(tally)["importance"]] == [0, 0, 0]

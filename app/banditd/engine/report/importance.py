@@ -27,7 +27,7 @@ def _gain(cells: Cells, weight: int, square_weight: int, earned: int) -> tuple[f
     arm = cells.by_arm().at(keys_of(cells.level, 0, cells.arm))
     size = ratio(arm[:, weight] ** 2, arm[:, square_weight])
     value = (ratio(arm[:, earned], arm[:, weight]) * size + usual) / (size + 1)
-    error = variance / (size + 1)
+    error = variance.clip(0) / (size + 1)  # Where rewards never vary, rounding can leave it just below 0.
     outcomes = cells.by_offer().at(keys_of(cells.level, cells.offer, 0))[:, SHOWN]
 
     # Without the feature, each offer has one arm for everybody.
