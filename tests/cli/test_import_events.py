@@ -38,7 +38,7 @@ def test_orders_are_served_on_return_and_a_later_export_adds_only_its_new_rows(s
     assert (shop.stats()["events"], shop.view()["history_pending"]) == (3, False)
     second = load(server.url, shop.name, ORDERS + "8,red,2026-01-02\n007,pink,2026-01-02\n")
     assert second.stdout == f"{shop.name} recorded 2 events. It already had the other 3.\n"
-    assert "does not list: 1, such as 'pink'" in second.stderr
+    assert f"Warning: arms that {shop.name} does not list: 1 of 3, such as 'pink'" in second.stderr
     assert ok(server.http.get("/units/007"))["bandits"][shop.name]["liked"] == ["red", "pink", "green"]
 
 

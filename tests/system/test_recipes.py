@@ -79,7 +79,16 @@ def test_the_carousel(server, python, tmp_path):
         assert "tent" not in row.probabilities
         assert "tent" in names["row"].probabilities
         assert "tent" not in names["home_row"]("eve", {}).probabilities
-    assert shop.stats()["rewards"] == 1
+        assert shop.stats()["rewards"] == 1
+
+        shop.patch(rollout=0)
+        (tmp_path / "stock.csv").write_text("id,enabled\ntin,false\n")
+        run_shell(f"banditd arms shop stock.csv --url {server.url}", tmp_path)
+        launched = partial(names["client"].decide, unit="zoe", slots=2, baseline=names["BESTSELLERS"][::-1])
+        row = server.until(lambda: (made := launched()) and made.slate[1].arm != "tin" and made)
+        assert (row.source, row.arm) == ("baseline", "flour")
+        names["client"].reward(row, arm="flour", metrics={"purchase": 1})
+        assert "flour" not in [slot.arm for slot in launched().slate]
     assert server.http.get("/units/eve").json()["bandits"]["shop"]["liked"][0] == "tent"
 
 

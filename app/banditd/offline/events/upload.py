@@ -78,8 +78,9 @@ class EventUpload:
         known = pa.array([str(arm.id) for arm in listing(self._client, f"{self._path}/arms")], arms.type)
         if unknown := arms.filter(pc.invert(pc.is_in(arms, known))):
             yield (
-                f"Arms that {self._name} does not list: {len(unknown):,}, such as {listed(unknown[:3].to_pylist())}. "
-                "Their events are kept, and `banditd arms` puts them on offer."
+                f"Warning: arms that {self._name} does not list: {len(unknown):,} of {len(arms):,}, such as "
+                f"{listed(unknown[:3].to_pylist())}. Check that --arm holds the catalogue's ids. Their events are kept, "
+                "and `banditd arms` puts them on offer."
             )
 
     def send(self, requests: Requests, advance: Callable[[int], None]) -> Counter[str]:
