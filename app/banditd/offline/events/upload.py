@@ -79,8 +79,8 @@ class EventUpload:
         if unknown := arms.filter(pc.invert(pc.is_in(arms, known))):
             yield (
                 f"Warning: arms that {self._name} does not list: {len(unknown):,} of {len(arms):,}, such as "
-                f"{listed(unknown[:3].to_pylist())}. Check that --arm holds the catalogue's ids. Their events are kept, "
-                "and `banditd arms` puts them on offer."
+                f"{listed(unknown[:3].to_pylist())}. Check that --arm holds the catalogue's ids. Their events are "
+                "kept, and `banditd arms` puts them on offer."
             )
 
     def send(self, requests: Requests, advance: Callable[[int], None]) -> Counter[str]:
