@@ -39,3 +39,12 @@ def test_when_pairs_are_too_many_the_strong_ones_stay(monkeypatch):
     for number in range(50):
         affinities = recommender.affinities(recommender.find([f"left{number}"]), np.ones(1, np.float32))
         assert kept.ids[affinities.argmax()] == f"right{number}"
+
+
+@pytest.mark.parametrize(("events", "is_on_trial"), [(0, True), (1, False)])
+def test_a_first_click_is_not_taken_for_an_import(events, is_on_trial):
+    kept = Tastes()
+    kept.add(Liked(arms=["tent"], events=events))
+    kept.refit()
+    recommender = kept.recommender()
+    assert recommender.is_on_trial[recommender.find(["tent"])].tolist() == [is_on_trial]

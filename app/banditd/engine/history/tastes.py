@@ -79,7 +79,8 @@ class Tastes(Stateful):
         self.sums[_OWN, new] += weight
         self.lead = min(self.lead + liked.events, 2 * _IMPORT_LEAD)
         is_import = bool(liked.events) and self.lead > _IMPORT_LEAD
-        if is_import or not self.showings:
+        # A bandit's own first clicks also come before any showing has settled, and are no import.
+        if is_import or (liked.events and not self.showings):
             self.sums[_IS_ESTABLISHED, new] = 1
         # Each pair is later counted both ways, so those among the new get half each time.
         self.pending_pairs.add(new, earlier, weight)
