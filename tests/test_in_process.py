@@ -1,5 +1,7 @@
 """`banditd.Bandit`, as a notebook uses it."""
 
+import copy
+import pickle
 import subprocess
 import sys
 
@@ -127,3 +129,19 @@ def test_shares_make_up_for_runs_of_luck(seed):
     bandit = Bandit(arms, seed=seed, policy={"name": "thompson"})
     shown = np.array([each.arm for each in bandit.decide_many([{}] * 4000)])
     assert [(shown == "capped").mean(), (shown == "sponsor").mean()] == pytest.approx([0.3, 0.2], abs=0.006)
+
+
+@pytest.mark.parametrize("copied", [copy.deepcopy, lambda bandit: pickle.loads(pickle.dumps(bandit))])
+@pytest.mark.parametrize("settings", [{}, {"sticky_seconds": 600}, {"history": True, "caps": [{"limit": 30}]}])
+def test_a_copy_goes_on_as_the_original_does(copied, settings):
+    def played(bandit):
+        arms = []
+        for turn in range(20):
+            decision = bandit.decide({"odd": turn % 2}, unit=f"u{turn % 7}")
+            bandit.reward(decision, int(decision.arm == "a"))
+            arms.append((decision.arm, decision.propensity))
+        return arms
+
+    original = Bandit(["a", "b", "c"], seed=1, **settings)
+    played(original)
+    assert played(copied(original)) == played(original)

@@ -3,7 +3,6 @@
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import count
 
 import msgspec
 from msgspec.structs import replace
@@ -33,7 +32,7 @@ class MemoryBooks(Books):
         self.rewards: list[tuple[Showing, events.Reward]] = []
         """Those accepted during this call."""
         self._units: OrderedDict[str, UnitRecord] = OrderedDict()
-        self.position, self._turns = first_position - 1, count(1)
+        self.position, self._turns = first_position - 1, 0
         """Of the latest decision."""
 
     @contextmanager
@@ -76,7 +75,8 @@ class MemoryBooks(Books):
         return self.decisions[ids.showing_key(str(position), self.name)]
 
     def next_turn(self) -> int:
-        return next(self._turns)
+        self._turns += 1
+        return self._turns
 
     def need(self, keys: list[str]) -> None:
         """All are at hand."""

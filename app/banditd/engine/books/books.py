@@ -1,7 +1,7 @@
 """A bandit's records as one batch sees them: what was read, overlaid with what the batch has changed so far."""
 
 import hmac
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -64,12 +64,19 @@ class Books:
         """The arms of the offers that were logged. Many decisions share one offer."""
         self._records, self._rows = records, rows
         self._decoded: dict[str, Any] = {}
-        self._decode_showing = _decode_recommendation if config.history else _decode_showing
-        self._own_ids = ids.new_ids(name, self.deadline)
-        self._filed_ids = ids.new_ids(name, self.deadline)
         self._filed: list[tuple[str, Showing]] = []
         self.liked: list[tuple[str, events.Liked]] = []
         """Each with its unit's digest."""
+
+    # These two cannot be copied or pickled. A `Bandit` can be, and its books never ask for them.
+    @cached_property
+    def _decode_showing(self) -> Callable[[bytes], Showing]:
+        return _decode_recommendation if self.config.history else _decode_showing
+
+    @cached_property
+    def _new_ids(self) -> dict[bool, Iterator[str]]:
+        """By whether the showing is filed."""
+        return {is_filed: ids.new_ids(self.name, self.deadline) for is_filed in (False, True)}
 
     @cached_property
     def spending(self) -> Spending:
@@ -140,7 +147,7 @@ class Books:
         return self.changed.pop(key)
 
     def new_id(self, *, is_filed: bool) -> str:
-        return next(self._filed_ids if is_filed else self._own_ids)
+        return next(self._new_ids[is_filed])
 
     def next_turn(self) -> int:
         """See `OpenShowing.turn`."""
