@@ -61,6 +61,7 @@ def test_bad_input_names_its_cause(call, cause):
         call(Bandit(ARMS))
 
 
+@pytest.mark.slow
 def test_a_model_goes_to_a_server_and_comes_back(service, bandit, tmp_path):
     taught().save(path := tmp_path / "home.model")
     with service.learning():
@@ -83,6 +84,7 @@ def test_thompson_scores_each_arm_by_its_counts():
     assert bandit.decide().scores == pytest.approx({"a": 4 / 6, "b": 1 / 4})
 
 
+@pytest.mark.slow
 def test_units_metrics_and_retraining():
     bandit = Bandit(["cheap", "dear"], seed=0, sticky_seconds=60, objective={"click": 1})
     first = bandit.decide(unit="u1")

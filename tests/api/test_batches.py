@@ -1,5 +1,7 @@
 """The batch routes, on each store."""
 
+import pytest
+
 from support.calls import ok, refusal
 
 
@@ -20,6 +22,7 @@ def test_results_keep_their_order_and_a_bad_item_fails_alone(bandit):
     bandit.wait_for(decisions=3, rewards=2, learned=2)
 
 
+@pytest.mark.slow
 def test_a_batch_has_limits_of_its_own(bandit):
     def post(count, **fields):
         return bandit.server.http.post("/decide/batch", json={"requests": [{"bandit": bandit.name, **fields}] * count})
@@ -31,6 +34,7 @@ def test_a_batch_has_limits_of_its_own(bandit):
     assert len({result["decision_id"] for result in results if result["logged"]}) == bandit.stats()["decisions"] == 1000
 
 
+@pytest.mark.slow
 def test_arm_features_reach_the_model_and_are_inherited_by_id(bandit):
     def offer(turn):
         return [{"id": f"{kind}-{turn}", "features": {"kind": kind}} for kind in ("good", "bad")]

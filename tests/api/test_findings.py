@@ -102,6 +102,7 @@ def test_refused_requests_are_counted_and_named_until_one_succeeds(service, faul
     assert bandit.stats()["refused"] == 12 and bandit.patch("?reset=true")["stats"]["refused"] == 0
 
 
+@pytest.mark.slow
 def test_refusals_add_up_over_deciders_and_show_while_some_requests_succeed(service, module_location):
     bandit = uniform(service, rollout=0.5)
     with InProcessService(module_location) as other:
@@ -255,6 +256,7 @@ def test_healthy_clicks_show_none(service):
     assert view["activity"]["rewarded_share"] == view["stats"]["mean_reward"] == 0.02
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reward_of", [lambda turn, arm: 1, lambda turn, arm: (turn % 9 + 1) / 10])
 def test_successes_are_healthy_where_every_outcome_is_reported(service, reward_of):
     bandit = Bandit(service).put(arms=DESCRIBED)

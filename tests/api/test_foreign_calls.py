@@ -47,6 +47,7 @@ def test_own_and_listed_pages_can(http, headers):
     assert http.patch("/bandits/home", json={}, headers=headers).status_code == 200
 
 
+@pytest.mark.slow
 def test_the_admin_key_is_enough_from_any_origin_and_host(tmp_path, caplog):
     with InProcessService({"data_dir": tmp_path}, admin_key="secret") as service:
         headers = FOREIGN | {"authorization": "Bearer secret", "host": "any.example"}

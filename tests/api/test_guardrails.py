@@ -106,6 +106,7 @@ def test_guardrails_name_metrics_and_their_directions(service):
     assert {each["state"] for each in view["guardrail_states"].values()} == {"unknown"}
 
 
+@pytest.mark.slow
 def test_harm_stops_every_request_until_it_is_resumed(service):
     bandit = launched(service, sticky_seconds=10_000)
     yesterday, view = bandit.view(), traffic(bandit, harm)
@@ -174,6 +175,7 @@ def test_a_guardrail_that_does_not_stop_warns_and_holds_the_ramp(service):
     assert gauges(bandit) == {"rollout": "0.4", "rollout_stopped": "0.0", "guardrail_breached": "1.0"}
 
 
+@pytest.mark.slow
 def test_an_idle_bandit_ramps_to_the_end_where_nothing_is_left_to_compare(service):
     bandit = launched(service, ramp=RAMP)
     assert state(traffic(bandit, no_harm)) == "unknown"
@@ -232,6 +234,7 @@ def test_the_ramp_never_undoes_an_operator(service, rollout):
     assert after(bandit, 20)["rollout"] == 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("takes_effect", [False, True])
 def test_a_learner_that_is_killed_as_it_stops_a_bandit_leaves_one_stop(service, takes_effect):
     bandit, configure = launched(service), service.store.bandits.configure

@@ -95,6 +95,7 @@ def test_an_event_needs_a_bandit_that_has_a_use_for_it(service):
     assert shop.decide(unit="ann", explain=True)["probabilities"] == {"gin1": 1}
 
 
+@pytest.mark.slow
 def test_events_take_a_callers_key_for_their_own_bandit(location, tmp_path):
     keys = mount(tmp_path / "keys", key_table("shop", bandits="shop"))
     with InProcessService(location, keys_file=keys, admin_key="root-secret") as service:

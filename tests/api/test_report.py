@@ -46,6 +46,7 @@ def test_it_names_the_winner_of_each_segment_and_corrects_a_flattering_mean(serv
     assert influence["feature"] == "device" and all(influence["value"] > 3 * abs(each["value"]) for each in others)
 
 
+@pytest.mark.slow
 def test_each_test_of_headlines_has_its_own_winner(service):
     bandit = Bandit(service).put(policy=UNIFORM)
     for story, (lowest, highest) in enumerate([(0, 0.3), (0.6, 1), (0.5, 0.5)]):

@@ -70,6 +70,7 @@ def test_a_bad_row_refuses_its_whole_call(bandit, change):
     assert ok(post_history(bandit, [sound]))["accepted"] == 1
 
 
+@pytest.mark.slow
 def test_a_model_moves_between_bandits_and_rolls_back_while_the_log_goes_on(service):
     source, target = Bandit(service).put(), Bandit(service).put()
     assert refusal(service.http.post(f"{target.path}/rollback"))[:2] == (404, "unknown_model")

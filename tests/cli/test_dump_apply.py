@@ -75,6 +75,7 @@ def test_a_bandit_is_carried_whole_without_its_spend_and_a_second_run_changes_no
     assert service.http.get(source.path).headers["etag"] == tag
 
 
+@pytest.mark.slow
 def test_the_parameters_of_a_policy_survive_the_file(service, apply):
     for name in ("auto", "uniform", "linucb", "neuralbandit3"):
         bandit = Bandit(service).put(policy={"name": name})

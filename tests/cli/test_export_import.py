@@ -66,6 +66,7 @@ def test_a_warm_started_bandit_is_right_from_its_first_request(bandit, tmp_path)
     assert "learned 2 rows" in imported(bandit, tmp_path / "more.dsjson")
 
 
+@pytest.mark.slow
 def test_equal_rows_all_count_but_a_file_counts_once(bandit, tmp_path):
     path = tmp_path / "history.csv"
     path.write_text("shown,click\n" + "red,1\n" * 5)

@@ -77,6 +77,7 @@ def test_rows_that_differ_only_in_context_are_both_learned(bandit, imported):
     assert "learned 2 rows" in imported(bandit, rows)
 
 
+@pytest.mark.slow
 def test_a_sorted_log_is_shuffled_and_still_counts_once(bandit, imported):
     content = "arm,reward\n" + "red,0\n" * 100 + "red,1\n" * 100
     text = imported(bandit, content)

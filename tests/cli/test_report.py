@@ -78,6 +78,7 @@ def test_the_table_says_who_won_for_whom_or_that_it_cannot_tell():
     assert "No outcomes yet" in printed(answer([]))
 
 
+@pytest.mark.slow
 def test_a_missing_winner_points_to_the_goal_that_finds_one():
     arms, advice = [arm("a", 0.2), arm("b", 0.6)], '{"goal": "decide"}'
     segment = {"segment": "phone", "outcomes": 100, "best_arm": None, "arms": arms}
@@ -156,6 +157,7 @@ def test_a_refusal_is_passed_on():
         command("report", "home", "--url", url)
 
 
+@pytest.mark.slow
 def test_a_file_tells_which_arm_wins_for_whom(tmp_path):
     write_log(tmp_path / "log.jsonl", colours(3000))
     text = command("report", tmp_path / "log.jsonl", "--by", "favourite").stdout

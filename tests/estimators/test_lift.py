@@ -70,6 +70,7 @@ def test_with_no_effect_watching_rarely_excludes_zero(rate, share, slots):
     assert ever_missed(runs, 0) <= 0.05 * RUNS
 
 
+@pytest.mark.slow
 def test_a_share_that_rises_with_the_season_makes_no_false_lift():
     """Pooled means would credit the policy with the good season, in which it had most of the traffic."""
     shares, rates = np.repeat([0.1, 0.9], 5000), np.repeat([0.1, 0.4], 5000)

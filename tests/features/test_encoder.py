@@ -96,6 +96,7 @@ def test_a_context_at_the_limits_passes():
     assert len(flatten({"a": {"b": [1] * 100}}, Limits(max_nesting=3, max_features=100)).keys) == 100
 
 
+@pytest.mark.slow
 @seeded
 @given(histories, contexts, st.integers(1, 40))
 def test_any_json_gives_bounded_inputs_inside_the_width(history, context, width):
@@ -105,6 +106,7 @@ def test_any_json_gives_bounded_inputs_inside_the_width(history, context, width)
         assert all(0 <= column < view.width <= width and abs(value) <= 10 for column, value in inputs(view, seen))
 
 
+@pytest.mark.slow
 @seeded
 @given(histories, contexts)
 def test_encoding_learns_nothing_and_ignores_key_order(history, context):
@@ -114,6 +116,7 @@ def test_encoding_learns_nothing_and_ignores_key_order(history, context):
     assert saved(view.encoder) == before
 
 
+@pytest.mark.slow
 @seeded
 @given(histories, histories)
 def test_new_features_never_move_old_slots(history, later):
@@ -153,6 +156,7 @@ def test_both_values_of_a_lopsided_flag_get_a_bin(ones):
     assert zero < one
 
 
+@pytest.mark.slow
 def test_quantiles_hold_still_until_the_values_really_move():
     rng, encoder = np.random.default_rng(0), Encoder()
 

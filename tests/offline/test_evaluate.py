@@ -69,6 +69,7 @@ def test_verdicts_and_warnings(saved):
     assert typo["verdict"] == "not enough data" and "never on offer" in typo["reason"]
 
 
+@pytest.mark.slow
 def test_a_worse_policy_and_false_propensities_are_called_so(saved):
     rows = [msgspec.structs.replace(each, reward=float(each.arm == "red")) for each in colours(300)]
     assert evaluated(saved(rows), "arm:blue")[0]["verdict"] == "worse than the log"
@@ -89,6 +90,7 @@ def test_a_log_without_propensities_is_refused(saved):
         evaluated(saved([*colours(5), outcome()]))
 
 
+@pytest.mark.slow
 def test_a_slates_rows_are_one_decision_even_when_they_lie_apart(saved):
     firsts = colours(200)
     seconds = [

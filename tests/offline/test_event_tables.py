@@ -86,6 +86,7 @@ def test_times_in_their_usual_forms(read, written):
     assert fields(read(timed(written, "", written), time="at"), "time") == ["2026-01-31T14:05:00Z"] * 3
 
 
+@pytest.mark.slow
 def test_a_late_date_or_a_flag_settles_the_order_of_day_and_month(read):
     assert read(timed(*["01/02/2026"] * BATCH_ROWS, "01/13/2026"), time="at")[0]["time"] == "2026-01-02T00:00:00Z"
     assert read(timed("01/02/2026"), time="at", date_order="dmy")[0]["time"] == "2026-02-01T00:00:00Z"

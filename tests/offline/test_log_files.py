@@ -236,6 +236,7 @@ def test_arms_may_be_listed_once_or_in_a_parquet_column(log_of, tmp_path):
     assert read(open_log(tmp_path / "table", Columns(arms="on", position="at"))) == [outcome(arms=["1", "2"], arm="2")]
 
 
+@pytest.mark.slow
 def test_a_column_keeps_its_kind_from_batch_to_batch(log_of):
     text = "code;late;price;arm;reward\n" + "x;;0,5;a;0\n" * BATCH_ROWS + "12;3;1.234;a;0\n"
     assert read(log_of(text))[-1].context == {"code": "12", "late": 3, "price": 1234}

@@ -48,6 +48,7 @@ def mean_probabilities(model, context, arms, rng, calls=150):
     return vectors.mean(axis=0), vectors.std(axis=0) / np.sqrt(calls)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rounds", [0, 160])
 @pytest.mark.parametrize("floor", [0.0, 0.05])
 def test_distributions_are_valid(policy, rounds, floor):
@@ -63,6 +64,7 @@ def test_a_batch_may_mix_offers_of_different_sizes(policy):
         assert_valid([choice], len(offer.ids))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("floor", [0.0, 0.2])
 def test_arms_are_served_as_often_as_their_propensities_say(policy, floor):
     model, rng, arms = trained(policy), np.random.default_rng(2), [*ARMS, "new"]

@@ -44,6 +44,7 @@ def test_an_array_comes_back_equal_and_writable(array):
     assert back.flags.writeable
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None, database=None, max_examples=200)
 @given(documents)
 def test_any_json_comes_back_beside_arrays(document):

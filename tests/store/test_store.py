@@ -70,6 +70,7 @@ def test_bandits_do_not_see_each_other(store):
     assert sorted(store.bandits.names()) == ["b", "c"]
 
 
+@pytest.mark.slow
 def test_a_record_has_the_number_of_its_transaction_and_the_position_before_it(store):
     keys = ["ba", 'lé"{}', *(f"t{number}" for number in range(3000))]
     decide(store, "x")
@@ -125,6 +126,7 @@ def test_a_timed_record_falls_due_and_stays_until_it_is_deleted(store):
     assert (state(store).due, store.records.due("b", 9)) == (now + 60_000, [])
 
 
+@pytest.mark.slow
 def test_of_racing_transactions_under_one_guard_one_is_applied(store, open_store):
     def claim(own, key):
         return commit(own, versions={key: ABSENT}, puts=[Put(key, b"1", LATER)], stats={"rewards": 1}).is_applied

@@ -21,6 +21,7 @@ def test_a_plain_sticky_unit_takes_under_300_bytes(location):
     assert 50 < units_bytes(**location) / 3000 < 300
 
 
+@pytest.mark.slow
 def test_a_units_record_keeps_its_latest_1000_showings(location):
     with InProcessService(location) as service:
         shop = Bandit(service, "shop").put()

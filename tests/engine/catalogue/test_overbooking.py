@@ -37,6 +37,7 @@ KEPT_APART = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rules", KEPT_APART.values(), ids=KEPT_APART)
 def test_an_edit_does_not_compare_each_minimum_share_with_every_other(rules):
     def work(count):

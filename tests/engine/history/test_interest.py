@@ -74,6 +74,7 @@ def test_with_no_events_it_finds_the_few_good_arms_among_many(seed):
     assert sum(times for arm, times in shown.items() if rates(arm) == 0.5) > 0.8 * shown.total()
 
 
+@pytest.mark.slow
 def test_similar_items_of_a_product_that_never_sold_share_its_features():
     arms = [{"id": arm, "features": {"aisle": f"a{number % 5}"}} for number, arm in enumerate(OLD)]
     arms += [{"id": f"tent{number}", "features": {"aisle": "camping"}} for number in range(8)]

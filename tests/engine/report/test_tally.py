@@ -70,6 +70,7 @@ def test_equal_arms_have_no_winner_though_members_and_seasons_lift_them(latecome
     assert np.mean([steered(seed, rates_at)[0]["best_arm"] is not None for seed in range(100)]) <= 0.05
 
 
+@pytest.mark.slow
 def test_memory_is_bounded_and_the_newest_tests_are_kept():
     tally = Tally(most_bytes=200_000)
     for hour in range(60):

@@ -97,6 +97,7 @@ def test_the_lead_changes_hands():
         assert blend.weights[leader] > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("before", "after", "within"), [(0.9, 0.2, 200), (0.05, 0.01, 15_000)])
 def test_a_change_is_noticed_and_a_steady_world_raises_no_alarm(before, after, within):
     detector, rng = ChangeDetector(Recipe()), np.random.default_rng(0)
@@ -290,6 +291,7 @@ def test_one_record_reward_does_not_erase_what_text_taught(record):
     assert ask(1000)[1].mean() > 0.97 * before > 0.7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("twice_by", ["slot", "early look"])
 def test_a_context_that_is_learned_twice_has_still_come_once(twice_by):
     model = Model(BanditConfig(), seed=0)

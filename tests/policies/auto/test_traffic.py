@@ -49,6 +49,7 @@ def test_words_are_found_in_any_script(text, words):
     assert words_of(text) == words
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("space", [" ", ""], ids=["spaced", "unspaced"])
 def test_it_reads_sentences_that_never_repeat(space):
     rng, topics = np.random.default_rng(0), {"refund": "返", "card": "卡", "login": "密"}

@@ -101,6 +101,7 @@ def by_torch_layers(weights, layout, inputs, arms):
     return (functional.linear(inputs, weights["head"], weights["head_bias"][:, 0]) * played).sum(1) + 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "layout",
     [*(Layout(depth, 7) for depth in (0, 1, 2)), Layout(1, 7, True), Layout(2, 7, True), Layout(1, 7, False, (9, 14))],
@@ -166,6 +167,7 @@ def test_a_new_input_changes_no_prediction_until_it_is_trained():
     np.testing.assert_allclose(predict(network.weights, inputs, arms), before, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", DEEP)
 def test_a_late_input_is_learned(name):
     model = new_model(name)

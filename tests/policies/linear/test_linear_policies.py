@@ -98,6 +98,7 @@ def test_the_posterior_narrows_and_finds_the_noise():
     assert posterior.noise_scale[1] / (posterior.noise_shape[1] - 1) == pytest.approx(4, rel=0.1)
 
 
+@pytest.mark.slow
 def test_a_million_collinear_updates_stay_sound():
     posterior, rng, count = new_posterior(), np.random.default_rng(2), 1_000_000
     # One-hot columns add up to the intercept, and the last two columns are all but equal.

@@ -157,6 +157,7 @@ def test_the_floors_choices_leave_exp3_alone(policy):
     assert model.policy.exp3.probabilities() == pytest.approx(before)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", ["neuralbandit2", "neuralbandit3"])
 @pytest.mark.parametrize("delay", [0, 500])
 @pytest.mark.parametrize("good", [0, 3])

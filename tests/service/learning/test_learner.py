@@ -88,6 +88,7 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(rig, part):
     assert rig.learn(5).learned == rig.state().rewards == 20
 
 
+@pytest.mark.slow
 def test_recovery_over_several_restarts_equals_a_clean_run(rig):
     for outcomes in (3, 300, 7):
         rig.learn(outcomes)

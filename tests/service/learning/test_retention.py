@@ -7,6 +7,7 @@ from support.calls import Bandit
 from support.service import InProcessService
 
 
+@pytest.mark.slow
 def test_milestones_stay_few_and_keep_an_outcome_only_a_little_too_long():
     milestones, now = [], 1_000_000
     for time in range(0, now + 1, 100):

@@ -46,6 +46,7 @@ def test_a_long_where_is_not_read_again_for_each_arm(is_listed):
     assert work(300) < work(3) + 300 * 500
 
 
+@pytest.mark.slow
 def test_rewards_by_unit_and_arm_cost_the_store_no_more_for_a_unit_with_many_decisions(location, store_work):
     def work(unit, later_decisions):
         bandit.decide(unit=unit, arms=["rare"])
