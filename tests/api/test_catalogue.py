@@ -15,6 +15,7 @@ from banditd.offline.logs.reweighed import WorthLog
 from banditd.records.errors import Unavailable
 from banditd.service.catalogues import Catalogues
 from banditd.service.serving.follower import Follower
+from loadtest.quality.shortlist import Run
 from support.calls import ARMS, Bandit, ok, refusal
 
 PAST, FUTURE = "2020-01-01T00:00:00Z", "2999-01-01T00:00:00+02:00"
@@ -156,6 +157,16 @@ def test_shortlists_find_what_suits_each_context_and_give_every_arm_a_chance():
         seen.update(arm for each in made for arm in each.probabilities)
     assert suited.mean() > 0.8
     assert len(seen) == 1200
+
+
+@pytest.mark.slow
+def test_new_items_that_are_far_better_than_they_look_are_found_in_a_trained_catalogue():
+    run = Run(items=3000, seed=20)
+    for _ in run.play(5000):
+        pass
+    new = set(run.replace_items(10, hidden_appeal=2))
+    shown = [decision.arm in new for _, decisions in run.play(3000) for decision in decisions]
+    assert np.mean(shown[-500:]) > 0.5
 
 
 def test_dates_enabled_and_when_remove_arms_from_the_offer_however_they_are_named(service):

@@ -56,4 +56,5 @@ def outcome_of(decision: LocalDecision, slot: int) -> Outcome:
         left = candidates(len(offered), slots[:slot], layout.excluded)
         offered, arm = tuple(offered[at] for at in left), left.index(arm)
     features, key = offer.features_of(filled.arm), decision._showing.position * MAX_SLOTS + slot
-    return Outcome(context, offered, arm, features, filled.propensity, filled.trace, 0.0, slot, None, key)
+    fields = context, offered, arm, features, filled.propensity, filled.trace, 0.0, slot
+    return Outcome(*fields, key=key, is_shortlisted=offer.is_shortlist)

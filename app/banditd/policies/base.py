@@ -70,6 +70,7 @@ class Outcomes(NamedTuple):
     raw_arm_features: Sequence[Features] = ()
     early_reward: np.ndarray | None = None  # float64 [n]: what `learn_early` was told of each, if it was
     silence: float = 0.0
+    has_shortlists: bool = False  # Whether any was offered only a few of the arms that it could have had.
 
 
 P = TypeVar("P", bound=Parameters)

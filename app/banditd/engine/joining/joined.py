@@ -154,7 +154,7 @@ def outcomes_of(joined: Sequence[Joined], archive: Archive, first_version: int =
             features = with_signals(features, decision.signals[filled.arm])
         trace = filled.trace if decision.model_version >= first_version else []
         fields = context, offered, arm, features, filled.propensity, trace, reward, slot, metrics, key, None
-        outcomes.append(_new(Outcome, fields))
+        outcomes.append(_new(Outcome, (*fields, decision.is_shortlist)))
     return outcomes
 
 

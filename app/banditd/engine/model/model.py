@@ -136,7 +136,7 @@ class Model(Stateful):
     def _encoded(self, outcomes: Sequence[Outcome]) -> Outcomes:
         """Takes in their new arms and features."""
         columns = zip(*outcomes, strict=True)
-        contexts, offered, chosen, arm_features, propensities, traces, rewards, slots, _, _, early = columns
+        contexts, offered, chosen, arm_features, propensities, traces, rewards, slots, _, _, early, picked = columns
         played = tuple(ids[arm] for ids, arm in zip(offered, chosen, strict=True))
         reused = []
         for arm in dict.fromkeys(played):
@@ -162,4 +162,5 @@ class Model(Stateful):
             raw_contexts=contexts,
             raw_arm_features=arm_features,
             early_reward=np.clip(early, self._lowest, self._highest) if is_again else None,
+            has_shortlists=any(picked),
         )

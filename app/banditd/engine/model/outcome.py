@@ -22,6 +22,7 @@ class Outcome(NamedTuple):
     """The slot's key in the join, by which a later metric finds the outcome."""
     early_reward: float | None = None
     """What the model has already learned of it, while its window was open."""
+    is_shortlisted: bool = False
 
     def under(self, objective: Mapping[str, float], silence: float | None) -> "Outcome":
         metrics = {PLAIN: self.reward} if self.metrics is None else self.metrics

@@ -88,6 +88,13 @@ class LogisticModels(Stateful):
         self.births = grown(self.births, arm_row + 1)
         self.births[arm_row] = self.outcomes
 
+    def forget_ages(self) -> None:
+        """For arms whose first outcome is not their arrival, as with shortlists.
+
+        Only good arms are shortlisted again, so the old would seem better than the young, and no new arm be tried.
+        """
+        self.births, self._deciding = np.zeros_like(self.births), None
+
     @property
     def _has_begun(self) -> bool:
         return self.outcomes >= self._recipe.first_arms_outcomes

@@ -174,6 +174,8 @@ class Auto(Policy[AutoParameters]):
 
     def learn(self, outcomes: Outcomes) -> None:
         """In a gap in the rewards, outcomes only go into the memory."""
+        if outcomes.has_shortlists:
+            self.logistic.forget_ages()
         count, was_flat, scale = len(outcomes.reward), not self.scale.span, self.scale
         self._rescale(outcomes.reward, self.memory.size - count)
         self.networks.age += count
@@ -198,6 +200,8 @@ class Auto(Policy[AutoParameters]):
 
     def learn_early(self, outcomes: Outcomes) -> None:
         """Only the logistic models do. The networks and the memory wait for the window to close."""
+        if outcomes.has_shortlists:
+            self.logistic.forget_ages()
         self._fitted_inputs(outcomes)
         self.delay.saw_early(outcomes.reward)
         self._rescale(outcomes.reward, self.memory.size)
