@@ -169,6 +169,29 @@ def test_new_items_that_are_far_better_than_they_look_are_found_in_a_trained_cat
     assert np.mean(shown[-500:]) > 0.5
 
 
+@pytest.mark.slow
+def test_a_new_arm_that_looks_bad_and_never_earns_gets_a_trial_that_ends():
+    kinds = [{"id": f"arm-{at}", "features": {"kind": "poor" if at % 2 else "good"}} for at in range(100)]
+    bandit, clicks = banditd.Bandit(kinds, seed=0, shortlist=20), np.random.default_rng(0)
+    good = {arm["id"] for arm in kinds[::2]}
+
+    def chances_of_new(rounds):
+        chances = []
+        for _ in range(rounds // 50):
+            decisions = bandit.decide_many([{}] * 50)
+            bandit.reward_many(decisions, [each.arm in good and clicks.random() < 0.15 for each in decisions])
+            assert {len(each.probabilities) for each in decisions} == {20}
+            chances += [each.probabilities.get("new", 0) for each in decisions]
+        return np.array(chances)
+
+    chances_of_new(2000)
+    bandit.edit_arms(upsert=[{"id": "new", "features": {"kind": "poor"}}])
+    chances = chances_of_new(10_000)
+    # The newest of 101 is drawn for 15% of the shortlists, and then has 4% of the traffic.
+    assert np.mean(chances[:1000] > 0.039) == pytest.approx(0.15, abs=0.05)
+    assert np.mean(chances[-1000:] > 0.039) < 0.01
+
+
 def test_dates_enabled_and_when_remove_arms_from_the_offer_however_they_are_named(service):
     rules = {
         "old": {"ends": PAST},

@@ -111,6 +111,10 @@ class Policy(Stateful, ABC, Generic[P]):
         """To the units of predictions."""
         return scores
 
+    def needs_trial(self, arm_row: int) -> bool:
+        """Whether a new arm has had too few outcomes to be judged, and would seldom win a shortlist without them."""
+        return False
+
     def trace(
         self, offers: Offers, prediction: Prediction, chosen: np.ndarray, rng: np.random.Generator
     ) -> list[list[float]]:

@@ -8,8 +8,8 @@ import numpy as np
 
 from banditd.engine.catalogue.catalogue import LARGE, Catalogue
 from banditd.engine.catalogue.conditions import ArmFilter
-from banditd.engine.catalogue.shortlist import DEFAULT_SIZE, prepare, shortlist
-from banditd.engine.deciding.offer import Offer, make_offer
+from banditd.engine.catalogue.shortlist import DEFAULT_SIZE, for_trial, prepare, shortlist
+from banditd.engine.deciding.offer import TRIAL_SHARE, Offer, make_offer
 from banditd.engine.history.interest import Interest, Past, listing_of
 from banditd.engine.history.recommender import Recommender
 from banditd.engine.model.model import Model
@@ -23,6 +23,7 @@ from banditd.records.limits import Limits
 from banditd.records.requests import DecideRequest
 
 _HISTORY_SHARE = 0.75  # Of a shortlist, at most.
+_ROOM_FOR_TRIAL = 10  # In a shorter shortlist, it would push out a promising arm.
 
 Group = tuple[str, str]
 """Arms that a rule counts together: what they are grouped by, such as the campaign, and its value."""
@@ -125,7 +126,11 @@ def _listed_offer(
         allowed[catalogue.rows_in(*group)] = False
     eligible &= allowed
     if is_shortlist := len(rows := np.flatnonzero(eligible)) > size:
-        offer = catalogue.offer(_shortlist_for(request, context, setting, eligible, size, rng, interest))
+        # History has trials of its own.
+        tried = [] if interest or size < _ROOM_FOR_TRIAL else for_trial(catalogue, rows, setting.model, rng)
+        offer = catalogue.offer(_shortlist_for(request, context, setting, eligible, size, rng, interest, tried))
+        if tried:
+            offer.trial, offer.trial_share = str(catalogue.items[tried[0]].sent), TRIAL_SHARE
     else:
         offer = catalogue.offer(rows.tolist())
     offer.is_shortlist, offer.may_keep = is_shortlist, lambda id: id in catalogue.rows and allowed[catalogue.rows[id]]
@@ -157,6 +162,7 @@ def _shortlist_for(
     size: int,
     rng: np.random.Generator,
     interest: Interest | None,
+    tried: list[int],
 ) -> list[int]:
     """The baseline and the arms with a minimum share are always on it, and those that every slot excludes never."""
     catalogue, exclusions = setting.catalogue, request.exclude or []
@@ -166,7 +172,8 @@ def _shortlist_for(
     if len(rows := np.flatnonzero(eligible)) <= size:
         return rows.tolist()
     required = _rows_of(catalogue, (*request.baseline_ids, *catalogue.floors))
-    picked = interest.picks(eligible, int(size * _HISTORY_SHARE), rng) if interest else []
+    tried = [row for row in tried if eligible[row]]
+    picked = interest.picks(eligible, int(size * _HISTORY_SHARE), rng) if interest else tried
     profile = interest.profile if interest else None
     others = shortlist(catalogue, rows, size - len(picked), context, setting.model, rng, profile)
     picked = list(dict.fromkeys(picked + others))

@@ -59,6 +59,16 @@ def shortlist(
     return eligible[list(picked)[:size]].tolist()  # type: ignore[no-any-return]
 
 
+def for_trial(catalogue: Catalogue, eligible: np.ndarray, model: Model, rng: np.random.Generator) -> list[int]:
+    """One of the newest rows, or none if the one drawn has had its trial.
+
+    Each doubling of the distance from the newest is as likely, so a few new arms are soon tried, and many in the end.
+    """
+    row = int(eligible[-int((min(_NEWEST_ARMS, len(eligible)) + 1) ** rng.random())])
+    (arm_row,) = model.arms.find((str(catalogue.items[row].sent),))
+    return [row] if model.policy.needs_trial(arm_row) else []
+
+
 def _nearest(
     catalogue: Catalogue, eligible: np.ndarray, context: Features, profile: Profile | None, count: int
 ) -> np.ndarray | None:

@@ -14,6 +14,9 @@ from banditd.records.errors import Invalid, quoted
 from banditd.records.fields import Arm, ArmId, DescribedArm
 from banditd.records.limits import Limits
 
+TRIAL_SHARE = 0.04
+"""Of each slot, for new arms."""
+
 
 @dataclass
 class Offer:

@@ -10,7 +10,7 @@ import numpy as np
 from banditd.engine.catalogue.catalogue import Catalogue
 from banditd.engine.catalogue.likeness import Profile
 from banditd.engine.catalogue.shortlist import highest
-from banditd.engine.deciding.offer import Offer
+from banditd.engine.deciding.offer import TRIAL_SHARE, Offer
 from banditd.engine.history.kinds import kinds_of
 from banditd.engine.history.recommender import Recommender
 from banditd.features.flatten import Features
@@ -28,7 +28,7 @@ _LOWEST_PRIOR, _LEADING_ARMS = -6.0, 4
 _BESIDE_NAMED = 0.2
 _LATEST_NEW, _OLDER_NEW, _GOOD_APPEAL, _MOST_APPEALING = 50, 200, 0.3, 200
 # Of each slot. It is large only while the bandit knows of few likes for each arm on trial.
-_LEAST_TRIAL_SHARE, _MOST_TRIAL_SHARE, _MOST_TRIED_AT_ONCE = 0.04, 0.9, 2000
+_MOST_TRIAL_SHARE, _MOST_TRIED_AT_ONCE = 0.9, 2000
 # An arm that was listed before the imported likes, and has none of them, has less hope than one that came since.
 _OVERLOOKED_HOPE, _OVERLOOKED_SHARE = 0.1, 0.01
 _REASONS = 3
@@ -64,7 +64,7 @@ def listing_of(recommender: Recommender, catalogue: Catalogue) -> _Listing:
         appealing = appealing[np.argsort(-appeal[appealing], kind="stable")[:_MOST_APPEALING]]
         on_trial = np.flatnonzero(recommender.is_on_trial[arms])
         tried = min(len(on_trial), _MOST_TRIED_AT_ONCE)
-        share = max(round(_MOST_TRIAL_SHARE * (tried / (tried + recommender.likes + 1)) ** 2, 1), _LEAST_TRIAL_SHARE)
+        share = max(round(_MOST_TRIAL_SHARE * (tried / (tried + recommender.likes + 1)) ** 2, 1), TRIAL_SHARE)
         last_established = int(np.flatnonzero(appeal == 0).max(initial=-1))
         listing = _listings[recommender] = _Listing(catalogue, arms, on_trial, share, last_established, appealing)
     return listing

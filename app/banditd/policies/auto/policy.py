@@ -155,6 +155,13 @@ class Auto(Policy[AutoParameters]):
         rewards: np.ndarray = self.scale.lowest + (self.scale.span or 1.0) * expit(scores)
         return rewards
 
+    def needs_trial(self, arm_row: int) -> bool:
+        """At the start all arms are new, so none does. The mean squared error of rare clicks is about their rate."""
+        recipe, tries, errors = self.recipe, self.networks.tries, self.networks.squared_error
+        if (outcomes := tries.sum()) < recipe.logistic.first_arms_outcomes or tries[arm_row] >= recipe.longest_trial:
+            return False
+        return bool(tries[arm_row] * errors.sum() / outcomes < recipe.trial_clicks)
+
     def load_kernels(self) -> None:
         inverse_gap(*np.zeros((3, 1, 2)))
         self.logistic.crosses.load_kernel()

@@ -75,6 +75,8 @@ class Recipe:
 
     greed: float = 30  # An arm that trails by one standard error gets about a thirtieth of an even share.
     untried_bonus: float = 3  # An arm trails by 3 / (4 + its outcomes) less, so bad luck at first does not end it.
+    trial_clicks: float = 3  # A new arm of a large catalogue is shown until a usual one would have had so many,
+    longest_trial: int = 1000  # or for this many outcomes, since rewards with no noise look like rare ones.
 
     change_horizons: tuple[float, ...] = (128, 1024, 8192)  # Outcomes. Rarer rewards need longer ones.
     usual_horizons: float = 8  # What is usual is measured over so many of each, and trusted after half of them.
